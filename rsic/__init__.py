@@ -1,0 +1,22 @@
+"""Train, compare and benchmark image captioners for remote sensing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rsic.errors import InputError, RsicError
+
+if TYPE_CHECKING:
+    from rsic.captioner import load
+    from rsic.pipeline.run import run
+    from rsic.sweep.single import train
+
+__all__ = ["InputError", "RsicError", "load", "run", "train"]
+
+# Imported on first use: torch and Ray take seconds.
+_HOMES = {"load": "rsic.captioner", "run": "rsic.pipeline.run", "train": "rsic.sweep.single"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rsic' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

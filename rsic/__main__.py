@@ -1,0 +1,3 @@
+from rsic.cli.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""Progress on standard error: live on a terminal, and line by line in a log."""
+
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.live import Live
+
+from rsic.cli.tables import Labels, live_table
+from rsic.errors import count
+from rsic.sweep.progress import Progress
+from rsic.sweep.schedule import Schedule, Status
+
+
+class Display(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Live(console=console, transient=True, refresh_per_second=2)
+        self._bar = bars.Progress(
+            bars.TextColumn("Extracting features"),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("left"),
+            console=console,
+        )
+        self._logged_tenths = -1
+        self._labels = Labels([])
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._say(f"note: {text}")
+
+    def stage(self, text: str) -> None:
+        self._live.update("")
+        self._say(text)
+
+    def extracted(self, done: int, total: int) -> None:
+        if not self._bar.tasks:
+            self._bar.add_task("", total=total, completed=done)
+        (task,) = self._bar.tasks
+        self._bar.update(task.id, completed=done)
+        if self._console.is_terminal:
+            self._show(self._bar)
+        elif 10 * done // total > self._logged_tenths:
+            self._logged_tenths = 10 * done // total
+            left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            self._say(f"Extracting features: {done:,}/{total:,} images{left}")
+
+    def training(self, schedule: Schedule, at_once: int) -> None:
+        self._labels = Labels.of(schedule)
+        self.stage(f"Training {count(len(schedule.having(Status.WAITING)), 'trial')}, up to {at_once} at a time")
+        if self._console.is_terminal:
+            self._show_trials(schedule)
+
+    def trained(self, schedule: Schedule, key: str) -> None:
+        if self._console.is_terminal:
+            self._show_trials(schedule)
+            return
+        config, record = schedule.tasks[key].config, schedule.records[key]
+        last = record.history[-1] if record.history and key not in schedule.errors else None
+        scores = f", loss {last['loss']:.3f}, val CIDEr {last['val_cider']:.3f}" if last else ""
+        label = self._labels(config.as_dict())
+        self._say(f"{label}: epoch {record.epochs}/{config.epochs}{scores}, {schedule.status[key]}")
+
+    def _show_trials(self, schedule: Schedule) -> None:
+        self._show(live_table(schedule, self._labels, most_rows=max(self._console.height - 5, 1)))
+
+    def _show(self, picture: RenderableType) -> None:
+        self._live.update(picture)
+        self._live.start()
+
+    def _say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)

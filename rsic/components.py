@@ -1,0 +1,86 @@
+"""The losses, models and backbones that a spec can name: those of the tables, and a user's own as `file.py:name`."""
+
+import hashlib
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rsic.errors import InputError, describe, suggestion
+
+# Entries are import paths, so that a spec is checked without importing torch.
+LOSSES = {
+    "pce": "rsic.training.losses:positive_cross_entropy",
+    "nce": "rsic.training.losses:negative_cross_entropy",
+    "pnce": "rsic.training.losses:positive_negative_cross_entropy",
+    "tce": "rsic.training.losses:truncated_cross_entropy",
+}
+MODELS = {
+    "lstm": "rsic.models.lstm:Lstm",
+}
+# Any other backbone is looked up in timm.
+BACKBONES = {
+    "alexnet": "rsic.vision.torchvision_backbones:alexnet",
+    "vgg16": "rsic.vision.torchvision_backbones:vgg16",
+    "googlenet": "rsic.vision.torchvision_backbones:googlenet",
+}
+
+
+def is_user_code(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py")
+
+
+@dataclass(frozen=True)
+class Component:
+    """A name from a spec. A user's file travels as its text, so workers need no copy of it."""
+
+    name: str
+    source: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def named(cls, name: str) -> "Component":
+        if not is_user_code(name):
+            return cls(name)
+        path = Path(name.rpartition(":")[0]).expanduser()
+        try:
+            return cls(name, importlib.util.decode_source(path.read_bytes()))
+        except (OSError, SyntaxError, UnicodeError) as error:
+            raise InputError(f"{path} cannot be read ({describe(error)}). Check the path in {name}.") from error
+
+    @property
+    def identity(self) -> str:
+        """What enters a key. Moving a user's file changes nothing; editing it does."""
+        if self.source is None:
+            return self.name
+        return f"{hashlib.sha256(self.source.encode()).hexdigest()}:{self.name.rpartition(':')[2]}"
+
+    def load(self, table: Mapping[str, str]) -> Callable[..., Any]:
+        if self.source is None:
+            return pkgutil.resolve_name(table[self.name])
+        file, _, attribute = self.name.rpartition(":")
+        module = type(sys)(f"rsic_user_{self.identity[:16]}")
+        module.__file__ = file
+        sys.modules[module.__name__] = module  # dataclasses look their module up
+        with self.blamed("cannot be imported"):
+            exec(compile(self.source, file, "exec"), vars(module))
+        if not callable(found := getattr(module, attribute, None)):
+            raise InputError(f'{file} defines no function or class "{attribute}".{suggestion(attribute, vars(module))}')
+        return found
+
+    @contextmanager
+    def blamed(self, what: str) -> Iterator[None]:
+        """Turn an exception into a message that names this component, and the line if it is in the user's file."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            file = self.name.rpartition(":")[0]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+            place = f", line {lines[-1]}," if lines else ""
+            raise InputError(f"{self.name}{place} {what}: {describe(error)}") from error

@@ -1,0 +1,1 @@
+"""Caption scores, on pycocoevalcap's scale."""

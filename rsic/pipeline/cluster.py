@@ -1,0 +1,140 @@
+"""Joining a Ray cluster, or starting one that stays on this machine and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+
+from rsic.errors import InputError, describe
+
+# Decoded images wait here for the backbone. A small store keeps reading from running far ahead of it.
+OBJECT_STORE_BYTES_PER_CPU = 128 * 1024**2
+OBJECT_STORE_BYTES_PER_GPU = 1024**3
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would make Ctrl-C look like a finished sweep
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+}
+_EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on 127.0.0.1
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+    # One for the life of the process, because Ray reads it once.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    # Each stage starts workers with its own environment, so these would only take time and memory.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+
+@contextmanager
+def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[None]:
+    """Use the caller's Ray, or the one at RAY_ADDRESS (which a Ray job sets), or else start one."""
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, _ALWAYS))
+        import ray
+
+        if not verbose:
+            stack.enter_context(_quiet())
+        if not ray.is_initialized():
+            if address == "local":
+                _start(stack, cpus, verbose)
+            else:
+                _join(stack, address, verbose)
+        yield
+
+
+def _join(stack: ExitStack, address: str, verbose: bool) -> None:
+    import ray
+
+    stack.callback(ray.shutdown)
+    try:
+        ray.init(address, log_to_driver=verbose, configure_logging=verbose)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"cannot join the Ray cluster at RAY_ADDRESS={address} ({describe(error)}). Unset it to run on this machine."
+        ) from error
+
+
+def _start(stack: ExitStack, cpus: int | None, verbose: bool) -> None:
+    import ray
+    from ray._private import ray_constants
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager
+    from ray._private.utils import get_num_cpus
+
+    stack.enter_context(patch.dict(os.environ, _EMBEDDED))
+    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read the variable on import
+    # Ray counts a container's quota but not the process's affinity, which taskset and Slurm set.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = cpus or min(get_num_cpus(override_docker_cpu_warning=True), allowed)
+    gpus = NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()
+    object_store = max(cpus, 2) * OBJECT_STORE_BYTES_PER_CPU + gpus * OBJECT_STORE_BYTES_PER_GPU
+
+    # Ray probes cloud metadata addresses unless this file lies in its home. Workers get the real home back, for ~/.aws.
+    real_home = str(Path.home())
+    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="rsic-ray-"))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    stack.callback(_stop, others=set(psutil.Process().children(recursive=True)))
+    with patch.dict(os.environ, {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), _uninterrupted():
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            object_store_memory=min(object_store, psutil.virtual_memory().available // 4),
+            include_dashboard=False,
+            log_to_driver=verbose,
+            configure_logging=verbose,
+            runtime_env={"env_vars": {"HOME": real_home}},
+        )
+
+
+def _stop(others: set[psutil.Process]) -> None:
+    """`ray.shutdown` leaves a busy worker to notice for itself that its node is gone."""
+    import ray
+
+    with _uninterrupted():
+        ours = set(psutil.Process().children(recursive=True)) - others
+        ray.shutdown()
+        for process in ours:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(ours, timeout=1)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back: a Ray that is half started or half stopped leaves processes behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    # Importing Data and Tune sets up their loggers, so it has to come first.
+    import ray.data
+    import ray.tune  # noqa: F401
+
+    with ExitStack() as stack:
+        for name in ("ray", "ray.data", "ray.tune", "ray.train"):
+            logger = logging.getLogger(name)
+            stack.enter_context(patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False))
+        yield

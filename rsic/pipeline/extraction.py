@@ -1,0 +1,94 @@
+"""Features on Ray Data: tasks read and resize a shard of images, and a pool of actors runs every backbone on it."""
+
+from typing import Any
+
+import numpy as np
+import ray.data
+from numpy.typing import NDArray
+
+from rsic.errors import RsicError, describe
+from rsic.pipeline.resources import Resources
+from rsic.pipeline.worker import claim_device
+from rsic.store import Store
+from rsic.sweep.plan import Plan
+from rsic.sweep.progress import Progress
+from rsic.vision.features import SHARD_IMAGES, Features, read_pixels, shard_rows
+
+Columns = dict[str, NDArray[Any]]
+
+
+def extract(plan: Plan, resources: Resources, progress: Progress) -> None:
+    wanted = list({features.key: features for features in plan.missing_features()}.values())
+    shards = sorted({shard for features in wanted for shard in features.missing_shards()})
+    total = len(plan.image_files)
+    done = total - sum(len(shard_rows(shard, total)) for shard in shards)
+    if shards:
+        progress.extracted(done, total)
+        try:
+            for columns in _pipeline(plan, wanted, shards, resources).iter_batches(batch_size=None, prefetch_batches=0):
+                done += len(columns["image"])
+                _store(columns, wanted, total)
+                progress.extracted(done, total)
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", None) or error
+            if isinstance(cause, RsicError):
+                raise cause from None
+            raise RsicError(f"extraction failed: {describe(cause)}\n--verbose shows the workers' logs.") from error
+    for features in wanted:
+        features.join_shards(plan.digests)
+
+
+def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: Resources) -> ray.data.Dataset:
+    total = len(plan.image_files)
+    items = [{"shard": shard, "files": [plan.image_files[row] for row in shard_rows(shard, total)]} for shard in shards]
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    dataset.context.target_max_block_size = None  # a shard stays one block, so batches are the same in every run
+    pixels = dataset.map_batches(
+        _read,  # type: ignore[arg-type]
+        fn_args=(plan.files, {features.backbone.side for features in wanted}),
+        batch_size=None,
+        compute=ray.data.TaskPoolStrategy(size=resources.readers),
+        num_cpus=1,
+    )
+    actors = min(resources.extractors, len(shards))
+    threads = resources.extractor_threads * (1 if resources.extractor_gpus else resources.extractors // actors)
+    return pixels.map_batches(
+        _Backbones,  # type: ignore[arg-type]
+        fn_constructor_args=(wanted, threads, bool(resources.extractor_gpus)),
+        batch_size=None,
+        compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+        num_cpus=0,  # an actor that held a CPU could starve the readers that feed it
+        num_gpus=resources.extractor_gpus,
+    )
+
+
+def _read(shard: Columns, files: Store, sides: set[int]) -> Columns:
+    (number,), (names,) = shard["shard"], shard["files"]
+    pixels = read_pixels(files, list(names), sides)
+    return {"image": number * SHARD_IMAGES + np.arange(len(names)), **{str(side): pixels[side] for side in sides}}
+
+
+class _Backbones:
+    def __init__(self, wanted: list[Features], threads: int, has_gpu: bool) -> None:
+        from rsic.vision.extractor import Extractor
+
+        device = claim_device(threads, has_gpu)
+        self._extractors = {
+            (f.key, str(f.backbone.side)): Extractor(f.backbone, f.store.read(f.backbone.weights_file), device)
+            for f in wanted
+        }
+
+    def __call__(self, columns: Columns) -> Columns:
+        features = {key: extractor(columns[side]) for (key, side), extractor in self._extractors.items()}
+        return {"image": columns["image"], **features}
+
+
+def _store(columns: Columns, wanted: list[Features], total: int) -> None:
+    """Rows come back in any order, so each is placed by its image's id."""
+    images = columns["image"]
+    position_of = {image: position for position, image in enumerate(images.tolist())}
+    for shard in np.unique(images // SHARD_IMAGES).tolist():
+        positions = [position_of[image] for image in shard_rows(shard, total)]
+        for features in wanted:
+            features.write_shard(shard, columns[features.key][positions])

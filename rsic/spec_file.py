@@ -1,0 +1,168 @@
+"""From a YAML file and `--set` overrides to a checked spec, with every mistake named at once."""
+
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from rsic.components import is_user_code
+from rsic.errors import InputError, listing, suggestion
+from rsic.spec import Spec
+
+MOST_BYTES = 256 * 1024
+MOST_NESTING = 16
+
+SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+# Names that other tools use, and that no spelling distance would find.
+_KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what plain YAML accepts in silence or at great cost: a repeated key, and deep nesting."""
+
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self.depth += 1
+        if self.depth > MOST_NESTING:
+            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MOST_NESTING} levels", self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
+                raise yaml.MarkedYAMLError(None, None, "a key must be a plain word", key.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-4 as text, 2024-05-01 as a date and 010 as eight. Nobody who writes a spec means that.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:int",
+    lambda _, node: int(node.value) if re.fullmatch(r"[-+]?\d[\d_]*", node.value) else node.value,
+)
+
+
+def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """Read a spec from a file or a mapping. An override's key may be dotted, as in `loss_args.focus`."""
+    if isinstance(source, Spec):
+        source = source.model_dump(exclude_unset=True)
+    if isinstance(source, Mapping):
+        origin, given = "the spec", _with_plain_keys(source, "the spec")
+    else:
+        origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
+    for dotted, value in (overrides or {}).items():
+        key, _, inner = dotted.partition(".")
+        outer = given.get(key := _plain(key))
+        given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
+    try:
+        spec = Spec.model_validate(given)
+    except ValidationError as error:
+        overridden = {_plain(key.partition(".")[0]) for key in overrides or {}}
+        problems = [_explain(problem, overridden) for problem in error.errors(include_url=False)]
+        raise InputError(f"{origin} is not valid:{listing(problems)}") from None
+    return spec if isinstance(source, Mapping) else _with_paths_found(spec, Path(source).expanduser().parent)
+
+
+def parse_overrides(assignments: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments, whose values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
+        is_literal = _plain(key) in ("name", "dataset")  # a path may hold # or a colon
+        overrides[key] = text if is_literal else _parse(text, f"--set {key}")
+    return overrides
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a YAML spec.") from error
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB, the limit for a spec. Is it the right file?")
+    document = _parse(data, str(path))
+    if not isinstance(document, dict):
+        raise InputError(f'{path} holds no settings. Write one "key: value" a line, such as "dataset: data/ucm".')
+    return _with_plain_keys(document, str(path))
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        context = f" ({error.context})" if error.context else ""
+        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Mend the YAML there.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+
+
+def _with_paths_found(spec: Spec, folder: Path) -> Spec:
+    """A relative path is read from the working directory or, if nothing is there, from the spec's folder."""
+
+    def found(path: str) -> str:
+        return str(folder / path) if not os.path.exists(path) and os.path.exists(folder / path) else path  # noqa: PTH110
+
+    def code(name: str) -> str:
+        file, _, attribute = name.rpartition(":")
+        return f"{found(file)}:{attribute}" if is_user_code(name) else name
+
+    paths = {
+        "dataset": found(spec.dataset),
+        "weights": {code(name): found(w) if Path(w).suffix else w for name, w in spec.weights.items()},
+        **{key: [code(name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
+    }
+    return spec.model_copy(update=paths)
+
+
+def _name_from(path: Path) -> str:
+    return re.sub(r"[^\w.-]+", "-", path.stem).strip("._-")
+
+
+def _plain(key: object) -> str:
+    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
+
+
+def _with_plain_keys(given: Mapping[Any, Any], origin: str) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    for key, value in given.items():
+        if _plain(key) in plain:
+            raise InputError(f'{origin}: "{_plain(key)}" is set twice, in different spellings. Remove one.')
+        plain[_plain(key)] = value
+    return plain
+
+
+def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
+    place = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not place:
+        return message
+    flag = "--set " if problem["loc"][0] in overridden else ""
+    if problem["type"] == "extra_forbidden":
+        hint = suggestion(_KNOWN_AS.get(place, place), Spec.model_fields)
+        return f"{flag}{place}: unknown key.{hint or ' The keys are ' + ', '.join(Spec.model_fields) + '.'}"
+    if problem["type"] == "missing":
+        return f"{place}: missing. Add it to the spec, or pass --set {place}=VALUE."
+    value = problem["input"]
+    shown = (
+        "an empty value" if value is None else reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
+    )
+    hint = " Write decimals with a point, and a list as [a, b]." if isinstance(value, str) and "," in value else ""
+    return f"{flag}{place}: {shown[:120]} {message}{'' if message.endswith(('.', '?')) else '.'}{hint}"

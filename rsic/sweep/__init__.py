@@ -1,0 +1,1 @@
+"""What a sweep computes, decides and records. Nothing here needs Ray."""

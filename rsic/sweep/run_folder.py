@@ -1,0 +1,36 @@
+"""`runs/NAME/` in the store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rsic.store import Store
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    store: Store
+    name: str
+
+    def file(self, relative: str) -> str:
+        return f"runs/{self.name}/{relative}".rstrip("/")
+
+    def read_results(self) -> dict[str, Any] | None:
+        return self.store.read_record(self.file("results.json"), FORMAT)
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        self.store.write_json(self.file("results.json"), results)
+
+    def move_to_history(self) -> str:
+        """Move the results, predictions and best model to `history/N/`, and give that address."""
+        names = self.store.names(self.file(""))
+        numbers = [name.split("/")[1] for name in names if name.startswith("history/")]
+        target = f"history/{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1}"
+        # Nothing is deleted until all is copied, and results.json goes last both times.
+        moved = [*(name for name in names if name.startswith(("best/", "trials/"))), "results.json"]
+        for name in moved:
+            self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
+        for name in moved:
+            self.store.delete(self.file(name))
+        return self.store.address(self.file(target))

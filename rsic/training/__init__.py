@@ -1,0 +1,1 @@
+"""Losses, batches, the epoch loop and what a trial stores."""

@@ -1,0 +1,38 @@
+"""Trying a user's own loss or model on a toy batch, so that a mistake shows before any costly work."""
+
+import numpy as np
+import torch
+
+from rsic.data.vocabulary import Vocabulary
+from rsic.decoding.greedy import greedy
+from rsic.models.base import Model
+from rsic.training.batching import TrainingCaptions
+from rsic.training.loop import build_loss, build_model
+from rsic.training.task import Task
+
+_CAPTIONS = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
+
+
+def rehearse(task: Task, feature_size: int, vocabulary: Vocabulary) -> None:
+    with torch.random.fork_rng(devices=[]):
+        features = torch.rand(len(_CAPTIONS), feature_size)
+        batch = TrainingCaptions(_CAPTIONS, features, vocabulary, task.config.max_words).batch(np.arange(3))
+        logits = torch.randn(len(batch.targets), len(vocabulary), requires_grad=True)
+        if task.model.source is not None:
+            with task.model.blamed("fails on a toy batch"):
+                model = build_model(task.model, task.config, feature_size, len(vocabulary))
+                if not isinstance(model, Model):
+                    raise TypeError("it must be a subclass of rsic.models.base.Model")
+                _expect("logits", model(batch).logits, logits.shape)
+                greedy(model.eval(), features, max_words=2)
+        if task.loss.source is not None:
+            with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
+                _expect("one value for each word", build_loss(task)(logits, batch.targets), batch.targets.shape)
+
+
+def _expect(what: str, value: object, shape: torch.Size) -> None:
+    if not isinstance(value, torch.Tensor) or value.shape != shape:
+        found = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
+        raise ValueError(f"it must give {what}, a tensor of shape {list(shape)}, and gave {found}")
+    if not value.requires_grad:
+        raise ValueError("its result has no gradient")
