@@ -167,10 +167,7 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _spread_weights(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and isinstance(given.get("weights"), str):
-            backbones: Any = _as_list(given.get("backbone", cls.model_fields["backbone"].default))
-            return {**given, "weights": {name: given["weights"] for name in backbones if isinstance(name, str)}}
-        return given
+        return with_weights_spread(given)
 
     @model_validator(mode="after")
     def _check_size(self) -> "Spec":
@@ -207,6 +204,14 @@ class Spec(BaseModel):
                     for loss_args in _grid(self.loss_args if is_user_code(loss) else {}):
                         chosen = dict(zip(nested, (model, model_args, loss, gamma, loss_args), strict=True))
                         yield from (chosen | point for point in _grid(plain))
+
+
+def with_weights_spread(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Unchecked settings, with a lone `weights` value repeated for each backbone."""
+    if not isinstance(given.get("weights"), str):
+        return given
+    backbones: Any = _as_list(given.get("backbone", Spec.model_fields["backbone"].default))
+    return {**given, "weights": {name: given["weights"] for name in backbones if isinstance(name, str)}}
 
 
 def _grid(axes: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:

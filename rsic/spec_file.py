@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rsic.components import is_user_code
 from rsic.errors import InputError, listing, suggestion
-from rsic.spec import Spec
+from rsic.spec import Spec, with_weights_spread
 
 MOST_BYTES = 256 * 1024
 MOST_NESTING = 16
@@ -64,9 +64,10 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
         origin, given = "the spec", _with_plain_keys(source, "the spec")
     else:
         origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
-    for dotted, value in (overrides or {}).items():
+    # Dotted keys go last: they change one entry of what the others leave.
+    for dotted, value in sorted((overrides or {}).items(), key=lambda override: "." in override[0]):
         key, _, inner = dotted.partition(".")
-        outer = given.get(key := _plain(key))
+        outer = with_weights_spread(given).get(key := _plain(key))
         given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
     try:
         spec = Spec.model_validate(given)

@@ -181,7 +181,7 @@ class Bucket(Store):
             return None
 
     def names(self, folder: str) -> list[str]:
-        top = self._key(folder) + "/"
+        top = f"{self._key(folder)}/".lstrip("/")
         with self._client(folder) as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=top)
             return sorted(item["Key"].removeprefix(top) for page in pages for item in page.get("Contents", []))

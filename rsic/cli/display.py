@@ -71,7 +71,7 @@ class Display(Progress):
 
     def _show(self, picture: RenderableType) -> None:
         self._live.update(picture)
-        self._live.start()
+        self._live.start(refresh=True)
 
     def _say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)

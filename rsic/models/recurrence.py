@@ -1,8 +1,8 @@
 """An LSTM's recurrence over captions with no padding, with its backward pass written out.
 
 Autograd would add up the recurrent weights' gradient step by step, and keep a tensor for every operation. Here the
-gates lie in one buffer, which the backward pass overwrites with their gradients, and the weights' gradient is one product.
-Shapes: B captions, N words in step order, D distinct words, H hidden values.
+gates lie in one buffer, which the backward pass overwrites with their gradients, and the weights' gradient is one
+product. Shapes: B captions, N words in step order, D distinct words, H hidden values.
 """
 
 from collections.abc import Callable

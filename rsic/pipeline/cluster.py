@@ -25,6 +25,7 @@ _ALWAYS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would make Ctrl-C look like a finished sweep
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints its banner at any verbosity
 }
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on 127.0.0.1
@@ -63,7 +64,7 @@ def _join(stack: ExitStack, address: str, verbose: bool) -> None:
         ray.init(address, log_to_driver=verbose, configure_logging=verbose)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(
-            f"cannot join the Ray cluster at RAY_ADDRESS={address} ({describe(error)}). Unset it to run on this machine."
+            f"cannot join the Ray cluster at RAY_ADDRESS={address} ({describe(error)}). Unset it to run here."
         ) from error
 
 
@@ -134,6 +135,7 @@ def _quiet() -> Iterator[None]:
     import ray.tune  # noqa: F401
 
     with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"))
         for name in ("ray", "ray.data", "ray.tune", "ray.train"):
             logger = logging.getLogger(name)
             stack.enter_context(patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False))

@@ -1,5 +1,6 @@
 """Features on Ray Data: tasks read and resize a shard of images, and a pool of actors runs every backbone on it."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from rsic.store import Store
 from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
 from rsic.vision.features import SHARD_IMAGES, Features, read_pixels, shard_rows
+
+ACTOR_RESTARTS = 2
 
 Columns = dict[str, NDArray[Any]]
 
@@ -53,6 +56,8 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
     )
     actors = min(resources.extractors, len(shards))
     threads = resources.extractor_threads * (1 if resources.extractor_gpus else resources.extractors // actors)
+    # Ray offers no other way to bound an actor's restarts.
+    warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
     return pixels.map_batches(
         _Backbones,  # type: ignore[arg-type]
         fn_constructor_args=(wanted, threads, bool(resources.extractor_gpus)),
@@ -60,6 +65,8 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
         compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
         num_cpus=0,  # an actor that held a CPU could starve the readers that feed it
         num_gpus=resources.extractor_gpus,
+        # By default, an actor that runs out of memory on every shard is restarted for ever.
+        ray_remote_args_fn=lambda: {"max_restarts": ACTOR_RESTARTS, "max_task_retries": ACTOR_RESTARTS},
     )
 
 

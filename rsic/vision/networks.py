@@ -58,7 +58,8 @@ def load_weights_file(network: nn.Module, name: str, path: Path) -> None:
         missing, extra = network.load_state_dict(given, strict=False)
     except Exception as error:
         raise InputError(
-            f"{path} does not hold weights of {name} ({describe(error)[:200]}). Give a .safetensors file or a state dict."
+            f"{path} does not hold weights of {name} ({describe(error)[:200]}). "
+            "Give a .safetensors file or a state dict."
         ) from error
     heads = _config(network).get("classifier") or ()
     prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))

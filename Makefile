@@ -1,0 +1,57 @@
+# Each target does its own set-up. EXTRA=gpu swaps faiss-cpu for faiss-gpu.
+PYTHON ?= python3
+EXTRA ?= cpu
+DATASET ?= ../shared/data/ucm
+BASELINE ?= ../shared/baseline/plain_lstm.py
+STORE ?= rsic-store
+
+BIN := .venv/bin
+INSTALLED := .venv/installed-$(EXTRA)
+DEV := .venv/installed-dev
+SEAWEEDFS := .tools/seaweedfs
+
+.PHONY: install demo test lint wheel-check bench bench-stopping constraints
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/rsic demo
+
+test: lint $(SEAWEEDFS)
+	PATH="$(CURDIR)/$(SEAWEEDFS)/bin:$$PATH" $(BIN)/pytest $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: $(DEV)
+	bash .ci/wheel-check $(CURDIR)/$(BIN)/python
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.speed $(DATASET) $(BASELINE)
+
+bench-stopping: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.stopping jobs/ucm-tce.yaml $(DATASET) $(STORE)
+
+# torch pins its own CUDA packages, which differ between systems.
+constraints: $(DEV)
+	echo "# The versions that the tests ran with. Written by make constraints." > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | grep -Ev '^(nvidia-|cuda-|triton)' >> constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	rm -f .venv/installed-cpu .venv/installed-gpu
+	$(BIN)/pip uninstall --quiet --yes faiss-cpu faiss-gpu 2>/dev/null
+	$(BIN)/pip install --progress-bar off --constraint constraints.txt --editable '.[$(EXTRA)]' >.venv/install.log
+	touch $@
+
+$(DEV): $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev]'
+	touch $@
+
+# The S3 server of the tests. Without it they skip, saying so; in CI they fail.
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+$(SEAWEEDFS):
+	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge seaweedfs=4.18)

@@ -1,0 +1,49 @@
+"""Paths and builders that many tests use."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+OWN = ROOT / "tests/own_code.py"
+
+
+def real_data(name):
+    path = ROOT.parent / "shared/data" / name
+    if not path.exists():
+        pytest.skip(f"the public data ../shared/data/{name} is absent")
+    return path
+
+
+def tiny_spec(dataset, **changes):
+    """A trial that takes under a second."""
+    sizes = {"embedding_size": 16, "hidden_size": 32, "batch_size": 32, "learning_rate": 0.02, "epochs": 3}
+    return {"name": "tiny", "dataset": str(dataset), "backbone": f"{OWN}:tiny_backbone", **sizes, **changes}
+
+
+def write_spec(folder, spec):
+    path = folder / "spec.yaml"
+    path.write_text(json.dumps(spec))
+    return path
+
+
+def rsic_command(*arguments):
+    return [sys.executable, "-m", "rsic", *map(str, arguments)]
+
+
+def run_rsic(*arguments, **options):
+    return subprocess.run(rsic_command(*arguments), capture_output=True, text=True, timeout=400, **options)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def edit_images(folder, change):
+    """Apply `change` to the list of images in a dataset's caption file."""
+    document = read_json(folder / "dataset.json")
+    change(document["images"])
+    (folder / "dataset.json").write_text(json.dumps(document))

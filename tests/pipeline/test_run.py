@@ -1,0 +1,186 @@
+"""The real command on real Ray. Each start of Ray takes many seconds, so tests share sweeps where they can."""
+
+import ipaddress
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+import rsic
+from rsic.store import open_store
+from tests.helpers import OWN, ROOT, read_json, rsic_command, run_rsic, tiny_spec, write_spec
+
+
+def watch(process, until=lambda: False):
+    """Follow a command until it exits or `until` holds. Give its processes, their addresses and Ray's settings."""
+    seen = SimpleNamespace(processes=set(), addresses=set(), usage=set())
+    deadline = time.monotonic() + 400
+    while process.poll() is None and not until():
+        assert time.monotonic() < deadline, "the command hangs"
+        with suppress(psutil.Error):
+            for member in [process, *process.children(recursive=True)]:
+                seen.processes.add(member)
+                seen.addresses |= {end.ip for c in member.net_connections() for end in (c.laddr, c.raddr) if end}
+                if any(part.endswith("dashboard.py") for part in member.cmdline()) and (env := member.environ()):
+                    probes_metadata = not Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
+                    seen.usage.add((env["RAY_USAGE_STATS_ENABLED"], probes_metadata))
+        time.sleep(0.3)
+    return seen
+
+
+def survivors(processes):
+    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.fixture(scope="module")
+def swept(scenes, tmp_path_factory):
+    """Two backbones of different input sizes, two losses of the table, a hopeless one and two seeds."""
+    folder = tmp_path_factory.mktemp("swept")
+    loss = shutil.copy(OWN, folder / "mine.py")
+    backbones, losses = [f"{OWN}:tiny_backbone", "test_resnet"], ["pce", "tce", f"{loss}:useless"]
+    spec = tiny_spec(scenes, backbone=backbones, weights="random", loss=losses, seed=[0, 1], epochs=5, grace_epochs=3)
+    arguments = ["run", write_spec(folder, spec), "--store", folder / "store"]
+    with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
+        process = psutil.Popen(rsic_command(*arguments), stdout=out, stderr=err)
+        seen = watch(process)
+    out, err = (folder / "out").read_text(), (folder / "err").read_text()
+    assert process.returncode == 0, err
+    store = folder / "store"
+    results = read_json(store / "runs/tiny/results.json")
+    return SimpleNamespace(spec=spec, store=store, results=results, seen=seen, out=out, err=err)
+
+
+@pytest.fixture
+def store_copy(swept, tmp_path):
+    return shutil.copytree(swept.store, tmp_path / "store")
+
+
+def test_the_sweep_is_ranked_scored_and_printed(swept):
+    results = swept.results
+    assert (results["format"], results["status"], len(results["trials"] + results["skipped"])) == (1, "complete", 12)
+    for trial in results["trials"]:
+        curve = [epoch["val_cider"] for epoch in trial["history"]]
+        assert trial["val"]["cider"] == pytest.approx(curve[trial["best_epoch"] - 1]) == max(curve)
+        assert len(read_json(swept.store / "runs/tiny" / trial["predictions"])) == 15
+        assert f"{trial['test']['cider']:.3f}" in swept.out
+    assert results["ranking"][0]["val"]["cider"] > 2
+
+
+def test_hopeless_trials_stop_and_controls_finish(swept):
+    def outcomes(loss):
+        trials = (trial for trial in swept.results["trials"] if trial["config"]["loss"].endswith(loss))
+        return [(trial["status"], trial["epochs"]) for trial in trials]
+
+    assert outcomes("useless") == [("stopped", 3)] * 2
+    assert outcomes("pce") == [("complete", 5)] * 4
+
+
+def test_ray_is_silent_stays_on_loopback_and_leaves_nothing(swept):
+    ours = ("Loading", "Starting Ray", "Extracting", "Training", "tiny_backbone ", "test_resnet ", "Scoring")
+    assert [line for line in swept.err.splitlines() if not line.startswith(ours)] == []
+    assert swept.out.startswith("\ntiny, ranked")
+    addresses = [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in swept.seen.addresses]
+    assert addresses and all(address.is_loopback for address in addresses), addresses
+    assert swept.seen.usage == {("0", False)}
+    assert len(swept.seen.processes) > 5 and survivors(swept.seen.processes) == []
+
+
+def test_ray_computes_what_one_process_does(swept, tmp_path):
+    best = next(trial for trial in swept.results["trials"] if trial["id"] == swept.results["best"]["trial"])
+    for backbone in swept.spec["backbone"]:
+        rsic.train(swept.spec | {"backbone": backbone, "loss": "pce", "seed": 0, "epochs": 1}, tmp_path)
+    for path in tmp_path.glob("features/*/features.npy"):
+        np.testing.assert_allclose(np.load(swept.store / path.relative_to(tmp_path)), np.load(path), atol=1e-5)
+    alone = rsic.train(swept.spec | {key: best["config"][key] for key in ("backbone", "loss", "seed")}, tmp_path)
+    assert alone["id"] == best["id"]
+    assert alone["predictions"] == read_json(swept.store / "runs/tiny" / best["predictions"])
+
+
+def test_the_best_model_gives_the_stored_captions(swept, scenes):
+    predictions = read_json(swept.store / f"runs/tiny/trials/{swept.results['best']['trial']}/test.json")
+    captioner = rsic.load(swept.store / "runs/tiny/best", trust_code=True)
+    captions = captioner.caption([scenes / f"images/{row['image_id']}.png" for row in predictions])
+    assert captions == [row["caption"] for row in predictions]
+    assert {path.suffix for path in swept.store.rglob("*") if path.is_file()} == {".json", ".npy", ".safetensors"}
+
+
+def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_copy):
+    script = f"import rsic, sys; rsic.run({swept.spec!r}, {str(store_copy)!r}); print(*sys.modules)"
+    assert {"ray", "timm"}.isdisjoint(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert read_json(store_copy / "runs/tiny/results.json") == swept.results
+    assert not (store_copy / "runs/tiny/history").exists()
+
+
+def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(swept, store_copy, tmp_path):
+    changes = {"backbone": f"{OWN}:tiny_backbone", "seed": 0, "loss": ["pce", f"{OWN}:unsound", "nce"]}
+    spec = swept.spec | changes | {"loss_args": {"fault": ["raise", "die"]}, "early_stopping": "none", "epochs": 5}
+    done = run_rsic("run", write_spec(tmp_path, spec), "--store", store_copy)
+    results = read_json(store_copy / "runs/tiny/results.json")
+    assert (done.returncode, results["status"]) == (1, "incomplete")
+    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
+    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
+    assert (store_copy / "runs/tiny/best/model.json").exists()
+    history = store_copy / "runs/tiny/history/1"
+    assert str(history) in done.stderr and read_json(history / "results.json") == swept.results
+    assert all((history / name).exists() for name in ["best/model.json", swept.results["trials"][0]["predictions"]])
+
+
+def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path):
+    spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 150}
+    command = rsic_command("run", write_spec(tmp_path, spec), "--store", store_copy, "--set", "name=cut")
+    before = set(store_copy.glob("trials/*/trial.json"))
+    with (tmp_path / "err").open("w") as err:
+        # As a terminal does: the signal goes to the whole group, and is not ignored.
+        listen = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
+        process = psutil.Popen(command, stderr=err, **listen)
+        seen = watch(process, until=lambda: "epoch 2/" in (tmp_path / "err").read_text())
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 1
+    assert survivors(seen.processes) == []
+    said = (tmp_path / "err").read_text()
+    assert "Interrupted" in said and "Traceback" not in said
+    assert read_json(store_copy / "runs/cut/results.json")["status"] == "incomplete"
+    (record,) = set(store_copy.glob("trials/*/trial.json")) - before
+    stored = read_json(record)["history"]
+    assert 2 <= len(stored) < 150
+    assert rsic.train(spec, store_copy)["history"][: len(stored)] == stored
+
+
+def test_one_core_with_dataset_and_store_on_s3_and_no_secret_left_behind(scenes, s3, tmp_path):
+    dataset = open_store(f"{s3}/data")
+    for name in open_store(scenes).names(""):
+        dataset.write(name, (scenes / name).read_bytes())
+    spec = tiny_spec(f"{s3}/data", loss=["tce", f"{ROOT}/examples/focal_loss.py:focal"], early_stopping="none")
+    pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
+    command = rsic_command("run", write_spec(tmp_path, spec | ({} if pin else {"cpus": 1})), "--store", f"{s3}/store")
+    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
+    with tempfile.TemporaryDirectory() as logs:  # short, for the sake of Ray's socket paths
+        done = subprocess.run(
+            [*pin, *command, "-v"], capture_output=True, env=os.environ | {"RAY_TMPDIR": logs}, timeout=400
+        )
+        assert done.returncode == 0, done.stderr.decode()
+        written = [path.read_bytes() for path in Path(logs).rglob("*") if path.is_file()]
+    store = open_store(f"{s3}/store")
+    assert b"up to 1 at a time" in done.stderr
+    assert [t["status"] for t in store.read_record("runs/tiny/results.json", 1)["trials"]] == ["complete"] * 2
+    assert len(written) > 10
+    assert not any(secret in data for data in [done.stdout, done.stderr, *written, *map(store.read, store.names(""))])
+    assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(scenes / "images/0.png")[0]
+
+
+def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path):
+    done = run_rsic("run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store")
+    assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
+    assert not (tmp_path / "store/features").exists()

@@ -1,0 +1,75 @@
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+from ray.tune.schedulers import ASHAScheduler
+
+from rsic.components import Component
+from rsic.spec_file import load_spec
+from rsic.sweep.halving import rungs
+from rsic.sweep.results import build_results
+from rsic.sweep.schedule import Schedule, Status
+from rsic.training.record import TrialRecord
+from rsic.training.task import Task
+from tests.benchmarks.stopping import replay
+
+
+def sweep(**settings):
+    """Trials are named `GAMMA/SEED`, where the control's gamma is None."""
+    spec = load_spec({"name": "a", "dataset": "d", "loss": ["tce", "pce"], "epochs": 5, "grace_epochs": 2} | settings)
+    return spec, [Task(f"{c.gamma}/{c.seed}", c, Component(c.model), Component(c.loss), "") for c in spec.trials()]
+
+
+def history(curve):
+    return [{"val_cider": score, "seconds": 1.0} for score in curve]
+
+
+def resumed(curves, stopped_before=(), **settings):
+    spec, tasks = sweep(**settings)
+    records = {task.key: TrialRecord(task.key, history(curves.get(task.key, []))) for task in tasks}
+    return Schedule(spec, tasks, records, stopped_before)
+
+
+def test_rungs_double_and_leave_out_the_last_epoch():
+    assert (rungs(50, None), rungs(40, 10), rungs(1, None), rungs(5, 9)) == ([20, 40], [10, 20], [], [])
+
+
+@given(st.lists(st.lists(st.integers(0, 9), min_size=9, max_size=9), min_size=2, max_size=7))
+def test_it_stops_the_trials_that_rays_asha_stops(curves):
+    spec, tasks = sweep(loss="tce", gamma=[(i + 1) / 10 for i in range(len(curves))], epochs=9)
+    ours = replay(spec, tasks, {task.key: history(curve) for task, curve in zip(tasks, curves, strict=True)}, at_once=1)
+    asha = ASHAScheduler("epoch", "best", "max", max_t=9, grace_period=2, reduction_factor=2)
+    for task, curve in zip(tasks, curves, strict=True):
+        asha.on_trial_add(None, trial := type("Trial", (), {"trial_id": task.key}))
+        verdicts = (asha.on_trial_result(None, trial, {"epoch": n, "best": max(curve[:n])}) for n in range(1, 10))
+        assert ours.records[task.key].epochs == next(n for n, verdict in enumerate(verdicts, 1) if verdict == "STOP")
+
+
+def test_only_first_seeds_compete_and_the_control_is_never_stopped():
+    spec, tasks = sweep(gamma=[0.1, 0.2], seed=[0, 1])
+    levels = {"None/0": 2, "None/1": 0, "0.1/0": 9, "0.1/1": 0, "0.2/0": 3, "0.2/1": 9}
+    schedule = replay(spec, tasks, {key: history([level] * 5) for key, level in levels.items()}, at_once=6)
+    epochs = {key: record.epochs for key, record in schedule.records.items()}
+    assert epochs == {"None/0": 5, "None/1": 5, "0.1/0": 5, "0.1/1": 5, "0.2/0": 2, "0.2/1": 0}
+    assert (schedule.having(Status.STOPPED), schedule.having(Status.SKIPPED)) == (["0.2/0"], ["0.2/1"])
+
+
+def test_a_stop_stands_when_weak_trials_are_added_and_ends_with_its_rivals():
+    curves = {"None/0": [5] * 5, "0.1/0": [4] * 2, "0.2/0": [0] * 2, "0.3/0": [0] * 2}
+    assert resumed(curves, ["0.1/0"], gamma=[0.1, 0.2, 0.3]).status["0.1/0"] is Status.STOPPED
+    assert resumed(curves, [], gamma=[0.1, 0.2, 0.3]).status["0.1/0"] is Status.WAITING
+    assert resumed(curves, ["0.1/0"], loss="tce").status["0.1/0"] is Status.WAITING
+    assert resumed(curves, ["0.1/0"], early_stopping="none").status["0.1/0"] is Status.WAITING
+
+
+def test_ranking_is_by_mean_validation_and_never_by_test():
+    val = {"None/0": 9.0, "None/1": 1.0, "0.1/0": 5.5, "0.1/1": 6.5, "0.2/0": 7.0}
+    curves = {key: [score] * (2 if key == "0.2/0" else 5) for key, score in val.items()}
+    schedule = resumed(curves, gamma=[0.1, 0.2], seed=[0, 1])
+    evaluations = {key: {"val": {"cider": score}, "test": {"cider": -score}} for key, score in val.items()}
+    plan = SimpleNamespace(spec=sweep()[0], splits={}, fingerprint="", salt="")
+    results = build_results(plan, schedule, evaluations, {}, "complete")
+    ranking = [(row["config"]["gamma"], row["status"], row["val"]["cider"]) for row in results["ranking"]]
+    assert ranking == [(0.1, "complete", 6), (None, "complete", 5), (0.2, "stopped", 7)]
+    assert results["best"]["trial"] == "0.1/1"
+    assert [(config["gamma"], config["seed"]) for config in results["skipped"]] == [(0.2, 1)]

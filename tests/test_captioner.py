@@ -1,0 +1,23 @@
+import shutil
+
+import pytest
+
+import rsic
+from tests.helpers import OWN, read_json, tiny_spec
+
+
+def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tmp_path):
+    code = shutil.copy(OWN, tmp_path / "mine.py")
+    spec, store = tiny_spec(scenes, model=f"{code}:Gru", backbone=f"{code}:tiny_backbone"), tmp_path / "store"
+    rsic.train(spec, store)
+    (trial,) = rsic.run(spec, store)["trials"]
+    predictions = read_json(store / "runs/tiny" / trial["predictions"])
+    model = shutil.move(store / "runs/tiny/best", tmp_path / "model")
+    shutil.rmtree(store)
+    code.unlink()
+
+    with pytest.raises(rsic.InputError, match="trust_code"):
+        rsic.load(model)
+    captions = rsic.load(model, trust_code=True).caption([scenes / f"images/{p['image_id']}.png" for p in predictions])
+    assert captions == [prediction["caption"] for prediction in predictions]
+    assert len(set(captions)) > 1

@@ -1,0 +1,114 @@
+import re
+
+import pytest
+
+from rsic.errors import InputError
+from rsic.spec import Spec
+from rsic.spec_file import load_spec, parse_overrides
+from tests.helpers import ROOT
+
+CLEAN = "name: a\ndataset: d\nloss: [pce, tce]\nlearning_rate: 0.001\nseed: 10\nearly_stopping: none\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, *assignments):
+        (tmp_path / "job.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_spec(tmp_path / "job.yaml", parse_overrides(list(assignments)))
+
+    return load
+
+
+def test_gamma_multiplies_tce_alone_and_arguments_only_own_code(load):
+    spec = load("dataset: d\nloss: [pce, tce, my.py:f]\ngamma: [0.1, 0.2]\nloss_args: {k: [1, 2]}")
+    assert [(t.loss, t.gamma, t.loss_args) for t in spec.trials()] == [
+        ("pce", None, {}),
+        ("tce", 0.1, {}),
+        ("tce", 0.2, {}),
+        ("my.py:f", None, {"k": 1}),
+        ("my.py:f", None, {"k": 2}),
+    ]
+
+
+def test_defaults_are_the_papers(load):
+    spec = load("dataset: d")
+    (trial,) = spec.trials()
+    assert (spec.name, trial.epochs, trial.batch_size, trial.learning_rate) == ("job", 50, 64, 1e-4)
+    assert (trial.embedding_size, trial.hidden_size, trial.precision) == (512, 512, "fp32")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("loss: [pce, tce]", "Loss: [PCE, Tce]"),
+        CLEAN.replace("learning_rate: 0.001", "Learning-Rate: 1e-3"),
+        CLEAN.replace("10", "010"),
+        CLEAN.replace("none", "off"),
+    ],
+)
+def test_other_spellings_give_the_same_spec(load, text):
+    assert load(text) == load(CLEAN)
+
+
+def test_overrides_are_yaml_and_may_be_dotted(load):
+    spec = load(CLEAN, "gamma=[0.2, 0.3]", "loss_args.eps=1e-3", "dataset=a #1", "weights.resnet18=random")
+    assert (spec.gamma, spec.loss_args, spec.dataset) == ([0.2, 0.3], {"eps": [0.001]}, "a #1")
+    assert spec.weights == {"resnet18": "random"}
+    assert spec.unused() == ["loss_args has no effect: no loss is a FILE.py:NAME."]
+
+
+def test_one_weights_value_serves_every_backbone_even_after_an_override(load):
+    spec = load("dataset: d\nweights: random\nbackbone: [vgg16, alexnet]", "weights.vgg16=v.pth")
+    assert spec.weights == {"vgg16": "v.pth", "alexnet": "random"}
+
+
+def test_paths_are_also_found_beside_the_spec(load, tmp_path):
+    (tmp_path / "mine.py").touch()
+    assert load("dataset: d\nloss: mine.py:f").loss == [f"{tmp_path}/mine.py:f"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("gama: 0.1", 'gama: unknown key. Did you mean "gamma"?'),
+        ("lr: 0.1", 'Did you mean "learning_rate"?'),
+        ("gamma: 1", "gamma: 1 should be less than 1"),
+        ("gamma: .nan", "finite"),
+        ("gamma: 0,1", "Write decimals with a point"),
+        ("gamma: []", "at least 1 item"),
+        ("epochs: yes", "should be a number"),
+        ("epochs:", "epochs: an empty value"),
+        ("seed: [1, 1]", "stands twice"),
+        ("loss: tcee", 'Did you mean "tce"?'),
+        ("name: ../up", "must start with a letter"),
+        ("dataset: e", 'line 2: "dataset" is set twice'),
+        ("loss: [pce", "line 2"),
+        ("seed: " + "[" * 500, "nested deeper"),
+        (f"seed: {list(range(200))}\nepochs: {list(range(1, 200))}", "more than 10,000 trials"),
+        ("#" * 300_000, "larger than 256 KiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_is_named(load, line, message):
+    with pytest.raises(InputError, match=re.escape(message)) as caught:
+        load(f"dataset: d\n{line}")
+    assert "job.yaml" in str(caught.value)
+
+
+def test_every_mistake_is_named_at_once(load):
+    with pytest.raises(InputError, match=r"(?s)dataset: missing.*--set gamma: 2 .*epoch: unknown"):
+        load("epoch: 3", "gamma=2")
+
+
+@pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
+def test_shipped_jobs_are_valid(job):
+    spec = load_spec(job)
+    assert (spec.name, spec.dataset, spec.unused()) == (job.stem, "data/ucm", [])
+
+
+def test_the_manual_lists_every_key():
+    manual = (ROOT / "docs/spec.md").read_text()
+    assert [key for key in Spec.model_fields if f"| `{key}` |" not in manual] == []

@@ -1,0 +1,70 @@
+import pytest
+import torch
+
+import rsic
+from rsic.spec_file import load_spec
+from rsic.store import Folder, StoreError, open_store
+from rsic.sweep.plan import make_plan
+from rsic.sweep.progress import Progress
+from rsic.training.record import TrialRecord
+from tests.helpers import OWN, edit_images, read_json, tiny_spec
+
+MODELS = [{}, {"model": f"{OWN}:Gru", "model_args": {"dropout": 0.3}}]
+
+
+def outcome(trial):
+    return [(epoch["loss"], epoch["val_cider"]) for epoch in trial["history"]], trial["predictions"], trial["test"]
+
+
+def test_the_seed_alone_sets_the_captions(scenes, tmp_path):
+    first = rsic.train(tiny_spec(scenes), tmp_path / "a")
+    torch.rand(5)
+    assert outcome(rsic.train(tiny_spec(scenes), tmp_path / "b")) == outcome(first)
+    assert outcome(rsic.train(tiny_spec(scenes, seed=1), tmp_path / "b"))[0] != outcome(first)[0]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=["lstm", "own model with dropout"])
+@pytest.mark.parametrize("broken_file", ["state-2.safetensors", "trial.json"])
+def test_a_trial_cut_short_while_storing_resumes_to_the_same_result(scenes, tmp_path, monkeypatch, model, broken_file):
+    spec, upload = tiny_spec(scenes, **model), Folder.upload
+
+    def fill_the_disk_in_epoch_two(store, name, source):
+        if name.endswith(broken_file) and list(store.root.glob("trials/*/trial.json")):
+            raise StoreError("the disk is full")
+        upload(store, name, source)
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(Folder, "upload", fill_the_disk_in_epoch_two)
+        rsic.train(spec, tmp_path / "broken")
+    (stored,) = (read_json(path)["history"] for path in tmp_path.glob("broken/trials/*/trial.json"))
+    resumed = rsic.train(spec, tmp_path / "broken")
+    assert resumed["history"][:1] == stored
+    assert outcome(resumed) == outcome(rsic.train(spec, tmp_path / "whole"))
+
+
+def test_the_scored_model_is_the_best_epochs_and_not_the_last(scenes, tmp_path):
+    trial = rsic.train(tiny_spec(scenes, epochs=8, learning_rate=0.3), tmp_path)
+    curve = [epoch["val_cider"] for epoch in trial["history"]]
+    assert curve[-1] < max(curve), "this test needs a trial that peaks early"
+    assert trial["val"]["cider"] == curve[trial["best_epoch"] - 1] == max(curve)
+    kept = sorted(path.name for path in tmp_path.glob("trials/*/*.safetensors"))
+    assert kept == [f"best-{trial['best_epoch']}.safetensors", "state-8.safetensors"]
+
+
+def test_the_vocabulary_comes_from_the_training_split_alone(own_scenes, tmp_path):
+    def add_words(images):
+        for image in images:
+            image["sentences"].append({"tokens": [f"only-{image['split']}"]})
+
+    edit_images(own_scenes, add_words)
+    trial = rsic.train(tiny_spec(own_scenes, epochs=1), tmp_path / "store")
+    words = read_json(tmp_path / "store/trials" / trial["id"] / "trial.json")["vocabulary"]
+    assert [word for word in words if word.startswith("only-")] == ["only-train"]
+
+
+def test_a_loss_that_is_not_finite_fails_and_stores_no_epoch(own_scenes, tmp_path):
+    spec, store = tiny_spec(own_scenes, loss=f"{OWN}:unsound", loss_args={"fault": "nan"}), tmp_path / "store"
+    with pytest.raises(rsic.RsicError, match="the loss is nan in epoch 1"):
+        rsic.train(spec, store)
+    (task,) = make_plan(load_spec(spec), open_store(store), Progress()).tasks
+    assert TrialRecord.read(open_store(store), task.key).epochs == 0
