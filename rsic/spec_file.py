@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
 
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self.depth += 1
         if self.depth > MOST_NESTING:
             raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MOST_NESTING} levels", self.get_mark())

@@ -78,7 +78,7 @@ def _start(stack: ExitStack, cpus: int | None, verbose: bool) -> None:
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read the variable on import
     # Ray counts a container's quota but not the process's affinity, which taskset and Slurm set.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpus = cpus or min(get_num_cpus(override_docker_cpu_warning=True), allowed)
+    cpus = cpus or min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed)
     gpus = NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()
     object_store = max(cpus, 2) * OBJECT_STORE_BYTES_PER_CPU + gpus * OBJECT_STORE_BYTES_PER_GPU
 

@@ -59,7 +59,7 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
     # Ray offers no other way to bound an actor's restarts.
     warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
     return pixels.map_batches(
-        _Backbones,  # type: ignore[arg-type]
+        _Backbones,
         fn_constructor_args=(wanted, threads, bool(resources.extractor_gpus)),
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),

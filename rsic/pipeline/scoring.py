@@ -1,7 +1,5 @@
 """Evaluation as Ray tasks, each on the resources that its trial had."""
 
-from collections.abc import Mapping
-
 import ray
 
 from rsic.errors import explain
@@ -31,6 +29,6 @@ def evaluate_trials(state: RunState, resources: Resources) -> None:
 
 
 def _evaluate(
-    store: Store, task: Task, record: TrialRecord, splits: Mapping[str, Split], test_key: str, resources: Resources
+    store: Store, task: Task, record: TrialRecord, splits: dict[str, Split], test_key: str, resources: Resources
 ) -> None:
     evaluate(store, task, record, splits, test_key, claim_device(resources.trial_cpus, resources.trial_gpus > 0))

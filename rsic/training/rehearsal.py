@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from rsic.data.dataset import Words
 from rsic.data.vocabulary import Vocabulary
 from rsic.decoding.greedy import greedy
 from rsic.models.base import Model
@@ -10,7 +11,7 @@ from rsic.training.batching import TrainingCaptions
 from rsic.training.loop import build_loss, build_model
 from rsic.training.task import Task
 
-_CAPTIONS = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
+_CAPTIONS: list[list[Words]] = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
 
 
 def rehearse(task: Task, feature_size: int, vocabulary: Vocabulary) -> None:

@@ -53,7 +53,7 @@ def load_weights_file(network: nn.Module, name: str, path: Path) -> None:
     """Load a safetensors file or a torch state dict, which may also hold the classifier."""
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
-        given = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        given: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
         given = {key.removeprefix("module."): tensor for key, tensor in given.get("state_dict", given).items()}
         missing, extra = network.load_state_dict(given, strict=False)
     except Exception as error:
