@@ -135,7 +135,6 @@ def _quiet() -> Iterator[None]:
     import ray.tune  # noqa: F401
 
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"))
         for name in ("ray", "ray.data", "ray.tune", "ray.train"):
             logger = logging.getLogger(name)
             stack.enter_context(patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False))

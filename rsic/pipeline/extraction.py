@@ -15,8 +15,6 @@ from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
 from rsic.vision.features import SHARD_IMAGES, Features, read_pixels, shard_rows
 
-ACTOR_RESTARTS = 2
-
 Columns = dict[str, NDArray[Any]]
 
 
@@ -65,8 +63,8 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
         compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
         num_cpus=0,  # an actor that held a CPU could starve the readers that feed it
         num_gpus=resources.extractor_gpus,
-        # By default, an actor that runs out of memory on every shard is restarted for ever.
-        ray_remote_args_fn=lambda: {"max_restarts": ACTOR_RESTARTS, "max_task_retries": ACTOR_RESTARTS},
+        # By default, an actor that runs out of memory on every shard restarts for ever. Here a rerun resumes.
+        ray_remote_args_fn=lambda: {"max_restarts": 0, "max_task_retries": 0},
     )
 
 
