@@ -53,14 +53,14 @@ class _Recurrence(torch.autograd.Function):
         narrow: torch.dtype,
     ) -> Tensor:
         size = weight.shape[1]
-        gates = word_gates.index_select(0, word_of)
+        gates, words = word_gates.new_empty(len(word_of), 4 * size), word_of.split(running)
         cell, squashed, hidden = (gates.new_empty(len(gates), size) for _ in range(3))
         weight = weight.to(narrow)
         multiply = _multiplier(weight)
         cells, hiddens = cell.split(running), hidden.split(running)
         for t, (step, step_squashed) in enumerate(zip(gates.split(running), squashed.split(running), strict=True)):
             rows = len(step)
-            step += caption_gates[:rows]
+            torch.index_select(word_gates, 0, words[t], out=step).add_(caption_gates[:rows])
             if t:
                 step += multiply(hiddens[t - 1][:rows])
             admit, keep, show, candidate = step.chunk(4, dim=1)

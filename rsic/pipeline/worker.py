@@ -1,16 +1,21 @@
 """Setting up torch inside a Ray worker."""
 
+import ctypes
 import os
+import platform
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def claim_device(threads: int, has_gpu: bool) -> "torch.device":
     """Keep torch to what Ray granted, and to arithmetic that repeats."""
     import torch
 
+    _keep_freed_memory()
     torch.set_num_threads(threads)
     if not (has_gpu and torch.cuda.is_available()):
         return torch.device("cpu")
@@ -18,3 +23,11 @@ def claim_device(threads: int, has_gpu: bool) -> "torch.device":
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda")
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 1024**2)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 1024**2)

@@ -43,14 +43,13 @@ def run_script(script, dataset, threads):
     return json.loads(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}))
 
 
-def time_epoch(plan, precision):
+def time_epoch(plan, device, precision):
     """A new trial's mean seconds for an epoch: training, validation and storing."""
-    from rsic.hardware import best_device
     from rsic.training.trial import Trial
 
     task = plan.tasks[0]
     task = replace(task, key=f"timed-{precision}", config=replace(task.config, precision=precision))
-    trial = Trial(plan.store, task, plan.splits, best_device())
+    trial = Trial(plan.store, task, plan.splits, device)
     started = time.perf_counter()
     for _ in range(TIMED_EPOCHS):
         trial.advance()
@@ -105,22 +104,21 @@ def main():
         script = run_script(args.script, args.dataset, threads)
 
         # Imported only now: a torch in this process would take a share of the sweep's shared pages.
-        import torch
-
-        from rsic.hardware import best_device, has_bf16
+        from rsic.hardware import has_bf16
+        from rsic.pipeline.worker import claim_device
         from rsic.spec_file import load_spec
         from rsic.store import open_store
         from rsic.sweep.plan import make_plan
         from rsic.sweep.progress import Progress
 
-        torch.set_num_threads(threads)
+        device = claim_device(threads, has_gpu=True)  # as a trial's worker does
         plan = make_plan(load_spec(spec), open_store(store), Progress())
-        fp32 = time_epoch(plan, "fp32")
-        bf16 = time_epoch(plan, "bf16") if has_bf16() else None
+        fp32 = time_epoch(plan, device, "fp32")
+        bf16 = time_epoch(plan, device, "bf16") if has_bf16() else None
         gap = gradient_gap(plan, args.script)
 
     epoch, extraction = script["seconds_per_epoch"], script["extract_seconds"]
-    table = Table("work", "script", "rsic", "ratio", "target", title=f"{best_device().type}, {threads} threads")
+    table = Table("work", "script", "rsic", "ratio", "target", title=f"{device.type}, {threads} threads")
     for work, plain, ours, target in [
         ("epoch with validation, fp32", epoch, fp32, 3),
         ("epoch with validation, bf16", epoch, bf16, None),
