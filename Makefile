@@ -44,6 +44,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	rm -f .venv/installed-cpu .venv/installed-gpu
 	$(BIN)/pip uninstall --quiet --yes faiss-cpu faiss-gpu 2>/dev/null
+	@echo 'Installing rsic and PyTorch takes a few minutes. The log is .venv/install.log.'
 	$(BIN)/pip install --progress-bar off --constraint constraints.txt --editable '.[$(EXTRA)]' >.venv/install.log
 	touch $@
 

@@ -66,7 +66,7 @@ class Component:
         module = type(sys)(f"rsic_user_{self.identity[:16]}")
         module.__file__ = file
         sys.modules[module.__name__] = module  # dataclasses look their module up
-        with self.blamed("cannot be imported"):
+        with self.blamed("cannot be run (it may import installed packages, but no other file of yours)"):
             exec(compile(self.source, file, "exec"), vars(module))
         if not callable(found := getattr(module, attribute, None)):
             raise InputError(f'{file} defines no function or class "{attribute}".{suggestion(attribute, vars(module))}')

@@ -23,8 +23,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def listing(lines: Sequence[str]) -> str:
-    """Indented lines to follow a message's first line."""
-    rest = [f"and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
+    """Indented lines to follow a message's first line, and a count that is still on screen after a long list."""
+    rest = [f"and {len(lines) - MOST_LISTED:,} more, of {len(lines):,} in all"] if len(lines) > MOST_LISTED else []
     return "".join(f"\n  {line}" for line in [*lines[:MOST_LISTED], *rest])
 
 

@@ -22,8 +22,10 @@ def _as_list(value: object) -> object:
 
 
 def _no_repeats(values: list[T]) -> list[T]:
+    if not values:
+        raise ValueError("is empty. Give a value, or leave the key out.")
     if len(set(values)) < len(values):
-        raise ValueError("a value stands twice in the list. Remove one.")
+        raise ValueError("has a value that stands twice. Remove one.")
     return values
 
 
@@ -52,7 +54,8 @@ def _off_is_none(value: object) -> object:
 def _one_of(table: Mapping[str, str]) -> Callable[[str], str]:
     def check(name: str) -> str:
         if name not in table and not is_user_code(name):
-            raise ValueError(f"is not one of {', '.join(table)} or FILE.py:NAME.{suggestion(name, table)}")
+            hint = suggestion("pce" if name in ("ce", "xe", "cross_entropy") else name, table)
+            raise ValueError(f"is not one of {', '.join(table)} or FILE.py:NAME.{hint}")
         return name
 
     return check
@@ -60,13 +63,13 @@ def _one_of(table: Mapping[str, str]) -> Callable[[str], str]:
 
 def _folder_name(name: str) -> str:
     if not (name[:1].isalnum() and len(name.encode()) <= 200 and all(c.isalnum() or c in "._-" for c in name)):
-        raise ValueError("must start with a letter or digit and hold only those and . _ - (200 bytes at most).")
+        raise ValueError(
+            "must start with a letter or digit and hold only those and . _ - (no spaces; 200 bytes at most)."
+        )
     return name
 
 
-Axis = Annotated[
-    list[T], Field(min_length=1, max_length=MOST_TRIALS), BeforeValidator(_as_list), AfterValidator(_no_repeats)
-]
+Axis = Annotated[list[T], Field(max_length=MOST_TRIALS), BeforeValidator(_as_list), AfterValidator(_no_repeats)]
 Whole = Annotated[int, BeforeValidator(_no_truth_value)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_truth_value)]
 Count = Annotated[Whole, Field(ge=1, le=1_000_000)]
@@ -182,11 +185,12 @@ class Spec(BaseModel):
 
     def unused(self) -> list[str]:
         """Settings that were given but reach no trial. They are no error: `--set` often narrows a sweep."""
+        can_stop = self.early_stopping == "asha" and (self.grace_epochs or 0) < max(self.epochs)
         reasons = {
             "gamma": ("tce" in self.loss, "no trial uses tce"),
             "loss_args": (any(map(is_user_code, self.loss)), "no loss is a FILE.py:NAME"),
             "model_args": (any(map(is_user_code, self.model)), "no model is a FILE.py:NAME"),
-            "grace_epochs": (self.early_stopping == "asha", "early_stopping is none"),
+            "grace_epochs": (can_stop, "no trial can be stopped"),
         }
         given = self.model_fields_set
         unused = {key: why for key, (used, why) in reasons.items() if key in given and not used}

@@ -110,7 +110,11 @@ def _parse(text: bytes | str, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" ({error.context})" if error.context else ""
-        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Mend the YAML there.") from None
+        near = (error.problem_mark and error.problem_mark.get_snippet(indent=0)) or ""
+        quoted = f" near {near.splitlines()[0]!r}" if near.strip(" ^\n") else ""
+        whole = getattr(error.problem_mark, "buffer", None) or ""
+        hidden = " The text holds a no-break space; type a plain one." if "\xa0" in whole else ""
+        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Mend the YAML{quoted}.{hidden}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
 

@@ -218,7 +218,7 @@ def open_store(address: str | os.PathLike[str]) -> Store:
     """Open a folder or `s3://BUCKET/PREFIX`. Nothing is created until the first write."""
     scheme, is_url, rest = str(address).partition("://")
     if not is_url:
-        return Folder(Path(address).expanduser().absolute())
+        return Folder(Path(address).expanduser().resolve())
     bucket, _, prefix = rest.partition("/")
     if scheme.lower() != "s3" or not bucket or set(bucket) & set("@:") or "?" in rest:
         # The address is not repeated: it may hold a secret.

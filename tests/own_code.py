@@ -46,7 +46,7 @@ def unsound(logits, targets, fault):
         raise ZeroDivisionError("a planted fault")
     if len(targets) > 20 and fault == "die":
         os._exit(1)
-    return F.cross_entropy(logits, targets, reduction="none") * torch.nan
+    return F.cross_entropy(logits, targets, reduction="none") * (torch.nan if len(targets) > 20 else 1)
 
 
 def reduced(logits, targets):

@@ -21,3 +21,5 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
     captions = rsic.load(model, trust_code=True).caption([scenes / f"images/{p['image_id']}.png" for p in predictions])
     assert captions == [prediction["caption"] for prediction in predictions]
     assert len(set(captions)) > 1
+    with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
+        rsic.load(model, trust_code=True).caption("no.png")

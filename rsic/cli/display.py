@@ -28,7 +28,8 @@ class Display(Progress):
     def __enter__(self) -> "Display":
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception: object, *_: object) -> None:
+        self._live.transient = exception is None  # after Ctrl-C, show how far it came
         self._live.stop()
 
     def note(self, text: str) -> None:

@@ -124,5 +124,5 @@ def _reported() -> Iterator[None]:
         err.print("error: " + str(error).replace("\n", "\n       "), soft_wrap=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:
-        err.print("Interrupted. Finished work is stored; the same command (without --fresh) resumes.", soft_wrap=True)
+        err.print("Interrupted. Finished work is stored: run again, without --fresh, to resume.", soft_wrap=True)
         raise typer.Exit(1) from None

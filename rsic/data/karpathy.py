@@ -4,7 +4,7 @@ import json
 import reprlib
 import sys
 from collections import Counter
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rsic.data.dataset import SPLITS, CaptionedImage, Dataset, Words
@@ -13,7 +13,7 @@ from rsic.store import Store, StoreError, open_store
 
 MOST_BYTES = 1024**3
 
-_SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "valid": "val", "validation": "val"}
+_SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "valid": "val", "dev": "val", "validation": "val"}
 
 
 def load_dataset(address: str) -> Dataset:
@@ -23,6 +23,8 @@ def load_dataset(address: str) -> Dataset:
         files = open_store(folder + slash)
     else:
         files, caption_file = open_store(address), "dataset.json"
+        if Path(files.address()).is_file():
+            raise InputError(f"{address} is not a .json file. rsic reads Karpathy-style JSON: convert it to that.")
     where = files.address(caption_file)
 
     images, problems, wordless = [], [], 0
@@ -45,7 +47,10 @@ def load_dataset(address: str) -> Dataset:
 def _read_entries(files: Store, name: str) -> list[Any]:
     where = files.address(name)
     try:
-        if (files.size(name) or 0) > MOST_BYTES:
+        size = files.size(name)
+        if size == 0:
+            raise InputError(f"{where} is empty. Copy it again.")
+        if size and size > MOST_BYTES:
             raise InputError(f"{where} is larger than 1 GiB, the limit for a caption file. Split the dataset.")
         document = json.loads(files.read(name), object_pairs_hook=_object)
     except FileNotFoundError:
@@ -55,8 +60,10 @@ def _read_entries(files: Store, name: str) -> list[Any]:
     except StoreError as error:
         raise InputError(f"{error}\nCheck the dataset's address and your right to read it.") from error
     except json.JSONDecodeError as error:
+        near = " ".join(error.doc[max(error.pos - 30, 0) : error.pos + 20].split())
         raise InputError(
-            f"{where}, line {error.lineno}, column {error.colno}: not JSON ({error.msg}). Mend it, or copy it again."
+            f"{where}, line {error.lineno}, column {error.colno}: not JSON near {near!r} ({error.msg}). "
+            "Mend it, or copy it again."
         ) from None
     except UnicodeDecodeError as error:
         raise InputError(f"{where}, byte {error.start}: not UTF-8. Save it as UTF-8.") from None
@@ -67,6 +74,8 @@ def _read_entries(files: Store, name: str) -> list[Any]:
     entries = document.get("images") if isinstance(document, dict) else None
     if not isinstance(entries, list):
         raise InputError(f'{where} has no "images" list. Give a Karpathy-style file: {{"images": [{{"filename": ...')
+    if "annotations" in document and not any(isinstance(entry, dict) and "sentences" in entry for entry in entries):
+        raise InputError(f"{where} holds COCO annotations. rsic reads Karpathy-style JSON: convert it to that.")
     return entries
 
 
@@ -107,13 +116,17 @@ def _read_image(entry: Any, position: int) -> tuple[CaptionedImage, int]:
 def _read_words(sentence: Any, place: str) -> Words:
     tokens = sentence.get("tokens") if isinstance(sentence, dict) else None
     if not isinstance(tokens, list) or not all(type(token) in (str, int) for token in tokens):
-        raise ValueError(f'{place}: "tokens" is not a list of words. Write "tokens": ["a", "road"].')
+        raise ValueError(
+            f'{place}: "tokens" is not a list of words, and "raw" is not read. Write "tokens": ["a", "road"].'
+        )
     # UCM and Sydney hold empty tokens. Scoring splits at spaces, so training does too.
     return tuple(map(sys.intern, " ".join(map(str, tokens)).lower().split()))
 
 
 def _repeats(field: str, values: list[str]) -> list[str]:
-    return [f'{n} images have the {field} "{value}". Keep one.' for value, n in Counter(values).items() if n > 1]
+    return [
+        f'{n} images have the {field} "{value}". Each needs its own.' for value, n in Counter(values).items() if n > 1
+    ]
 
 
 def _empty_splits(images: list[CaptionedImage]) -> list[str]:

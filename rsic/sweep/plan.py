@@ -117,8 +117,10 @@ def _backbones(requests: list[BackboneRequest], store: Store, progress: Progress
             check_name(request.component)
 
     def obtain(request: BackboneRequest) -> Backbone:
-        if dry_run:  # a stand-in, under whose keys nothing is ever stored
+        if dry_run and request.weights == "pretrained":  # a stand-in, under whose keys nothing is ever stored
             return Backbone(request.component, "not fetched", side=224, mean=[], std=[], feature_size=512)
+        if dry_run:
+            return request.build()[0]
         progress.stage(f"Loading {request.component.name} with weights: {request.weights}")
         return request.fetch(store)
 

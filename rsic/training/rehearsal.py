@@ -35,5 +35,7 @@ def _expect(what: str, value: object, shape: torch.Size) -> None:
     if not isinstance(value, torch.Tensor) or value.shape != shape:
         found = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
         raise ValueError(f"it must give {what}, a tensor of shape {list(shape)}, and gave {found}")
+    if not value.isfinite().all():
+        raise ValueError("its result is not finite")
     if not value.requires_grad:
         raise ValueError("its result has no gradient")

@@ -59,7 +59,15 @@ class BackboneRequest:
         return backbone if backbone and store.exists(backbone.weights_file) else None
 
     def fetch(self, store: Store) -> Backbone:
-        """Download, read or draw the weights, try them on a blank image, and store them."""
+        """Build the backbone and store it."""
+        backbone, weights = self.build()
+        store.write(backbone.weights_file, weights)
+        record = {"format": FORMAT, "name": self.component.name, "backbone": backbone.as_dict()}
+        store.write_json(self.record_file, record)
+        return backbone
+
+    def build(self) -> tuple[Backbone, bytes]:
+        """Download, read or draw the weights, and try them on a blank image."""
         import safetensors.torch
         import torch
 
@@ -85,7 +93,4 @@ class BackboneRequest:
         data = safetensors.torch.save(
             {key: tensor.contiguous().clone() for key, tensor in network.state_dict().items()}
         )
-        backbone = Backbone(self.component, hashlib.sha256(data).hexdigest(), side, mean, std, feature_size)
-        store.write(backbone.weights_file, data)
-        store.write_json(self.record_file, {"format": FORMAT, "name": name, "backbone": backbone.as_dict()})
-        return backbone
+        return Backbone(self.component, hashlib.sha256(data).hexdigest(), side, mean, std, feature_size), data

@@ -32,10 +32,10 @@ def read_pixels(files: Store, names: Sequence[str], sides: Iterable[int]) -> dic
     for position, name in enumerate(names):
         try:
             image = decode(files.read(name))
+        except FileNotFoundError:
+            raise InputError(f"{files.address(name)} does not exist. Check the path.") from None
         except BadImage as error:
-            raise InputError(
-                f"{files.address(name)} {error}. Restore it, or take it out of the caption file."
-            ) from None
+            raise InputError(f"{files.address(name)} {error}. Restore it, or leave it out.") from None
         for side, array in pixels.items():
             array[position] = resize(image, side)
     return pixels

@@ -60,6 +60,8 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
         return str(PurePosixPath(name.lower()).with_suffix(""))
 
     present = {stem(f"images/{name}"): f"images/{name}" for name in files.names("images")}
+    if not present:
+        return InputError(f"{files.address('images')} is missing or empty. Put the dataset's images in that folder.")
     lines = [
         f"{name} {problem}." + (f" Did you mean {twin}?" if (twin := present.get(stem(name), name)) != name else "")
         for name, problem in problems.items()
@@ -97,7 +99,7 @@ def _open(data: bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
-        raise BadImage(f"is cut off, or is not an 8-bit image ({', '.join(_FORMATS)})") from None
+        raise BadImage(f"is cut off, or is not an image with 8 bits a band ({', '.join(_FORMATS)})") from None
     except (OSError, ValueError) as error:
         raise BadImage(f"is cut off or damaged ({error})") from error
     if image.width * image.height > MOST_PIXELS:

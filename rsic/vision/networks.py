@@ -10,7 +10,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from rsic.components import BACKBONES, Component
-from rsic.errors import InputError, count, describe, suggestion
+from rsic.errors import InputError, count, suggestion
 
 
 def check_name(backbone: Component) -> None:
@@ -55,12 +55,19 @@ def load_weights_file(network: nn.Module, name: str, path: Path) -> None:
         is_safetensors = path.suffix.lower() == ".safetensors"
         given: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
         given = {key.removeprefix("module."): tensor for key, tensor in given.get("state_dict", given).items()}
-        missing, extra = network.load_state_dict(given, strict=False)
+        shapes = {key: list(tensor.shape) for key, tensor in given.items()}
     except Exception as error:
         raise InputError(
-            f"{path} does not hold weights of {name} ({describe(error)[:200]}). "
-            "Give a .safetensors file or a state dict."
+            f"{path} does not hold weights of {name}. Give a .safetensors file, or a file saved with "
+            "torch.save(model.state_dict(), FILE); a whole pickled model is never run."
         ) from error
+    for key, tensor in network.state_dict().items():
+        if shapes.get(key, list(tensor.shape)) != list(tensor.shape):
+            raise InputError(
+                f'{path} does not fit {name}: "{key}" is {shapes[key]} there and {list(tensor.shape)} in the network. '
+                "Name the backbone that these weights belong to; it must read three bands."
+            )
+    missing, extra = network.load_state_dict(given, strict=False)
     heads = _config(network).get("classifier") or ()
     prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
     foreign = [key for key in extra if not key.startswith(prefixes)]

@@ -56,13 +56,15 @@ def test_a_bad_entry_is_named(own_scenes, fields, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "line 1, column 1"),
+        (b"", "is empty"),
+        (b'{"images":\n[1,]}', "line 2, column .: not JSON near"),
+        (b'{"images": [{}], "annotations": []}', "COCO annotations"),
         (b"[]", 'no "images" list'),
         (b'"\xe9 a"', "not UTF-8"),
         (b"[" * 100_000, "nested"),
         (b'{"images": []}', "the train split is empty"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_file_is_named(tmp_path, data, message):
     (tmp_path / "dataset.json").write_bytes(data)

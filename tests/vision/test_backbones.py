@@ -104,11 +104,11 @@ def test_weights_that_cannot_be_downloaded_are_an_error(tmp_path, monkeypatch):
     ("content", "message"),
     [
         (lambda: timm.create_model("resnet34").state_dict(), "does not fit resnet18: 0 tensors missing"),
-        (lambda: timm.create_model("resnet10t").state_dict(), "does not hold weights|does not fit"),
+        (lambda: timm.create_model("resnet18", in_chans=13).state_dict(), r"is \[64, 13, 7, 7\] there and \[64, 3,"),
         (dict, "does not fit resnet18"),
         (lambda: nn.Linear(1, 1), "does not hold weights"),
     ],
-    ids=["deeper", "shallower", "empty", "pickled code"],
+    ids=["deeper", "more bands", "empty", "pickled code"],
 )
 def test_a_file_of_other_weights_is_an_error(tmp_path, content, message):
     torch.save(content(), tmp_path / "w.pth")
