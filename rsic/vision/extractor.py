@@ -9,9 +9,10 @@ from torch import Tensor
 from rsic.vision.backbones import Backbone
 from rsic.vision.folding import fold_batch_norm
 from rsic.vision.networks import build_network, pooled
+from rsic.vision.winograd import use_winograd
 
-# On a CPU, larger batches fall out of the cache.
-IMAGES_AT_ONCE = {"cpu": 4, "cuda": 64}
+# On a CPU, larger batches fall out of the cache, and smaller ones wait for the last layers' weights.
+PIXELS_AT_ONCE = {"cpu": 16 * 224**2, "cuda": 64 * 224**2}
 
 
 class Extractor:
@@ -20,6 +21,9 @@ class Extractor:
         network.load_state_dict(safetensors.torch.load(weights))
         probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
         network = fold_batch_norm(network, lambda candidate: pooled(candidate, probe))
+        if device.type == "cpu":
+            use_winograd(network)
+        self._at_once = max(PIXELS_AT_ONCE[device.type] // backbone.side**2, 1)
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device = device
         self._mean = 255 * torch.tensor(backbone.mean, device=device)
@@ -27,7 +31,7 @@ class Extractor:
 
     def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """[B, S, S, 3] to [B, F]."""
-        batches = torch.tensor(pixels, device=self._device).split(IMAGES_AT_ONCE[self._device.type])
+        batches = torch.tensor(pixels, device=self._device).split(self._at_once)
         with torch.inference_mode():
             return torch.cat([self._features(batch) for batch in batches]).cpu().numpy()
 
