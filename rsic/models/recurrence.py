@@ -11,6 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.utils.rnn import pad_sequence
+
+# The share of a batch's words below which picking them out pays.
+_WORTH_COPYING = 0.95
 
 _sigmoid_gradient = torch.ops.aten.sigmoid_backward.grad_input
 _tanh_gradient = torch.ops.aten.tanh_backward.grad_input
@@ -39,6 +43,21 @@ def _multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
         blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
         return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, blocked, None, "none", [], "")
     return lambda rows: rows.to(weight.dtype) @ weight.T
+
+
+def _without_idle_endings(d_hidden: Tensor, running: list[int]) -> tuple[Tensor, Tensor, list[int]] | None:
+    """The batch with each caption cut after its last word that has a gradient: its words, captions and `running`.
+
+    `tce` gives no gradient to a word that is already likely, and most captions end on such words.
+    """
+    has_gradient = pad_sequence(list(d_hidden.abs().sum(dim=1).bool().split(running)))  # [B, steps]
+    lengths = (has_gradient * torch.arange(1, len(running) + 1)).amax(dim=1).clamp(min=1)
+    if lengths.sum() > _WORTH_COPYING * len(d_hidden):
+        return None
+    lengths, captions = lengths.sort(descending=True, stable=True)
+    is_kept = torch.arange(int(lengths[0]))[:, None] < lengths  # [steps, B]
+    first_of_step = torch.tensor([0, *running]).cumsum(0)[: len(is_kept), None]
+    return (first_of_step + captions)[is_kept], captions, is_kept.sum(dim=1).tolist()
 
 
 class _Recurrence(torch.autograd.Function):
@@ -78,7 +97,12 @@ class _Recurrence(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         gates, cell, squashed, hidden, word_of, weight = ctx.saved_tensors
-        running = ctx.running
+        running, captions = ctx.running, torch.arange(ctx.running[0], device=gates.device)
+        if d_output.is_cpu and (fewer := _without_idle_endings(d_output, running)):  # a GPU would wait to find them
+            words, captions, running = fewer
+            gates, cell, squashed, hidden, word_of, d_output = (
+                part.index_select(0, words) for part in (gates, cell, squashed, hidden, word_of, d_output)
+            )
         steps, cells, squasheds = gates.split(running), cell.split(running), squashed.split(running)
         d_hiddens = d_output.clone().split(running)
         d_cells = torch.zeros_like(cells[0])
@@ -105,4 +129,5 @@ class _Recurrence(torch.autograd.Function):
         before = torch.cat([step[:rows] for step, rows in zip(hidden.split(running), [*running[1:], 0], strict=True)])
         d_weight = gates[running[0] :].to(weight.dtype).T @ before.to(weight.dtype)
         d_word_gates = gates.new_zeros(ctx.distinct_words, gates.shape[1]).index_add_(0, word_of, gates)
+        d_caption_gates = d_caption_gates.index_select(0, captions.argsort())
         return d_caption_gates, d_word_gates, None, d_weight.to(gates.dtype), None, None

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from rsic.data.vocabulary import Vocabulary
 from rsic.models.base import Model, ModelSizes
 from rsic.models.lstm import Lstm
+from rsic.models.recurrence import _without_idle_endings
 from rsic.training.batching import TrainingCaptions
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
@@ -46,6 +47,25 @@ def test_loss_and_gradients_equal_those_of_torchs_lstm(images, dtype, tolerance,
     torch.testing.assert_close(
         (ours, as_torch_lstm(gradients(model))), (theirs, gradients(plain)), atol=tolerance, rtol=0, check_device=False
     )
+
+
+@given(IMAGES, st.sampled_from([0.0, 0.3, 0.7]), st.integers(0, 1000))
+def test_words_with_no_gradient_are_skipped_and_change_nothing(images, share_with_gradient, seed):
+    model, batch = build(images, torch.float64)
+    counts = torch.as_tensor(np.random.default_rng(seed).random(len(batch.targets)) < share_with_gradient)
+    found = []
+    for forward in (Lstm.forward, Model.forward):
+        model.zero_grad()
+        (positive_cross_entropy(forward(model, batch).logits, batch.targets) * counts).sum().backward()
+        found.append(gradients(model))
+    torch.testing.assert_close(*found, atol=1e-12, rtol=0)
+
+
+def test_the_backward_pass_stops_at_each_captions_last_gradient():
+    # Captions of three, three and two words. Only the second's second word has a gradient.
+    d_hidden = torch.zeros(8, 2).index_fill_(0, torch.tensor(4), -1.0)
+    words, captions, running = _without_idle_endings(d_hidden, [3, 3, 2])
+    assert (words.tolist(), captions.tolist(), running) == ([1, 0, 2, 4], [1, 0, 2], [3, 1])
 
 
 @given(IMAGES)
