@@ -15,6 +15,7 @@ from rsic.cli.tables import Labels, plan_table, ranking_table
 from rsic.errors import InputError, RsicError, count
 from rsic.pipeline import run as pipeline
 from rsic.pipeline.demo import demo_spec
+from rsic.pipeline.worker import collect_garbage_seldom
 from rsic.spec_file import SpecLike, load_spec, parse_overrides
 from rsic.store import DEFAULT_STORE, open_store
 from rsic.sweep.plan import make_plan
@@ -95,6 +96,7 @@ def _preview(spec: SpecLike, store: str, overrides: dict[str, Any], fresh: bool)
 
 
 def _sweep(spec: SpecLike, store: str, overrides: dict[str, Any], fresh: bool, verbose: bool) -> None:
+    collect_garbage_seldom()
     with Display(err) as display:
         results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
     folder = RunFolder(open_store(store), results["name"])

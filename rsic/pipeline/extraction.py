@@ -76,9 +76,9 @@ def _read(shard: Columns, files: Store, sides: set[int]) -> Columns:
 
 class _Backbones:
     def __init__(self, wanted: list[Features], threads: int, has_gpu: bool) -> None:
+        device = claim_device(threads, has_gpu)
         from rsic.vision.extractor import Extractor
 
-        device = claim_device(threads, has_gpu)
         self._extractors = {
             (f.key, str(f.backbone.side)): Extractor(f.backbone, f.store.read(f.backbone.weights_file), device)
             for f in wanted

@@ -1,6 +1,7 @@
 """Setting up torch inside a Ray worker."""
 
 import ctypes
+import gc
 import os
 import platform
 from typing import TYPE_CHECKING
@@ -8,11 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def claim_device(threads: int, has_gpu: bool) -> "torch.device":
     """Keep torch to what Ray granted, and to arithmetic that repeats."""
+    collect_garbage_seldom()
     import torch
 
     _keep_freed_memory()
@@ -25,9 +27,14 @@ def claim_device(threads: int, has_gpu: bool) -> "torch.device":
     return torch.device("cuda")
 
 
+def collect_garbage_seldom() -> None:
+    """At Python's default rate, collecting takes a large share of the time that importing torch and timm takes."""
+    gc.set_threshold(100_000)
+
+
 def _keep_freed_memory() -> None:
     """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 1024**2)
+        mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 512 * 1024**2)
