@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import runpy
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -98,10 +99,11 @@ def main():
         spec, store = Path(scratch, "bench.yaml"), Path(scratch, "store")
         settings = {"dataset": args.dataset, "loss": "tce", "gamma": GAMMAS, "epochs": EPOCHS, "early_stopping": "none"}
         spec.write_text(json.dumps(settings))
+        # A shared machine's speed drifts, so the script runs before rsic and after it.
+        before = run_script(args.script, args.dataset, threads)
         sweep, pss, rss = run_sweep(spec, store)
         stages = json.loads((store / "runs/bench/results.json").read_text())["seconds"]
         rerun, _, _ = run_sweep(spec, store)
-        script = run_script(args.script, args.dataset, threads)
 
         # Imported only now: a torch in this process would take a share of the sweep's shared pages.
         from rsic.hardware import has_bf16
@@ -117,7 +119,9 @@ def main():
         bf16 = time_epoch(plan, device, "bf16") if has_bf16() else None
         gap = gradient_gap(plan, args.script)
 
-    epoch, extraction = script["seconds_per_epoch"], script["extract_seconds"]
+    scripts = before, run_script(args.script, args.dataset, threads)
+    epochs, extractions = ([run[key] for run in scripts] for key in ("seconds_per_epoch", "extract_seconds"))
+    epoch, extraction = statistics.fmean(epochs), statistics.fmean(extractions)
     table = Table("work", "script", "rsic", "ratio", "target", title=f"{device.type}, {threads} threads")
     for work, plain, ours, target in [
         ("epoch with validation, fp32", epoch, fp32, 3),
@@ -133,6 +137,7 @@ def main():
     table.add_row("largest gradient difference", "", f"{gap:.1e}", "", "1e-4")
     Console(width=110).print(table)
     print("The sweep's stages:", ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages.items()))
+    print("The script's two runs: epoch {:.1f}, {:.1f} s; extraction {:.1f}, {:.1f} s".format(*epochs, *extractions))
 
 
 if __name__ == "__main__":
