@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# With fewer, moving the tiles costs what is saved. With more, the weights, which grow fourfold, take too much memory.
+# With fewer, moving the tiles eats most of the gain. With more, the weights, which grow fourfold, take too much memory.
 CHANNELS = range(128, 512 + 1)
 # Enough to repay reading the weights, and few enough to stay in the cache.
 TILES_AT_ONCE = 96
