@@ -94,8 +94,8 @@ def _plain_ampersands(token: str) -> str:
     return re.sub("(?i)&amp;", "&", token)
 
 
-def _dropped(token: str) -> str:
-    return ""
+def _always(spelling: str) -> Callable[[str], str]:
+    return lambda _: spelling
 
 
 class Rule(NamedTuple):
@@ -142,7 +142,7 @@ def rules() -> dict[str, Rule]:
         "fused word": _rule(f"(?=(?i:{FUSED_WORDS}))...", before="(?i:not|na|ta|me)"),
         "'tis": _rule("'[tT]", before="(?i:is|was)"),
         "tag": _rule(tag, _one_piece),
-        "dash": _rule("(?i:&(?:md|mdash|ndash);)|[\x96\x97\u2013-\u2015]", _dropped),
+        "dash": _rule("(?i:&(?:md|mdash|ndash);)|[\x96\x97\u2013-\u2015]", _always("--")),
         "ampersand": _rule("(?i:&amp;)", _plain_ampersands),
         "entity": _rule("&(?i:ht|tl|ur|lr|qc|ql|qr|odq|cdq|#[0-9]+);"),
         "word before a clitic": _rule(word, _unhyphenated, before=clitic),
@@ -168,14 +168,14 @@ def rules() -> dict[str, Rule]:
         "number": _rule(f"[-+]?(?:{digit}*+(?:[.:,\xad\u066b\u066c]{digit}+)+|{digit}+)", _unhyphenated),
         "raised or lowered number": _rule("[⁺⁻₊₋]?(?:[⁰¹²³⁴-⁹]+|[₀-₉]+)"),
         "fraction": _rule(rf"(?:{digit}{{1,4}}{gap})?{digit}{{1,4}}(?:\\?/|\u2044){digit}{{1,4}}", _one_piece),
-        "treebank word": _rule(f"(?i:-[lr][rcs]b-|c\\.d\\.s|pro-|anti-|s&(?:amp;)?(?:p-500|ls))", _plain_ampersands),
+        "treebank word": _rule("(?i:-[lr][rcs]b-|pro-|anti-|s&(?:amp;)?(?:p-500|ls))", _plain_ampersands),
         "slashed words": _rule(rf"{slashed}(?:\\?/{slashed}){{1,2}}"),
         "dollar": _rule(r"[A-Z]*\$"),
         "initial that ends a sentence": _rule(
             "[A-Za-z]", before=rf"\.{space}++(?:(?=[A-Z])(?i:{_SENTENCE_STARTS})|{tag}){space}"
         ),
         "abbreviation": _rule(rf"(?i:{ABBREVIATIONS})\.", before=".."),
-        "title or initial": _rule(rf"(?:{acronym}|(?i:{TITLES}|a\.k\.a|[a-z]))\."),
+        "title or initial": _rule(rf"(?:{acronym}|(?i:{TITLES}|[a-z]))\."),
         "acronym": _rule(acronym, before=space),
         "abbreviation before a number": _rule(rf"(?i:{_BEFORE_NUMBERS})\.", before=f"{space}?{digit}"),
         "year": _rule(f"{apostrophe}[0-9][0-9]", before=space),
@@ -187,12 +187,13 @@ def rules() -> dict[str, Rule]:
         ),
         "dotted telephone number": _rule(r"(?:\+{0,2}\d{2,4}\.)?\d{2,4}\.\d{3,4}\.\d{3,5}"),
         "double quote": _rule('"|(?i:&quot;)', _straight_quotes),
-        "less than": _rule("(?i:&lt;)", lambda _: "<"),
-        "greater than": _rule("(?i:&gt;)", lambda _: ">"),
+        "less than": _rule("(?i:&lt;)", _always("<")),
+        "greater than": _rule("(?i:&gt;)", _always(">")),
         "smiley": _rule(r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]]", _named_brackets, before="[^A-Za-z0-9]"),
         "face": _rule(rf"{eye}_{eye}|\({eye}[_.]?{eye}\)|\([\^x=~<>']-[\^x=~<>'`]\)", _named_brackets),
         "long rule": _rule("-{5,}"),
-        "hyphens or ellipsis": _rule(r"-+|\.{3,5}|(?:\.[ \xa0]){2,4}\.|…", _dropped),
+        "hyphens": _rule("-+", _always("--")),
+        "ellipsis": _rule(r"\.{3,5}|(?:\.[ \xa0]){2,4}\.|…", _always("...")),
         "run of signs": _rule(r"@+|#+|_+|\*+|(?:\\\*){1,3}|[?!]+|<<|>>"),
         "dotted compound with a stray stop": _rule(rf"{dotted_compound}\.", _unhyphenated, before="[,;:\u3001]"),
         "dotted compound": _rule(dotted_compound, _unhyphenated),
@@ -200,10 +201,10 @@ def rules() -> dict[str, Rule]:
         "compound": _rule(compound),
         "company with a stray stop": _rule(rf"{company}\.", _plain_ampersands, before="[,;:\u3001]"),
         "company": _rule(company, _plain_ampersands),
-        "opening quote": _rule("'", _dropped, before="[A-Za-z][^ \t\n\xa0]"),
+        "opening quote": _rule("'", _always("`"), before="[A-Za-z][^ \t\n\xa0]"),
         "clitic before letters": _rule(f"{clitic}|{negation}", _straight_quotes),
         "quotes": _rule("''|[`\x91-\x94«»\u2018-\u201f\u2039\u203a]{1,2}|'|(?i:&apos;)", _straight_quotes),
-        "spaces": _rule("[ \t\xa0\u2000-\u200a\u3000]+|(?i:&nbsp;)", _dropped),
+        "spaces": _rule("[ \t\xa0\u2000-\u200a\u3000]+|(?i:&nbsp;)", _always("")),
         "sign": _rule(f"[!-~§{_OWN_OUTLINE}{''.join(map(re.escape, _SPELLINGS))}]", lambda s: _SPELLINGS.get(s, s)),
-        "anything else": _rule(".", _dropped),
+        "anything else": _rule(".", _always("")),
     }
