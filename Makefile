@@ -3,6 +3,7 @@ PYTHON ?= python3
 EXTRA ?= cpu
 DATASET ?= ../shared/data/ucm
 BASELINE ?= ../shared/baseline/plain_lstm.py
+CAPTIONS ?= ../shared/data/rsicd
 STORE ?= rsic-store
 
 BIN := .venv/bin
@@ -10,7 +11,7 @@ INSTALLED := .venv/installed-$(EXTRA)
 DEV := .venv/installed-dev
 SEAWEEDFS := .tools/seaweedfs
 
-.PHONY: install demo test lint wheel-check bench bench-stopping constraints
+.PHONY: install demo test lint wheel-check bench bench-scoring bench-calibration bench-stopping constraints
 
 install: $(INSTALLED)
 
@@ -29,8 +30,14 @@ lint: $(DEV)
 wheel-check: $(DEV)
 	bash .ci/wheel-check $(CURDIR)/$(BIN)/python
 
-bench: $(INSTALLED)
+bench: bench-scoring
 	$(BIN)/python -m tests.benchmarks.speed $(DATASET) $(BASELINE)
+
+bench-scoring: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.scoring $(DATASET) $(CAPTIONS)
+
+bench-calibration: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)
 
 bench-stopping: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.stopping jobs/ucm-tce.yaml $(DATASET) $(STORE)

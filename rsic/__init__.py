@@ -6,14 +6,25 @@ from typing import TYPE_CHECKING, Any
 from rsic.errors import InputError, RsicError
 
 if TYPE_CHECKING:
+    from rsic.auditing.report import audit
     from rsic.captioner import load
     from rsic.pipeline.run import run
+    from rsic.scoring.operations import compare, score
+    from rsic.sweep.reevaluation import evaluate
     from rsic.sweep.single import train
 
-__all__ = ["InputError", "RsicError", "load", "run", "train"]
+__all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "run", "score", "train"]
 
 # Imported on first use: torch and Ray take seconds.
-_HOMES = {"load": "rsic.captioner", "run": "rsic.pipeline.run", "train": "rsic.sweep.single"}
+_HOMES = {
+    "audit": "rsic.auditing.report",
+    "compare": "rsic.scoring.operations",
+    "evaluate": "rsic.sweep.reevaluation",
+    "load": "rsic.captioner",
+    "run": "rsic.pipeline.run",
+    "score": "rsic.scoring.operations",
+    "train": "rsic.sweep.single",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from rsic.components import Component
 from rsic.data.vocabulary import Vocabulary
-from rsic.decoding.greedy import greedy_captions
+from rsic.decoding.captions import write_captions
 from rsic.errors import InputError
 from rsic.hardware import best_device
 from rsic.models.base import Model
-from rsic.spec import TrialConfig
+from rsic.spec import Decoding, TrialConfig
 from rsic.store import Folder, Store, open_store
 from rsic.training.loop import build_model
 from rsic.training.record import TrialRecord
@@ -36,21 +36,22 @@ class Captioner:
     model: Model
     extractor: Callable[[NDArray[np.uint8]], NDArray[np.float32]]
     side: int
+    decoding: Decoding
 
     def caption(self, images: Sequence[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[str]:
-        """One greedy caption for each image file."""
+        """One caption for each image file, decoded as its run did."""
         paths = map(str, [images] if isinstance(images, str | os.PathLike) else images)
         device = next(self.model.parameters()).device
         captions = []
         while names := list(islice(paths, SHARD_IMAGES)):
             features = self.extractor(read_pixels(Folder(Path()), names, [self.side])[self.side])
             rows = torch.as_tensor(features, device=device)
-            captions += greedy_captions(self.model, rows, self.vocabulary, self.config.max_words)
+            captions += write_captions(self.model, rows, self.vocabulary, self.decoding)
         return [" ".join(words) for words in captions]
 
 
 def save_model(
-    store: Store, folder: str, task: Task, record: TrialRecord, vocabulary: Vocabulary, backbone: Backbone
+    store: Store, folder: str, task: Task, record: TrialRecord, backbone: Backbone, decoding: Decoding
 ) -> None:
     """`model.json` goes first and returns last, so it never describes another model's weights."""
     store.delete(f"{folder}/model.json")
@@ -64,7 +65,8 @@ def save_model(
         "model": asdict(task.model),
         "backbone": asdict(backbone),
         "preprocessing": PREPROCESSING,
-        "vocabulary": vocabulary.words,
+        "decoding": asdict(decoding),
+        "vocabulary": record.read_vocabulary(store),
     }
     store.write_json(f"{folder}/model.json", description)
 
@@ -85,4 +87,5 @@ def load(address: str | os.PathLike[str], trust_code: bool = False) -> Captioner
     model = build_model(component, config, backbone.feature_size, len(vocabulary))
     model.load_state_dict(safetensors.torch.load(store.read("model.safetensors")))
     extractor = Extractor(backbone, store.read("backbone.safetensors"), best_device())
-    return Captioner(config, vocabulary, model.to(best_device()), extractor, backbone.side)
+    decoding = Decoding(**saved.get("decoding", {"max_words": config.max_words}))
+    return Captioner(config, vocabulary, model.to(best_device()), extractor, backbone.side, decoding)

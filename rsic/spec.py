@@ -111,6 +111,15 @@ class TrialConfig:
         return {name: value for name, value in self.as_dict().items() if name != "seed"}
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """How a trained model writes its captions. It is no part of a trial's key."""
+
+    max_words: int
+    beam_width: int = 1
+    length_penalty: float = 0.0
+
+
 class Spec(BaseModel):
     """An experiment. A list makes an axis of the sweep. The defaults are those of Li et al."""
 
@@ -122,6 +131,8 @@ class Spec(BaseModel):
     """The run's folder in the store."""
     dataset: Text
     """A folder, a caption file or an s3:// address."""
+    text: Annotated[Literal["tokens", "raw"], BeforeValidator(_folded)] = "tokens"
+    """Which text of a Karpathy file is trained and scored on. `raw` goes through the PTB tokeniser."""
 
     model: Axis[Annotated[Name, AfterValidator(_one_of(MODELS))]] = ["lstm"]
     """The captioner."""
@@ -156,6 +167,17 @@ class Spec(BaseModel):
     seed: Axis[Annotated[Whole, Field(ge=0, lt=2**32)]] = [0]
     """Sets the first weights and the order of the captions. Early stopping judges the first seed."""
 
+    beam_width: Annotated[Whole, Field(ge=1, le=256)] = 1
+    """For the scored captions and the saved model; 1 is greedy. The best epoch is always found greedily."""
+    length_penalty: Annotated[Real, Field(ge=0, le=10)] = 0.0
+    """A beam's log-probability is divided by its length to this power."""
+    test: bool = True
+    """Whether the test split is captioned and scored."""
+    meteor: bool = True
+    """Whether METEOR is computed, where Java is installed."""
+    spice: bool = True
+    """Whether SPICE is computed, where its files are installed."""
+
     early_stopping: Annotated[Literal["asha", "none"], BeforeValidator(_off_is_none)] = "asha"
     """Whether trials that fall behind are stopped."""
     grace_epochs: Count | None = None
@@ -183,6 +205,9 @@ class Spec(BaseModel):
     def trials(self) -> list[TrialConfig]:
         return [TrialConfig(**point) for point in self._points()]
 
+    def decoding(self, max_words: int) -> Decoding:
+        return Decoding(max_words, self.beam_width, self.length_penalty if self.beam_width > 1 else 0.0)
+
     def unused(self) -> list[str]:
         """Settings that were given but reach no trial. They are no error: `--set` often narrows a sweep."""
         can_stop = self.early_stopping == "asha" and (self.grace_epochs or 0) < max(self.epochs)
@@ -190,6 +215,7 @@ class Spec(BaseModel):
             "gamma": ("tce" in self.loss, "no trial uses tce"),
             "loss_args": (any(map(is_user_code, self.loss)), "no loss is a FILE.py:NAME"),
             "model_args": (any(map(is_user_code, self.model)), "no model is a FILE.py:NAME"),
+            "length_penalty": (self.beam_width > 1, "beam_width is 1"),
             "grace_epochs": (can_stop, "no trial can be stopped"),
         }
         given = self.model_fields_set

@@ -21,6 +21,7 @@ SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
 # Names that other tools use, and that no spelling distance would find.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
+_KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
 
 
 class _Loader(yaml.SafeLoader):

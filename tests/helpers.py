@@ -1,6 +1,8 @@
 """Paths and builders that many tests use."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,10 +20,16 @@ def real_data(name):
     return path
 
 
+def need_java():
+    if not shutil.which("java"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Java is not on PATH")
+
+
 def tiny_spec(dataset, **changes):
     """A trial that takes under a second."""
     sizes = {"embedding_size": 16, "hidden_size": 32, "batch_size": 32, "learning_rate": 0.02, "epochs": 3}
-    return {"name": "tiny", "dataset": str(dataset), "backbone": f"{OWN}:tiny_backbone", **sizes, **changes}
+    named = {"name": "tiny", "dataset": str(dataset), "backbone": f"{OWN}:tiny_backbone"}
+    return named | sizes | {"meteor": False, "spice": False} | changes
 
 
 def write_spec(folder, spec):
@@ -40,6 +48,11 @@ def run_rsic(*arguments, **options):
 
 def read_json(path):
     return json.loads(path.read_text())
+
+
+def write_json(path, record):
+    path.write_text(json.dumps(record))
+    return path
 
 
 def edit_images(folder, change):

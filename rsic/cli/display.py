@@ -4,6 +4,7 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.live import Live
 
+from rsic.cli.console import printable
 from rsic.cli.tables import Labels, live_table
 from rsic.errors import count
 from rsic.sweep.progress import Progress
@@ -37,6 +38,9 @@ class Display(Progress):
 
     def stage(self, text: str) -> None:
         self._live.update("")
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
+        self._logged_tenths = -1
         self._say(text)
 
     def extracted(self, done: int, total: int) -> None:
@@ -75,4 +79,4 @@ class Display(Progress):
         self._live.start(refresh=True)
 
     def _say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)

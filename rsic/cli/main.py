@@ -1,33 +1,20 @@
-"""The `rsic` command."""
+"""The `rsic` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from rsic.cli.display import Display
-from rsic.cli.tables import Labels, plan_table, ranking_table
-from rsic.errors import InputError, RsicError, count
-from rsic.pipeline import run as pipeline
-from rsic.pipeline.demo import demo_spec
+import rsic
+from rsic.cli.console import err, note, print_json, reported, say
 from rsic.pipeline.worker import collect_garbage_seldom
-from rsic.spec_file import SpecLike, load_spec, parse_overrides
-from rsic.store import DEFAULT_STORE, open_store
-from rsic.sweep.plan import make_plan
-from rsic.sweep.run_folder import RunFolder
-from rsic.sweep.state import RunState
+from rsic.store import DEFAULT_STORE
 
 DEMO_SCENES = "data/synthetic"
+RESUME = "Interrupted. Finished work is stored: run again, without --fresh, to resume."
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-# A log has no width, and a wrapped table reads badly there.
-out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 StoreOption = Annotated[
     str, typer.Option(envvar="RSIC_STORE", metavar="DIR|s3://BUCKET/PREFIX", help="Where everything is stored.")
@@ -36,11 +23,21 @@ SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. May be repeated.")
 ]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs and the workers' output.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+PredictionsArgument = Annotated[str, typer.Argument(help='COCO results: [{"image_id": 7, "caption": "a road"}, ...].')]
+ReferencesArgument = Annotated[str, typer.Argument(help="COCO annotations, or a Karpathy file or its folder.")]
+SplitOption = Annotated[
+    str | None, typer.Option(metavar="train|val|test|all", help="By default, the one that the predictions lie in.")
+]
+SubsetOption = Annotated[bool, typer.Option("--subset", help="Score only the images that have predictions.")]
+TextOption = Annotated[str, typer.Option(metavar="tokens|raw", help="Which text of a Karpathy file counts.")]
+MeteorOption = Annotated[bool, typer.Option(help="METEOR needs Java, and about ten seconds to start.")]
+SpiceOption = Annotated[bool, typer.Option(help="SPICE needs Java and CoreNLP.")]
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        out.print(f"rsic {version('rsic')}")
+        say(f"rsic {version('rsic')}")
         raise typer.Exit
 
 
@@ -61,70 +58,112 @@ def run(
     verbose: VerboseOption = False,
 ) -> None:
     """Run a sweep, from images to ranked trials and a saved best model. The same command resumes it."""
-    with _reported():
-        overrides = parse_overrides(assignments or [])
+    with reported(RESUME):
+        from rsic.cli import sweeps
+
         if dry_run:
-            _preview(spec, store, overrides, fresh)
+            sweeps.preview(spec, store, assignments or [], fresh)
         else:
-            _sweep(spec, store, overrides, fresh, verbose)
+            sweeps.sweep(spec, store, assignments or [], fresh, verbose)
 
 
 @app.command()
 def demo(store: StoreOption = DEFAULT_STORE, assignments: SetOption = None, verbose: VerboseOption = False) -> None:
     """Draw synthetic overhead scenes in data/synthetic, and run a small sweep on them."""
-    with _reported():
-        overrides = parse_overrides(assignments or [])
+    with reported(RESUME):
+        from rsic.cli import sweeps
+        from rsic.pipeline.demo import demo_spec
+
         err.print(f"Drawing synthetic scenes in {DEMO_SCENES}")
-        _sweep(demo_spec(DEMO_SCENES), store, overrides, False, verbose)
-        out.print("These scenes are synthetic: their scores say nothing about real imagery.")
+        sweeps.sweep(demo_spec(DEMO_SCENES), store, assignments or [], False, verbose)
+        say("These scenes are synthetic: their scores say nothing about real imagery.")
+
+
+@app.command()
+def evaluate(
+    run: Annotated[str, typer.Argument(help="A run's name in the store, or its folder.")],
+    dataset: Annotated[str | None, typer.Option(metavar="DATASET", help="Score on this, not the run's own.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a run's stored models again, as with --set beam_width=3 or on another dataset. Nothing is trained."""
+    with reported():
+        from rsic.cli import sweeps
+
+        sweeps.evaluate(run, store, assignments or [], dataset, as_json)
+
+
+@app.command()
+def score(
+    predictions: PredictionsArgument,
+    references: ReferencesArgument,
+    split: SplitOption = None,
+    subset: SubsetOption = False,
+    text: TextOption = "tokens",
+    meteor: MeteorOption = True,
+    spice: SpiceOption = True,
+    as_json: JsonOption = False,
+    per_image: Annotated[bool, typer.Option("--per-image", help="Print JSON, with each image's scores.")] = False,
+) -> None:
+    """Score anyone's predictions, with 95% intervals and a signature."""
+    with reported():
+        from rsic.cli.scores import print_scores
+
+        result = rsic.score(
+            predictions,
+            references,
+            split=split,
+            subset=subset,
+            text=text,
+            meteor=meteor,
+            spice=spice,
+            per_image=per_image,
+            note=note,
+        )
+        (print_json if as_json or per_image else print_scores)(result)
+
+
+@app.command()
+def compare(
+    predictions_a: PredictionsArgument,
+    predictions_b: PredictionsArgument,
+    references: ReferencesArgument,
+    split: SplitOption = None,
+    subset: SubsetOption = False,
+    text: TextOption = "tokens",
+    meteor: MeteorOption = True,
+    spice: SpiceOption = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether two systems differ by more than chance, by a paired test over images."""
+    with reported():
+        from rsic.cli.scores import print_comparison
+
+        files = predictions_a, predictions_b
+        result = rsic.compare(
+            *files, references, split=split, subset=subset, text=text, meteor=meteor, spice=spice, note=note
+        )
+        if as_json:
+            print_json(result)
+        else:
+            print_comparison(result, *files)
+
+
+@app.command()
+def audit(
+    dataset: Annotated[str, typer.Argument(help="A folder, a caption file or an s3:// address.")],
+    images: Annotated[str | None, typer.Option(metavar="DIR", help="By default, images/ beside the file.")] = None,
+    text: TextOption = "tokens",
+    as_json: JsonOption = False,
+) -> None:
+    """Show what is wrong or odd in a dataset: repeats, leaks between splits, broken images."""
+    with reported():
+        from rsic.cli.audit import print_audit
+
+        (print_json if as_json else print_audit)(rsic.audit(dataset, images, text=text))
 
 
 def main() -> None:
-    app(prog_name="rsic")
-
-
-def _preview(spec: SpecLike, store: str, overrides: dict[str, Any], fresh: bool) -> None:
-    state = RunState(make_plan(load_spec(spec, overrides), open_store(store), Display(err), fresh, dry_run=True))
-    plan = state.plan
-    sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
-    out.print(f"{plan.spec.name}: {count(len(plan.tasks), 'trial')} on {sizes} images")
-    for name, features in plan.features.items():
-        out.print(f"{name} features: {'stored' if features.is_stored() else 'to extract'}", soft_wrap=True)
-    out.print("", plan_table(state.schedule))
-    if state.replaces_results:
-        out.print("The last results of this name would move to history/.")
-
-
-def _sweep(spec: SpecLike, store: str, overrides: dict[str, Any], fresh: bool, verbose: bool) -> None:
     collect_garbage_seldom()
-    with Display(err) as display:
-        results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
-    folder = RunFolder(open_store(store), results["name"])
-    images = results["images"]
-    out.print(
-        f"\n{results['name']}, ranked by validation CIDEr ({images['val']:,} val, {images['test']:,} test images)"
-    )
-    out.print(ranking_table(results), "")
-    if results["skipped"]:
-        out.print(f"Not run: {count(len(results['skipped']), 'later seed')} of stopped trials.")
-    out.print(f"Results:    {folder.store.address(folder.file('results.json'))}", soft_wrap=True)
-    if results["best"]:
-        out.print(f"Best model: {folder.store.address(folder.file(results['best']['path']))}", soft_wrap=True)
-    labels = Labels(trial["config"] for trial in results["trials"])
-    for trial in results["trials"]:
-        if trial["error"]:
-            err.print(f"error: trial {labels(trial['config'])} failed: {trial['error']}", soft_wrap=True)
-    if results["status"] != "complete":
-        raise typer.Exit(1)
-
-
-@contextmanager
-def _reported() -> Iterator[None]:
-    try:
-        yield
-    except RsicError as error:
-        err.print("error: " + str(error).replace("\n", "\n       "), soft_wrap=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        err.print("Interrupted. Finished work is stored: run again, without --fresh, to resume.", soft_wrap=True)
-        raise typer.Exit(1) from None
+    app(prog_name="rsic")

@@ -3,11 +3,8 @@
 import torch
 from torch import Tensor
 
-from rsic.data.dataset import Words
-from rsic.data.vocabulary import END, START, UNKNOWN, Vocabulary
+from rsic.data.vocabulary import END, START, UNKNOWN
 from rsic.models.base import Model, select
-
-IMAGES_AT_ONCE = 512
 
 
 @torch.no_grad()
@@ -28,9 +25,3 @@ def greedy(model: Model, features: Tensor, max_words: int) -> Tensor:
         if len(running) < len(rows):
             rows, words, state = rows[running], words[running], select(state, running)
     return captions
-
-
-def greedy_captions(model: Model, features: Tensor, vocabulary: Vocabulary, max_words: int) -> list[Words]:
-    model.eval()
-    parts = (greedy(model, part, max_words).tolist() for part in features.split(IMAGES_AT_ONCE))
-    return [vocabulary.decode(numbers) for part in parts for numbers in part]

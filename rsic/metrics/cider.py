@@ -1,84 +1,79 @@
-"""CIDEr-D against references that are prepared once.
+"""CIDEr-D against references that are prepared once."""
 
-An entry is one distinct n-gram of one caption. Candidates and references meet by a sorted join of their entries on
-(image, n-gram), so the cost of a call does not depend on the references that it does not match.
-"""
-
-from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rsic.data.dataset import Words
+from rsic.metrics.ngrams import ORDERS, Counts, Floats, Ints, Matches, References, join
 
-ORDERS = 4
 SIGMA = 6.0
-
-
-class _Entries(NamedTuple):
-    caption: NDArray[np.int64]
-    gram: NDArray[np.int64]
-    order: NDArray[np.int64]
-    times: NDArray[np.int64]
+CANDIDATES_AT_ONCE = 20_000
 
 
 class Cider:
-    def __init__(self, references: Sequence[Sequence[Words]]) -> None:
+    def __init__(self, references: References | Sequence[Sequence[Words]]) -> None:
         """`references[i]` holds the captions of image `i`. Document frequencies come from these images."""
-        captions = [caption for image in references for caption in image]
-        # Number 0 stands for every n-gram that no reference holds.
-        self._grams: dict[Words, int] = {(): 0}
-        entries = self._entries(captions, learn=True)
-        self._references_per_image = np.array([len(image) for image in references])
-        self._image_of = np.repeat(np.arange(len(references)), self._references_per_image)
-        self._lengths = _bigrams(captions)
+        self.references = references if isinstance(references, References) else References(references)
+        # The last value serves every unseen n-gram.
+        self._idf = np.log(len(references)) - np.log(np.append(self.references.images_holding(), 1))
+        counts = self.references.counts
+        share = 10 / ORDERS / self.references.per_image[self.references.image_of]
+        self._worth = counts.times * self._unit_weights(counts) * share[counts.caption]
 
-        keys = self._image_of[entries.caption] * len(self._grams) + entries.gram
-        frequency = np.bincount(np.unique(keys) % len(self._grams), minlength=len(self._grams))
-        self._idf = np.log(len(references)) - np.log(np.maximum(frequency, 1))
-        weights, norms = self._weigh(entries)
-        by_key = np.argsort(keys, kind="stable")
-        self._keys, self._caption = keys[by_key], entries.caption[by_key]
-        self._weights, self._norms = weights[by_key], norms[by_key]
+    def scores(self, candidates: Sequence[Words], images: Sequence[int] | Ints | None = None) -> Floats:
+        """The score of `candidates[k]` for `images[k]`; by default, image `k`. Their mean is the corpus score."""
+        return self.of_matches(self.references.match(candidates, images))
 
-    def scores(self, candidates: Sequence[Words]) -> NDArray[np.float64]:
-        """The score of `candidates[i]` for image `i`. Their mean is the corpus score."""
-        entries = self._entries(candidates, learn=False)
-        weights, norms = self._weigh(entries)
-        keys = entries.caption * len(self._grams) + entries.gram
-        first, last = np.searchsorted(self._keys, keys, "left"), np.searchsorted(self._keys, keys, "right")
-        matches = last - first
-        ours = np.repeat(np.arange(len(keys)), matches)
-        theirs = np.arange(len(ours)) + np.repeat(last - np.cumsum(matches), matches)
+    def of_matches(self, matches: Matches) -> Floats:
+        counts, _, ours, theirs = matches
+        references, candidate = self.references.counts, counts.caption[ours]
+        agreement = _agreement(
+            counts.times[ours],
+            _bigrams(counts)[candidate],
+            references.times[theirs],
+            _bigrams(references, references.caption[theirs]),
+        )
+        parts = agreement * self._unit_weights(counts)[ours] * self._worth[theirs]
+        return np.bincount(candidate, parts, len(counts.lengths)).astype(np.float64)
 
-        overlap = np.minimum(weights[ours], self._weights[theirs]) * self._weights[theirs]
-        overlap /= norms[ours] * self._norms[theirs]
-        image = entries.caption[ours]
-        gap = _bigrams(candidates)[image] - self._lengths[self._caption[theirs]]
-        total = np.bincount(image, overlap * np.exp(-(gap**2) / (2 * SIGMA**2)), minlength=len(candidates))
-        return 10 * total / (ORDERS * self._references_per_image)
+    def as_constants(self, candidates: Sequence[Words]) -> Floats:
+        """The corpus score of each candidate, were it the caption of every image.
 
-    def _entries(self, captions: Sequence[Words], learn: bool) -> _Entries:
-        grams = self._grams
-        rows: dict[Words, NDArray[np.int64]] = {}
-        for words in dict.fromkeys(captions):  # captions repeat a great deal in this field
-            counts = Counter(words[i : i + n] for n in range(1, ORDERS + 1) for i in range(len(words) - n + 1))
-            numbers = [grams.setdefault(gram, len(grams)) if learn else grams.get(gram, 0) for gram in counts]
-            rows[words] = np.array([numbers, [len(gram) - 1 for gram in counts], list(counts.values())], np.int64)
-        parts = [rows[words] for words in captions]
-        caption = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
-        return _Entries(caption, *np.concatenate(parts, axis=1))
+        Entries of one kind add up before they meet, so the cost is far below that of candidates times images.
+        """
+        their_kinds, kind_of = _kinds(self.references.counts)
+        worth = np.bincount(kind_of, self._worth) / len(self.references)
+        scores = []
+        for start in range(0, len(candidates), CANDIDATES_AT_ONCE):
+            counts = self.references.count(candidates[start : start + CANDIDATES_AT_ONCE])
+            our_kinds, kind_of = _kinds(counts)
+            ours, theirs = join(our_kinds[0], their_kinds[0])
+            parts = _agreement(*our_kinds[1:, ours], *their_kinds[1:, theirs]) * worth[theirs]
+            gains = np.bincount(ours, parts, our_kinds.shape[1])[kind_of]
+            scores.append(np.bincount(counts.caption, gains * self._unit_weights(counts), len(counts.lengths)))
+        return np.concatenate(scores, dtype=np.float64)
 
-    def _weigh(self, entries: _Entries) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each entry's tf-idf, and the norm of the vector that it belongs to."""
-        weights = entries.times * self._idf[entries.gram]
-        vector = entries.caption * ORDERS + entries.order
-        norms = np.sqrt(np.bincount(vector, weights**2))
-        return weights, np.where(norms > 0, norms, 1.0)[vector]
+    def _unit_weights(self, counts: Counts) -> Floats:
+        """Each entry's idf, over the norm of the tf-idf vector that it belongs to."""
+        idf, vector = self._idf[counts.gram], counts.caption * ORDERS + counts.order
+        norms = np.sqrt(np.bincount(vector, (counts.times * idf) ** 2))
+        return idf / np.where(norms > 0, norms, 1.0)[vector]
 
 
-def _bigrams(captions: Sequence[Words]) -> NDArray[np.int64]:
+def _agreement(times: np.ndarray, length: Ints, their_times: np.ndarray, their_length: Ints) -> Floats:
+    """The clipped count, less the penalty for a gap in length."""
+    return np.minimum(times, their_times) * np.exp((length - their_length) ** 2 / (-2 * SIGMA**2))
+
+
+def _bigrams(counts: Counts, captions: Ints | slice = slice(None)) -> Ints:
     """pycocoevalcap measures a caption's length in bigrams."""
-    return np.array([max(len(words) - 1, 0) for words in captions])
+    return np.maximum(counts.lengths[captions] - 1, 0)
+
+
+def _kinds(counts: Counts) -> tuple[Ints, Ints]:
+    """The distinct columns of (n-gram, times, the caption's length), sorted, and the column of each entry."""
+    columns = np.stack([counts.gram + 1, counts.times, _bigrams(counts, counts.caption)])
+    sizes = columns.max(axis=1, initial=0) + 1
+    _, first, kind_of = np.unique(np.ravel_multi_index(columns, sizes), return_index=True, return_inverse=True)
+    return columns[:, first], kind_of

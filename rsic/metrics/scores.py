@@ -1,26 +1,121 @@
-"""The scores that a run reports for one split."""
+"""Every metric as statistics that add up over images, and a formula on their totals.
 
-from collections.abc import Sequence
+So one pass over the captions gives the corpus's score, each image's, and that of any resample.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.rouge.rouge import Rouge
+import numpy as np
 
 from rsic.data.dataset import Words
+from rsic.metrics import bleu, meteor
 from rsic.metrics.cider import Cider
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.ngrams import ORDERS, Floats, References
+from rsic.metrics.rouge import rouge_l
 
 
-def score_captions(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> dict[str, Any]:
-    """Corpus scores of `candidates[i]` against `references[i]`. A score that is None has its reason beside it."""
-    truth = {i: [" ".join(words) for words in image] for i, image in enumerate(references)}
-    guess = {i: [" ".join(words)] for i, words in enumerate(candidates)}
-    bleu, _ = Bleu(4).compute_score(truth, guess, verbose=0)
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    statistics: str
+    formula: Callable[[Floats], Floats]
+
+
+def _mean(totals: Floats) -> Floats:
+    return totals[..., 0] / totals[..., 1]
+
+
+METRICS = {
+    **{f"bleu{n}": Metric(f"BLEU-{n}", "bleu", partial(bleu.score, order=n)) for n in range(1, ORDERS + 1)},
+    "meteor": Metric("METEOR", "meteor", meteor.score),
+    "rouge_l": Metric("ROUGE-L", "rouge_l", _mean),
+    "cider": Metric("CIDEr", "cider", _mean),
+    "spice": Metric("SPICE", "spice", _mean),
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One system on one set of images."""
+
+    statistics: dict[str, Floats]
+    """Each has a row for each image."""
+    reasons: dict[str, str]
+    """Why a metric has none."""
+
+    def __len__(self) -> int:
+        return len(self.statistics["bleu"])
+
+    def rows(self, metric: str) -> Floats:
+        return self.statistics[METRICS[metric].statistics]
+
+    def score(self, metric: str) -> float:
+        return float(METRICS[metric].formula(self.rows(metric).sum(axis=0)))
+
+    def per_image(self, metric: str) -> Floats:
+        return METRICS[metric].formula(self.rows(metric))
+
+    def pooled_with(self, other: "Measurement") -> "Measurement":
+        """As if each image had been captioned by both."""
+        shared = self.statistics.keys() & other.statistics.keys()
+        return Measurement(
+            {key: self.statistics[key] + other.statistics[key] for key in shared}, self.reasons | other.reasons
+        )
+
+
+class Scorer:
+    def __init__(self, references: Sequence[Sequence[Words]], java: JavaMetrics | None = None) -> None:
+        """`references[i]` holds the captions of image `i`. They are prepared once, for any number of systems."""
+        self._references = References(references)
+        self._cider = Cider(self._references)
+        self._java = JavaMetrics(meteor=False, spice=False) if java is None else java
+
+    def measure(self, candidates: Sequence[Words]) -> Measurement:
+        references, ones = self._references.captions, np.ones(len(candidates))
+        matches = self._references.match(candidates)
+        statistics = {
+            "bleu": bleu.statistics(self._references, matches),
+            "rouge_l": np.column_stack([list(map(rouge_l, candidates, references)), ones]),
+        }
+        reasons = {}
+        if len(references) > 1:
+            statistics["cider"] = np.column_stack([self._cider.of_matches(matches), ones])
+        else:
+            reasons["cider"] = (
+                "it is always 0 on a single image, as it weighs words by their rarity. Score two or more."
+            )
+        for name in ("meteor", "spice"):
+            if (rows := self._java.statistics(name, candidates, references)) is not None:
+                statistics[name] = rows
+            else:
+                reasons[name] = self._java.reasons[name]
+        return Measurement(statistics, reasons)
+
+
+def reasons_of(runs: Sequence[Measurement]) -> dict[str, str]:
+    return {metric: reason for run in runs for metric, reason in run.reasons.items()}
+
+
+def mean_scores(runs: Sequence[Measurement]) -> dict[str, Any]:
+    """Each metric's corpus score, averaged over runs such as seeds. A score that is None has its reason beside it."""
+    reasons = reasons_of(runs)
+    scores: dict[str, Any] = {}
+    for metric in METRICS:
+        if metric in reasons:
+            scores |= {metric: None, f"{metric}_reason": reasons[metric]}
+        else:
+            scores[metric] = float(np.mean([run.score(metric) for run in runs]))
+    return scores
+
+
+def spreads(runs: Sequence[Measurement]) -> dict[str, float | None]:
+    """The sample standard deviation of each score over the runs, where there are two or more."""
+    reasons = reasons_of(runs)
     return {
-        **{f"bleu{n}": float(score) for n, score in enumerate(bleu, 1)},
-        "meteor": None,
-        "meteor_reason": "this version of rsic does not compute METEOR",
-        "rouge_l": float(Rouge().compute_score(truth, guess)[0]),
-        "cider": float(Cider(references).scores(candidates).mean()),
-        "spice": None,
-        "spice_reason": "this version of rsic does not compute SPICE",
+        metric: None if metric in reasons or len(runs) < 2 else float(np.std([r.score(metric) for r in runs], ddof=1))
+        for metric in METRICS
     }

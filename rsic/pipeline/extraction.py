@@ -21,7 +21,7 @@ Columns = dict[str, NDArray[Any]]
 def extract(plan: Plan, resources: Resources, progress: Progress) -> None:
     wanted = list({features.key: features for features in plan.missing_features()}.values())
     shards = sorted({shard for features in wanted for shard in features.missing_shards()})
-    total = len(plan.image_files)
+    total = len(plan.images.names)
     done = total - sum(len(shard_rows(shard, total)) for shard in shards)
     if shards:
         progress.extracted(done, total)
@@ -36,18 +36,20 @@ def extract(plan: Plan, resources: Resources, progress: Progress) -> None:
                 raise cause from None
             raise RsicError(f"extraction failed: {describe(cause)}\n--verbose shows the workers' logs.") from error
     for features in wanted:
-        features.join_shards(plan.digests)
+        features.join_shards(plan.images.digests)
 
 
 def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: Resources) -> ray.data.Dataset:
-    total = len(plan.image_files)
-    items = [{"shard": shard, "files": [plan.image_files[row] for row in shard_rows(shard, total)]} for shard in shards]
+    total = len(plan.images.names)
+    items = [
+        {"shard": shard, "files": [plan.images.names[row] for row in shard_rows(shard, total)]} for shard in shards
+    ]
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.target_max_block_size = None  # a shard stays one block, so batches are the same in every run
     pixels = dataset.map_batches(
         _read,  # type: ignore[arg-type]
-        fn_args=(plan.files, {features.backbone.side for features in wanted}),
+        fn_args=(plan.images.files, {features.backbone.side for features in wanted}),
         batch_size=None,
         compute=ray.data.TaskPoolStrategy(size=resources.readers),
         num_cpus=1,

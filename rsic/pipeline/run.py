@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import ray_cluster
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, open_store
@@ -28,35 +29,40 @@ def run(
     """
     progress = progress or Progress()
     state = RunState(make_plan(load_spec(spec, overrides), open_store(store), progress, fresh))
-    if not state.has_work():
-        progress.stage("Every trial is already stored")
-        state.begin(progress)
-        return state.publish()
-    progress.stage("Starting Ray")
-    with ray_cluster(state.plan.spec.cpus, verbose):
-        return _compute(state, progress)
+    plan = state.plan
+    with JavaMetrics(plan.spec.meteor, plan.spec.spice, plan.store, progress.note) as java:
+        try:
+            if state.has_work():
+                progress.stage("Starting Ray")
+                with ray_cluster(plan.spec.cpus, verbose):
+                    _compute(state, progress, java)
+                progress.stage("Scoring the captions and the baselines")
+            else:
+                progress.stage("Every trial is already stored")
+                state.begin(progress, java)
+            return state.publish(java)
+        except BaseException:
+            if state.has_begun:
+                state.publish(java, is_cut_short=True)
+            raise
 
 
-def _compute(state: RunState, progress: Progress) -> dict[str, Any]:
+def _compute(state: RunState, progress: Progress, java: JavaMetrics) -> None:
     # These import Ray, which a run with nothing to compute is spared.
+    from rsic.pipeline.captioning import caption_trials
     from rsic.pipeline.extraction import extract
     from rsic.pipeline.resources import cluster_resources
-    from rsic.pipeline.scoring import evaluate_trials
     from rsic.pipeline.tuning import run_trials
 
     resources = cluster_resources(state.plan.spec)
-    state.begin(progress)
-    try:
-        # The stages run one after another, so Data and Tune never compete for CPUs.
-        with state.timing("features"):
-            extract(state.plan, resources, progress)
-        if state.schedule.having(Status.WAITING):
-            progress.training(state.schedule, resources.parallel_trials)
-            with state.timing("trials"):
-                run_trials(state.plan, state.schedule, resources, progress)
-        progress.stage("Scoring each trial's best epoch")
-        with state.timing("evaluation"):
-            evaluate_trials(state, resources)
-    finally:
-        results = state.publish()
-    return results
+    state.begin(progress, java)
+    # The stages run one after another, so Data and Tune never compete for CPUs.
+    with state.timing("features"):
+        extract(state.plan, resources, progress)
+    if state.schedule.having(Status.WAITING):
+        progress.training(state.schedule, resources.parallel_trials)
+        with state.timing("trials"):
+            run_trials(state.plan, state.schedule, resources, progress)
+    progress.stage("Captioning with each trial's best epoch")
+    with state.timing("evaluation"):
+        caption_trials(state, resources)

@@ -21,7 +21,8 @@ from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.schedule import Schedule, Status
 from rsic.training.record import TrialRecord
-from rsic.training.task import Split, Task
+from rsic.training.split import Split
+from rsic.training.task import Task
 
 if TYPE_CHECKING:
     from rsic.training.trial import Trial

@@ -28,7 +28,7 @@ def claim_device(threads: int, has_gpu: bool) -> "torch.device":
 
 
 def collect_garbage_seldom() -> None:
-    """At Python's default rate, collecting takes a large share of the time that importing torch and timm takes."""
+    """At Python's default rate, collecting takes much of the time of importing torch or reading a caption file."""
     gc.set_threshold(100_000)
 
 

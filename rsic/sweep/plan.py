@@ -4,18 +4,25 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from rsic.components import Component
 from rsic.data.dataset import SPLITS, Dataset
-from rsic.data.karpathy import load_dataset
+from rsic.data.loading import load_dataset
+from rsic.data.tokeniser import Tokeniser
 from rsic.errors import count
 from rsic.spec import Spec, TrialConfig
 from rsic.store import Store, key_of
+from rsic.sweep.audits import stored_audit
+from rsic.sweep.captioning import Captioning
+from rsic.sweep.held_out import HeldOut
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
-from rsic.training.task import Split, Task
+from rsic.training.record import TrialRecord
+from rsic.training.split import Split
+from rsic.training.task import Task
 from rsic.vision.backbones import Backbone, BackboneRequest
-from rsic.vision.features import Features
+from rsic.vision.features import Features, ImageRows, rows_among
 from rsic.vision.images import checked_digests
 
 # Raise it with any change to what training computes: stored trials are then trained again.
@@ -27,21 +34,41 @@ class Plan:
     spec: Spec
     store: Store
     salt: str
-    files: Store
-    image_files: list[str]
-    """For each row of the features, its image in `files`."""
-    digests: list[str]
+    images: ImageRows
     splits: dict[str, Split]
+    tokeniser: Tokeniser
     features: dict[str, Features]
     """By the backbone's name."""
     tasks: list[Task]
-    test_key: str
+    audit: dict[str, Any]
+    """Empty in a dry run."""
 
     @property
     def fingerprint(self) -> str:
         """Differs between two plans whose results may differ."""
         stopping = self.spec.early_stopping, self.spec.grace_epochs
-        return key_of([task.key for task in self.tasks], self.test_key, stopping)
+        scoring = {key: getattr(self.spec, key) for key in ("text", "beam_width", "length_penalty", "test")}
+        changed = [(key, value) for key, value in scoring.items() if value != Spec.model_fields[key].default]
+        return key_of([task.key for task in self.tasks], self.splits["test"].key, stopping, *changed)
+
+    @property
+    def held_out(self) -> HeldOut:
+        splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
+        keys = {name: features.key for name, features in self.features.items()}
+        return HeldOut(self.store, splits, self.tokeniser, keys, self.splits["train"], keys)
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """What scoring the run's models again needs, besides its trials."""
+        backbones = {
+            name: {"code": f.backbone.component.identity, "features": f.key, "backbone": f.backbone.as_dict()}
+            for name, f in self.features.items()
+        }
+        models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
+        return {"train": self.splits["train"].key, "models": models, "backbones": backbones}
+
+    def captioning(self, task: Task, record: TrialRecord) -> Captioning:
+        return Captioning(self.store, task, record, self.spec.decoding(task.config.max_words), self.held_out.rows)
 
     def missing_features(self) -> list[Features]:
         return [features for features in self.features.values() if not features.is_stored()]
@@ -52,23 +79,22 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     for note in spec.unused():
         progress.note(note)
     components = {name: Component.named(name) for name in [*spec.model, *spec.loss]}
-    dataset = load_dataset(spec.dataset)
+    dataset = load_dataset(spec.dataset, spec.text)
     if not dry_run:
         store.check_writable()
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
     salt = uuid.uuid4().hex if fresh else (RunFolder(store, spec.name).read_results() or {}).get("salt", "")
     requests = [BackboneRequest.named(name, spec.weights.get(name, "pretrained"), salt) for name in spec.backbone]
 
-    digest_of = checked_digests(dataset.files, [image.file for image in dataset.images])
-    file_of = {digest: image.file for digest, image in zip(digest_of, dataset.images, strict=True)}
-    digests = sorted(file_of)
-    row_of_digest = {digest: row for row, digest in enumerate(digests)}
-    row_of = {image.id: row_of_digest[digest] for image, digest in zip(dataset.images, digest_of, strict=True)}
-    splits = {name: _split(dataset, name, row_of) for name in SPLITS}
-    _note_captions(dataset, spec, progress)
+    names = [image.file for image in dataset.images]
+    digests = checked_digests(dataset.files, names)
+    images = ImageRows.of(dataset.files, names, digests)
+    row_of = dict(zip((image.id for image in dataset.images), rows_among(images.digests, digests), strict=True))
+    splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
+    _note_cut_captions(dataset, spec, progress)
 
     backbones = _backbones(requests, store, progress, dry_run)
-    features = {backbone.component.name: Features.of(store, backbone, digests, salt) for backbone in backbones}
+    features = {backbone.component.name: Features.of(store, backbone, images.digests, salt) for backbone in backbones}
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
     tasks: dict[str, Task] = {}
     configs = _resolve_precision(spec.trials())
@@ -79,11 +105,9 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if repeats := len(configs) - len(tasks):
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
 
-    image_files = [file_of[digest] for digest in digests]
-    test_key = key_of(vars(splits["test"]))
-    plan = Plan(spec, store, salt, dataset.files, image_files, digests, splits, features, [*tasks.values()], test_key)
+    plan = Plan(spec, store, salt, images, splits, Tokeniser.of(dataset), features, [*tasks.values()], audit={})
     _rehearse_user_code(plan)
-    return plan
+    return plan if dry_run else replace(plan, audit=stored_audit(store, dataset, digests, progress))
 
 
 def _what_matters(config: TrialConfig, model: Component, loss: Component) -> dict[str, object]:
@@ -94,15 +118,7 @@ def _what_matters(config: TrialConfig, model: Component, loss: Component) -> dic
     return {name: value for name, value in settings.items() if value not in (None, {})}
 
 
-def _split(dataset: Dataset, name: str, row_of: dict[int | str, int]) -> Split:
-    images = dataset.split(name)
-    ids = [image.id for image in images]
-    return Split(ids, [image.captions for image in images], [row_of[identity] for identity in ids])
-
-
-def _note_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None:
-    if dataset.wordless_captions:
-        progress.note(f"left out {count(dataset.wordless_captions, 'caption')} with no words.")
+def _note_cut_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None:
     limit = min(spec.max_words)
     if cut := sum(len(words) > limit for image in dataset.split("train") for words in image.captions):
         progress.note(f"cut {count(cut, 'training caption')} to {limit} words; max_words sets the limit.")

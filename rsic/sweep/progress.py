@@ -1,7 +1,8 @@
 """What a run tells whoever watches it."""
 
-import logging
 from typing import TYPE_CHECKING
+
+from rsic.errors import log_note
 
 if TYPE_CHECKING:
     from rsic.sweep.schedule import Schedule
@@ -12,7 +13,7 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Something that was left out, changed or moved."""
-        logging.getLogger("rsic").warning(text)
+        log_note(text)
 
     def stage(self, text: str) -> None:
         """A step begins."""

@@ -1,82 +1,82 @@
 """The contents of `results.json`."""
 
-import statistics
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
 
+from rsic.sweep.comparisons import against_controls
 from rsic.sweep.plan import Plan
 from rsic.sweep.run_folder import FORMAT
 from rsic.sweep.schedule import Schedule, Status
-
-Json = dict[str, Any]
+from rsic.sweep.scoreboard import Json, Scoreboard
 
 _RANK_OF_STATUS = {Status.COMPLETE: 0, Status.STOPPED: 1}
 
 
-def build_results(
-    plan: Plan, schedule: Schedule, evaluations: Mapping[str, Json], seconds: Mapping[str, float], status: str
-) -> Json:
-    trials = {key: trial_entry(schedule, key, evaluations.get(key)) for key in schedule.tasks}
-    ranking = sorted((_configuration(schedule, keys, trials) for keys in schedule.seeds_of.values()), key=_rank)
-    scored = [key for key in ranking[0]["trials"] if trials[key]["val"]]
-    best = max(scored, key=lambda key: trials[key]["val"]["cider"], default=None)
+def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, seconds: Mapping[str, float], status: str) -> Json:
+    scores = ranked(_configurations(schedule), [trial_entry(schedule, key) for key in schedule.tasks], board)
+    scored = [trial for trial in scores["trials"] if trial["id"] in scores["ranking"][0]["trials"] and trial["val"]]
+    best = max(scored, key=lambda trial: trial["val"]["cider"], default=None)
     return {
         "format": FORMAT,
         "name": plan.spec.name,
         "status": status,
         "seconds": dict(seconds),
-        "best": {"trial": best, "path": "best"} if best else None,
-        "ranking": ranking,
-        "trials": [trials[key] for configuration in ranking for key in configuration["trials"]],
-        "skipped": [trials[key]["config"] for key in schedule.having(Status.SKIPPED)],
+        "best": {"trial": best["id"], "path": "best"} if best else None,
+        **scores,
+        "skipped": [schedule.tasks[key].config.as_dict() for key in schedule.having(Status.SKIPPED)],
         "images": {name: len(split.rows) for name, split in plan.splits.items()},
+        "audit": "audit.json",
         "spec": plan.spec.model_dump(),
+        "inputs": plan.inputs,
         "versions": {package: version(package) for package in ("rsic", "torch", "timm")},
         "fingerprint": plan.fingerprint,
         "salt": plan.salt,
     }
 
 
-def trial_entry(schedule: Schedule, key: str, evaluation: Json | None) -> Json:
-    record, status = schedule.records[key], schedule.status[key]
+def ranked(configurations: Iterable[Json], trials: Sequence[Json], board: Scoreboard) -> Json:
+    """The configurations and trials with the board's scores, best first, and the baselines beside them."""
+    ranking = sorted((row | board.configuration(row["trials"]) for row in configurations), key=_rank)
+    for row, comparison in zip(ranking, against_controls(ranking, board.runs), strict=True):
+        row["against_control"] = comparison
+    by_key = {trial["id"]: trial for trial in trials}
+    return {
+        "ranking": ranking,
+        "trials": [by_key[key] | board.trial(key) for row in ranking for key in row["trials"]],
+        "baselines": board.baselines() if board.runs else [],
+        "signatures": board.signatures(),
+    }
+
+
+def trial_entry(schedule: Schedule, key: str) -> Json:
+    """All but its scores."""
+    record = schedule.records[key]
     return {
         "id": key,
-        "status": "pending" if status in (Status.WAITING, Status.RUNNING) else status.value,
+        "status": _status(schedule, key),
         "config": schedule.tasks[key].config.as_dict(),
         "epochs": record.epochs,
         "best_epoch": record.best_epoch or None,
         "train_seconds": sum(epoch["seconds"] for epoch in record.history),
         "history": record.history,
-        "val": evaluation["val"] if evaluation else {},
-        "test": evaluation["test"] if evaluation else {},
-        "predictions": f"trials/{key}/test.json" if evaluation else None,
         "error": schedule.errors.get(key),
     }
 
 
-def _configuration(schedule: Schedule, keys: list[str], trials: Mapping[str, Json]) -> Json:
-    """One configuration, with its scores averaged over the seeds that have them."""
-    seeds = [trials[key] for key in keys if schedule.status[key] is not Status.SKIPPED]
-    scored = [trial for trial in seeds if trial["val"]]
-    unfinished = [trial["status"] for trial in seeds if trial["status"] != Status.COMPLETE]
-    return {
-        "config": schedule.tasks[keys[0]].config.without_seed(),
-        "status": unfinished[0] if unfinished else Status.COMPLETE.value,
-        "trials": [trial["id"] for trial in seeds],
-        "seeds": len(scored),
-        **{split: _mean([trial[split] for trial in scored]) for split in ("val", "test")},
-    }
+def _configurations(schedule: Schedule) -> Iterable[Json]:
+    for first, keys in schedule.seeds_of.items():
+        seeds = [key for key in keys if schedule.status[key] is not Status.SKIPPED]
+        unfinished = (_status(schedule, key) for key in seeds if schedule.status[key] is not Status.COMPLETE)
+        config = schedule.tasks[first].config.without_seed()
+        yield {"config": config, "status": next(unfinished, Status.COMPLETE.value), "trials": seeds}
 
 
-def _mean(scores: list[Json]) -> Json:
-    return {
-        name: statistics.fmean(score[name] for score in scores) if isinstance(value, float) else value
-        for name, value in (scores[0] if scores else {}).items()
-    }
+def _status(schedule: Schedule, key: str) -> str:
+    status = schedule.status[key]
+    return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
 def _rank(configuration: Json) -> tuple[bool, int, float]:
     """By validation alone. A mean over all seeds goes before one seed's luck."""
-    val = configuration["val"]
-    return not val, _RANK_OF_STATUS.get(configuration["status"], 2), -val.get("cider", 0.0)
+    cider = configuration["val"].get("cider") or 0.0
+    return not configuration["seeds"], _RANK_OF_STATUS.get(configuration["status"], 2), -cider

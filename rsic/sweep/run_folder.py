@@ -7,6 +7,8 @@ from rsic.store import Store
 
 FORMAT = 1
 
+_BESIDE_RESULTS = ("audit.json", "best/", "evaluations/", "trials/")
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -23,12 +25,12 @@ class RunFolder:
         self.store.write_json(self.file("results.json"), results)
 
     def move_to_history(self) -> str:
-        """Move the results, predictions and best model to `history/N/`, and give that address."""
+        """Move the results, and all that they name, to `history/N/`, and give that address."""
         names = self.store.names(self.file(""))
         numbers = [name.split("/")[1] for name in names if name.startswith("history/")]
         target = f"history/{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1}"
         # Nothing is deleted until all is copied, and results.json goes last both times.
-        moved = [*(name for name in names if name.startswith(("best/", "trials/"))), "results.json"]
+        moved = [*(name for name in names if name.startswith(_BESIDE_RESULTS)), "results.json"]
         for name in moved:
             self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
         for name in moved:

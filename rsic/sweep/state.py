@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rsic.sweep.evaluation import stored_evaluation
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.sweep.captioning import Captioning, Captions
 from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
-from rsic.sweep.results import Json, build_results
+from rsic.sweep.results import build_results
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.schedule import Schedule, Status
+from rsic.sweep.scoreboard import Json, Scoreboard
 from rsic.training.record import TrialRecord
 
 
@@ -26,55 +28,63 @@ class RunState:
         records = {task.key: TrialRecord.read(plan.store, task.key) for task in plan.tasks}
         stopped = {trial["id"] for trial in earlier.get("trials", []) if trial["status"] == Status.STOPPED}
         self.schedule = Schedule(plan.spec, plan.tasks, records, stopped)
-        self.evaluations: dict[str, Json] = {}
+        self._captions: dict[str, Captions] = {}
+        self.has_begun = self._has_worked = False
 
-    def unevaluated(self) -> list[str]:
-        """Take up the stored evaluations of the trials that have ended, and name those that have none."""
-        ended = self.schedule.having(Status.COMPLETE, Status.STOPPED)
-        for key in set(ended) - set(self.evaluations):
-            if evaluation := stored_evaluation(self.plan.store, self.schedule.records[key], self.plan.test_key):
-                self.evaluations[key] = evaluation
-        return [key for key in ended if key not in self.evaluations]
+    def uncaptioned(self) -> dict[str, Captioning]:
+        """Take up the stored captions of the trials that have ended, and give the work for those that have none."""
+        ended = [key for key in self.schedule.having(Status.COMPLETE, Status.STOPPED) if key not in self._captions]
+        work = {key: self.plan.captioning(self.schedule.tasks[key], self.schedule.records[key]) for key in ended}
+        self._captions |= {key: captions for key, captioning in work.items() if (captions := captioning.stored())}
+        return {key: captioning for key, captioning in work.items() if key not in self._captions}
 
     def has_work(self) -> bool:
-        return bool(self.unevaluated() or self.schedule.having(Status.WAITING))
+        return bool(self.uncaptioned() or self.schedule.having(Status.WAITING) or self.plan.missing_features())
 
-    def begin(self, progress: Progress) -> None:
+    def begin(self, progress: Progress, java: JavaMetrics) -> None:
         if self.replaces_results:
             moved_to = self.folder.move_to_history()
             progress.note(f"this run differs from the last one of its name, whose results are now in {moved_to}")
+        self.has_begun = True
+        self.plan.splits["train"].write(self.plan.store)
+        self.plan.store.write_json(self.folder.file("audit.json"), self.plan.audit)
         if self.has_work():
-            self.folder.write_results(self._results("running"))
+            self._write(java.stored_only("the run has not ended."), "running")
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
+        started, self._has_worked = time.perf_counter(), True
         try:
             yield
         finally:
             self._seconds[stage] += time.perf_counter() - started
 
-    def publish(self) -> Json:
-        """Write the predictions, the best model and, last, `results.json`."""
-        is_whole = not self.has_work() and not self.schedule.having(Status.RUNNING, Status.FAILED)
-        results = self._results("complete" if is_whole else "incomplete")
-        store = self.plan.store
-        for trial in results["trials"]:
-            if trial["predictions"]:
-                store.write_json(self.folder.file(trial["predictions"]), self.evaluations[trial["id"]]["predictions"])
-        is_saved = results["best"] == self._resumed.get("best") and store.exists(self.folder.file("best/model.json"))
-        if results["best"] and not (is_saved and self._resumed["status"] == "complete"):
+    def publish(self, java: JavaMetrics, is_cut_short: bool = False) -> Json:
+        """Score the captions. Write the predictions, the best model and, last, `results.json`."""
+        is_whole = not (is_cut_short or self.has_work() or self.schedule.having(Status.RUNNING, Status.FAILED))
+        scoring = java.stored_only("the run was cut short. Run the same command.") if is_cut_short else java
+        return self._write(scoring, "complete" if is_whole else "incomplete")
+
+    def _write(self, java: JavaMetrics, status: str) -> Json:
+        started = time.perf_counter()
+        self.uncaptioned()
+        # The baselines need the features, which a user may have deleted.
+        board = Scoreboard(self.plan.held_out, {} if self.plan.missing_features() else self._captions, java)
+        results = build_results(self.plan, self.schedule, board, self._seconds, status)
+        if self._has_worked:  # a rerun leaves the results as they were
+            results["seconds"]["evaluation"] += time.perf_counter() - started
+        board.write_predictions(self.folder.file(""))
+        is_saved = results["best"] == self._resumed.get("best") and self._resumed.get("status") == "complete"
+        if status == "running":
+            results["best"] = None
+        elif results["best"] and not (is_saved and self.plan.store.exists(self.folder.file("best/model.json"))):
             self._save_best(results["best"]["trial"])
         self.folder.write_results(results)
         return results
-
-    def _results(self, status: str) -> Json:
-        return build_results(self.plan, self.schedule, self.evaluations, self._seconds, status)
 
     def _save_best(self, key: str) -> None:
         from rsic.captioner import save_model  # imports torch, which a rerun is spared
 
         task, plan = self.schedule.tasks[key], self.plan
-        vocabulary = plan.splits["train"].vocabulary(task.config.min_word_count)
-        backbone = plan.features[task.config.backbone].backbone
-        save_model(plan.store, self.folder.file("best"), task, self.schedule.records[key], vocabulary, backbone)
+        backbone, decoding = plan.features[task.config.backbone].backbone, plan.spec.decoding(task.config.max_words)
+        save_model(plan.store, self.folder.file("best"), task, self.schedule.records[key], backbone, decoding)

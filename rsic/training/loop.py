@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rsic.components import LOSSES, MODELS, Component
-from rsic.decoding.greedy import greedy_captions
+from rsic.decoding.captions import write_captions
 from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
 from rsic.models.base import Batch, Model, ModelSizes
-from rsic.spec import TrialConfig
+from rsic.spec import Decoding, TrialConfig
 from rsic.training.batching import TrainingCaptions
-from rsic.training.task import Split, Task
+from rsic.training.split import Split
+from rsic.training.task import Task
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -75,7 +76,7 @@ class Trainer:
 
     def validate(self) -> float:
         """CIDEr-D of the greedy captions on the validation split."""
-        captions = greedy_captions(self.model, self._val_features, self.vocabulary, self._config.max_words)
+        captions = write_captions(self.model, self._val_features, self.vocabulary, Decoding(self._config.max_words))
         return float(self._cider.scores(captions).mean())
 
     def state(self) -> dict[str, Tensor]:

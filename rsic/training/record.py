@@ -19,6 +19,9 @@ class TrialRecord:
         record = store.read_record(cls(key).file("trial.json"), FORMAT)
         return cls(key, record["history"] if record else [])
 
+    def read_vocabulary(self, store: Store) -> list[str]:
+        return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
+
     def write(self, store: Store, about: dict[str, Any]) -> None:
         record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history, **about}
         store.write_json(self.file("trial.json"), record)

@@ -10,7 +10,8 @@ from torch import Tensor
 from rsic.store import Store
 from rsic.training.loop import Trainer
 from rsic.training.record import TrialRecord
-from rsic.training.task import Split, Task
+from rsic.training.split import Split
+from rsic.training.task import Task
 from rsic.vision.features import open_features
 
 

@@ -1,5 +1,7 @@
 """A backbone made ready for inference: pixels in, features out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import safetensors.torch
 import torch
@@ -7,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rsic.vision.backbones import Backbone
+from rsic.vision.features import Features, ImageRows, read_pixels, shard_rows
 from rsic.vision.folding import fold_batch_norm
 from rsic.vision.networks import build_network, pooled
 from rsic.vision.winograd import use_winograd
@@ -38,3 +41,14 @@ class Extractor:
     def _features(self, pixels: Tensor) -> Tensor:
         # Pixels are already channels-last in memory, so the permutation copies nothing.
         return pooled(self._network, ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)).float()
+
+
+def extract_here(images: ImageRows, features: Features, device: torch.device) -> Iterator[int]:
+    """Store the missing features from this process. Yields how many images are done, after each shard."""
+    side = features.backbone.side
+    extractor = Extractor(features.backbone, features.store.read(features.backbone.weights_file), device)
+    for shard in features.missing_shards():
+        rows = shard_rows(shard, features.images)
+        features.write_shard(shard, extractor(read_pixels(images.files, [images.names[r] for r in rows], [side])[side]))
+        yield rows.stop
+    features.join_shards(images.digests)

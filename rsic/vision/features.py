@@ -41,6 +41,32 @@ def read_pixels(files: Store, names: Sequence[str], sides: Iterable[int]) -> dic
     return pixels
 
 
+@dataclass(frozen=True)
+class ImageRows:
+    """The distinct files of some images, in the order of their features."""
+
+    files: Store
+    names: list[str]
+    digests: list[str]
+    """The hash of each of `names`."""
+
+    @classmethod
+    def of(cls, files: Store, names: Sequence[str], digests: Sequence[str]) -> "ImageRows":
+        name_of = dict(sorted(zip(digests, names, strict=True)))
+        return cls(files, list(name_of.values()), list(name_of))
+
+
+def rows_among(digests: Sequence[str], wanted: Iterable[str]) -> list[int]:
+    row_of = {digest: row for row, digest in enumerate(digests)}
+    return [row_of[digest] for digest in wanted]
+
+
+def stored_digests(store: Store, key: str) -> list[str] | None:
+    """The image of each row, or None if the features are not whole."""
+    record = store.read_record(f"features/{key}/features.json", FORMAT)
+    return record["images"] if record and store.exists(f"features/{key}/features.npy") else None
+
+
 def open_features(store: Store, key: str) -> NDArray[np.float32]:
     return np.load(store.local(f"features/{key}/features.npy"), mmap_mode="r")
 
@@ -61,8 +87,7 @@ class Features:
         return cls(store, backbone, key, len(digests))
 
     def is_stored(self) -> bool:
-        record = self.store.read_record(self._name("features.json"), FORMAT)
-        return record is not None and self.store.exists(self._name("features.npy"))
+        return stored_digests(self.store, self.key) is not None
 
     def missing_shards(self) -> list[int]:
         stored = set(self.store.names(self._name("shards")))

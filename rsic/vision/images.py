@@ -3,10 +3,11 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,9 @@ from rsic.store import Store, StoreError
 MOST_PIXELS = 64_000_000
 MOST_BYTES = 512 * 1024**2
 READERS = 8
+MISSING = "is missing"
+
+T = TypeVar("T")
 
 # Enters the features' key: change it with any change to the pixels that this file gives.
 PREPROCESSING = "upright by EXIF, RGB, bilinear resize with no crop"
@@ -44,11 +48,16 @@ def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
+def inspect_files(files: Store, names: Sequence[str], inspect: Callable[[bytes], T]) -> list[T | BadImage]:
+    """What `inspect` makes of each file's bytes, or what is wrong with the file."""
+    # Pillow warns of what BadImage says better.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(READERS) as pool:
+        return list(pool.map(partial(_inspect, files, inspect), names))
+
+
 def checked_digests(files: Store, names: Sequence[str]) -> list[str]:
     """The hash of each file's bytes. Every file that is missing, empty or cut off is named in one error."""
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(READERS) as pool:
-        # Pillow warns of what the error below says better.
-        found = list(pool.map(partial(_inspect, files), names))
+    found = inspect_files(files, names, _checked_digest)
     problems = {name: str(result) for name, result in zip(names, found, strict=True) if isinstance(result, BadImage)}
     if problems:
         raise unusable_images(files, problems)
@@ -72,20 +81,23 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
     )
 
 
-def _inspect(files: Store, name: str) -> str | BadImage:
+def _inspect(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
     try:
         if (files.size(name) or 0) > MOST_BYTES:
             return BadImage("is larger than 512 MiB, the limit for an image")
-        data = files.read(name)
-        # A file that ends on its format's end mark is not cut off, which spares decoding it twice.
-        if not data.endswith(_END_MARKS.get(_open(data).format or "", ())):
-            decode(data)
+        return inspect(files.read(name))
     except FileNotFoundError:
-        return BadImage("is missing")
+        return BadImage(MISSING)
     except StoreError as error:
         return BadImage(f"cannot be read ({error.__cause__})")
     except BadImage as error:
-        return error
+        return BadImage(str(error))  # without its traceback, which holds the file's bytes
+
+
+def _checked_digest(data: bytes) -> str:
+    # A file that ends on its format's end mark is not cut off, which spares decoding it.
+    if not data.endswith(_END_MARKS.get(_open(data).format or "", ())):
+        decode(data)
     return hashlib.sha256(data).hexdigest()
 
 

@@ -8,7 +8,7 @@ from rich.table import Table
 
 import rsic
 from rsic.cli.display import Display
-from rsic.cli.tables import ranking_table
+from rsic.cli.results import print_results
 from rsic.spec_file import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
@@ -37,7 +37,7 @@ def main():
     unstopped = {"dataset": args.dataset, "name": "unstopped", "early_stopping": "none"}
     with Display(Console(stderr=True)) as display:
         results = rsic.run(args.spec, args.store, unstopped, progress=display)
-    console.print(ranking_table(results))
+    print_results(results)
 
     histories = {trial["id"]: trial["history"] for trial in results["trials"]}
     tasks = make_plan(load_spec(args.spec, unstopped), open_store(args.store), Progress()).tasks

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rsic.data.dataset import SPLITS
-from rsic.data.karpathy import load_dataset
+from rsic.data.loading import load_dataset
 from rsic.errors import InputError
 from tests.helpers import edit_images, real_data
 
@@ -34,12 +34,24 @@ def test_other_ways_of_saving_give_the_same_dataset(own_scenes, resave):
     assert load_dataset(str(own_scenes / "other.JSON")).images == load_dataset(str(own_scenes)).images
 
 
+def test_the_raw_text_is_a_choice_and_serves_where_there_are_no_tokens(own_scenes):
+    sentence = {"raw": "It's a farmland.", "tokens": ["It's", "a", "formland"]}
+    edit_images(own_scenes, lambda images: images[0].update(sentences=[sentence]))
+    tokens, raw = (load_dataset(str(own_scenes), text) for text in ("tokens", "raw"))
+    assert (tokens.tokeniser, tokens.images[0].captions) == ("tokens", (("it's", "a", "formland"),))
+    assert (raw.tokeniser, raw.images[0].captions) == ("ptb", (("it", "'s", "a", "farmland"),))
+    edit_images(own_scenes, lambda images: [one.pop("tokens") for image in images for one in image["sentences"]])
+    only_raw = load_dataset(str(own_scenes))
+    assert (only_raw.tokeniser, only_raw.images[0].captions) == ("ptb", raw.images[0].captions)
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"sentences": []}, "images[3] (3.png): the image has no caption"),
         ({"sentences": [{"tokens": [""]}]}, "images[3] (3.png): the image has no caption"),
         ({"sentences": [{"tokens": "a road"}]}, 'sentences[0]: "tokens" is not a list'),
+        ({"sentences": [{"tokens": ["ab"] * 4000}]}, "the limit is 10,000"),
         ({"split": "tset"}, "\"split\" is 'tset'"),
         ({"filename": "../dataset.json"}, "leaves images/"),
         ({"filename": "4.png"}, '2 images have the filename "4.png"'),
@@ -58,11 +70,11 @@ def test_a_bad_entry_is_named(own_scenes, fields, message):
     [
         (b"", "is empty"),
         (b'{"images":\n[1,]}', "line 2, column .: not JSON near"),
-        (b'{"images": [{}], "annotations": []}', "COCO annotations"),
-        (b"[]", 'no "images" list'),
+        (b'{"images": [], "annotations": [{"image_id": 1, "caption": "a"}]}', "COCO annotations"),
+        (b"[]", "holds no captions"),
         (b'"\xe9 a"', "not UTF-8"),
         (b"[" * 100_000, "nested"),
-        (b'{"images": []}', "the train split is empty"),
+        (b'{"images": [{"filename": "a", "split": "val", "sentences": [{"raw": "a"}]}]}', "the train split is empty"),
     ],
     ids=range(7),
 )

@@ -74,6 +74,8 @@ def test_the_sweep_is_ranked_scored_and_printed(swept):
         assert len(read_json(swept.store / "runs/tiny" / trial["predictions"])) == 15
         assert f"{trial['test']['cider']:.3f}" in swept.out
     assert results["ranking"][0]["val"]["cider"] > 2
+    assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "untested: it was stopped early"))
+    assert read_json(swept.store / "runs/tiny" / results["audit"])["splits"] == results["images"]
 
 
 def test_hopeless_trials_stop_and_controls_finish(swept):
@@ -87,6 +89,7 @@ def test_hopeless_trials_stop_and_controls_finish(swept):
 
 def test_ray_is_silent_stays_on_loopback_and_leaves_nothing(swept):
     ours = ("Loading", "Starting Ray", "Extracting", "Training", "tiny_backbone ", "test_resnet ", "Scoring")
+    ours += ("Auditing", "note: ", "Captioning")
     assert [line for line in swept.err.splitlines() if not line.startswith(ours)] == []
     assert swept.out.startswith("\ntiny, ranked")
     addresses = [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in swept.seen.addresses]

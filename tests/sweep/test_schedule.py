@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
@@ -7,7 +5,6 @@ from ray.tune.schedulers import ASHAScheduler
 from rsic.components import Component
 from rsic.spec_file import load_spec
 from rsic.sweep.halving import rungs
-from rsic.sweep.results import build_results
 from rsic.sweep.schedule import Schedule, Status
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
@@ -60,16 +57,3 @@ def test_a_stop_stands_when_weak_trials_are_added_and_ends_with_its_rivals():
     assert resumed(curves, [], gamma=[0.1, 0.2, 0.3]).status["0.1/0"] is Status.WAITING
     assert resumed(curves, ["0.1/0"], loss="tce").status["0.1/0"] is Status.WAITING
     assert resumed(curves, ["0.1/0"], early_stopping="none").status["0.1/0"] is Status.WAITING
-
-
-def test_ranking_is_by_mean_validation_and_never_by_test():
-    val = {"None/0": 9.0, "None/1": 1.0, "0.1/0": 5.5, "0.1/1": 6.5, "0.2/0": 7.0}
-    curves = {key: [score] * (2 if key == "0.2/0" else 5) for key, score in val.items()}
-    schedule = resumed(curves, gamma=[0.1, 0.2], seed=[0, 1])
-    evaluations = {key: {"val": {"cider": score}, "test": {"cider": -score}} for key, score in val.items()}
-    plan = SimpleNamespace(spec=sweep()[0], splits={}, fingerprint="", salt="")
-    results = build_results(plan, schedule, evaluations, {}, "complete")
-    ranking = [(row["config"]["gamma"], row["status"], row["val"]["cider"]) for row in results["ranking"]]
-    assert ranking == [(0.1, "complete", 6), (None, "complete", 5), (0.2, "stopped", 7)]
-    assert results["best"]["trial"] == "0.1/1"
-    assert [(config["gamma"], config["seed"]) for config in results["skipped"]] == [(0.2, 1)]

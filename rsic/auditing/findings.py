@@ -1,0 +1,40 @@
+"""What in an audit changes how a score should be read, a sentence each."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rsic.auditing.held_out import TRAITS
+from rsic.errors import count, some
+
+NOTABLE_SHARE_SEEN = 0.1
+
+_NAMED = 3
+
+
+def findings(audit: Mapping[str, Any]) -> Iterator[str]:
+    if missing := audit["missing_images"]:
+        unchecked = " No image was compared." if len(missing) == audit["images"] else ""
+        yield f"{count(len(missing), 'image')} missing: {some(missing, _NAMED)}.{unchecked}"
+    if unreadable := [f"{name} {problem}" for name, problem in audit["unreadable_images"].items()]:
+        yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _NAMED)}."
+    if audit["unnamed_images"]:
+        yield f"{count(audit['unnamed_images'], 'image')} not checked, for want of a file name."
+    if uncaptioned := audit["uncaptioned_images"]:
+        yield f"{count(len(uncaptioned), 'image')} with no caption: {some(uncaptioned, _NAMED)}."
+    if audit["wordless_captions"]:
+        yield f"left out {count(audit['wordless_captions'], 'caption')} with no words."
+    for kind in ("identical", "near-identical"):
+        copies = audit[f"{kind.replace('-', '_')}_images"]
+        if pairs := ["{image} ({split}) and {twin} ({twin_split})".format(**copy) for copy in copies]:
+            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}."
+    if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
+        yield f"{seen:.0%} of the test captions stand word for word in training, so copying is rewarded."
+    unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
+    if gaps := [f"{trait} {gap['val']:.2f} against {gap['test']:.2f}" for trait, gap in unlike.items()]:
+        yield f"val and test are unlike each other ({'; '.join(gaps)}). Name the split beside every score."
+    if (texts := audit["raw_against_tokens"]) and texts["differ"]:
+        example = texts["examples"][0]
+        yield (
+            f"raw and tokens disagree in {count(texts['differ'], 'caption')} ({texts['differ_in_spelling']:,} in more "
+            f"than punctuation), such as {example['raw'][:100]!r} and {example['tokens'][:100]!r}."
+        )

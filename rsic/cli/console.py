@@ -1,0 +1,77 @@
+"""The two streams, and how a failure reaches the user."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rsic.errors import InputError, RsicError
+
+# A log has no width, and a wrapped table reads badly there.
+out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_COLOURS = {"complete": "green", "stopped": "yellow", "failed": "red", "running": "cyan"}
+# A caption file must not be able to send a terminal its own commands.
+_CONTROLS = {
+    code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160), *range(0xD800, 0xE000)] if code != 10
+}
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def say(text: str = "") -> None:
+    out.print(printable(text), soft_wrap=True)
+
+
+def note(text: str) -> None:
+    err.print(f"note: {printable(text)}", soft_wrap=True)
+
+
+def print_json(record: object) -> None:
+    sys.stdout.write(json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def number(value: float | None, style: str = ".3f") -> str:
+    return "-" if value is None else format(value, style)
+
+
+def interval(bounds: list[float] | None, style: str = ".3f") -> str:
+    return " to ".join(number(bound, style) for bound in bounds) if bounds else "-"
+
+
+def p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def new_table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for header in others:
+        table.add_column(header, justify="right", no_wrap=True)
+    return table
+
+
+def add_row(table: Table, *cells: str) -> None:
+    """Cells are plain text, never rich's markup."""
+    table.add_row(*(Text(printable(cell), style=_COLOURS.get(cell, "")) for cell in cells))
+
+
+@contextmanager
+def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
+    try:
+        yield
+    except RsicError as error:
+        err.print("error: " + printable(str(error)).replace("\n", "\n       "), soft_wrap=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        err.print(if_interrupted, soft_wrap=True)
+        raise typer.Exit(1) from None

@@ -1,0 +1,103 @@
+"""A run's results as tables: the ranking, every score beside the baselines, and the tests against the control."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.table import Table
+
+from rsic.cli.console import add_row, interval, new_table, number, out, p_value, say
+from rsic.cli.scores import difference
+from rsic.cli.tables import Labels
+from rsic.errors import count
+from rsic.metrics.scores import METRICS
+
+Json = Mapping[str, Any]
+
+
+def print_results(results: Json) -> None:
+    splits = list(results["signatures"])
+    shown = splits[-1]  # the test split, unless it is out of sight
+    labels = Labels(trial["config"] for trial in results["trials"])
+    named = {f"{rank}. {labels(row['config'])}": row for rank, row in enumerate(results["ranking"], 1)}
+    sizes = ", ".join(f"{results['images'][name]:,} {name}" for name in splits)
+    order = "ranked by validation CIDEr" if "val" in splits else "in the run's own order"
+    say(f"\n{results['name']}, {order} ({sizes} images)")
+    out.print(_ranking(named, results["trials"], splits), "")
+
+    if results["baselines"]:
+        say(f"On the {shown} split, beside the baselines")
+        baselines = {_baseline_name(row): row for row in results["baselines"]}
+        out.print(_details(named, baselines, shown))
+        constant, *_, reference = results["baselines"]
+        say(
+            f'The constant caption is "{constant["caption"]}". Copied: the share that stands word for word in training.'
+        )
+        caveat = "it has one reference fewer to match, so its signature differs."
+        say(f"* Each reference in turn against the rest: {reference.get('reason', caveat)}\n")
+
+    tested = {name: row["against_control"] for name, row in named.items() if row["against_control"]}
+    if 0 < len(tested) < len(named):
+        made = sum(shown in comparison for comparison in tested.values())
+        say(f"CIDEr on the {shown} split against the pce control; p is corrected for {count(made, 'comparison')}")
+        out.print(_comparisons(tested, shown))
+        if len(results["trials"]) == len(named):
+            say("With one seed, a verdict holds for these models alone. Add seeds to judge the method.")
+        say()
+    elif tested:
+        say("No pce trial is in the sweep, so nothing is tested against a control.")
+    say(f"Signature of the {shown} scores: {results['signatures'][shown]}")
+
+
+def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str]) -> Table:
+    def scores(row: Json) -> list[str]:
+        spreads = [row.get("spread", {}).get(name, {}).get("cider") for name in splits]
+        means = [number(row[name].get("cider")) for name in splits]
+        cells = [mean if sd is None else f"{mean} ±{sd:.2f}" for mean, sd in zip(means, spreads, strict=True)]
+        return [*cells, interval(row["intervals"].get(splits[-1], {}).get("cider"), ".2f")]
+
+    def outcome(trial: Json) -> list[str]:
+        return [trial["status"], f"{trial['best_epoch'] or '-'}/{trial['epochs']}", *scores(trial)]
+
+    by_key = {trial["id"]: trial for trial in trials}
+    table = new_table("trial", "status", "best\nepoch", *(f"{name}\nCIDEr" for name in splits), "its 95%\ninterval")
+    for name, row in named.items():
+        seeds = [by_key[key] for key in row["trials"]]
+        if len(seeds) == 1:
+            add_row(table, name, *outcome(seeds[0]))
+            continue
+        add_row(table, f"{name} (mean ±sd of {row['seeds']})", row["status"], "", *scores(row))
+        for trial in seeds:
+            add_row(table, f"     seed {trial['config']['seed']}", *outcome(trial))
+    return table
+
+
+def _details(named: Mapping[str, Json], baselines: Mapping[str, Json], split: str) -> Table:
+    rows = {name: row for name, row in {**named, **baselines}.items() if row[split]}
+    wanted = ("bleu4", "meteor", "rouge_l", "cider", "spice")
+    metrics = [metric for metric in wanted if any(row[split][metric] is not None for row in rows.values())]
+    table = new_table("", *(METRICS[metric].title for metric in metrics), "copied", "distinct", "words")
+    for name, row in rows.items():
+        captions = row["captions"].get(split, {})
+        described = [
+            number(captions.get(k), style)
+            for k, style in [("copied", ".0%"), ("distinct", ",.0f"), ("mean_length", ".1f")]
+        ]
+        add_row(table, name, *(number(row[split][metric]) for metric in metrics), *described)
+    return table
+
+
+def _comparisons(tested: Mapping[str, Json], split: str) -> Table:
+    table = new_table("", "gap", "95% interval", "p", "verdict")
+    table.columns[-1].no_wrap = False
+    for name, comparison in tested.items():
+        if test := comparison.get(split):
+            add_row(table, name, *difference(test), p_value(test["corrected_p_value"]), test["verdict"])
+        else:
+            add_row(table, name, "-", "-", "-", f"untested: {comparison.get('reason', 'one image has no CIDEr')}")
+    return table
+
+
+def _baseline_name(baseline: Json) -> str:
+    if baseline["name"] == "nearest":
+        return f"nearest image, {baseline['backbone'].rpartition(':')[2]}"
+    return {"constant": "one constant caption", "reference": "one reference *"}[baseline["name"]]

@@ -1,0 +1,62 @@
+"""What `rsic run`, `rsic demo` and `rsic evaluate` do and print."""
+
+import typer
+
+from rsic.cli.console import err, out, print_json, printable, say
+from rsic.cli.display import Display
+from rsic.cli.results import print_results
+from rsic.cli.tables import Labels, plan_table
+from rsic.errors import count
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.pipeline import run as pipeline
+from rsic.spec_file import SpecLike, load_spec, parse_overrides
+from rsic.store import open_store
+from rsic.sweep import reevaluation
+from rsic.sweep.plan import make_plan
+from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.state import RunState
+
+
+def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
+    display = Display(err)
+    plan = make_plan(load_spec(spec, parse_overrides(assignments)), open_store(store), display, fresh, dry_run=True)
+    state = RunState(plan)
+    JavaMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
+    sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
+    say(f"{plan.spec.name}: {count(len(plan.tasks), 'trial')} on {sizes} images")
+    for name, features in plan.features.items():
+        say(f"{name} features: {'stored' if features.is_stored() else 'to extract'}")
+    out.print("", plan_table(state.schedule))
+    if state.replaces_results:
+        say("The last results of this name would move to history/.")
+
+
+def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbose: bool) -> None:
+    with Display(err) as display:
+        overrides = parse_overrides(assignments)
+        results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
+    folder = RunFolder(open_store(store), results["name"])
+    print_results(results)
+    if results["skipped"]:
+        say(f"Not run: {count(len(results['skipped']), 'later seed')} of stopped trials.")
+    if not results["spec"]["test"]:
+        say(f"Test scores are out of sight. When you have chosen: rsic evaluate {results['name']} --set test=true")
+    say(f"Results:    {folder.store.address(folder.file('results.json'))}")
+    if results["best"]:
+        say(f"Best model: {folder.store.address(folder.file(results['best']['path']))}")
+    labels = Labels(trial["config"] for trial in results["trials"])
+    for trial in results["trials"]:
+        if trial["error"]:
+            err.print(printable(f"error: trial {labels(trial['config'])} failed: {trial['error']}"), soft_wrap=True)
+    if results["status"] != "complete":
+        raise typer.Exit(1)
+
+
+def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, as_json: bool) -> None:
+    with Display(err) as display:
+        results = reevaluation.evaluate(run, store, parse_overrides(assignments), dataset=dataset, progress=display)
+    if as_json:
+        print_json(results)
+    else:
+        print_results(results)
+        say(f"Results: {results['folder']}/results.json")

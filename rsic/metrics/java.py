@@ -1,0 +1,110 @@
+"""Running the jars that pycocoevalcap ships: in a fixed locale, in a scratch folder, and never for ever."""
+
+import importlib.util
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, cast
+
+from rsic.errors import RsicError
+
+INSTALL_JAVA = "`apt install default-jre-headless` or `conda install -c conda-forge openjdk`"
+
+# A German locale would write 0,5, a Turkish one lower-case I to a dotless i, and the C locale lose accents.
+_FIXED = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-XX:-UsePerfData")
+
+
+class JavaError(RsicError):
+    """A metric cannot be had. The message is the reason that stands beside its null."""
+
+
+def packaged_file(name: str) -> Path:
+    package = importlib.util.find_spec("pycocoevalcap")
+    folders = package.submodule_search_locations if package else None
+    if not folders:
+        raise JavaError("pycocoevalcap is not installed. Run `pip install pycocoevalcap`.")
+    return Path(next(iter(folders)), name)
+
+
+def java_release() -> int:
+    """The major version of the `java` on PATH."""
+    try:
+        said = subprocess.run(["java", "-version"], capture_output=True, timeout=30, check=True).stderr
+    except (OSError, subprocess.SubprocessError) as error:
+        state = "is not on PATH" if isinstance(error, FileNotFoundError) else "does not start"
+        raise JavaError(f"Java {state}. Install it with {INSTALL_JAVA}.") from error
+    found = re.search(rb'version "(?:1\.)?(\d+)', said)
+    return int(found[1]) if found else 0
+
+
+class Jar(ExitStack):
+    """One Java process. Closing it ends the process and deletes its folder."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rsic-java-")))
+        self._is_late = False
+
+    def start(self, jar: Path, heap: str, *arguments: str) -> None:
+        # Java reads this variable after its command line, so it could undo the locale.
+        environment = os.environ | {"_JAVA_OPTIONS": " ".join([os.environ.get("_JAVA_OPTIONS", ""), *_FIXED]).strip()}
+        with (self.folder / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                ["java", f"-Xmx{heap}", "-jar", jar, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=self.folder,
+                env=environment,
+                start_new_session=True,  # `java` may be a wrapper, whose children must end with it
+            )
+        self.callback(self._process.communicate)
+        self.callback(self._kill)
+
+    def ask(self, line: str, seconds: float) -> str:
+        """Send one line, and read one."""
+        requests, answers = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+        with self._within(seconds), suppress(BrokenPipeError):
+            requests.write(f"{line}\n".encode(errors="replace"))
+            requests.flush()
+            if answer := answers.readline():
+                return answer.decode(errors="replace")
+        raise self._failure(seconds)
+
+    def finish(self, seconds: float) -> None:
+        with self._within(seconds):
+            cast(IO[bytes], self._process.stdout).read()
+            status = self._process.wait()
+        if status:
+            raise self._failure(seconds)
+
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
+        def give_up() -> None:
+            self._is_late = True
+            self._kill()
+
+        timer = threading.Timer(seconds, give_up)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _failure(self, seconds: float) -> JavaError:
+        if self._is_late:
+            return JavaError(f"Java gave no answer within {seconds:g} s. Run the same command on a less busy machine.")
+        lines = (self.folder / "log").read_text(errors="replace").splitlines()
+        cause = next((line for line in lines if "Exception" in line or "Error" in line), "it gave no reason")
+        return JavaError(f"Java ended early ({cause[:200]}). Check its free memory, then run the same command.")

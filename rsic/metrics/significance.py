@@ -1,0 +1,83 @@
+"""Whether two systems differ by more than the luck of the images and of the seeds.
+
+It is a paired t-test. A corpus score such as BLEU is no mean, so each image enters by its jackknife pseudo-value, which
+for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a table of seeds by
+images, and both count as random: a test over images alone would take a lucky seed for a better method.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaincinv, stdtr, stdtrit
+
+from rsic.metrics.intervals import LEVEL
+from rsic.metrics.ngrams import Floats
+from rsic.metrics.scores import METRICS, Measurement
+
+ALPHA = round(1 - LEVEL, 10)
+
+_ROUNDING = 1e-9
+_QUANTILES = np.linspace(0, 1, 101) ** 3  # dense near 0, where small p-values come from
+
+
+@dataclass(frozen=True)
+class Difference:
+    difference: float
+    interval: list[float]
+    p_value: float
+
+
+def paired_test(first: Sequence[Measurement], second: Sequence[Measurement], metric: str) -> Difference:
+    """`first` minus `second`. Each has a run for each of the same seeds, on the same two or more images."""
+    pairs = list(zip(first, second, strict=True))
+    difference = float(np.mean([a.score(metric) - b.score(metric) for a, b in pairs]))
+    table = np.array([_pseudo_values(a, metric) - _pseudo_values(b, metric) for a, b in pairs])
+    errors, weights = _standard_errors(table)
+
+    def chance_of(gap: float) -> float:
+        return float(2 * weights @ stdtr(table.shape[1] - 1, -gap / errors))
+
+    # Where k images differ, chance alone favours one system on all of them with this probability.
+    differing = np.any([abs(a.rows(metric) - b.rows(metric)).max(axis=1) > _ROUNDING for a, b in pairs], axis=0).sum()
+    floor = 1.0 if abs(difference) < _ROUNDING else 2.0 ** (1 - int(differing))
+    p_value = min(max(chance_of(abs(difference)), floor), 1.0)
+    low, high = stdtrit(table.shape[1] - 1, 1 - ALPHA / 2) * errors[[-1, 0]]
+    while high - low > 1e-6 * high:  # bisect for the gap that chance exceeds with probability ALPHA
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if chance_of(middle) > ALPHA else (low, middle)
+    return Difference(difference, [difference - float(high), difference + float(high)], p_value)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values corrected so that, among equal systems, any is called different with probability ALPHA at most."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1).tolist()
+
+
+def verdict(difference: float, p_value: float) -> str:
+    return "no clear difference" if p_value >= ALPHA else "better" if difference > 0 else "worse"
+
+
+def _pseudo_values(run: Measurement, metric: str) -> Floats:
+    rows = run.rows(metric)
+    return len(run) * run.score(metric) - (len(run) - 1) * METRICS[metric].formula(rows.sum(axis=0) - rows)
+
+
+def _standard_errors(table: Floats) -> tuple[Floats, Floats]:
+    """What the standard error of the table's mean may be, largest first, and how likely each value is.
+
+    A few seeds say little about their own spread, so the test averages over all that it may be. Trusting the estimate,
+    with Satterthwaite's degrees of freedom, calls equal systems different up to three times too often.
+    """
+    seeds, images = table.shape
+    by_image = max(table.mean(axis=0).var(ddof=1) / images, _ROUNDING**4)
+    if seeds == 1:
+        return np.sqrt([by_image]), np.ones(1)
+    rest = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
+    counted_by_image = (rest**2).sum() / ((seeds - 1) * (images - 1) * table.size)
+    chi_squares = 2 * gammaincinv((seeds - 1) / 2, (_QUANTILES[1:] + _QUANTILES[:-1]) / 2)
+    by_seed = table.mean(axis=1).var(ddof=1) / seeds * (seeds - 1) / chi_squares
+    return np.sqrt(by_image + np.maximum(by_seed - counted_by_image, 0)), np.diff(_QUANTILES)

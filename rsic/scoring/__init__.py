@@ -1,0 +1,1 @@
+"""Anyone's predictions against anyone's references: `rsic score` and `rsic compare`."""

@@ -1,0 +1,101 @@
+"""Which images are scored: a whole split, unless the user asks for a subset."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset, Words
+from rsic.data.karpathy import SPLIT_NAMES
+from rsic.data.loading import dataset_of, read_dataset
+from rsic.data.tokeniser import Tokeniser
+from rsic.errors import InputError, count, some
+from rsic.metrics.signature import signature
+from rsic.scoring.predictions import Predictions, Source, as_read
+from rsic.store import Folder
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: str
+    images: list[CaptionedImage]
+    candidates: list[list[Words]]
+    """For each system, its caption of each image."""
+    signature: str
+
+    @property
+    def references(self) -> list[tuple[Words, ...]]:
+        return [image.captions for image in self.images]
+
+
+def select(
+    systems: Sequence[Source],
+    references: Source,
+    split: str | None,
+    subset: bool,
+    text: str,
+    note: Callable[[str], None],
+) -> Selection:
+    files = [Predictions.read(source) for source in systems]
+    if isinstance(references, str | os.PathLike):
+        dataset = read_dataset(str(references), text)
+    else:
+        dataset = dataset_of(as_read(references, "the references"), Folder(Path()), "the references", text)
+    captions = [file.by_image(dataset) for file in files]
+    split = _split(dataset, {identity for system in captions for identity in system}, split)
+    listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
+    whole = [image for image in listed if image.captions]
+    if uncaptioned := len(listed) - len(whole):
+        note(f"left out {count(uncaptioned, 'image')} with no reference.")
+
+    for file, system in zip(files, captions, strict=True):
+        if not subset and (missing := [image.id for image in whole if image.id not in system]):
+            raise InputError(
+                f"{file.where}: {len(missing):,} of the {len(whole):,} images of {_named(dataset, split)} are missing: "
+                f"{some(missing)}.\nAdd them, or pass --subset to score the rest; the signature will show it."
+            )
+    images = [image for image in whole if all(image.id in system for system in captions)]
+    if not images:
+        raise InputError(
+            f"no image of {_named(dataset, split)} has a prediction in {' and '.join(f.where for f in files)}."
+        )
+    if len(images) < len(whole):
+        note(f"scoring {len(images):,} of {len(whole):,} images. Do not rank these scores with those of another set.")
+    if wordless := sum(image.wordless_captions for image in images):
+        note(f"left out {count(wordless, 'reference')} with no words.")
+
+    tokeniser = Tokeniser.of(dataset)
+    candidates = [[tokeniser(system[image.id]) for image in images] for system in captions]
+    for file, system, words in zip(files, captions, candidates, strict=True):
+        if unused := len(system) - len(images):
+            note(f"{file.where}: left out {count(unused, 'prediction')} for other images than those scored.")
+        if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
+            note(f"{file.where}: counted {count(len(empty), 'empty caption')} as 0: {some(empty)}.")
+    return Selection(split, images, candidates, signature([i.captions for i in images], tokeniser.name, len(whole)))
+
+
+def _split(dataset: Dataset, predicted: set[int | str], asked: str | None) -> str:
+    """The one that was asked for, or else the one that the predictions lie in."""
+    if asked is not None:
+        split = SPLIT_NAMES.get(asked.strip().lower(), asked.strip().lower())
+        choices = dict.fromkeys([*(image.split for image in dataset.images), UNSPLIT])
+        if split not in choices:
+            raise InputError(f'{dataset.address} has no split "{asked}". Give --split one of: {", ".join(choices)}.')
+        return split
+    sizes = Counter(image.split for image in dataset.images if image.id in predicted)
+    if len(sizes) == 1:
+        return next(iter(sizes))
+    if len(predicted) == len(dataset.images):
+        return UNSPLIT
+    (main, _), *_ = sizes.most_common()
+    strays = [image.id for image in dataset.images if image.id in predicted and image.split != main]
+    raise InputError(
+        f"the predictions lie in several splits of {dataset.address}: "
+        f"{', '.join(f'{n:,} in {name}' for name, n in sizes.most_common())}. Outside {main}: {some(strays)}.\n"
+        "An id is the imgid, which need not be the number in the image's name. If the ids are right, pass --split."
+    )
+
+
+def _named(dataset: Dataset, split: str) -> str:
+    return dataset.address if split == UNSPLIT else f"the {split} split of {dataset.address}"

@@ -1,0 +1,26 @@
+"""A run's audit, computed once for a dataset's contents."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rsic.auditing.report import audit_dataset
+from rsic.data.dataset import Dataset
+from rsic.store import Store, key_of
+from rsic.sweep.progress import Progress
+from rsic.vision.images import unusable_images
+
+FORMAT = 1
+
+
+def stored_audit(store: Store, dataset: Dataset, digests: Sequence[str], progress: Progress) -> dict[str, Any]:
+    """`digests[i]` is the hash of image `i`. The audit decodes every image, so a damaged one is refused here."""
+    file = f"audits/{key_of(FORMAT, list(map(vars, dataset.images)), dataset.tokeniser, digests)}.json"
+    if (audit := store.read_record(file, FORMAT)) is None:
+        progress.stage("Auditing the dataset")
+        audit = {"format": FORMAT, **audit_dataset(dataset)}
+        if audit["unreadable_images"]:
+            raise unusable_images(dataset.files, audit["unreadable_images"])
+        store.write_json(file, audit)
+    for finding in audit["findings"]:
+        progress.note(finding)
+    return audit

@@ -1,0 +1,23 @@
+"""The images that models are scored on, and the training split that they are set against."""
+
+from dataclasses import dataclass
+
+from rsic.data.tokeniser import Tokeniser
+from rsic.store import Store
+from rsic.training.split import Split
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    store: Store
+    splits: dict[str, Split]
+    """Validation, test or both."""
+    tokeniser: Tokeniser
+    features: dict[str, str]
+    """For each backbone, the key of the features that the rows of `splits` lie in."""
+    train: Split
+    train_features: dict[str, str]
+
+    @property
+    def rows(self) -> dict[str, list[int]]:
+        return {name: split.rows for name, split in self.splits.items()}

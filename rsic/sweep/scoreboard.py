@@ -1,0 +1,99 @@
+"""Scores of trials, configurations and baselines, all against one set of references."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rsic.metrics.baselines import caption_statistics, one_against_the_rest
+from rsic.metrics.intervals import Intervals, intervals
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.scores import Measurement, Scorer, mean_scores, spreads
+from rsic.metrics.signature import signature
+from rsic.sweep.baselines import baseline_captions
+from rsic.sweep.captioning import Captions
+from rsic.sweep.held_out import HeldOut
+
+Json = dict[str, Any]
+
+
+class Scoreboard:
+    def __init__(self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics) -> None:
+        """`captions` has those of each trial that can be scored, by its key."""
+        self._held_out, self._java, self._captions = held_out, java, dict(captions)
+        self._scorers = {name: Scorer(split.captions, java) for name, split in held_out.splits.items()}
+        self._training = {words for image in held_out.train.captions for words in image}
+        self._intervals: dict[tuple[str, ...], Intervals] = {}
+        self.runs = {key: self._measure(texts) for key, texts in captions.items()}
+        """For each trial, its measurement on each split."""
+
+    def signatures(self) -> dict[str, str]:
+        return {name: signature(s.captions, self._held_out.tokeniser.name) for name, s in self._held_out.splits.items()}
+
+    def trial(self, key: str) -> Json:
+        """The fields of a trial in `results.json` that depend on its captions."""
+        files = {name: _file(key, name) for name in self.runs.get(key, {})}
+        return self._summary([key]) | {"predictions": files.get("test"), "val_predictions": files.get("val")}
+
+    def configuration(self, keys: Sequence[str]) -> Json:
+        """The same for a configuration, over those of its seeds that are scored."""
+        scored = [key for key in keys if key in self.runs]
+        spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
+        return {"seeds": len(scored), **self._summary(scored), "spread": spread}
+
+    def predictions(self, key: str, split: str) -> list[Json]:
+        """As COCO results."""
+        ids, texts = self._held_out.splits[split].image_ids, self._captions[key][split]
+        return [{"image_id": identity, "caption": text} for identity, text in zip(ids, texts, strict=True)]
+
+    def write_predictions(self, folder: str) -> None:
+        for key, splits in self.runs.items():
+            for name in splits:
+                self._held_out.store.write_json(f"{folder}/{_file(key, name)}", self.predictions(key, name))
+
+    def baselines(self) -> list[Json]:
+        rows = []
+        for baseline in baseline_captions(self._held_out):
+            statistics = {name: self._statistics(texts) for name, texts in baseline["captions"].items()}
+            scores = _alone(self._measure(baseline["captions"]))
+            rows.append(baseline | scores | {"captions": statistics, "signatures": self.signatures()})
+        return [*rows, self._reference_baseline()]
+
+    def _reference_baseline(self) -> Json:
+        """It has a reference fewer than the models have, and so a signature of its own."""
+        runs, signatures = {}, {}
+        for name, split in self._held_out.splits.items():
+            if several := [image for image in split.captions if len(image) > 1]:
+                runs[name] = one_against_the_rest(several, self._java)
+                signatures[name] = (
+                    signature(several, self._held_out.tokeniser.name, len(split.captions)) + "|one-left-out"
+                )
+        reason = {} if len(runs) == len(self._scorers) else {"reason": "it needs images with two references or more."}
+        return {"name": "reference", **_alone(runs), "captions": {}, "signatures": signatures, **reason}
+
+    def _summary(self, keys: Sequence[str]) -> Json:
+        summary: Json = {"val": {}, "test": {}, "intervals": {}, "captions": {}}
+        for name in self._scorers if keys and keys[0] in self.runs else []:
+            runs = [self.runs[key][name] for key in keys]
+            if (name, *keys) not in self._intervals:  # a lone seed is both a trial and a configuration
+                self._intervals[name, *keys] = intervals(runs)
+            each = [self._statistics(self._captions[key][name]) for key in keys]
+            means = {field: sum(one[field] for one in each) / len(each) for field in each[0]}
+            summary[name], summary["intervals"][name] = mean_scores(runs), self._intervals[name, *keys]
+            summary["captions"][name] = each[0] if len(each) == 1 else means
+        return summary
+
+    def _measure(self, captions: Captions) -> dict[str, Measurement]:
+        """From text, as `rsic score` would, so that the two agree."""
+        tokeniser = self._held_out.tokeniser
+        return {name: scorer.measure(list(map(tokeniser, captions[name]))) for name, scorer in self._scorers.items()}
+
+    def _statistics(self, texts: list[str]) -> dict[str, float]:
+        return caption_statistics([tuple(filter(None, text.split(" "))) for text in texts], self._training)
+
+
+def _file(key: str, split: str) -> str:
+    return f"trials/{key}/{split}.json"
+
+
+def _alone(runs: Mapping[str, Measurement]) -> Json:
+    scores = {name: mean_scores([run]) for name, run in runs.items()}
+    return {"val": {}, "test": {}, **scores, "intervals": {name: intervals([run]) for name, run in runs.items()}}

@@ -1,0 +1,70 @@
+"""A finished run, opened from the store alone."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from rsic.components import Component
+from rsic.errors import InputError, suggestion
+from rsic.store import open_store
+from rsic.sweep.run_folder import RunFolder
+from rsic.training.split import Split
+from rsic.vision.backbones import Backbone
+from rsic.vision.features import stored_digests
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    results: dict[str, Any]
+    train: Split
+    features: dict[str, str]
+    """For each backbone, the key of the features that the run trained on."""
+    digests: list[str]
+    """The image of each row of those features."""
+
+    @classmethod
+    def open(cls, run: str | os.PathLike[str], store: str | os.PathLike[str]) -> "StoredRun":
+        """`run` is a name in `store`, or the address of a run's folder."""
+        folder = _locate(str(run), store)
+        if (results := folder.read_results()) is None:
+            names = {name.partition("/")[0] for name in folder.store.names("runs")}
+            raise InputError(
+                f"{folder.store.address(folder.file('results.json'))} does not exist. "
+                f"Give a run's name with its --store, or its folder.{suggestion(folder.name, names)}"
+            )
+        inputs = results.get("inputs", {"train": "", "backbones": {}})
+        train = Split.read(folder.store, inputs["train"])
+        features = {name: entry["features"] for name, entry in inputs["backbones"].items()}
+        digests = [stored_digests(folder.store, key) or [] for key in features.values()]
+        if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
+            raise InputError(
+                f"{folder.store.address(folder.file(''))} lacks what scoring needs. "
+                "Run its spec again, which trains nothing that is stored."
+            )
+        return cls(folder, results, train, features, digests[0])
+
+    def model(self, name: str) -> Component:
+        return _unchanged(name, self.results["inputs"]["models"][name]["code"])
+
+    def backbone(self, name: str) -> Backbone:
+        entry = self.results["inputs"]["backbones"][name]
+        return Backbone(_unchanged(name, entry["code"]), **entry["backbone"])
+
+
+def _locate(run: str, store: str | os.PathLike[str]) -> RunFolder:
+    run = run.removesuffix("/results.json").rstrip("/")
+    if "/" not in run and run != ".":
+        return RunFolder(open_store(store), run)
+    root, marker, name = open_store(run).address().rstrip("/").rpartition("/runs/")
+    if not marker or "/" in name:
+        raise InputError(f"{open_store(run).address()} is not a run's folder. Give STORE/runs/NAME, inside its store.")
+    return RunFolder(open_store(root), name)
+
+
+def _unchanged(name: str, identity: str) -> Component:
+    """A user's own code is read from their disk, never from the store."""
+    component = Component.named(name)
+    if component.identity != identity:
+        raise InputError(f"{name} has changed since the run trained with it. Restore the file, or run the spec again.")
+    return component
