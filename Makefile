@@ -9,17 +9,20 @@ STORE ?= rsic-store
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRA)
 DEV := .venv/installed-dev
-SEAWEEDFS := .tools/seaweedfs
+TOOLS := .tools/test
+WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test lint wheel-check bench bench-scoring bench-calibration bench-stopping constraints
+.PHONY: install demo test tools lint wheel-check bench bench-scoring bench-calibration bench-stopping constraints
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/rsic demo
 
-test: lint $(SEAWEEDFS)
-	PATH="$(CURDIR)/$(SEAWEEDFS)/bin:$$PATH" $(BIN)/pytest $(ARGS)
+test: lint tools
+	$(WITH_TOOLS) $(BIN)/pytest $(ARGS)
+
+tools: $(DEV) $(TOOLS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -27,8 +30,8 @@ lint: $(DEV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-wheel-check: $(DEV)
-	bash .ci/wheel-check $(CURDIR)/$(BIN)/python
+wheel-check: tools
+	$(WITH_TOOLS) bash .ci/wheel-check $(CURDIR)/$(BIN)/python
 
 bench: bench-scoring
 	$(BIN)/python -m tests.benchmarks.speed $(DATASET) $(BASELINE)
@@ -59,7 +62,8 @@ $(DEV): $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev]'
 	touch $@
 
-# The S3 server of the tests. Without it they skip, saying so; in CI they fail.
+# The S3 server of the tests, and Java if there is none. Without them tests skip, saying so; in CI they fail.
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-$(SEAWEEDFS):
-	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge seaweedfs=4.18)
+JAVA := $(if $(shell command -v java),,openjdk)
+$(TOOLS):
+	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge seaweedfs=4.18 $(JAVA))

@@ -1,12 +1,11 @@
 """Stanford's tokeniser, run as pycocoevalcap runs it."""
 
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 from pycocoevalcap.tokenizer import ptbtokenizer
+
+from tests.helpers import need_java
 
 JAR = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
 
@@ -16,9 +15,7 @@ NEXT_CAPTION = "A road"
 
 def jar_tokens(captions: list[str], next_caption: str | None = NEXT_CAPTION) -> list[tuple[str, ...]]:
     """With `next_caption=None` the captions follow one another, as in pycocoevalcap."""
-    if not shutil.which("java"):
-        stop = pytest.fail if "CI" in os.environ else pytest.skip
-        stop("Java is not on PATH, and Stanford's tokeniser needs it")
+    need_java()
     between = [] if next_caption is None else [next_caption]
     lines = [line for caption in captions for line in (caption.replace("\n", " "), *between)]
     java = ["java", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-XX:TieredStopAtLevel=1", "-cp", str(JAR)]

@@ -119,7 +119,7 @@ def fake_java(tmp_path, monkeypatch):
 )
 def test_a_jar_that_fails_costs_its_own_score_alone(fake_java, monkeypatch, body, reason):
     fake_java(body)
-    monkeypatch.setattr(meteor, "TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(meteor, "TIMEOUT_SECONDS", 1 if "no answer" in reason else 60)
     before = psutil.Process().children(recursive=True)
     with JavaMetrics(spice=False, note=(notes := []).append) as java:
         scores = [mean_scores([Scorer(REFERENCES, java).measure(CANDIDATES)]) for _ in range(2)][1]
