@@ -1,8 +1,10 @@
 """The `rsic` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
 
+import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -166,4 +168,5 @@ def audit(
 
 def main() -> None:
     collect_garbage_seldom()
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as standard error does
     app(prog_name="rsic")

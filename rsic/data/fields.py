@@ -1,6 +1,7 @@
 """The values that every caption file holds. A bad one raises ValueError, and its reader adds the place."""
 
 import reprlib
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
@@ -35,7 +36,7 @@ def caption_text(value: Any) -> str:
         )
     if len(value) > MOST_CHARACTERS:
         raise ValueError(f"the caption has {len(value):,} characters, and the limit is {MOST_CHARACTERS:,}. Cut it.")
-    return value
+    return unicodedata.normalize("NFC", value)  # an accent is the same whether it was saved joined or apart
 
 
 def repeats(field: str, values: Iterable[str]) -> list[str]:

@@ -41,6 +41,11 @@ def test_evaluate_prints_validation_alone_while_test_is_false(own_scenes, tmp_pa
     assert f"{trial['val']['cider']:.3f}" in said and "one constant caption" in said and "test" not in said
 
 
+def test_a_terminal_without_unicode_gets_escapes(tmp_path):
+    done = run_rsic("audit", write_json(tmp_path / "d.json", {1: ["a café"] * 2}), env={"PYTHONIOENCODING": "ascii"})
+    assert r"2 x a caf\xe9" in done.stdout
+
+
 def test_bad_predictions_get_one_message_in_which_their_text_stays_text(scenes, tmp_path):
     done = run_rsic("score", write_json(tmp_path / "p.json", {"[bold]\x1b[2j\ud800": "a"}), scenes, "--json")
     assert (done.returncode, done.stdout) == (2, "")

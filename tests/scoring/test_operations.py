@@ -115,6 +115,10 @@ def test_a_karpathy_files_own_tokens_stay_whole_and_other_text_is_tokenised():
     )
 
 
+def test_an_accent_matches_however_it_was_saved():
+    assert score({1: "a cafe\u0301"}, {1: ["a caf\xe9"]})["scores"]["rouge_l"] == 1
+
+
 def test_an_id_goes_before_a_file_name_and_the_split_is_found():
     by_id, by_name = (score(rows, karpathy()) for rows in (PREDICTIONS, renamed(lambda key: f"{key + 1:03}.tif")))
     assert by_id == by_name and (by_id["split"], by_id["images"]) == ("test", 3)
