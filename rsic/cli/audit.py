@@ -29,12 +29,13 @@ def print_audit(audit: Json) -> None:
     out.print(table, "")
     if repeated := audit["most_repeated"][:3]:
         say("Most repeated:" + listing([f"{row['times']:,} x {row['caption'][:200]}" for row in repeated]))
-    say(
-        f"Images: {len(audit['missing_images']):,} missing, {len(audit['unreadable_images']):,} unreadable; "
-        f"across splits, {len(audit['identical_images']):,} identical and "
-        f"{len(audit['near_identical_images']):,} near-identical; "
-        f"within a split, {audit['identical_within_a_split']:,} identical."
-    )
+    missing, unreadable = len(audit["missing_images"]), len(audit["unreadable_images"])
+    compared = audit["images"] - audit["unnamed_images"] - missing - unreadable
+    say(f"Images: {missing:,} missing, {unreadable:,} unreadable, {compared:,} compared.")
+    if compared:
+        identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])
+        within = audit["identical_within_a_split"]
+        say(f"Copies: {identical:,} identical and {near:,} near-identical across splits; {within:,} within a split.")
     if audit["findings"]:
         say("\nFindings (--json names every image):" + listing([f"- {finding}" for finding in audit["findings"]]))
     else:

@@ -21,8 +21,12 @@ def print_results(results: Json) -> None:
     named = {f"{rank}. {labels(row['config'])}": row for rank, row in enumerate(results["ranking"], 1)}
     sizes = ", ".join(f"{results['images'][name]:,} {name}" for name in splits)
     order = "ranked by validation CIDEr" if "val" in splits else "in the run's own order"
+    if len({row["status"] for row in named.values()}) > 1:
+        order += ", complete trials first"
     say(f"\n{results['name']}, {order} ({sizes} images)")
-    out.print(_ranking(named, results["trials"], splits), "")
+    say(_decoding(results.get("settings") or results["spec"] | {"max_words": None}))
+    out.print(_ranking(named, results["trials"], splits))
+    say("± is the standard deviation over seeds.\n" if len(results["trials"]) > len(named) else "")
 
     if results["baselines"]:
         say(f"On the {shown} split, beside the baselines")
@@ -48,6 +52,12 @@ def print_results(results: Json) -> None:
     say(f"Signature of the {shown} scores: {results['signatures'][shown]}")
 
 
+def _decoding(settings: Json) -> str:
+    beam = "beam width {beam_width}, length penalty {length_penalty:g}".format(**settings)
+    limit = f", {settings['max_words']} words at most" if settings["max_words"] else ""
+    return f"{settings['dataset']}, {beam if settings['beam_width'] > 1 else 'greedy decoding'}{limit}"
+
+
 def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str]) -> Table:
     def scores(row: Json) -> list[str]:
         spreads = [row.get("spread", {}).get(name, {}).get("cider") for name in splits]
@@ -65,7 +75,7 @@ def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str
         if len(seeds) == 1:
             add_row(table, name, *outcome(seeds[0]))
             continue
-        add_row(table, f"{name} (mean ±sd of {row['seeds']})", row["status"], "", *scores(row))
+        add_row(table, name, row["status"], count(row["seeds"], "seed"), *scores(row))
         for trial in seeds:
             add_row(table, f"     seed {trial['config']['seed']}", *outcome(trial))
     return table

@@ -33,7 +33,7 @@ def print_comparison(result: Mapping[str, Any], file_a: str, file_b: str) -> Non
 
 
 def difference(test: Mapping[str, Any]) -> tuple[str, str]:
-    return number(test["difference"], "+.3f"), interval(test["interval"], "+.3f")
+    return number(test["difference"], "+z.3f"), interval(test["interval"], "+z.3f")
 
 
 def _images(result: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
-from rsic.errors import InputError, count, listing
+from rsic.errors import InputError, count, listing, some
 
 MOST_CHARACTERS = 10_000
 
@@ -30,6 +30,8 @@ def image_file(name: str, folder: Any = None) -> str:
 
 
 def caption_text(value: Any) -> str:
+    if isinstance(value, list):
+        raise ValueError("the caption is a list. Write one text; if these are its words, join them with spaces.")
     if not isinstance(value, str):
         raise ValueError(
             f'the caption is {"null" if value is None else reprlib.repr(value)}. Write a text, or "" for none.'
@@ -48,14 +50,19 @@ def repeats(field: str, values: Iterable[str]) -> list[str]:
 class Problems(list[str]):
     """All that is wrong with one file, to be told at once."""
 
+    def __init__(self, lines: Iterable[str] = ()) -> None:
+        super().__init__(lines)
+        self._places: dict[str, list[str]] = {}
+
     def read(self, place: str, reader: Callable[..., T], *arguments: Any) -> list[T]:
         """The value that `reader` gives, or none."""
         try:
             return [reader(*arguments)]
         except ValueError as error:
-            self.append(f"{place}: {error}")
+            self._places.setdefault(str(error), []).append(place)
             return []
 
     def refuse(self, where: str) -> None:
-        if self:
-            raise InputError(f"{where} has {count(len(self), 'problem')}:{listing(self)}")
+        """One fault in many places takes one line."""
+        if lines := [*(f"{some(places)}: {fault}" for fault, places in self._places.items()), *self]:
+            raise InputError(f"{where} has {count(len(lines), 'problem')}:{listing(lines)}")

@@ -18,7 +18,7 @@ def locate(address: str) -> tuple[Store, str]:
 
 
 def read_json(files: Store, name: str, if_absent: str) -> Any:
-    """The keys of objects come in lower case."""
+    """The keys of objects come in lower case. A `.jsonl` file gives the list of its lines."""
     where = files.address(name)
     try:
         size = files.size(name)
@@ -26,6 +26,9 @@ def read_json(files: Store, name: str, if_absent: str) -> Any:
             raise InputError(f"{where} is empty. Copy it again.")
         if size and size > MOST_BYTES:
             raise InputError(f"{where} is larger than 1 GiB, the limit for a caption file. Split the dataset.")
+        if name.lower().endswith(".jsonl"):
+            lines = enumerate(files.read(name).splitlines(), 1)
+            return [parse_json(line, where, number) for number, line in lines if line.strip()]
         return parse_json(files.read(name), where)
     except FileNotFoundError:
         raise InputError(f"{where} does not exist. {if_absent}") from None
@@ -33,19 +36,18 @@ def read_json(files: Store, name: str, if_absent: str) -> Any:
         raise InputError(f"{error}\nCheck the address and your right to read it.") from error
 
 
-def parse_json(data: bytes | str, where: str) -> Any:
+def parse_json(data: bytes | str, where: str, first_line: int = 1) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_object, strict=False)
     except json.JSONDecodeError as error:
         near = " ".join(error.doc[max(error.pos - 30, 0) : error.pos + 20].split())
         advice = (
-            "If it has a record on each line, put them in one list, with commas between."
+            "If it has a record on each line, end its name in .jsonl."
             if error.msg == "Extra data"
             else "Mend it, or save it again as JSON."
         )
-        raise InputError(
-            f"{where}, line {error.lineno}, column {error.colno}: not JSON near {near!r} ({error.msg}). {advice}"
-        ) from None
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+        raise InputError(f"{where}, {place}: not JSON near {near!r} ({error.msg}). {advice}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{where}, byte {error.start}: not UTF-8. Save it as UTF-8.") from None
     except RecursionError:

@@ -34,11 +34,11 @@ def dataset_of(document: Any, files: Store, name: str, text: str) -> Dataset:
         images = read_karpathy(entries, tokeniser, problems)
     else:
         tokeniser, images = "ptb", read_coco(document, problems) if isinstance(document, list | dict) else []
-    if not any(image.captions for image in images) and not problems:
+    problems.refuse(files.address(name))
+    if not any(image.captions for image in images):
         raise InputError(
             f'{files.address(name)} holds no captions. Give a Karpathy file ("images") or COCO "annotations".'
         )
-    problems.refuse(files.address(name))
     return Dataset(files, name, tuple(images), tokeniser)
 
 

@@ -14,7 +14,7 @@ from typing import IO, cast
 
 from rsic.errors import RsicError
 
-INSTALL_JAVA = "`apt install default-jre-headless` or `conda install -c conda-forge openjdk`"
+INSTALL_JAVA = "`apt install default-jre-headless`, or `conda install -c conda-forge openjdk=11`, which suits SPICE too"
 
 # A German locale would write 0,5, a Turkish one lower-case I to a dotless i, and the C locale lose accents.
 _FIXED = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-XX:-UsePerfData")

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rsic.data.coco import read_pairs
@@ -17,6 +17,11 @@ from rsic.errors import InputError, count, some
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
 """A file's address, or what the file would hold."""
 
+_WANTED = (
+    'Give JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
+    "The references come last."
+)
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -26,17 +31,22 @@ class Predictions:
     @classmethod
     def read(cls, source: Source) -> "Predictions":
         if isinstance(source, str | os.PathLike):
+            if Path(source).is_dir():
+                raise InputError(f"{source} is a folder. {_WANTED}")
+            if str(source).lower().endswith((".csv", ".tsv")):
+                raise InputError(f"{source} is a table. {_WANTED}")
             files, name = locate(str(source))
-            where, document = files.address(name), read_json(files, name, "Give a JSON file of predictions.")
+            where, document = files.address(name), read_json(files, name, _WANTED)
         else:
-            where, document = "the predictions", as_read(source, "the predictions")
+            where, document = "the prediction list", as_read(source, "the prediction list")
         if isinstance(document, dict) and "images" in document and "annotations" not in document:
-            raise InputError(f"{where} holds references, not predictions. The references come last.")
+            kind = "references" if isinstance(document["images"], list) else "a report"
+            raise InputError(f"{where} holds {kind}, not predictions. {_WANTED}")
         problems = Problems()
         pairs = read_pairs(document, problems) if isinstance(document, list | dict) else []
         problems.refuse(where)
         if not pairs:
-            raise InputError(f'{where} holds no predictions. Write [{{"image_id": 7, "caption": "a road"}}, ...].')
+            raise InputError(f"{where} holds no predictions. {_WANTED}")
         return cls(where, pairs)
 
     def by_image(self, dataset: Dataset) -> dict[int | str, str]:
@@ -53,6 +63,7 @@ class Predictions:
                 uncaptioned.append(identity)
             else:
                 given[found[0].id].append((identity, caption))
+        self._refuse_stems(finder, dataset)
         repeated: list[int | str] = [
             " = ".join(dict.fromkeys(str(name) for name, _ in rows)) for rows in given.values() if len(rows) > 1
         ]
@@ -62,7 +73,12 @@ class Predictions:
             f"{count(len(names), noun)} {what}: {some(names)}. {advice}"
             for names, noun, what, advice in [
                 (unknown, "unknown id", f"that {dataset.address} lacks", f"An id there looks like {example}."),
-                (ambiguous, "ambiguous id", "that could name several images", "Give the image's id or its whole path."),
+                (
+                    ambiguous,
+                    "ambiguous id",
+                    "that could name several images",
+                    "Give the id with no zeros in front, or the file's whole name.",
+                ),
                 (uncaptioned, "image", "with no reference", "Add references, or remove these predictions."),
                 (repeated, "image", "with duplicate predictions", "Keep one for each image; references come last."),
             ]
@@ -70,12 +86,27 @@ class Predictions:
         ).refuse(self.where)
         return {identity: caption for identity, ((_, caption),) in given.items()}
 
+    def _refuse_stems(self, finder: "_Finder", dataset: Dataset) -> None:
+        """In UCM and Sydney, the number in a file's name is the next image's id: a slip that would still score well."""
+        numbers = [str(identity) for identity, _ in self.pairs]
+        by_id = {found[0].split if len(found := finder.find(number)) == 1 else None for number in numbers}
+        if (len(by_id) == 1 and None not in by_id) or not all(map(str.isdecimal, numbers)):
+            return
+        by_stem = [finder.named(number) for number in numbers]
+        if all(len(found) == 1 for found in by_stem) and len({found[0].split for found in by_stem}) == 1:
+            image = by_stem[0][0]
+            name = PurePosixPath(image.file).name
+            raise InputError(
+                f"{self.where}: its ids look like file names without their extension. In {dataset.address}, "
+                f'{name} has the id {image.id}. Write "{name}" or {image.id} for it, and likewise for the rest.'
+            )
+
 
 def as_read(contents: object, where: str) -> Any:
     """Python values, as if they had been saved and read back. NumPy's numbers and paths become text."""
     rows = {str(key): value for key, value in contents.items()} if isinstance(contents, Mapping) else contents
     if isinstance(contents, Mapping) and isinstance(rows, dict) and len(rows) < len(contents):
-        raise InputError(f"{where} hold one id both as a number and as a text. Remove one.")
+        raise InputError(f"{where} holds one id both as a number and as a text. Remove one.")
     return parse_json(json.dumps(rows, default=str), where)
 
 
@@ -89,15 +120,17 @@ class _Finder:
     def find(self, name: str) -> list[CaptionedImage]:
         if name in self._by_id:
             return [self._by_id[name]]
-        index = self._index()
         whole = name.lower().replace("\\", "/")
         if whole.isdecimal():
             # With zeros in front, it is a file's stem or a padded id. Without, it is an id, and an unknown one.
-            twins = [self._by_id.get(whole.lstrip("0") or "0"), *index.get(whole, [])] if whole[0] == "0" else []
+            twins = [self._by_id.get(whole.lstrip("0") or "0"), *self.named(whole)] if whole[0] == "0" else []
             return list({image.id: image for image in twins if image}.values())
         path = PurePosixPath(whole)
         endings = ["/".join(path.parts[start:]) for start in range(max(len(path.parts) - 16, 0), len(path.parts))]
-        return next((index[key] for key in [*endings, path.stem] if key in index), [])
+        return next(filter(None, map(self.named, [*endings, path.stem])), [])
+
+    def named(self, name: str) -> list[CaptionedImage]:
+        return self._index().get(name, [])
 
     def _index(self) -> dict[str, list[CaptionedImage]]:
         if not self._by_name:

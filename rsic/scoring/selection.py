@@ -1,8 +1,9 @@
 """Which images are scored: a whole split, unless the user asks for a subset."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from rsic.errors import InputError, count, some
 from rsic.metrics.signature import signature
 from rsic.scoring.predictions import Predictions, Source, as_read
 from rsic.store import Folder
+
+FEW_IMAGES = 20
+
+_MARKS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ def select(
     if isinstance(references, str | os.PathLike):
         dataset = read_dataset(str(references), text)
     else:
-        dataset = dataset_of(as_read(references, "the references"), Folder(Path()), "the references", text)
+        dataset = dataset_of(as_read(references, "the reference list"), Folder(Path()), "the reference list", text)
     captions = [file.by_image(dataset) for file in files]
-    split = _split(dataset, {identity for system in captions for identity in system}, split)
+    split = _split(dataset, files, captions, split)
     listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
     whole = [image for image in listed if image.captions]
     if uncaptioned := len(listed) - len(whole):
@@ -62,37 +67,60 @@ def select(
         )
     if len(images) < len(whole):
         note(f"scoring {len(images):,} of {len(whole):,} images. Do not rank these scores with those of another set.")
-    if wordless := sum(image.wordless_captions for image in images):
-        note(f"left out {count(wordless, 'reference')} with no words.")
+    for remark in _about_references(dataset, images):
+        note(remark)
 
     tokeniser = Tokeniser.of(dataset)
     candidates = [[tokeniser(system[image.id]) for image in images] for system in captions]
     for file, system, words in zip(files, captions, candidates, strict=True):
-        if unused := len(system) - len(images):
-            note(f"{file.where}: left out {count(unused, 'prediction')} for other images than those scored.")
-        if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
-            note(f"{file.where}: counted {count(len(empty), 'empty caption')} as 0: {some(empty)}.")
+        for remark in _about_predictions(images, system, words):
+            note(f"{file.where}: {remark}")
     return Selection(split, images, candidates, signature([i.captions for i in images], tokeniser.name, len(whole)))
 
 
-def _split(dataset: Dataset, predicted: set[int | str], asked: str | None) -> str:
+def _about_references(dataset: Dataset, images: list[CaptionedImage]) -> Iterator[str]:
+    if wordless := sum(image.wordless_captions for image in images):
+        yield f"left out {count(wordless, 'reference')} with no words."
+    if all(len(image.captions) == 1 for image in images):
+        yield f"{dataset.address} has one reference an image. If it holds predictions, you want rsic compare."
+    if 1 < len(images) < FEW_IMAGES:
+        yield f"CIDEr says little on {len(images)} images: it gives no weight to the words that they all share."
+
+
+def _about_predictions(images: list[CaptionedImage], system: dict[int | str, str], words: list[Words]) -> Iterator[str]:
+    if unused := len(system) - len(images):
+        yield f"left out {count(unused, 'prediction')} for other images than those scored."
+    if marked := [image.id for image in images if _MARKS.search(system[image.id])]:
+        yield f"start, end or padding marks count as wrong words. Remove them from {some(marked, 3)}."
+    if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
+        yield f"counted {count(len(empty), 'empty caption')} as 0: {some(empty)}."
+
+
+def _split(dataset: Dataset, files: list[Predictions], captions: list[dict[int | str, str]], asked: str | None) -> str:
     """The one that was asked for, or else the one that the predictions lie in."""
+    sizes = [Counter(image.split for image in dataset.images if image.id in system) for system in captions]
+    where = "; ".join(
+        f"{file.where} has {', '.join(f'{n:,} in {name}' for name, n in size.most_common())}"
+        for file, size in zip(files, sizes, strict=True)
+    )
     if asked is not None:
         split = SPLIT_NAMES.get(asked.strip().lower(), asked.strip().lower())
         choices = dict.fromkeys([*(image.split for image in dataset.images), UNSPLIT])
         if split not in choices:
             raise InputError(f'{dataset.address} has no split "{asked}". Give --split one of: {", ".join(choices)}.')
+        if split != UNSPLIT and not all(split in size for size in sizes):
+            raise InputError(f"--split is {split}, but {where}. Give that split's predictions, or leave the flag out.")
         return split
-    sizes = Counter(image.split for image in dataset.images if image.id in predicted)
-    if len(sizes) == 1:
-        return next(iter(sizes))
-    if len(predicted) == len(dataset.images):
+    (main, _), *others = sum(sizes, Counter[str]()).most_common()
+    if not others:
+        return main
+    if all(len(system) == len(dataset.images) for system in captions):
         return UNSPLIT
-    (main, _), *_ = sizes.most_common()
-    strays = [image.id for image in dataset.images if image.id in predicted and image.split != main]
+    if all(len(size) == 1 for size in sizes):
+        raise InputError(f"the files caption different splits: {where}. Give two of one split.")
+    strays = [image.id for image in dataset.images if image.split != main and any(image.id in s for s in captions)]
     raise InputError(
-        f"the predictions lie in several splits of {dataset.address}: "
-        f"{', '.join(f'{n:,} in {name}' for name, n in sizes.most_common())}. Outside {main}: {some(strays)}.\n"
+        f"the predictions lie in several splits of {dataset.address}: {where}. Outside {main}: {some(strays)}.\n"
         "An id is the imgid, which need not be the number in the image's name. If the ids are right, pass --split."
     )
 

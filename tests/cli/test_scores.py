@@ -37,7 +37,7 @@ def test_evaluate_prints_validation_alone_while_test_is_false(own_scenes, tmp_pa
     spec = tiny_spec(own_scenes, test=False)
     trial = rsic.train(spec, tmp_path)
     rsic.run(spec, tmp_path)
-    said = run_rsic("evaluate", "tiny", "--store", tmp_path).stdout.partition("Results:")[0]
+    said = run_rsic("evaluate", "tiny", "--store", tmp_path).stdout.replace(str(tmp_path), "")
     assert f"{trial['val']['cider']:.3f}" in said and "one constant caption" in said and "test" not in said
 
 

@@ -124,13 +124,13 @@ def test_an_id_goes_before_a_file_name_and_the_split_is_found():
     assert by_id == by_name and (by_id["split"], by_id["images"]) == ("test", 3)
     with_train = [*PREDICTIONS, {"image_id": 1, "caption": "a lake"}]
     assert score(with_train, karpathy(), split="Test", note=(notes := []).append) == by_id
-    assert "left out 1 prediction" in notes[0] and score(with_train, karpathy())["images"] == 4
+    assert "left out 1 prediction" in notes[-1] and score(with_train, karpathy())["images"] == 4
 
 
 def test_an_empty_caption_scores_zero_and_is_counted():
     result = score([*PREDICTIONS[:2], {"image_id": 9, "caption": " ."}], per_image=True, note=(notes := []).append)
     assert (result["images"], result["empty_captions"], set(result["per_image"][2].values())) == (3, 1, {9, 0})
-    assert "counted 1 empty caption as 0: 9" in notes[0]
+    assert "counted 1 empty caption as 0: 9" in notes[-1]
 
 
 def test_a_subset_takes_a_flag_and_shows_in_the_signature():
@@ -149,6 +149,9 @@ def test_a_subset_takes_a_flag_and_shows_in_the_signature():
         ([*PREDICTIONS, {"image_id": "Scene_9.jpg", "caption": "x"}], COCO, "duplicate predictions: 8 = Scene_9.jpg."),
         (renamed(lambda key: key + 2), COCO, "lacks: 10, 11. An id there looks like 7 or Scene_8.jpg."),
         (renamed(lambda key: f"{key:03}"), karpathy(), "could name several images: 008, 009."),
+        (renamed(lambda key: f"{key + 1:03}"), karpathy(), 'Write "008.tif" or 7 for it'),
+        ([{"image_id": key, "caption": ["a"]} for key in TEXTS], COCO, "[0], [1], [2]: the caption is a list"),
+        ({"format": 1, "images": {"test": 3}}, COCO, "holds a report, not predictions"),
         ({7: "a", 1: "b", 8: "c"}, karpathy(), "2 in test, 1 in train. Outside test: 1."),
         (PREDICTIONS, COCO | {"annotations": COCO["annotations"][:4]}, "1 image with no reference: 9."),
         ([{"image_id": 7, "caption": None}], COCO, "[0]: the caption is null"),
@@ -163,6 +166,32 @@ def test_a_subset_takes_a_flag_and_shows_in_the_signature():
 def test_bad_input_is_named(tmp_path, predictions, references, message):
     with pytest.raises(rsic.InputError, match=r"(?s)(guess|truth)\.json.*" + re.escape(message)):
         score(write_json(tmp_path / "guess.json", predictions), write_json(tmp_path / "truth.json", references))
+
+
+def test_json_lines(tmp_path):
+    (file := tmp_path / "guess.JSONL").write_text("\r\n\r\n".join(map(json.dumps, PREDICTIONS)), encoding="utf-8-sig")
+    assert score(file) == score()
+    file.write_text("{}\n\n{oops}")
+    with pytest.raises(rsic.InputError, match="line 3, column 2"):
+        score(file)
+
+
+def test_numbers_from_file_names_are_refused_even_for_a_subset():
+    images = read_json(real_data("ucm/dataset.json"))["images"]
+    stems = {image["filename"].partition(".")[0]: "a road" for image in images[:-1] if image["split"] == "test"}
+    with pytest.raises(rsic.InputError, match=re.escape("81.jpg has the id 80")):
+        score(stems, real_data("ucm"), split="test", subset=True)
+
+
+def test_likely_slips_get_a_note_or_a_message(tmp_path):
+    score({key: f"<start> {text} <end>" for key, (text, _) in TEXTS.items()}, PREDICTIONS, note=(notes := []).append)
+    assert all(any(text in note for note in notes) for text in ("marks count", "rsic compare", "says little on 3"))
+    with pytest.raises(rsic.InputError, match="is a folder"):
+        score(tmp_path)
+    with pytest.raises(rsic.InputError, match="--split is train, but the prediction list has 3 in test"):
+        score(references=karpathy(), split="train")
+    with pytest.raises(rsic.InputError, match="different splits"):
+        rsic.compare(PREDICTIONS, {1: "a"}, karpathy())
 
 
 def test_compare_pairs_images_by_id_and_gives_a_plain_verdict():
