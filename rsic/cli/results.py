@@ -1,5 +1,6 @@
 """A run's results as tables: the ranking, every score beside the baselines, and the tests against the control."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,15 +41,15 @@ def print_results(results: Json) -> None:
         say(f"* Each reference in turn against the rest: {reference.get('reason', caveat)}\n")
 
     tested = {name: row["against_control"] for name, row in named.items() if row["against_control"]}
-    if 0 < len(tested) < len(named):
-        made = sum(shown in comparison for comparison in tested.values())
+    if made := sum(shown in comparison for comparison in tested.values()):
         say(f"CIDEr on the {shown} split against the pce control; p is corrected for {count(made, 'comparison')}")
         out.print(_comparisons(tested, shown))
         if len(results["trials"]) == len(named):
             say("With one seed, a verdict holds for these models alone. Add seeds to judge the method.")
         say()
     elif tested:
-        say("No pce trial is in the sweep, so nothing is tested against a control.")
+        for reason, times in Counter(map(_why_untested, tested.values())).items():
+            say(f"{count(times, 'configuration')} untested: {reason}.")
     say(f"Signature of the {shown} scores: {results['signatures'][shown]}")
 
 
@@ -103,8 +104,12 @@ def _comparisons(tested: Mapping[str, Json], split: str) -> Table:
         if test := comparison.get(split):
             add_row(table, name, *difference(test), p_value(test["corrected_p_value"]), test["verdict"])
         else:
-            add_row(table, name, "-", "-", "-", f"untested: {comparison.get('reason', 'one image has no CIDEr')}")
+            add_row(table, name, "-", "-", "-", f"untested: {_why_untested(comparison)}")
     return table
+
+
+def _why_untested(comparison: Json) -> str:
+    return comparison.get("reason", "one image has no CIDEr")
 
 
 def _baseline_name(baseline: Json) -> str:

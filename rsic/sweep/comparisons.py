@@ -26,11 +26,11 @@ def against_controls(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
 def _test(row: Json, control: Json | None, runs: Runs) -> Json:
     if control is None:
         return {"reason": "the sweep has no pce control"}
-    for name, side in (("it", row), ("its control", control)):
-        if side["status"] != "complete":
-            return {"reason": f"{name} {'was stopped early' if side['status'] == 'stopped' else 'did not finish'}"}
-        if side["seeds"] < len(side["trials"]):
-            return {"reason": f"{name} is not scored yet"}
+    if row["status"] == "stopped":
+        return {"reason": "stopped early"}
+    for side, reason in ((row, "unfinished"), (control, "its control is unfinished")):
+        if side["status"] != "complete" or side["seeds"] < len(side["trials"]):
+            return {"reason": reason}
     # Both list their trials in the order of the spec's seeds, which pairs them.
     ours, theirs = ([runs[key] for key in side["trials"]] for side in (row, control))
     tests = {

@@ -52,7 +52,7 @@ def test_each_finished_configuration_is_tested_against_the_control(tmp_path):
     }
     ranking = results_of(tmp_path, right, ["0.5/0"], gamma=[0.1, 0.2, 0.3, 0.4, 0.5])["ranking"]
     found = {row["config"]["gamma"]: row["against_control"] for row in ranking}
-    assert (found.pop(None), found.pop(0.5)) == (None, {"reason": "it was stopped early"})
+    assert (found.pop(None), found.pop(0.5)) == (None, {"reason": "stopped early"})
     tests = [comparison["test"] for comparison in found.values()]
     np.testing.assert_allclose([test["difference"] for test in tests], [3.75, 1.5, 0.5, -4.5])
     assert [test["corrected_p_value"] for test in tests] == holm([test["p_value"] for test in tests])
