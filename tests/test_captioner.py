@@ -1,9 +1,10 @@
 import shutil
+from dataclasses import asdict
 
 import pytest
 
 import rsic
-from tests.helpers import OWN, read_json, tiny_spec
+from tests.helpers import OWN, read_json, tiny_spec, write_json
 
 
 def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tmp_path):
@@ -21,5 +22,8 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
     captions = rsic.load(model, trust_code=True).caption([scenes / f"images/{p['image_id']}.png" for p in predictions])
     assert captions == [prediction["caption"] for prediction in predictions]
     assert len(set(captions)) > 1
+    saved = read_json(model / "model.json")
+    write_json(model / "model.json", {key: value for key, value in saved.items() if key != "decoding"})
+    assert asdict(rsic.load(model, trust_code=True).decoding) == saved["decoding"], "with none stated, it is greedy"
     with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
         rsic.load(model, trust_code=True).caption("no.png")

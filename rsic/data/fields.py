@@ -1,10 +1,10 @@
 """The values that every caption file holds. A bad one raises ValueError, and its reader adds the place."""
 
+import posixpath
 import reprlib
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from rsic.errors import InputError, count, listing, some
@@ -23,8 +23,8 @@ def image_id(value: Any) -> int | str:
 
 
 def image_file(name: str, folder: Any = None) -> str:
-    path = PurePosixPath(str(folder or "").replace("\\", "/"), name.strip().replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or "\0" in str(path):
+    path = posixpath.normpath(posixpath.join(str(folder or "").replace("\\", "/"), name.strip().replace("\\", "/")))
+    if path.partition("/")[0] in ("", "..") or "\0" in path:
         raise ValueError("the path leaves images/. Give one that is relative to that folder.")
     return f"images/{path}"
 

@@ -2,6 +2,7 @@
 
 import reprlib
 import sys
+from functools import lru_cache
 from typing import Any
 
 from rsic.data.dataset import SPLITS, CaptionedImage, Words
@@ -60,5 +61,10 @@ def _image(entry: dict[str, Any], position: int, tokeniser: str) -> CaptionedIma
 def _tokens(tokens: Any) -> Words:
     if not isinstance(tokens, list) or not {str, int}.issuperset(map(type, tokens)):
         raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or choose the raw text.')
+    return _words(tuple(tokens))
+
+
+@lru_cache(maxsize=4096)  # captions repeat a great deal in this field
+def _words(tokens: tuple[str | int, ...]) -> Words:
     # UCM and Sydney hold empty tokens. Scoring splits at spaces, so training does too.
     return tuple(map(sys.intern, caption_text(" ".join(map(str, tokens))).lower().split()))
