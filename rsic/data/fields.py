@@ -23,10 +23,10 @@ def image_id(value: Any) -> int | str:
 
 
 def image_file(name: str, folder: Any = None) -> str:
-    path = posixpath.normpath(posixpath.join(str(folder or "").replace("\\", "/"), name.strip().replace("\\", "/")))
-    if path.partition("/")[0] in ("", "..") or "\0" in path:
+    path = posixpath.join(str(folder or "").replace("\\", "/"), name.strip().replace("\\", "/"))
+    if path.startswith("/") or ".." in path.split("/") or "\0" in path:
         raise ValueError("the path leaves images/. Give one that is relative to that folder.")
-    return f"images/{path}"
+    return f"images/{posixpath.normpath(path)}"
 
 
 def caption_text(value: Any) -> str:

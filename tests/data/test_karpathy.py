@@ -54,6 +54,7 @@ def test_the_raw_text_is_a_choice_and_serves_where_there_are_no_tokens(own_scene
         ({"sentences": [{"tokens": ["ab"] * 4000}]}, "the limit is 10,000"),
         ({"split": "tset"}, "\"split\" is 'tset'"),
         ({"filename": "../dataset.json"}, "leaves images/"),
+        ({"filename": "a/../3.png"}, "leaves images/"),
         ({"filename": "/3.png"}, "leaves images/"),
         ({"filepath": "a\\..\\.."}, "leaves images/"),
         ({"filename": "4.png"}, '2 images have the filename "4.png"'),
