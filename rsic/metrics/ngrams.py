@@ -90,13 +90,13 @@ def join(keys: Ints, sorted_keys: Ints) -> tuple[Ints, Ints]:
 
 
 def _count(captions: Sequence[Words], known: Mapping[str, int]) -> tuple[Counts, list[Ints], dict[str, int]]:
-    """Entries sorted by n-gram and caption, each order's sorted keys, and the words' numbers, which extend `known`."""
+    """Entries sorted by n-gram and caption, each order's sorted keys, and these words' numbers, as `known` has them."""
     words = list(chain.from_iterable(captions))
-    new = [word for word in dict.fromkeys(words) if word not in known]
-    if any("\xa0" in word for word in new):
+    distinct = dict.fromkeys(words)
+    if any("\xa0" in word for word in distinct):
         # PTB joins "3 1/2" with a no-break space, at which pycocoevalcap's BLEU and CIDEr split again.
         return _count([tuple(" ".join(caption).split()) for caption in captions], known)
-    numbers = {**known, **{word: number for number, word in enumerate(new, len(known))}}
+    numbers = {word: known.get(word, number) for number, word in enumerate(distinct, len(known))}
     word = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
     lengths = np.fromiter(map(len, captions), np.int64, len(captions))
     caption = np.repeat(np.arange(len(captions)), lengths)

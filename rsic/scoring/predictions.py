@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -115,7 +116,6 @@ class _Finder:
 
     def __init__(self, images: Sequence[CaptionedImage]) -> None:
         self._by_id = {str(image.id): image for image in images}
-        self._by_name: dict[str, list[CaptionedImage]] = {}
 
     def find(self, name: str) -> list[CaptionedImage]:
         if name in self._by_id:
@@ -130,14 +130,15 @@ class _Finder:
         return next(filter(None, map(self.named, [*endings, path.stem])), [])
 
     def named(self, name: str) -> list[CaptionedImage]:
-        return self._index().get(name, [])
+        return self._by_name.get(name, [])
 
-    def _index(self) -> dict[str, list[CaptionedImage]]:
-        if not self._by_name:
-            for identity, image in self._by_id.items():
-                # pycocoevalcap's tables are often keyed by file name.
-                names = [image.file.removeprefix("images/"), *([] if identity.isdecimal() else [identity])]
-                paths = [PurePosixPath(name.lower()) for name in names if name]
-                for key in {key for path in paths for key in (str(path), path.name, path.stem)}:
-                    self._by_name.setdefault(key, []).append(image)
-        return self._by_name
+    @cached_property
+    def _by_name(self) -> dict[str, list[CaptionedImage]]:
+        index: dict[str, list[CaptionedImage]] = {}
+        for identity, image in self._by_id.items():
+            # pycocoevalcap's tables are often keyed by file name.
+            names = [image.file.removeprefix("images/"), *([] if identity.isdecimal() else [identity])]
+            paths = [PurePosixPath(name.lower()) for name in names if name]
+            for key in {key for path in paths for key in (str(path), path.name, path.stem)}:
+                index.setdefault(key, []).append(image)
+        return index

@@ -44,7 +44,7 @@ def ranked(configurations: Iterable[Json], trials: Sequence[Json], board: Scoreb
         "ranking": ranking,
         "trials": [by_key[key] | board.trial(key) for row in ranking for key in row["trials"]],
         "baselines": board.baselines() if board.runs else [],
-        "signatures": board.signatures(),
+        "signatures": board.signatures,
     }
 
 

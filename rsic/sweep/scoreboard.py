@@ -1,6 +1,7 @@
 """Scores of trials, configurations and baselines, all against one set of references."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from rsic.metrics.baselines import caption_statistics, one_against_the_rest
@@ -25,6 +26,7 @@ class Scoreboard:
         self.runs = {key: self._measure(texts) for key, texts in captions.items()}
         """For each trial, its measurement on each split."""
 
+    @cached_property
     def signatures(self) -> dict[str, str]:
         return {name: signature(s.captions, self._held_out.tokeniser.name) for name, s in self._held_out.splits.items()}
 
@@ -54,7 +56,7 @@ class Scoreboard:
         for baseline in baseline_captions(self._held_out):
             statistics = {name: self._statistics(texts) for name, texts in baseline["captions"].items()}
             scores = _alone(self._measure(baseline["captions"]))
-            rows.append(baseline | scores | {"captions": statistics, "signatures": self.signatures()})
+            rows.append(baseline | scores | {"captions": statistics, "signatures": self.signatures})
         return [*rows, self._reference_baseline()]
 
     def _reference_baseline(self) -> Json:
