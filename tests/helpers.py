@@ -33,9 +33,7 @@ def tiny_spec(dataset, **changes):
 
 
 def write_spec(folder, spec):
-    path = folder / "spec.yaml"
-    path.write_text(json.dumps(spec))
-    return path
+    return write_json(folder / "spec.yaml", spec)
 
 
 def rsic_command(*arguments):
@@ -59,4 +57,4 @@ def edit_images(folder, change):
     """Apply `change` to the list of images in a dataset's caption file."""
     document = read_json(folder / "dataset.json")
     change(document["images"])
-    (folder / "dataset.json").write_text(json.dumps(document))
+    write_json(folder / "dataset.json", document)

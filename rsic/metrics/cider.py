@@ -12,9 +12,9 @@ CANDIDATES_AT_ONCE = 20_000
 
 
 class Cider:
-    def __init__(self, references: References | Sequence[Sequence[Words]]) -> None:
+    def __init__(self, references: Sequence[Sequence[Words]]) -> None:
         """`references[i]` holds the captions of image `i`. Document frequencies come from these images."""
-        self.references = references if isinstance(references, References) else References(references)
+        self.references = References(references)
         # The last value serves every unseen n-gram.
         self._idf = np.log(len(references)) - np.log(np.append(self.references.images_holding(), 1))
         counts = self.references.counts

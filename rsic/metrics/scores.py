@@ -14,7 +14,7 @@ from rsic.data.dataset import Words
 from rsic.metrics import bleu, meteor
 from rsic.metrics.cider import Cider
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.metrics.ngrams import ORDERS, Floats, References
+from rsic.metrics.ngrams import ORDERS, Floats
 from rsic.metrics.rouge import rouge_l
 
 
@@ -70,8 +70,8 @@ class Measurement:
 class Scorer:
     def __init__(self, references: Sequence[Sequence[Words]], java: JavaMetrics | None = None) -> None:
         """`references[i]` holds the captions of image `i`. They are prepared once, for any number of systems."""
-        self._references = References(references)
-        self._cider = Cider(self._references)
+        self._cider = Cider(references)
+        self._references = self._cider.references
         self._java = JavaMetrics(meteor=False, spice=False) if java is None else java
 
     def measure(self, candidates: Sequence[Words]) -> Measurement:

@@ -29,8 +29,8 @@ class Captioning:
     """For each split, where its images lie in the task's features."""
 
     def stored(self) -> Captions | None:
-        captions = {split: self._stored(split) for split in self.rows}
-        return None if None in captions.values() else {split: texts or [] for split, texts in captions.items()}
+        captions = {split: texts for split in self.rows if (texts := self._stored(split)) is not None}
+        return captions if len(captions) == len(self.rows) else None
 
     def compute(self, device: "torch.device") -> Captions:
         import safetensors.torch

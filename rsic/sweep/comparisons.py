@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, paired_test, verdict
 from rsic.spec import TrialConfig
+from rsic.sweep.scoreboard import Json
 
-Json = dict[str, Any]
 Runs = Mapping[str, Mapping[str, Measurement]]
 
 

@@ -22,7 +22,7 @@ from rsic.training.record import TrialRecord
 from rsic.training.split import Split
 from rsic.training.task import Task
 from rsic.vision.backbones import Backbone, BackboneRequest
-from rsic.vision.features import Features, ImageRows, rows_among
+from rsic.vision.features import Features, ImageRows, rows_by_id
 from rsic.vision.images import checked_digests
 
 # Raise it with any change to what training computes: stored trials are then trained again.
@@ -89,7 +89,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     names = [image.file for image in dataset.images]
     digests = checked_digests(dataset.files, names)
     images = ImageRows.of(dataset.files, names, digests)
-    row_of = dict(zip((image.id for image in dataset.images), rows_among(images.digests, digests), strict=True))
+    row_of = rows_by_id(dataset.images, digests, among=images.digests)
     splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
     _note_cut_captions(dataset, spec, progress)
 

@@ -24,7 +24,7 @@ from rsic.sweep.stored_run import StoredRun
 from rsic.training.record import TrialRecord
 from rsic.training.split import Split
 from rsic.training.task import Task
-from rsic.vision.features import Features, ImageRows, rows_among
+from rsic.vision.features import Features, ImageRows, rows_by_id
 from rsic.vision.images import checked_digests
 
 SETTINGS = ("dataset", "text", "beam_width", "length_penalty", "max_words", "test", "meteor", "spice")
@@ -140,7 +140,7 @@ def _held_out(
             if not features.is_stored():
                 _extract(rows, features, progress)
         keys, known = {name: features.key for name, features in wanted.items()}, rows.digests
-    row_of = dict(zip((image.id for image in images), rows_among(known, digests), strict=True))
+    row_of = rows_by_id(images, digests, among=known)
     located = {name: Split.of(split, row_of) for name, split in splits.items()}
     return HeldOut(store, located, Tokeniser.of(dataset), keys, stored.train, stored.features)
 

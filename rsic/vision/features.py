@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
 from rsic.store import Store, key_of
 from rsic.vision.backbones import Backbone
@@ -56,9 +57,10 @@ class ImageRows:
         return cls(files, list(name_of.values()), list(name_of))
 
 
-def rows_among(digests: Sequence[str], wanted: Iterable[str]) -> list[int]:
-    row_of = {digest: row for row, digest in enumerate(digests)}
-    return [row_of[digest] for digest in wanted]
+def rows_by_id(images: Sequence[CaptionedImage], digests: Sequence[str], among: Sequence[str]) -> dict[int | str, int]:
+    """`digests[i]` is the hash of `images[i]`, and `among` has the hash of each row."""
+    row_of = {digest: row for row, digest in enumerate(among)}
+    return {image.id: row_of[digest] for image, digest in zip(images, digests, strict=True)}
 
 
 def stored_digests(store: Store, key: str) -> list[str] | None:
