@@ -2,10 +2,11 @@ import pytest
 import torch
 
 from rsic.data.vocabulary import END, START, UNKNOWN
-from rsic.decoding.greedy import greedy
+from rsic.decoding.greedy import greedy, sample
 from rsic.models.base import ModelSizes
 from rsic.models.lstm import Lstm
 from tests.plain import PlainLstm, as_torch_lstm
+from tests.zoo import WORDS, build, features_of, stepped
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,4 +27,17 @@ def test_it_equals_decoding_each_image_alone_with_no_state(seed):
             words.append(max((END, 3, 4, 5), key=lambda word: logits[word]))
         expected.append(words[1:] + [END] * (8 - len(words)))
     assert len({row.count(END) for row in expected}) > 1, "the captions should end at different steps"
-    assert greedy(model, features, max_words=7).tolist() == expected
+    assert greedy(model, model.encode(features), torch.arange(40), max_words=7).tolist() == expected
+
+
+@pytest.mark.parametrize("temperature", [0.5, 2.0])
+@torch.no_grad()
+def test_samples_follow_the_softmax_of_the_allowed_words(temperature):
+    model, features, allowed = build("lstm"), features_of("lstm"), [END, *WORDS]
+    generator, images = torch.Generator().manual_seed(0), torch.full((20_000,), 2)
+    drawn = sample(model, model.encode(features), images, 2, temperature, generator=generator)
+    assert (drawn[drawn[:, 0] == END, 1] == END).all()
+    for word in WORDS:
+        first, second = (stepped(model, features, 2, [word, END])[:, allowed] / temperature).softmax(dim=1)
+        shares = [(drawn == torch.tensor([word, then])).all(dim=1).float().mean().item() for then in allowed]
+        assert shares == pytest.approx((first[allowed.index(word)] * second).tolist(), abs=0.01)

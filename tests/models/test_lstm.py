@@ -9,8 +9,8 @@ from rsic.models.base import Model, ModelSizes
 from rsic.models.lstm import Lstm
 from rsic.models.recurrence import _without_idle_endings
 from rsic.training.batching import TrainingCaptions
-from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
+from rsic.training.teacher_forcing import batch_loss
 from tests.plain import PlainLstm, as_torch_lstm, padded
 
 VOCABULARY = Vocabulary.of([tuple("abcde")], 1)
