@@ -1,80 +1,50 @@
-"""A saved model: images in, captions out. It holds its backbone, preprocessing and vocabulary."""
+"""A saved model: images in, captions out. It holds its backbone, preprocessing, vocabulary and index."""
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import torch
-from numpy.typing import NDArray
 
 from rsic.components import Component
+from rsic.config import Decoding, TrialConfig
 from rsic.data.vocabulary import Vocabulary
-from rsic.decoding.captions import write_captions
 from rsic.errors import InputError
-from rsic.hardware import best_device
-from rsic.models.base import Model
-from rsic.spec import Decoding, TrialConfig
-from rsic.store import Folder, Store, open_store
-from rsic.training.loop import build_model
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.metrics.ngrams import Ints
+from rsic.retrieval.memory import Memory, need_faiss
+from rsic.saved_model import FORMAT
+from rsic.store import Folder, open_store
 from rsic.vision.backbones import Backbone
-from rsic.vision.features import SHARD_IMAGES, read_pixels
-from rsic.vision.images import PREPROCESSING
-
-FORMAT = 1
+from rsic.vision.feature_set import Reader, open_reader
+from rsic.vision.features import SHARD_IMAGES, Array
+from rsic.writer import Writer, needs_memory
 
 
 @dataclass(frozen=True)
 class Captioner:
     config: TrialConfig
     vocabulary: Vocabulary
-    model: Model
-    extractor: Callable[[NDArray[np.uint8]], NDArray[np.float32]]
-    side: int
     decoding: Decoding
+    read: Reader
+    find_nearest: Callable[[Array, Array | None], Ints] | None
+    write: Writer
 
     def caption(self, images: Sequence[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[str]:
-        """One caption for each image file, decoded as its run did."""
+        """One caption for each image file, decoded as its run did. A `bottom-up` model reads `.npz` files."""
         paths = map(str, [images] if isinstance(images, str | os.PathLike) else images)
-        device = next(self.model.parameters()).device
         captions = []
         while names := list(islice(paths, SHARD_IMAGES)):
-            features = self.extractor(read_pixels(Folder(Path()), names, [self.side])[self.side])
-            rows = torch.as_tensor(features, device=device)
-            captions += write_captions(self.model, rows, self.vocabulary, self.decoding)
+            found = self.read(Folder(Path()), names)
+            arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
+            nearest = self.find_nearest(arrays["pooled"], arrays.get("sketches")) if self.find_nearest else None
+            captions += self.write(arrays, np.arange(len(names)), nearest, self.decoding)
         return [" ".join(words) for words in captions]
-
-
-def save_model(
-    store: Store, folder: str, task: Task, record: TrialRecord, backbone: Backbone, decoding: Decoding
-) -> None:
-    """`model.json` goes first and returns last, so it never describes another model's weights."""
-    store.delete(f"{folder}/model.json")
-    store.write(f"{folder}/model.safetensors", store.read(record.best_file))
-    store.write(f"{folder}/backbone.safetensors", store.read(backbone.weights_file))
-    description = {
-        "format": FORMAT,
-        "trial": task.key,
-        "epoch": record.best_epoch,
-        "config": task.config.as_dict(),
-        "model": asdict(task.model),
-        "backbone": asdict(backbone),
-        "preprocessing": PREPROCESSING,
-        "decoding": asdict(decoding),
-        "vocabulary": record.read_vocabulary(store),
-    }
-    store.write_json(f"{folder}/model.json", description)
 
 
 def load(address: str | os.PathLike[str], trust_code: bool = False) -> Captioner:
     """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted."""
-    from rsic.vision.extractor import Extractor  # imports timm, which saving does not need
-
     store = open_store(address)
     saved = store.read_record("model.json", FORMAT)
     if saved is None:
@@ -84,8 +54,19 @@ def load(address: str | os.PathLike[str], trust_code: bool = False) -> Captioner
     if not trust_code and (component.source is not None or backbone.component.source is not None):
         raise InputError(f"{store.address('model.json')} holds its author's code. Read it, then pass trust_code=True.")
     config, vocabulary = TrialConfig(**saved["config"]), Vocabulary(saved["vocabulary"])
-    model = build_model(component, config, backbone.feature_size, len(vocabulary))
-    model.load_state_dict(safetensors.torch.load(store.read("model.safetensors")))
-    extractor = Extractor(backbone, store.read("backbone.safetensors"), best_device())
     decoding = Decoding(**saved.get("decoding", {"max_words": config.max_words}))
-    return Captioner(config, vocabulary, model.to(best_device()), extractor, backbone.side, decoding)
+    try:
+        weights = {part: store.read(f"{part}.safetensors") for part in ("model", *backbone.files)}
+    except FileNotFoundError as error:
+        raise InputError(f"{error} does not exist. Copy the whole folder.") from None
+    memory, find_nearest = Memory.load(store) if needs_memory(config, decoding) else None, None
+    if memory and config.search:
+        need_faiss()
+        from rsic.retrieval.index import Index
+
+        find_nearest = Index(memory).nearest
+    widths = saved.get("widths", {"pooled": backbone.feature_size})
+    writer = Writer(config, component, weights["model"], widths, vocabulary, memory)
+    return Captioner(
+        config, vocabulary, decoding, open_reader(backbone, weights, config.kinds.values()), find_nearest, writer
+    )

@@ -1,4 +1,4 @@
-"""The losses, models and backbones that a spec can name: those of the tables, and a user's own as `file.py:name`."""
+"""The losses and backbones that a spec can name, and a user's own code as `file.py:name`. Models are in `recipes`."""
 
 import hashlib
 import importlib.util
@@ -20,14 +20,14 @@ LOSSES = {
     "pnce": "rsic.training.losses:positive_negative_cross_entropy",
     "tce": "rsic.training.losses:truncated_cross_entropy",
 }
-MODELS = {
-    "lstm": "rsic.models.lstm:Lstm",
-}
+DETECTOR, BOTTOM_UP = "faster-rcnn", "bottom-up"
+REGION_BACKBONES = (DETECTOR, BOTTOM_UP)
 # Any other backbone is looked up in timm.
 BACKBONES = {
     "alexnet": "rsic.vision.torchvision_backbones:alexnet",
     "vgg16": "rsic.vision.torchvision_backbones:vgg16",
     "googlenet": "rsic.vision.torchvision_backbones:googlenet",
+    DETECTOR: "rsic.vision.detector:faster_rcnn",
 }
 
 

@@ -1,20 +1,21 @@
-"""The typed experiment spec, and its expansion into trials."""
+"""The typed experiment spec."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
 
-from rsic.components import LOSSES, MODELS, is_user_code
+from rsic import expansion
+from rsic.components import BOTTOM_UP, DETECTOR, LOSSES, is_user_code
+from rsic.config import Decoding, Scalar, TrialConfig
 from rsic.errors import suggestion
+from rsic.recipes import MODELS, are_zhaos, is_trained
 
 MOST_TRIALS = 10_000
 
 T = TypeVar("T")
-Scalar = bool | int | float | str | None
 
 
 def _as_list(value: object) -> object:
@@ -61,6 +62,14 @@ def _one_of(table: Mapping[str, str]) -> Callable[[str], str]:
     return check
 
 
+def _trial_keys(entry: dict[str, T]) -> dict[str, T]:
+    known = [key for key in TrialConfig.__annotations__ if not key.endswith("_args")]
+    for key in entry:
+        if key not in known:
+            raise ValueError(f'names "{key}", which is no setting of a trial.{suggestion(key, known)}')
+    return entry
+
+
 def _folder_name(name: str) -> str:
     if not (name[:1].isalnum() and len(name.encode()) <= 200 and all(c.isalnum() or c in "._-" for c in name)):
         raise ValueError(
@@ -77,100 +86,126 @@ Width = Annotated[Whole, Field(ge=1, le=16_384)]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[Text, BeforeValidator(_folded)]
 Arguments = dict[str, Axis[Annotated[Scalar, BeforeValidator(_scalar)]]]
+Exclusion = Annotated[
+    dict[Name, Axis[Annotated[Scalar, BeforeValidator(_scalar), BeforeValidator(_folded)]]], AfterValidator(_trial_keys)
+]
+Positive = Annotated[Real, Field(gt=0)]
+Weight = Annotated[Real, Field(ge=0)]
+_NAMED, _OPTIONAL = BeforeValidator(_folded), BeforeValidator(_off_is_none)
 
-
-@dataclass(frozen=True)
-class TrialConfig:
-    """One point of a sweep. `Spec` says what each setting means."""
-
-    model: str
-    backbone: str
-    loss: str
-    gamma: float | None
-    loss_args: dict[str, Scalar]
-    model_args: dict[str, Scalar]
-    embedding_size: int
-    hidden_size: int
-    min_word_count: int
-    max_words: int
-    batch_size: int
-    learning_rate: float
-    epochs: int
-    precision: str
-    seed: int
-
-    @property
-    def is_control(self) -> bool:
-        """Whether this is ordinary cross entropy, which `tce` with a gamma of 0 is too."""
-        return self.loss == "pce" or self.gamma == 0
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def without_seed(self) -> dict[str, Any]:
-        return {name: value for name, value in self.as_dict().items() if name != "seed"}
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How a trained model writes its captions. It is no part of a trial's key."""
-
-    max_words: int
-    beam_width: int = 1
-    length_penalty: float = 0.0
+DECODING_KEYS = ("beam_width", "length_penalty", "no_repeat_ngram", "temperature", "rerank")
 
 
 class Spec(BaseModel):
-    """An experiment. A list makes an axis of the sweep. The defaults are those of Li et al."""
+    """An experiment. A list makes an axis of the sweep. A default of `[]` stands for each model's own, in `recipes`."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
     name: Annotated[str, AfterValidator(_folder_name)]
     """The run's folder in the store."""
     dataset: Text
     """A folder, a caption file or an s3:// address."""
-    text: Annotated[Literal["tokens", "raw"], BeforeValidator(_folded)] = "tokens"
+    text: Annotated[Literal["tokens", "raw"], _NAMED] = "tokens"
     """Which text of a Karpathy file is trained and scored on. `raw` goes through the PTB tokeniser."""
+    preset: Annotated[Literal["paper", "small"], _NAMED] = "paper"
+    """The defaults: those of each model's paper, or smaller ones that two cores finish."""
 
     model: Axis[Annotated[Name, AfterValidator(_one_of(MODELS))]] = ["lstm"]
     """The captioner."""
+    plugin: Axis[Annotated[Literal["none", "v", "vt"], _OPTIONAL]] = []
+    """What stands before `nic`, `adaptive` or `updown`: the visual encoder, or that and the de-noising module."""
     backbone: Axis[Name] = ["resnet18"]
-    """The frozen network that turns an image into features."""
+    """What turns an image into features."""
     weights: dict[Name, Text] = {}
     """For each backbone: `pretrained` (if not listed), `random` or a file. One value alone serves every backbone."""
-    loss: Axis[Annotated[Name, AfterValidator(_one_of(LOSSES))]] = ["pce"]
+    bottom_up: Text | None = None
+    """The folder of `.npz` files that the backbone `bottom-up` reads."""
+    detector_size: Annotated[Whole, Field(ge=32, le=2_048)] = 800
+    """The side in pixels of the images that `faster-rcnn` reads."""
+    features: Axis[Annotated[Literal["pooled", "grid", "regions"], _NAMED]] = []
+    """What the model reads of an image."""
+    grid_size: Axis[Annotated[Whole, Field(ge=1, le=64)]] = []
+    """Cells along a side of the grid, which is averaged down to that. By default, the backbone's own."""
+    search: Axis[Annotated[Literal["exact", "approximate"], _NAMED]] = []
+    """How the nearest training image is found."""
+    adapt_epochs: Axis[Annotated[Whole, Field(ge=0, le=10_000)]] = []
+    """Passes over the training images that adapt the backbone to their captions, before features are extracted."""
+    adapt_learning_rate: Axis[Positive] = []
+    """The highest step size of that adaptation."""
+
+    loss: Axis[Annotated[Name, AfterValidator(_one_of(LOSSES))]] = []
     """What training minimises for each word."""
-    gamma: Axis[Annotated[Real, Field(ge=0, lt=1)]] = [0.1]
+    gamma: Axis[Annotated[Real, Field(ge=0, lt=1)]] = []
     """The margin of `tce`. It multiplies no other loss."""
     loss_args: Arguments = {}
     """Keyword arguments of a user's own loss."""
     model_args: Arguments = {}
     """Keyword arguments of a user's own model."""
-    embedding_size: Axis[Width] = [512]
-    """Values in a word's embedding."""
-    hidden_size: Axis[Width] = [512]
-    """Values in the decoder's state."""
-    min_word_count: Axis[Count] = [1]
+    embedding_size: Axis[Width] = []
+    """Values in an LSTM decoder's word embedding."""
+    hidden_size: Axis[Width] = []
+    """Values in an LSTM's state, and a transformer's width."""
+    layers: Axis[Annotated[Whole, Field(ge=1, le=128)]] = []
+    """In each of the transformer's stacks."""
+    heads: Axis[Width] = []
+    """In each of the transformer's attentions."""
+    feed_forward_size: Axis[Width] = []
+    """Values within the transformer's feed-forward sublayers."""
+    dropout: Axis[Annotated[Real, Field(ge=0, lt=1)]] = []
+    """The share of values that is dropped in training."""
+    coverage_weight: Axis[Weight] = []
+    """Of soft attention's loss for not looking at each cell once."""
+    entropy_weight: Axis[Weight] = []
+    """Of hard attention's entropy bonus."""
+    kernel_scale: Axis[Annotated[Positive, Field(le=1_000)]] = []
+    """The `g` of the kernel of `consensus`."""
+    ridge: Axis[Annotated[Real, Field(ge=1e-6)]] = []
+    """Its `lambda`."""
+    min_word_count: Axis[Count] = Field(default_factory=lambda given: [5 if are_zhaos(given["model"]) else 1])
     """Words that the training split holds fewer times become unknown."""
     max_words: Axis[Annotated[Whole, Field(ge=1, le=1_000)]] = [30]
     """Training captions are cut, and decoding ends, after this many words."""
-    batch_size: Axis[Count] = [64]
+    batch_size: Axis[Count] = []
     """Captions in a batch."""
-    learning_rate: Axis[Annotated[Real, Field(gt=0)]] = [1e-4]
+    batch_by: Axis[Annotated[Literal["caption", "image"], _NAMED]] = []
+    """What is shuffled. With `image`, an image's captions share a batch, and it is encoded once for them."""
+    learning_rate: Axis[Positive] = []
     """Adam's step size."""
-    epochs: Axis[Count] = [50]
+    warmup_epochs: Axis[Weight] = []
+    """The step size rises in a line from 0 over this many epochs."""
+    epochs: Axis[Count] = []
     """Passes over every training caption."""
-    precision: Axis[Annotated[Literal["fp32", "bf16", "auto"], BeforeValidator(_folded)]] = ["fp32"]
+    precision: Axis[Annotated[Literal["fp32", "bf16", "auto"], _NAMED]] = []
     """The type of training's matrix products. `auto` is bf16 where this machine has it natively."""
-    seed: Axis[Annotated[Whole, Field(ge=0, lt=2**32)]] = [0]
+    seed: Axis[Annotated[Whole, Field(ge=0, lt=2**32)]] = []
     """Sets the first weights and the order of the captions. Early stopping judges the first seed."""
 
-    beam_width: Annotated[Whole, Field(ge=1, le=256)] = 1
+    scst: Axis[Annotated[Literal["none", "beam", "sample"], _OPTIONAL]] = []
+    """A second, self-critical stage: on a beam's captions against the greedy one, or on samples against their mean."""
+    scst_epochs: Axis[Count] = []
+    """Its passes over the training images."""
+    scst_learning_rate: Axis[Positive] = []
+    """Its step size."""
+    scst_batch_size: Axis[Count] = []
+    """Images in its batches."""
+    scst_captions: Axis[Annotated[Whole, Field(ge=1, le=256)]] = []
+    """Captions that it writes for each image."""
+
+    exclude: Annotated[list[Exclusion], Field(max_length=100), BeforeValidator(_as_list)] = []
+    """A trial is left out if it has one of the listed values for every key of an entry."""
+
+    temperature: Annotated[Real, Field(ge=0, le=100)] = 0.0
+    """Above 0, the scored captions are sampled at this temperature."""
+    beam_width: Annotated[Whole, Field(ge=1, le=256)] = Field(
+        default_factory=lambda given: 4 if are_zhaos(given["model"]) and not given["temperature"] else 1
+    )
     """For the scored captions and the saved model; 1 is greedy. The best epoch is always found greedily."""
     length_penalty: Annotated[Real, Field(ge=0, le=10)] = 0.0
     """A beam's log-probability is divided by its length to this power."""
+    no_repeat_ngram: Annotated[Whole, Field(ge=0, le=1_000)] = 0
+    """No run of this many words stands twice in a caption. 0 allows any."""
+    rerank: Annotated[Literal["none", "consensus"], _OPTIONAL] = "none"
+    """Whether a beam's captions are ranked by their expected CIDEr, in place of their likelihood."""
     test: bool = True
     """Whether the test split is captioned and scored."""
     meteor: bool = True
@@ -178,7 +213,7 @@ class Spec(BaseModel):
     spice: bool = True
     """Whether SPICE is computed, where its files are installed."""
 
-    early_stopping: Annotated[Literal["asha", "none"], BeforeValidator(_off_is_none)] = "asha"
+    early_stopping: Annotated[Literal["asha", "none"], _OPTIONAL] = "asha"
     """Whether trials that fall behind are stopped."""
     grace_epochs: Count | None = None
     """No trial is stopped before this epoch. By default, 40% of `epochs`."""
@@ -195,45 +230,65 @@ class Spec(BaseModel):
         return with_weights_spread(given)
 
     @model_validator(mode="after")
-    def _check_size(self) -> "Spec":
-        if sum(1 for _ in itertools.islice(self._points(), MOST_TRIALS + 1)) > MOST_TRIALS:
+    def _check_trials(self) -> "Spec":
+        trials = list(itertools.islice(expansion.expand(vars(self), self.preset), MOST_TRIALS + 1))
+        if len(trials) > MOST_TRIALS:
             raise ValueError(
                 f"the lists multiply to more than {MOST_TRIALS:,} trials. Shorten them or split the sweep."
             )
+        expansion.refuse_the_unobeyed(vars(self), trials, self.preset)
+        expansion.refuse_the_impossible(expansion.without(trials, self.exclude))
+        if BOTTOM_UP in self.backbone and not self.bottom_up:
+            raise ValueError(f"backbone: {BOTTOM_UP} reads a .npz file for each image. Add bottom_up: FOLDER.")
         return self
 
+    @model_validator(mode="after")
+    def _check_decoding(self) -> "Spec":
+        if self.temperature and self.beam_width > 1:
+            raise ValueError("temperature: sampling uses no beam. Set beam_width to 1, or temperature to 0.")
+        if self.rerank != "none" and self.beam_width == 1:
+            raise ValueError("rerank: it chooses among a beam's captions. Set beam_width to 2 or more.")
+        if (self.temperature or self.beam_width > 1) and not any(map(is_trained, self.model)):
+            key = "temperature" if self.temperature else "beam_width"
+            raise ValueError(f"{key}: consensus chooses whole captions, and neither samples nor searches. Remove it.")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_the_models_defaults(self, serialise: Callable[["Spec"], dict[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value != []}
+
     def trials(self) -> list[TrialConfig]:
-        return [TrialConfig(**point) for point in self._points()]
+        """Each SCST trial comes after its first stage."""
+        return expansion.without(list(expansion.expand(vars(self), self.preset)), self.exclude)
 
     def decoding(self, max_words: int) -> Decoding:
-        return Decoding(max_words, self.beam_width, self.length_penalty if self.beam_width > 1 else 0.0)
+        settings = {key: getattr(self, key) for key in DECODING_KEYS}
+        settings["length_penalty"] *= self.beam_width > 1
+        return Decoding(max_words, **settings)
 
     def unused(self) -> list[str]:
-        """Settings that were given but reach no trial. They are no error: `--set` often narrows a sweep."""
-        can_stop = self.early_stopping == "asha" and (self.grace_epochs or 0) < max(self.epochs)
+        """Settings that were given but miss some trials, or all. They are no error: `--set` often narrows a sweep."""
+        trials = list(expansion.expand(vars(self), self.preset))
+        longest = max(trial.epochs or 0 for trial in trials)
         reasons = {
-            "gamma": ("tce" in self.loss, "no trial uses tce"),
-            "loss_args": (any(map(is_user_code, self.loss)), "no loss is a FILE.py:NAME"),
-            "model_args": (any(map(is_user_code, self.model)), "no model is a FILE.py:NAME"),
+            **{key: (expansion.reaches(key, trials), why) for key, why in expansion.DEPENDENT.items()},
+            "seed": (any(map(is_trained, self.model)), "consensus draws nothing at random"),
+            "bottom_up": (BOTTOM_UP in self.backbone, f"no backbone is {BOTTOM_UP}"),
+            "detector_size": (DETECTOR in self.backbone, f"no backbone is {DETECTOR}"),
             "length_penalty": (self.beam_width > 1, "beam_width is 1"),
-            "grace_epochs": (can_stop, "no trial can be stopped"),
+            "grace_epochs": (
+                self.early_stopping == "asha" and (self.grace_epochs or 0) < longest,
+                "no trial can be stopped",
+            ),
         }
         given = self.model_fields_set
         unused = {key: why for key, (used, why) in reasons.items() if key in given and not used}
-        unused |= {
-            f"weights.{name}": "no trial uses that backbone" for name in self.weights if name not in self.backbone
-        }
-        return [f"{key} has no effect: {why}." for key, why in unused.items()]
-
-    def _points(self) -> Iterator[dict[str, Any]]:
-        nested = ("model", "model_args", "loss", "gamma", "loss_args")
-        plain = {key: getattr(self, key) for key in TrialConfig.__annotations__ if key not in nested}
-        for model, loss in itertools.product(self.model, self.loss):
-            for gamma in self.gamma if loss == "tce" else [None]:
-                for model_args in _grid(self.model_args if is_user_code(model) else {}):
-                    for loss_args in _grid(self.loss_args if is_user_code(loss) else {}):
-                        chosen = dict(zip(nested, (model, model_args, loss, gamma, loss_args), strict=True))
-                        yield from (chosen | point for point in _grid(plain))
+        with_weights = set(self.backbone) - {BOTTOM_UP}
+        unused |= {f"weights.{name}": "no trial loads them" for name in self.weights if name not in with_weights}
+        idle = (n for n, entry in enumerate(self.exclude, 1) if not any(expansion.matches(t, entry) for t in trials))
+        unused |= {f"entry {number} of exclude": "no trial has those settings" for number in idle}
+        notes = [f"{key} has no effect: {why}." for key, why in unused.items()]
+        return notes + expansion.partly_obeyed(vars(self), trials, self.preset)
 
 
 def with_weights_spread(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -242,7 +297,3 @@ def with_weights_spread(given: Mapping[str, Any]) -> Mapping[str, Any]:
         return given
     backbones: Any = _as_list(given.get("backbone", Spec.model_fields["backbone"].default))
     return {**given, "weights": {name: given["weights"] for name in backbones if isinstance(name, str)}}
-
-
-def _grid(axes: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))

@@ -22,6 +22,7 @@ SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 # Names that other tools use, and that no spelling distance would find.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
+_KNOWN_AS |= {"d_model": "hidden_size", "no_repeat_ngram_size": "no_repeat_ngram", "fine_tune": "adapt_epochs"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -73,10 +74,16 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
     try:
         spec = Spec.model_validate(given)
     except ValidationError as error:
-        overridden = {_plain(key.partition(".")[0]) for key in overrides or {}}
-        problems = [_explain(problem, overridden) for problem in error.errors(include_url=False)]
+        overridden = plain_keys(overrides or {})
+        found = (problem for problem in error.errors() if problem["type"] != "default_factory_not_called")
+        problems = [_explain(problem, overridden) for problem in found]
         raise InputError(f"{origin} is not valid:{listing(problems)}") from None
     return spec if isinstance(source, Mapping) else _with_paths_found(spec, Path(source).expanduser().parent)
+
+
+def plain_keys(overrides: Mapping[str, Any]) -> set[str]:
+    """The spec's keys that these overrides change."""
+    return {_plain(key.partition(".")[0]) for key in overrides}
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
@@ -86,7 +93,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
-        is_literal = _plain(key) in ("name", "dataset")  # a path may hold # or a colon
+        is_literal = _plain(key) in ("name", "dataset", "bottom_up")  # a path may hold # or a colon
         overrides[key] = text if is_literal else _parse(text, f"--set {key}")
     return overrides
 
@@ -132,6 +139,11 @@ def _with_paths_found(spec: Spec, folder: Path) -> Spec:
 
     paths = {
         "dataset": found(spec.dataset),
+        **({"bottom_up": found(spec.bottom_up)} if spec.bottom_up else {}),
+        "exclude": [
+            {key: [code(v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
+            for entry in spec.exclude
+        ],
         "weights": {code(name): found(w) if Path(w).suffix else w for name, w in spec.weights.items()},
         **{key: [code(name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
     }

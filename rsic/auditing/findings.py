@@ -12,6 +12,8 @@ _NAMED = 3
 
 
 def findings(audit: Mapping[str, Any]) -> Iterator[str]:
+    if not audit["images_read"]:
+        yield "the images were not read, so copies across splits are unchecked. `rsic audit` looks for them."
     if missing := audit["missing_images"]:
         unchecked = " No image was compared." if len(missing) == audit["images"] else ""
         yield f"{count(len(missing), 'image')} missing: {some(missing, _NAMED)}.{unchecked}"

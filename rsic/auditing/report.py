@@ -23,7 +23,7 @@ def audit(
     return audit_dataset(read_dataset(str(dataset), text), folder)
 
 
-def audit_dataset(dataset: Dataset, folder: Store | None = None) -> dict[str, Any]:
+def audit_dataset(dataset: Dataset, folder: Store | None = None, reads_images: bool = True) -> dict[str, Any]:
     splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
     training = set(captions_of(dataset.split("train")))
     by_split = {
@@ -42,6 +42,7 @@ def audit_dataset(dataset: Dataset, folder: Store | None = None) -> dict[str, An
         "unnamed_images": len(dataset.images) - len(named),
         "raw_against_tokens": raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
-        **audit_images(folder or dataset.files, named, names),
+        "images_read": reads_images,
+        **audit_images(folder or dataset.files, named if reads_images else [], names if reads_images else []),
     }
     return {"findings": list(findings(report)), **report}

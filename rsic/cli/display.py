@@ -69,7 +69,7 @@ class Display(Progress):
         last = record.history[-1] if record.history and key not in schedule.errors else None
         scores = f", loss {last['loss']:.3f}, val CIDEr {last['val_cider']:.3f}" if last else ""
         label = self._labels(config.as_dict())
-        self._say(f"{label}: epoch {record.epochs}/{config.epochs}{scores}, {schedule.status[key]}")
+        self._say(f"{label}: epoch {record.epochs}/{config.stage_epochs}{scores}, {schedule.status[key]}")
 
     def _show_trials(self, schedule: Schedule) -> None:
         self._show(live_table(schedule, self._labels, most_rows=max(self._console.height - 5, 1)))

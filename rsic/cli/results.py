@@ -27,6 +27,8 @@ def print_results(results: Json) -> None:
     say(f"\n{results['name']}, {order} ({sizes} images)")
     say(_decoding(results.get("settings") or results["spec"] | {"max_words": None}))
     out.print(_ranking(named, results["trials"], splits))
+    if any(trial["best_epoch"] == 0 for trial in results["trials"]):
+        say("Best epoch 0: SCST did not raise greedy validation CIDEr, so the first stage's model is kept.")
     say("± is the standard deviation over seeds.\n" if len(results["trials"]) > len(named) else "")
 
     if results["baselines"]:
@@ -37,26 +39,39 @@ def print_results(results: Json) -> None:
         say(
             f'The constant caption is "{constant["caption"]}". Copied: the share that stands word for word in training.'
         )
+        say('Loose: the share that ends on a word like "a" or "with".')
         caveat = "it has one reference fewer to match, so its signature differs."
         say(f"* Each reference in turn against the rest: {reference.get('reason', caveat)}\n")
 
-    tested = {name: row["against_control"] for name, row in named.items() if row["against_control"]}
-    if made := sum(shown in comparison for comparison in tested.values()):
-        say(f"CIDEr on the {shown} split against the pce control; p is corrected for {count(made, 'comparison')}")
-        out.print(_comparisons(tested, shown))
-        if len(results["trials"]) == len(named):
-            say("With one seed, a verdict holds for these models alone. Add seeds to judge the method.")
-        say()
-    elif tested:
-        for reason, times in Counter(map(_why_untested, tested.values())).items():
-            say(f"{count(times, 'configuration')} untested: {reason}.")
+    made = _print_tests(named, "against_control", "the pce control", shown)
+    made += _print_tests(named, "against_ablation", "the same without one part", shown)
+    if made and len(results["trials"]) == len(named):
+        say("With one seed, a verdict holds for these models alone. Add seeds to judge the method.")
     say(f"Signature of the {shown} scores: {results['signatures'][shown]}")
 
 
+def _print_tests(named: Mapping[str, Json], field: str, rival: str, split: str) -> int:
+    tested = {name: row[field] for name, row in named.items() if row[field]}
+    if made := sum(split in comparison for comparison in tested.values()):
+        say(f"CIDEr on the {split} split against {rival}; p is corrected for {count(made, 'comparison')}")
+        out.print(_comparisons(tested, split))
+        say()
+    else:
+        for reason, times in Counter(map(_why_untested, tested.values())).items():
+            say(f"{count(times, 'configuration')} untested: {reason}.")
+    return made
+
+
 def _decoding(settings: Json) -> str:
-    beam = "beam width {beam_width}, length penalty {length_penalty:g}".format(**settings)
-    limit = f", {settings['max_words']} words at most" if settings["max_words"] else ""
-    return f"{settings['dataset']}, {beam if settings['beam_width'] > 1 else 'greedy decoding'}{limit}"
+    method = "sampling at temperature {temperature:g}" if settings["temperature"] else "greedy decoding"
+    parts = {
+        "{dataset}": True,
+        "beam width {beam_width}, length penalty {length_penalty:g}" if settings["beam_width"] > 1 else method: True,
+        "no {no_repeat_ngram}-gram twice": settings["no_repeat_ngram"],
+        "ranked by {rerank}": settings["rerank"] != "none",
+        "{max_words} words at most": settings["max_words"],
+    }
+    return ", ".join(part for part, applies in parts.items() if applies).format(**settings)
 
 
 def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str]) -> Table:
@@ -67,7 +82,7 @@ def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str
         return [*cells, interval(row["intervals"].get(splits[-1], {}).get("cider"), ".2f")]
 
     def outcome(trial: Json) -> list[str]:
-        return [trial["status"], f"{trial['best_epoch'] or '-'}/{trial['epochs']}", *scores(trial)]
+        return [trial["status"], f"{number(trial['best_epoch'], 'd')}/{trial['epochs']}", *scores(trial)]
 
     by_key = {trial["id"]: trial for trial in trials}
     table = new_table("trial", "status", "best\nepoch", *(f"{name}\nCIDEr" for name in splits), "its 95%\ninterval")
@@ -86,12 +101,12 @@ def _details(named: Mapping[str, Json], baselines: Mapping[str, Json], split: st
     rows = {name: row for name, row in {**named, **baselines}.items() if row[split]}
     wanted = ("bleu4", "meteor", "rouge_l", "cider", "spice")
     metrics = [metric for metric in wanted if any(row[split][metric] is not None for row in rows.values())]
-    table = new_table("", *(METRICS[metric].title for metric in metrics), "copied", "distinct", "words")
+    table = new_table("", *(METRICS[metric].title for metric in metrics), "copied", "distinct", "words", "loose")
     for name, row in rows.items():
         captions = row["captions"].get(split, {})
         described = [
             number(captions.get(k), style)
-            for k, style in [("copied", ".0%"), ("distinct", ",.0f"), ("mean_length", ".1f")]
+            for k, style in [("copied", ".0%"), ("distinct", ",.0f"), ("mean_length", ".1f"), ("loose_ends", ".0%")]
         ]
         add_row(table, name, *(number(row[split][metric]) for metric in metrics), *described)
     return table
@@ -100,7 +115,8 @@ def _details(named: Mapping[str, Json], baselines: Mapping[str, Json], split: st
 def _comparisons(tested: Mapping[str, Json], split: str) -> Table:
     table = new_table("", "gap", "95% interval", "p", "verdict")
     table.columns[-1].no_wrap = False
-    for name, comparison in tested.items():
+    for label, comparison in tested.items():
+        name = f"{label}, against no {comparison['without']}" if "without" in comparison else label
         if test := comparison.get(split):
             add_row(table, name, *difference(test), p_value(test["corrected_p_value"]), test["verdict"])
         else:

@@ -25,7 +25,8 @@ def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> 
     sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
     say(f"{plan.spec.name}: {count(len(plan.tasks), 'trial')} on {sizes} images")
     for name, features in plan.features.items():
-        say(f"{name} features: {'stored' if features.is_stored() else 'to extract'}")
+        missing = ", ".join(kind.kind for kind in features.missing())
+        say(f"{name} features: {f'to extract ({missing})' if missing else 'stored'}")
     out.print("", plan_table(state.schedule))
     if state.replaces_results:
         say("The last results of this name would move to history/.")
@@ -38,7 +39,12 @@ def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbo
     folder = RunFolder(open_store(store), results["name"])
     print_results(results)
     if results["skipped"]:
-        say(f"Not run: {count(len(results['skipped']), 'later seed')} of stopped trials.")
+        say(f"Not run: {count(len(results['skipped']), 'trial')}, the later seeds and stages of stopped ones.")
+    for index in results["indexes"]:
+        say(
+            "Approximate search by {backbone} finds the exact nearest image for {recall:.1%} "
+            "of {measured_on:,} training images.".format(**index)
+        )
     if not results["spec"]["test"]:
         say(f"Test scores are out of sight. When you have chosen: rsic evaluate {results['name']} --set test=true")
     say(f"Results:    {folder.store.address(folder.file('results.json'))}")

@@ -10,31 +10,43 @@ from rsic.sweep.schedule import Schedule, Status
 
 Config = Mapping[str, Any]
 
+_ABSENT = {"plugin": "none", "scst": "none", "adapt_epochs": 0}
+
 
 class Labels:
-    """Names a trial by its backbone and loss, and by any other setting that the sweep varies."""
+    """Names a trial by its backbone and loss, its model unless all are `lstm`, and what else sets it apart."""
 
     def __init__(self, configs: Iterable[Config]) -> None:
         settings = [_flat(config) for config in configs]
-        self._varied = {name for row in settings for name in row if row[name] != settings[0].get(name)}
+        self._shown = ["backbone", "loss", "gamma", *["model"] * any(row["model"] != "lstm" for row in settings)]
+        # A setting that follows from those before it, as a model's defaults do, says nothing new.
+        for name in dict.fromkeys(name for row in settings for name in row):
+            if len(_distinct(settings, [*self._shown, name])) > len(_distinct(settings, self._shown)):
+                self._shown.append(name)
 
     @classmethod
     def of(cls, schedule: Schedule) -> "Labels":
         return cls(task.config.as_dict() for task in schedule.tasks.values())
 
     def __call__(self, config: Config) -> str:
-        shown = (self._varied | {"gamma"}) - {"backbone", "loss"}
-        rest = (f"{name}={value}" for name, value in _flat(config).items() if name in shown and value is not None)
-        return " ".join([*(config[name].rpartition(":")[2] for name in ("backbone", "loss")), *rest])
+        settings = {name: value for name, value in _flat(config).items() if name in self._shown}
+        named = (settings.pop(name, None) for name in ("model", "backbone", "loss"))
+        names = [name.rpartition(":")[2] for name in named if name]
+        rest = (f"{name}={value}" for name, value in settings.items() if value not in (None, _ABSENT.get(name)))
+        return " ".join([*names, *rest])
 
 
 def plan_table(schedule: Schedule) -> Table:
     labels, table = Labels.of(schedule), new_table("trial", "stored epochs", "would")
-    actions = {Status.COMPLETE: "reuse", Status.STOPPED: "stay stopped", Status.SKIPPED: "skip: first seed stopped"}
+    actions = {
+        Status.COMPLETE: "reuse",
+        Status.STOPPED: "stay stopped",
+        Status.SKIPPED: "skip: an earlier trial stopped",
+    }
     for key, task in schedule.tasks.items():
         epochs = schedule.records[key].epochs
-        action = actions.get(schedule.status[key], "resume" if epochs else "train")
-        add_row(table, labels(task.config.as_dict()), f"{epochs}/{task.config.epochs}", action)
+        action = actions.get(schedule.status[key], "resume" if epochs else "train" if task.config.is_trained else "fit")
+        add_row(table, labels(task.config.as_dict()), f"{epochs}/{task.config.stage_epochs}", action)
     return table
 
 
@@ -49,7 +61,7 @@ def live_table(schedule: Schedule, labels: Labels, most_rows: int) -> Table:
         if key in shown:
             record = records[key]
             numbers = (record.history[-1]["loss"], record.curve[-1], max(record.curve)) if record.history else ()
-            epoch = f"{record.epochs}/{task.config.epochs}"
+            epoch = f"{record.epochs}/{task.config.stage_epochs}"
             add_row(table, labels(task.config.as_dict()), statuses[key], epoch, *map(number, numbers))
     if hidden := len(statuses) - len(shown):
         table.caption = f"and {hidden:,} more"
@@ -59,6 +71,10 @@ def live_table(schedule: Schedule, labels: Labels, most_rows: int) -> Table:
 def _is_queued(schedule: Schedule, key: str) -> bool:
     """Handed to Ray, with no epoch to show yet."""
     return schedule.status[key] is Status.RUNNING and not schedule.records[key].epochs
+
+
+def _distinct(rows: list[dict[str, Any]], keys: list[str]) -> set[tuple[Any, ...]]:
+    return {tuple(row.get(key) for key in keys) for row in rows}
 
 
 def _flat(config: Config) -> dict[str, Any]:

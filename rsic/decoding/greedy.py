@@ -1,23 +1,56 @@
-"""The likeliest word at each step."""
+"""One word at a time, with no way back: the likeliest word, or one drawn at random. Shapes: I images."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from rsic.data.vocabulary import END, START, UNKNOWN
-from rsic.models.base import Model, select
+from rsic.data.vocabulary import END, START
+from rsic.decoding.rules import forbid
+from rsic.models.base import Model, State, select
 
 
 @torch.no_grad()
-def greedy(model: Model, features: Tensor, max_words: int) -> Tensor:
-    """Word numbers, [images, max_words], filled with END after each caption. A caption that has ended costs nothing."""
-    captions = torch.full((len(features), max_words), END, device=features.device)
-    rows = torch.arange(len(features), device=features.device)
+def greedy(model: Model, encoded: State, images: Tensor, max_words: int, no_repeat_ngram: int = 0) -> Tensor:
+    """A caption for each of `images`, which are rows of `encoded`: [I, max_words], filled with END."""
+    return _walk(model, encoded, images, max_words, no_repeat_ngram, lambda logits: logits.argmax(dim=1))
+
+
+@torch.no_grad()
+def sample(
+    model: Model,
+    encoded: State,
+    images: Tensor,
+    max_words: int,
+    temperature: float = 1.0,
+    no_repeat_ngram: int = 0,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """As `greedy`, with each word drawn from the softmax of the allowed logits over `temperature`."""
+
+    def draw(logits: Tensor) -> Tensor:
+        # Gumbel noise. Unlike torch.multinomial it passes NaN on, for the epoch's check to name.
+        return (logits - temperature * torch.empty_like(logits).exponential_(generator=generator).log()).argmax(dim=1)
+
+    return _walk(model, encoded, images, max_words, no_repeat_ngram, draw)
+
+
+def _walk(
+    model: Model,
+    encoded: State,
+    images: Tensor,
+    max_words: int,
+    no_repeat_ngram: int,
+    choose: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """A caption that has ended costs nothing."""
+    captions = images.new_full((len(images), max_words), END)
+    rows = torch.arange(len(images), device=images.device)
     words = torch.full_like(rows, START)
-    state = model.start(model.encode(features))
+    state = model.start(select(encoded, images))
     for position in range(max_words):
         logits, state = model.step(state, words)
-        logits[:, [START, UNKNOWN]] = -torch.inf
-        words = logits.argmax(dim=1)
+        words = choose(forbid(logits, captions[rows, :position], no_repeat_ngram))
         captions[rows, position] = words
         running = (words != END).nonzero()[:, 0]
         if not len(running):

@@ -16,6 +16,8 @@ Captions = Sequence[Sequence[Words]]
 """For each image, its captions."""
 
 MOST_TURNS = 5
+# A caption that ends on one of these has stopped in mid-phrase, which SCST is known to teach.
+LOOSE_ENDS = frozenset("a an the with of and or in on at to by for from is are".split())  # noqa: SIM905
 
 _ROWS_AT_ONCE = 4096
 
@@ -64,4 +66,5 @@ def caption_statistics(captions: Sequence[Words], training: Container[Words]) ->
         "distinct": len(set(captions)),
         "mean_length": sum(map(len, captions)) / len(captions),
         "empty": sum(not words for words in captions),
+        "loose_ends": sum(words[-1] in LOOSE_ENDS for words in captions if words) / len(captions),
     }

@@ -1,6 +1,7 @@
 """CIDEr-D against references that are prepared once."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,16 @@ from rsic.metrics.ngrams import ORDERS, Counts, Floats, Ints, Matches, Reference
 
 SIGMA = 6.0
 CANDIDATES_AT_ONCE = 20_000
+
+
+class Entries(NamedTuple):
+    """A sparse table with a column for each kind of entry. Entries of one kind score alike."""
+
+    kinds: Ints
+    """The distinct columns of (n-gram, times, the caption's length), sorted."""
+    row: Ints
+    kind: Ints
+    value: Floats
 
 
 class Cider:
@@ -42,23 +53,37 @@ class Cider:
 
         Entries of one kind add up before they meet, so the cost is far below that of candidates times images.
         """
-        their_kinds, kind_of = _kinds(self.references.counts)
-        worth = np.bincount(kind_of, self._worth) / len(self.references)
+        theirs = self.of_images()
+        worth = np.bincount(theirs.kind, theirs.value) / len(self.references)
         scores = []
         for start in range(0, len(candidates), CANDIDATES_AT_ONCE):
-            counts = self.references.count(candidates[start : start + CANDIDATES_AT_ONCE])
-            our_kinds, kind_of = _kinds(counts)
-            ours, theirs = join(our_kinds[0], their_kinds[0])
-            parts = _agreement(*our_kinds[1:, ours], *their_kinds[1:, theirs]) * worth[theirs]
-            gains = np.bincount(ours, parts, our_kinds.shape[1])[kind_of]
-            scores.append(np.bincount(counts.caption, gains * self._unit_weights(counts), len(counts.lengths)))
+            ours = self.of_candidates(part := candidates[start : start + CANDIDATES_AT_ONCE])
+            our_kind, their_kind, agreement = agreements(ours.kinds, theirs.kinds)
+            gains = np.bincount(our_kind, agreement * worth[their_kind], ours.kinds.shape[1])
+            scores.append(np.bincount(ours.row, gains[ours.kind] * ours.value, len(part)))
         return np.concatenate(scores, dtype=np.float64)
+
+    def of_candidates(self, candidates: Sequence[Words]) -> Entries:
+        """Every candidate's score for every image is this table, times `agreements`, times `of_images` transposed."""
+        counts = self.references.count(candidates)
+        kinds, kind_of = _kinds(counts)
+        return Entries(kinds, counts.caption, kind_of, self._unit_weights(counts))
+
+    def of_images(self) -> Entries:
+        kinds, kind_of = _kinds(counts := self.references.counts)
+        return Entries(kinds, self.references.image_of[counts.caption], kind_of, self._worth)
 
     def _unit_weights(self, counts: Counts) -> Floats:
         """Each entry's idf, over the norm of the tf-idf vector that it belongs to."""
         idf, vector = self._idf[counts.gram], counts.caption * ORDERS + counts.order
         norms = np.sqrt(np.bincount(vector, (counts.times * idf) ** 2))
         return idf / np.where(norms > 0, norms, 1.0)[vector]
+
+
+def agreements(our_kinds: Ints, their_kinds: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each pair of kinds that share their n-gram, and how well they agree."""
+    ours, theirs = join(our_kinds[0], their_kinds[0])
+    return ours, theirs, _agreement(*our_kinds[1:, ours], *their_kinds[1:, theirs])
 
 
 def _agreement(times: np.ndarray, length: Ints, their_times: np.ndarray, their_length: Ints) -> Floats:

@@ -1,17 +1,18 @@
 """What every captioner offers to training and to decoding.
 
-Shapes: I images, B captions, N target words, F feature values, K words of the vocabulary.
+Shapes: I images, B captions, N target words, C cells, F feature values, K words of the vocabulary.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-State = tuple[Tensor, ...]
-"""Tensors with one row for each caption. Decoders reorder the rows and know nothing else of them."""
+State = tuple[Any, ...]
+"""Tensors or `PerImage`s, with one row for each caption. Decoders reorder the rows and know nothing else of them."""
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,65 @@ class ModelSizes:
     vocabulary: int
     embedding: int
     hidden: int
+    classes: int = 0
+    heads: int = 0
+    layers: int = 0
+    feed_forward: int = 0
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Images as grid cells or regions. A model that reads pooled features gets a tensor, [I, F], in their place."""
+
+    values: Tensor
+    """[I, C, F]."""
+    is_real: Tensor
+    """[I, C], false for the padding of an image with fewer regions."""
+    classes: Tensor | None = None
+    """[I, classes], the backbone's class scores before the softmax."""
+    retrieved: Tensor | None = None
+    """[I, captions, words], the captions of the nearest training image, filled with END."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+
+Features = TypeVar("Features", bound=Tensor | Cells)
+
+
+class Images(Protocol):
+    """The features of many images, which need not all be in memory."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, images: Any, /) -> Tensor | Cells:
+        """`images` is an array of positions."""
+
+
+@dataclass(frozen=True)
+class PerImage:
+    """Large tensors with a row for each image, which its captions share. Reordering moves only the pointers."""
+
+    tensors: tuple[Tensor, ...]
+    image_of: Tensor
+
+    def __getitem__(self, rows: Tensor | slice) -> "PerImage":
+        return PerImage(self.tensors, self.image_of[rows])
 
 
 @dataclass(frozen=True)
 class Batch:
     """Captions with no padding, longest first. Words are in step order: each caption's first, then each second..."""
 
-    features: Tensor
-    """[I, F], each image once."""
+    features: Any
+    """A tensor or `Cells`, with each image once."""
     image_of: Tensor
     """[B], the row of `features` that each caption describes."""
     inputs: Tensor
@@ -36,6 +88,15 @@ class Batch:
     """[N], the end mark included."""
     running: list[int]
     """For each step, how many captions have a target there. They are always the first ones."""
+
+    @property
+    def caption_of(self) -> Tensor:
+        """[N], the caption that each word belongs to."""
+        return torch.cat([torch.arange(rows) for rows in self.running]).to(self.targets.device)
+
+    def sum_by_caption(self, values: Tensor) -> Tensor:
+        """[N, ...] to [B, ...]."""
+        return values.new_zeros(len(self.image_of), *values.shape[1:]).index_add(0, self.caption_of, values)
 
 
 class Output(NamedTuple):
@@ -49,12 +110,12 @@ def select(state: State, rows: Tensor | slice) -> State:
     return tuple(part[rows] for part in state)
 
 
-class Model(nn.Module, ABC):
+class Model(nn.Module, ABC, Generic[Features]):
     """A subclass is built as `Subclass(sizes: ModelSizes, **model_args)`."""
 
     @abstractmethod
-    def encode(self, features: Tensor) -> State:
-        """The work that is done once for each image: [I, F] to tensors of I rows."""
+    def encode(self, features: Features) -> State:
+        """The work that is done once for each image. It gives tensors of I rows."""
 
     @abstractmethod
     def start(self, encoded: State) -> State:
@@ -66,9 +127,13 @@ class Model(nn.Module, ABC):
 
     def forward(self, batch: Batch) -> Output:
         """Teacher forcing. A model may override this with a faster path that gives the same values."""
-        state = self.start(select(self.encode(batch.features), batch.image_of))
-        steps = []
+        return Output(torch.cat([logits for logits, _ in self.steps(batch)]))
+
+    def steps(self, batch: Batch) -> Iterator[tuple[Tensor, State]]:
+        """What `step` gives at each position, for the captions that are still running."""
+        state, rows = self.start(select(self.encode(batch.features), batch.image_of)), len(batch.image_of)
         for words in batch.inputs.split(batch.running):
-            logits, state = self.step(select(state, slice(len(words))), words)
-            steps.append(logits)
-        return Output(torch.cat(steps))
+            if len(words) < rows:
+                state, rows = select(state, slice(len(words))), len(words)
+            logits, state = self.step(state, words)
+            yield logits, state

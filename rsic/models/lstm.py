@@ -13,7 +13,7 @@ from rsic.models.base import Batch, Model, ModelSizes, Output, State
 from rsic.models.recurrence import lstm_recurrence
 
 
-class Lstm(Model):
+class Lstm(Model[Tensor]):
     def __init__(self, sizes: ModelSizes) -> None:
         super().__init__()
         gates, bound = 4 * sizes.hidden, sizes.hidden**-0.5

@@ -13,12 +13,17 @@ from rsic.pipeline.worker import claim_device
 from rsic.store import Store
 from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
+from rsic.vision.feature_set import read_weights
 from rsic.vision.features import SHARD_IMAGES, Features, read_pixels, shard_rows
 
 Columns = dict[str, NDArray[Any]]
 
 
 def extract(plan: Plan, resources: Resources, progress: Progress) -> None:
+    for regions in plan.features.values():
+        if regions.backbone.is_precomputed:  # no network runs, so the driver's threads read them
+            for done in regions.extract_here():
+                progress.extracted(done, len(plan.images.names))
     wanted = list({features.key: features for features in plan.missing_features()}.values())
     shards = sorted({shard for features in wanted for shard in features.missing_shards()})
     total = len(plan.images.names)
@@ -81,14 +86,20 @@ class _Backbones:
         device = claim_device(threads, has_gpu)
         from rsic.vision.extractor import Extractor
 
-        self._extractors = {
-            (f.key, str(f.backbone.side)): Extractor(f.backbone, f.store.read(f.backbone.weights_file), device)
-            for f in wanted
-        }
+        by_backbone: dict[str, list[Features]] = {}
+        for features in wanted:
+            by_backbone.setdefault(repr(features.backbone), []).append(features)
+        self._extractors = []
+        for group in by_backbone.values():
+            backbone, kinds = group[0].backbone, [features.kind for features in group]
+            self._extractors.append((Extractor(backbone, read_weights(group[0].store, backbone), kinds, device), group))
 
     def __call__(self, columns: Columns) -> Columns:
-        features = {key: extractor(columns[side]) for (key, side), extractor in self._extractors.items()}
-        return {"image": columns["image"], **features}
+        output = {"image": columns["image"]}
+        for extractor, group in self._extractors:
+            found = extractor(columns[str(group[0].backbone.side)])
+            output |= {features.key: found[features.kind] for features in group}
+        return output
 
 
 def _store(columns: Columns, wanted: list[Features], total: int) -> None:

@@ -28,6 +28,8 @@ class Resources:
     extractor_gpus: int
     extractor_threads: int
     readers: int
+    node_cpus: int
+    """Of the largest node, for a stage that is one process."""
 
 
 def cluster_resources(spec: Spec) -> Resources:
@@ -53,9 +55,9 @@ def share(spec: Spec, present: list[Node], possible: list[Node]) -> Resources:
         )
     nodes = [node for node in present if node in fitting] or fitting[:1]
     slots = sum(min(node.cpus // cpus, int(node.gpus / gpus) if gpus else node.cpus) for node in nodes)
-    cores = sum(node.cpus for node in nodes)
+    cores, largest_node = sum(node.cpus for node in nodes), max(node.cpus for node in nodes)
     if gpus:
-        return Resources(cpus, gpus, slots, sum(node.gpus for node in nodes), 1, 1, cores)
+        return Resources(cpus, gpus, slots, sum(node.gpus for node in nodes), 1, 1, cores, largest_node)
     extractors = sum(min(node.cpus, MOST_CPU_EXTRACTORS_PER_NODE) for node in nodes)
     # On CPUs, reading is about a tenth of the work.
-    return Resources(cpus, gpus, slots, extractors, 0, cores // extractors, max(cores // 4, 1))
+    return Resources(cpus, gpus, slots, extractors, 0, cores // extractors, max(cores // 4, 1), largest_node)

@@ -32,14 +32,16 @@ def run(
     plan = state.plan
     with JavaMetrics(plan.spec.meteor, plan.spec.spice, plan.store, progress.note) as java:
         try:
-            if state.has_work():
+            if state.needs_workers():
                 progress.stage("Starting Ray")
                 with ray_cluster(plan.spec.cpus, verbose):
                     _compute(state, progress, java)
                 progress.stage("Scoring the captions and the baselines")
             else:
-                progress.stage("Every trial is already stored")
+                if not state.has_work():
+                    progress.stage("Every trial is already stored")
                 state.begin(progress, java)
+                state.fit_here(progress)
             return state.publish(java)
         except BaseException:
             if state.has_begun:
@@ -51,6 +53,7 @@ def _compute(state: RunState, progress: Progress, java: JavaMetrics) -> None:
     # These import Ray, which a run with nothing to compute is spared.
     from rsic.pipeline.captioning import caption_trials
     from rsic.pipeline.extraction import extract
+    from rsic.pipeline.preparation import adapt_backbones, build_indexes
     from rsic.pipeline.resources import cluster_resources
     from rsic.pipeline.tuning import run_trials
 
@@ -58,7 +61,10 @@ def _compute(state: RunState, progress: Progress, java: JavaMetrics) -> None:
     state.begin(progress, java)
     # The stages run one after another, so Data and Tune never compete for CPUs.
     with state.timing("features"):
+        adapt_backbones(state, resources, progress)
         extract(state.plan, resources, progress)
+        build_indexes(state, resources, progress)
+    state.fit_here(progress)
     if state.schedule.having(Status.WAITING):
         progress.training(state.schedule, resources.parallel_trials)
         with state.timing("trials"):

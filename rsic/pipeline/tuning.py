@@ -86,7 +86,7 @@ class _Trainable(tune.Trainable):
         except Exception as error:  # reported, not raised: Tune would throw the actor away
             traceback.print_exc()
             return {"failure": explain(error)}
-        return {"history": self._trial.record.history}
+        return {"history": self._trial.record.history, "start_cider": self._trial.record.start_cider}
 
 
 class _NeverRestored:
@@ -122,7 +122,7 @@ class _Referee(_NeverRestored, FIFOScheduler):
         if "failure" in result:
             self._schedule.fail(key, result["failure"])
         else:
-            self._schedule.report(TrialRecord(key, result["history"]))
+            self._schedule.report(TrialRecord(key, result["history"], result["start_cider"]))
         self._progress.trained(self._schedule, key)
         return self.CONTINUE if self._schedule.status[key] is Status.RUNNING else self.STOP
 

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from rsic.spec import Decoding
+import numpy as np
+
+from rsic.config import Decoding, what_is_set
+from rsic.data.vocabulary import Vocabulary
 from rsic.store import Store, key_of
+from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
-from rsic.vision.features import open_features
+from rsic.vision.features import open_arrays, widths_of
+from rsic.writer import Writer, needs_memory
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +23,8 @@ FORMAT = 1
 Captions = dict[str, list[str]]
 """For each split, a caption of each image."""
 
+_IN_EVERY_KEY = ("beam_width", "length_penalty")
+
 
 @dataclass(frozen=True)
 class Captioning:
@@ -25,30 +32,30 @@ class Captioning:
     task: Task
     record: TrialRecord
     decoding: Decoding
+    features: Mapping[str, str]
+    """For each role, the key of the features of the images to caption."""
     rows: Mapping[str, list[int]]
-    """For each split, where its images lie in the task's features."""
+    """For each split, where its images lie in those features."""
 
     def stored(self) -> Captions | None:
         captions = {split: texts for split in self.rows if (texts := self._stored(split)) is not None}
         return captions if len(captions) == len(self.rows) else None
 
-    def compute(self, device: "torch.device") -> Captions:
-        import safetensors.torch
-        import torch
-
-        from rsic.data.vocabulary import Vocabulary
-        from rsic.decoding.captions import write_captions
-        from rsic.training.loop import build_model
-
-        features = open_features(self.store, self.task.features_key)
-        vocabulary = Vocabulary(self.record.read_vocabulary(self.store))
-        model = build_model(self.task.model, self.task.config, features.shape[1], len(vocabulary)).to(device)
-        model.load_state_dict(safetensors.torch.load(self.store.read(self.record.best_file)))
+    def compute(self, device: "torch.device | None" = None, writer: Writer | None = None) -> Captions:
+        """By default with the trial's stored model, on the best device."""
+        arrays, lookup, config = open_arrays(self.store, self.features), Lookup(self.store, self.task), self.task.config
+        if writer is None:
+            weights, vocabulary = (
+                self.store.read(self.record.best_file),
+                Vocabulary(self.record.read_vocabulary(self.store)),
+            )
+            memory = lookup.memory() if needs_memory(config, self.decoding) else None
+            writer = Writer(config, self.task.model, weights, widths_of(arrays), vocabulary, memory, device)
+        nearest = lookup.nearest(self.features) if config.search else None
         captions = {}
         for split, rows in self.rows.items():
             if (texts := self._stored(split)) is None:
-                inputs = torch.as_tensor(features[rows], device=device)
-                texts = [" ".join(words) for words in write_captions(model, inputs, vocabulary, self.decoding)]
+                texts = list(map(" ".join, writer(arrays, np.array(rows), nearest, self.decoding)))
                 self.store.write_json(self._file(split), {"format": FORMAT, "captions": texts})
             captions[split] = texts
         return captions
@@ -58,5 +65,6 @@ class Captioning:
         return record["captions"] if record else None
 
     def _file(self, split: str) -> str:
-        key = key_of(FORMAT, self.record.best_epoch, self.task.features_key, self.rows[split], asdict(self.decoding))
+        decoding = what_is_set(self.decoding) | {key: asdict(self.decoding)[key] for key in _IN_EVERY_KEY}
+        key = key_of(FORMAT, self.record.best_epoch, self.features["pooled"], self.rows[split], decoding)
         return self.record.file(f"captions-{key}.json")

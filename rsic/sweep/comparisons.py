@@ -1,20 +1,57 @@
-"""Whether each configuration's CIDEr differs from that of its `pce` control."""
+"""Whether each configuration's CIDEr differs from that of its `pce` control, and from that of its ablation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from rsic.config import TrialConfig, what_is_set
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, paired_test, verdict
-from rsic.spec import TrialConfig
 from rsic.sweep.scoreboard import Json
 
 Runs = Mapping[str, Mapping[str, Measurement]]
 
 
 def against_controls(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
-    """For each row of a ranking: None for a control, a `reason` if it cannot be tested, or a test on each split."""
-    controls = {_all_but_the_loss(row): row for row in ranking if _is_control(row)}
-    found = [None if _is_control(row) else _test(row, controls.get(_all_but_the_loss(row)), runs) for row in ranking]
+    """For each row of a ranking: None if it needs no control, a `reason` for no test, or a test on each split."""
+    configs = [TrialConfig(**row["config"]) for row in ranking]
+    controls = {
+        _all_but_the_loss(config): row for row, config in zip(ranking, configs, strict=True) if config.is_control
+    }
+    return _corrected(
+        [
+            _test(row, controls.get(_all_but_the_loss(config)), runs) if config.loss and not config.is_control else None
+            for row, config in zip(ranking, configs, strict=True)
+        ]
+    )
+
+
+def against_ablations(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
+    """The same, against the row that lacks this one's last addition. None if the sweep has no such row."""
+    configs = [TrialConfig(**row["config"]) for row in ranking]
+    rows = {repr(config): row for row, config in zip(ranking, configs, strict=True)}
+    found: list[Json | None] = []
+    for row, config in zip(ranking, configs, strict=True):
+        present = [(name, rows[repr(simpler)]) for name, simpler in _ablations(config) if repr(simpler) in rows]
+        found.append({"without": present[0][0], **_test(row, present[0][1], runs)} if present else None)
+    return _corrected(found)
+
+
+def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
+    """What each leaves out, and its settings, in order of preference."""
+    found = [("scst", config.first_stage)] if config.first_stage else []
+    if config.model == "retrieval":
+        found.append(("T", replace(config, model="transformer", search=None)))
+    if config.plugin == "vt":
+        found.append(("T", replace(config, plugin="v", search=None)))
+    if config.plugin != "none":
+        bare = replace(config, plugin="none", search=None, layers=None, heads=None, feed_forward_size=None)
+        found += [("plugin", bare), ("plugin", replace(bare, features="pooled", grid_size=None))]
+    if config.adapt_epochs:
+        found.append(("adaptation", replace(config, adapt_epochs=0, adapt_learning_rate=None)))
+    return found
+
+
+def _corrected(found: list[Json | None]) -> list[Json | None]:
     for split in ("val", "test"):
         tests = [comparison[split] for comparison in found if comparison and split in comparison]
         for test, corrected in zip(tests, holm([test["p_value"] for test in tests]), strict=True):
@@ -40,9 +77,5 @@ def _test(row: Json, control: Json | None, runs: Runs) -> Json:
     return {"control": control["trials"], **tests} if tests else {"reason": "one image has no CIDEr"}
 
 
-def _is_control(row: Json) -> bool:
-    return TrialConfig(**row["config"], seed=0).is_control
-
-
-def _all_but_the_loss(row: Json) -> str:
-    return repr(row["config"] | {"loss": None, "gamma": None, "loss_args": None})
+def _all_but_the_loss(config: TrialConfig) -> str:
+    return repr(what_is_set(replace(config, loss=None, gamma=None, loss_args={})))

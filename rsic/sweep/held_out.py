@@ -14,7 +14,7 @@ class HeldOut:
     """Validation, test or both."""
     tokeniser: Tokeniser
     features: dict[str, str]
-    """For each backbone, the key of the features that the rows of `splits` lie in."""
+    """For each backbone, the key of the pooled features that the rows of `splits` lie in."""
     train: Split
     train_features: dict[str, str]
 

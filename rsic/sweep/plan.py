@@ -7,26 +7,34 @@ from functools import cache
 from typing import Any
 
 from rsic.components import Component
+from rsic.config import TrialConfig, what_is_set
 from rsic.data.dataset import SPLITS, Dataset
 from rsic.data.loading import load_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import count
-from rsic.spec import Spec, TrialConfig
+from rsic.retrieval.memory import need_faiss
+from rsic.spec import Spec
 from rsic.store import Store, key_of
 from rsic.sweep.audits import stored_audit
 from rsic.sweep.captioning import Captioning
+from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
 from rsic.sweep.held_out import HeldOut
+from rsic.sweep.image_files import ImageFiles
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
+from rsic.training.adaptation import Adaptation
+from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 from rsic.training.split import Split
 from rsic.training.task import Task
-from rsic.vision.backbones import Backbone, BackboneRequest
-from rsic.vision.features import Features, ImageRows, rows_by_id
-from rsic.vision.images import checked_digests
+from rsic.vision.feature_set import FeatureSet
+from rsic.vision.features import MOST_REGIONS, Features, ImageRows, rows_by_id
 
 # Raise it with any change to what training computes: stored trials are then trained again.
 TRAINING_VERSION = 1
+
+_SCORING = {"text": "tokens", "beam_width": 1, "length_penalty": 0.0, "test": True}
+_SCORING |= {"no_repeat_ngram": 0, "temperature": 0.0, "rerank": "none"}
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,9 @@ class Plan:
     images: ImageRows
     splits: dict[str, Split]
     tokeniser: Tokeniser
-    features: dict[str, Features]
-    """By the backbone's name."""
+    features: dict[str, FeatureSet]
+    adaptations: dict[str, Adaptation]
+    """Both by the trials' `vision`: the backbone's name, with its adaptation if any."""
     tasks: list[Task]
     audit: dict[str, Any]
     """Empty in a dry run."""
@@ -47,100 +56,108 @@ class Plan:
     def fingerprint(self) -> str:
         """Differs between two plans whose results may differ."""
         stopping = self.spec.early_stopping, self.spec.grace_epochs
-        scoring = {key: getattr(self.spec, key) for key in ("text", "beam_width", "length_penalty", "test")}
-        changed = [(key, value) for key, value in scoring.items() if value != Spec.model_fields[key].default]
+        changed = [
+            (key, getattr(self.spec, key)) for key, plain in _SCORING.items() if getattr(self.spec, key) != plain
+        ]
         return key_of([task.key for task in self.tasks], self.splits["test"].key, stopping, *changed)
 
     @property
     def held_out(self) -> HeldOut:
         splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
-        keys = {name: features.key for name, features in self.features.items()}
+        keys = {name: features.keys["pooled"] for name, features in self.features.items()}
         return HeldOut(self.store, splits, self.tokeniser, keys, self.splits["train"], keys)
 
     @property
     def inputs(self) -> dict[str, Any]:
         """What scoring the run's models again needs, besides its trials."""
         backbones = {
-            name: {"code": f.backbone.component.identity, "features": f.key, "backbone": f.backbone.as_dict()}
+            name: {"name": f.backbone.component.name, "code": f.backbone.component.identity}
+            | {"features": f.keys["pooled"], "kinds": f.keys, "backbone": f.backbone.as_dict()}
             for name, f in self.features.items()
         }
         models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
         return {"train": self.splits["train"].key, "models": models, "backbones": backbones}
 
     def captioning(self, task: Task, record: TrialRecord) -> Captioning:
-        return Captioning(self.store, task, record, self.spec.decoding(task.config.max_words), self.held_out.rows)
+        decoding = self.spec.decoding(task.config.max_words)
+        return Captioning(self.store, task, record, decoding, task.features, self.held_out.rows)
+
+    def lookups(self) -> list[Lookup]:
+        """One for each index that the trials retrieve from."""
+        found = (Lookup(self.store, task) for task in self.tasks if task.config.search)
+        return list({lookup.folder: lookup for lookup in found}.values())
 
     def missing_features(self) -> list[Features]:
-        return [features for features in self.features.values() if not features.is_stored()]
+        return [features for each in self.features.values() for features in each.missing()]
 
 
 def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False, dry_run: bool = False) -> Plan:
     """With `dry_run`, nothing is downloaded or written."""
     for note in spec.unused():
         progress.note(note)
-    components = {name: Component.named(name) for name in [*spec.model, *spec.loss]}
+    configs = _resolve_precision(spec.trials())
+    if any(config.search for config in configs):
+        need_faiss()
+    names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
+    components = {name: Component.named(name) for name in names}
     dataset = load_dataset(spec.dataset, spec.text)
     if not dry_run:
         store.check_writable()
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
     salt = uuid.uuid4().hex if fresh else (RunFolder(store, spec.name).read_results() or {}).get("salt", "")
-    requests = [BackboneRequest.named(name, spec.weights.get(name, "pretrained"), salt) for name in spec.backbone]
+    requests = request_backbones(spec, configs, salt)
 
-    names = [image.file for image in dataset.images]
-    digests = checked_digests(dataset.files, names)
-    images = ImageRows.of(dataset.files, names, digests)
-    row_of = rows_by_id(dataset.images, digests, among=images.digests)
+    files = ImageFiles.check(spec, dataset, dataset.images)
+    row_of = rows_by_id(dataset.images, files.digests, among=files.rows.digests)
     splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
     _note_cut_captions(dataset, spec, progress)
 
-    backbones = _backbones(requests, store, progress, dry_run)
-    features = {backbone.component.name: Features.of(store, backbone, images.digests, salt) for backbone in backbones}
-    captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
-    tasks: dict[str, Task] = {}
-    configs = _resolve_precision(spec.trials())
-    for config in configs:
-        model, loss, features_key = components[config.model], components[config.loss], features[config.backbone].key
-        key = key_of(TRAINING_VERSION, _what_matters(config, model, loss), features_key, captions_key, salt)
-        tasks.setdefault(key, Task(key, config, model, loss, features_key))
+    backbones = obtain_backbones(spec, requests, store, progress, dry_run)
+    features, adaptations = plan_features(store, configs, backbones, files, splits["train"], salt)
+    tasks = _tasks(configs, components, features, splits, salt)
     if repeats := len(configs) - len(tasks):
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
 
-    plan = Plan(spec, store, salt, images, splits, Tokeniser.of(dataset), features, [*tasks.values()], audit={})
+    plan = Plan(spec, store, salt, files.rows, splits, Tokeniser.of(dataset), features, adaptations, tasks, audit={})
     _rehearse_user_code(plan)
-    return plan if dry_run else replace(plan, audit=stored_audit(store, dataset, digests, progress))
+    return plan if dry_run else replace(plan, audit=stored_audit(store, dataset, files, progress))
 
 
-def _what_matters(config: TrialConfig, model: Component, loss: Component) -> dict[str, object]:
+def _tasks(
+    configs: list[TrialConfig],
+    components: dict[str, Component],
+    features: dict[str, FeatureSet],
+    splits: dict[str, Split],
+    salt: str,
+) -> list[Task]:
+    captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
+
+    def task_of(config: TrialConfig) -> Task:
+        model, loss = components[config.model], components.get(config.loss or "")
+        keys = {role: features[config.vision].kinds[kind].key for role, kind in config.kinds.items()}
+        pooled, *others = keys.values()
+        key = key_of(TRAINING_VERSION, _what_matters(config, model, loss), pooled, captions_key, salt, *others)
+        first_stage = task_of(config.first_stage).key if config.first_stage else None
+        return Task(key, config, model, loss, keys, splits["train"].key, first_stage)
+
+    tasks: dict[str, Task] = {}
+    for task in map(task_of, configs):
+        tasks.setdefault(task.key, task)
+    return list(tasks.values())
+
+
+def _what_matters(config: TrialConfig, model: Component, loss: Component | None) -> dict[str, object]:
     """The settings as they enter a key: code by its bytes, the backbone through its features, `tce` at 0 as `pce`."""
-    settings = config.as_dict() | {"model": model.identity, "loss": loss.identity, "backbone": None}
+    settings = what_is_set(config) | {"model": model.identity, "loss": loss and loss.identity, "backbone": None}
     if config.is_control:
         settings |= {"loss": "pce", "gamma": None}
-    return {name: value for name, value in settings.items() if value not in (None, {})}
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _note_cut_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None:
     limit = min(spec.max_words)
     if cut := sum(len(words) > limit for image in dataset.split("train") for words in image.captions):
         progress.note(f"cut {count(cut, 'training caption')} to {limit} words; max_words sets the limit.")
-
-
-def _backbones(requests: list[BackboneRequest], store: Store, progress: Progress, dry_run: bool) -> list[Backbone]:
-    stored = [request.stored(store) for request in requests]
-    if not all(stored):
-        from rsic.vision.networks import check_name  # importing timm takes seconds that a rerun is spared
-
-        for request in requests:
-            check_name(request.component)
-
-    def obtain(request: BackboneRequest) -> Backbone:
-        if dry_run and request.weights == "pretrained":  # a stand-in, under whose keys nothing is ever stored
-            return Backbone(request.component, "not fetched", side=224, mean=[], std=[], feature_size=512)
-        if dry_run:
-            return request.build()[0]
-        progress.stage(f"Loading {request.component.name} with weights: {request.weights}")
-        return request.fetch(store)
-
-    return [backbone or obtain(request) for request, backbone in zip(requests, stored, strict=True)]
 
 
 def _resolve_precision(configs: Iterable[TrialConfig]) -> list[TrialConfig]:
@@ -155,14 +172,14 @@ def _resolve_precision(configs: Iterable[TrialConfig]) -> list[TrialConfig]:
 def _rehearse_user_code(plan: Plan) -> None:
     # Backbones and seeds multiply a sweep without asking anything new of the code.
     distinct = {
-        repr((task.model, task.loss, task.config.model_args, task.config.loss_args)): task
+        repr((task.model, task.loss, task.config.model_args, task.config.loss_args, task.config.features)): task
         for task in plan.tasks
-        if task.model.source is not None or task.loss.source is not None
+        if task.model.source is not None or (task.loss and task.loss.source is not None)
     }
     vocabulary = cache(plan.splits["train"].vocabulary)
     for task in distinct.values():
         from rsic.training.rehearsal import rehearse
 
-        rehearse(
-            task, plan.features[task.config.backbone].backbone.feature_size, vocabulary(task.config.min_word_count)
-        )
+        config = task.config
+        cells = MOST_REGIONS if config.features == "regions" else (config.grid_size or 7) ** 2
+        rehearse(task, plan.features[config.vision].backbone.feature_size, cells, vocabulary(config.min_word_count))

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rsic.components import Component
+from rsic.config import TrialConfig
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
 from rsic.data.loading import check_splits, read_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import InputError, count
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.spec import Spec, TrialConfig
-from rsic.spec_file import load_spec
+from rsic.retrieval.memory import need_faiss
+from rsic.spec import DECODING_KEYS, Spec
+from rsic.spec_file import load_spec, plain_keys
 from rsic.store import DEFAULT_STORE, key_of
-from rsic.sweep.captioning import Captioning, Captions
+from rsic.sweep.captioning import Captioning
 from rsic.sweep.held_out import HeldOut
+from rsic.sweep.image_files import ImageFiles
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import ranked
 from rsic.sweep.run_folder import FORMAT
@@ -24,10 +26,10 @@ from rsic.sweep.stored_run import StoredRun
 from rsic.training.record import TrialRecord
 from rsic.training.split import Split
 from rsic.training.task import Task
-from rsic.vision.features import Features, ImageRows, rows_by_id
-from rsic.vision.images import checked_digests
+from rsic.vision.feature_set import FeatureSet
+from rsic.vision.features import rows_by_id
 
-SETTINGS = ("dataset", "text", "beam_width", "length_penalty", "max_words", "test", "meteor", "spice")
+SETTINGS = ("dataset", "bottom_up", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
 
 
 def evaluate(
@@ -46,19 +48,26 @@ def evaluate(
     trials = [trial for trial in stored.results["trials"] if trial["val"]]
     models = {trial["config"]["model"]: stored.model(trial["config"]["model"]) for trial in trials}
     records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
+    if any(trial["config"].get("search") for trial in trials):
+        need_faiss()
     data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.")
     splits = _splits(data, spec, progress)
 
     with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
         stored.folder.store.check_writable()
-        held_out = _held_out(stored, data, splits, progress)
+        held_out, features = _held_out(stored, spec, data, splits, progress)
         progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
         captions = {}
         for trial in trials:
             key, config = trial["id"], TrialConfig(**trial["config"])
-            task = Task(key, config, models[config.model], Component(config.loss), held_out.features[config.backbone])
+            trained_on, seen = (
+                {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
+                for keys in (stored.features, features)
+            )
+            task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
             decoding = spec.decoding(max_words or config.max_words)
-            captions[key] = _captions(Captioning(held_out.store, task, records[key], decoding, held_out.rows))
+            captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
+            captions[key] = captioning.stored() or captioning.compute()
         progress.stage("Scoring the captions and the baselines")
         board = Scoreboard(held_out, captions, java)
         entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
@@ -68,7 +77,9 @@ def evaluate(
     if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
         progress.note("these scores have another signature than the run's own. Do not rank the two together.")
     settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
-    what_matters = {key: value for key, value in settings.items() if key not in ("dataset", "meteor", "spice")}
+    what_matters = {
+        key: value for key, value in settings.items() if key not in ("dataset", "bottom_up", "meteor", "spice")
+    }
     name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
     folder = stored.folder.file(f"evaluations/{name}")
     evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
@@ -80,15 +91,22 @@ def evaluate(
 
 def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, int | None]:
     """The run's spec with the overrides, and a length limit for decoding if one is given."""
-    given = load_spec({"name": stored.folder.name, "dataset": stored.results["spec"]["dataset"]}, overrides)
-    if fixed := sorted(given.model_fields_set - {*SETTINGS} - (set() if "name" in overrides else {"name"})):
+    given = plain_keys(overrides)
+    if fixed := sorted(given & {*Spec.model_fields} - {*SETTINGS}):
         raise InputError(
             f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(SETTINGS)}."
         )
-    if len(given.max_words) > 1:
+    settings = stored.results["spec"]
+    method = {
+        key: value for key, value in overrides.items() if plain_keys({key: value}) & {"temperature", "beam_width"}
+    }
+    asked = load_spec({"name": stored.folder.name, "dataset": settings["dataset"]}, method)
+    # Sampling takes the place of the run's beam, and a beam that of its sampling.
+    settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
+    spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
+    if "max_words" in given and len(spec.max_words) > 1:
         raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
-    spec = load_spec(stored.results["spec"], overrides)
-    return spec, given.max_words[0] if "max_words" in given.model_fields_set else None
+    return spec, spec.max_words[0] if "max_words" in given else None
 
 
 def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
@@ -102,7 +120,10 @@ def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
 
 
 def _without_history(trial: Json, record: TrialRecord | None) -> Json:
-    entry = {key: trial[key] for key in ("id", "status", "config", "epochs", "best_epoch", "error")}
+    entry = {
+        key: trial.get(key)
+        for key in ("id", "status", "config", "stage", "first_stage", "epochs", "best_epoch", "error")
+    }
     return entry | ({"epochs": record.epochs, "best_epoch": record.best_epoch} if record else {})
 
 
@@ -121,42 +142,35 @@ def _splits(dataset: Dataset, spec: Spec, progress: Progress) -> dict[str, list[
 
 
 def _held_out(
-    stored: StoredRun, dataset: Dataset, splits: dict[str, list[CaptionedImage]], progress: Progress
-) -> HeldOut:
-    """The run's own features serve if they hold every image. Otherwise these images alone are extracted."""
+    stored: StoredRun, spec: Spec, dataset: Dataset, splits: dict[str, list[CaptionedImage]], progress: Progress
+) -> tuple[HeldOut, dict[str, dict[str, str]]]:
+    """With the keys of each kind of their features. The run's own serve if they hold every image."""
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
-    names = [image.file for image in images]
-    digests = checked_digests(dataset.files, names)
+    files = ImageFiles.check(spec, dataset, images)
     trained_on = {stored.digests[row] for row in stored.train.rows}
-    if leaked := sum(digest in trained_on for digest in digests):
-        progress.note(f"the models were trained on {leaked:,} of these {len(digests):,} images.")
+    if leaked := sum(digest in trained_on for digest in files.digests):
+        progress.note(f"the models were trained on {leaked:,} of these {len(images):,} images.")
     keys, known = stored.features, stored.digests
-    if not set(known).issuperset(digests):
-        rows = ImageRows.of(dataset.files, names, digests)
-        wanted = {
-            name: Features.of(store, stored.backbone(name), rows.digests, stored.results["salt"]) for name in keys
-        }
-        for features in wanted.values():
-            if not features.is_stored():
-                _extract(rows, features, progress)
-        keys, known = {name: features.key for name, features in wanted.items()}, rows.digests
-    row_of = rows_by_id(images, digests, among=known)
+    if not set(known).issuperset(files.digests) or spec.bottom_up != stored.results["spec"].get("bottom_up"):
+        keys, known = {name: _extract(stored, name, files, progress) for name in keys}, files.rows.digests
+    row_of = rows_by_id(images, files.digests, among=known)
     located = {name: Split.of(split, row_of) for name, split in splits.items()}
-    return HeldOut(store, located, Tokeniser.of(dataset), keys, stored.train, stored.features)
+    pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
+    return HeldOut(store, located, Tokeniser.of(dataset), pooled, stored.train, train_pooled), keys
 
 
-def _extract(images: ImageRows, features: Features, progress: Progress) -> None:
-    from rsic.hardware import best_device
-    from rsic.vision.extractor import extract_here
-
-    progress.stage(f"Running {features.backbone.component.name} on {count(features.images, 'image')}")
-    for done in extract_here(images, features, best_device()):
-        progress.extracted(done, features.images)
-
-
-def _captions(captioning: Captioning) -> Captions:
-    if captions := captioning.stored():
-        return captions
-    from rsic.hardware import best_device  # imports torch, which stored captions are spared
-
-    return captioning.compute(best_device())
+def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress) -> dict[str, str]:
+    backbone, rows = (trained := stored.backbone(name)), files.rows
+    if trained.is_precomputed and files.regions:
+        backbone, rows = files.regions
+        if backbone.feature_size != trained.feature_size:
+            raise InputError(
+                f"bottom_up: {rows.files.address()} has {backbone.feature_size:,} values a region, and the run trained "
+                f"on {trained.feature_size:,}. Give regions from the same detector."
+            )
+    features = FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])
+    if features.missing():
+        progress.stage(f"Running {name} on {count(len(rows.names), 'image')}")
+        for done in features.extract_here():
+            progress.extracted(done, len(rows.names))
+    return features.keys

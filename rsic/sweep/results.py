@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 
-from rsic.sweep.comparisons import against_controls
+from rsic.sweep.comparisons import against_ablations, against_controls
 from rsic.sweep.plan import Plan
 from rsic.sweep.run_folder import FORMAT
 from rsic.sweep.schedule import Schedule, Status
@@ -24,6 +24,7 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, seconds: Ma
         "best": {"trial": best["id"], "path": "best"} if best else None,
         **scores,
         "skipped": [schedule.tasks[key].config.as_dict() for key in schedule.having(Status.SKIPPED)],
+        "indexes": _indexes(plan),
         "images": {name: len(split.rows) for name, split in plan.splits.items()},
         "audit": "audit.json",
         "spec": plan.spec.model_dump(),
@@ -37,8 +38,9 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, seconds: Ma
 def ranked(configurations: Iterable[Json], trials: Sequence[Json], board: Scoreboard) -> Json:
     """The configurations and trials with the board's scores, best first, and the baselines beside them."""
     ranking = sorted((row | board.configuration(row["trials"]) for row in configurations), key=_rank)
-    for row, comparison in zip(ranking, against_controls(ranking, board.runs), strict=True):
-        row["against_control"] = comparison
+    for field, compare in (("against_control", against_controls), ("against_ablation", against_ablations)):
+        for row, comparison in zip(ranking, compare(ranking, board.runs), strict=True):
+            row[field] = comparison
     by_key = {trial["id"]: trial for trial in trials}
     return {
         "ranking": ranking,
@@ -50,13 +52,15 @@ def ranked(configurations: Iterable[Json], trials: Sequence[Json], board: Scoreb
 
 def trial_entry(schedule: Schedule, key: str) -> Json:
     """All but its scores."""
-    record = schedule.records[key]
+    record, first_stage = schedule.records[key], schedule.tasks[key].first_stage
     return {
         "id": key,
         "status": _status(schedule, key),
         "config": schedule.tasks[key].config.as_dict(),
+        "stage": "scst" if first_stage else "xe" if schedule.tasks[key].config.is_trained else "fit",
+        "first_stage": first_stage,
         "epochs": record.epochs,
-        "best_epoch": record.best_epoch or None,
+        "best_epoch": record.best_epoch if record.epochs else None,
         "train_seconds": sum(epoch["seconds"] for epoch in record.history),
         "history": record.history,
         "error": schedule.errors.get(key),
@@ -68,7 +72,18 @@ def _configurations(schedule: Schedule) -> Iterable[Json]:
         seeds = [key for key in keys if schedule.status[key] is not Status.SKIPPED]
         unfinished = (_status(schedule, key) for key in seeds if schedule.status[key] is not Status.COMPLETE)
         config = schedule.tasks[first].config.without_seed()
-        yield {"config": config, "status": next(unfinished, Status.COMPLETE.value), "trials": seeds}
+        if seeds:
+            yield {"config": config, "status": next(unfinished, Status.COMPLETE.value), "trials": seeds}
+
+
+def _indexes(plan: Plan) -> list[Json]:
+    """The approximate ones, with their measured recall."""
+    reports = ((lookup.task.config.vision, lookup.report()) for lookup in plan.lookups())
+    return [
+        {"backbone": name} | {key: report[key] for key in report if key != "format"}
+        for name, report in reports
+        if report
+    ]
 
 
 def _status(schedule: Schedule, key: str) -> str:

@@ -9,13 +9,15 @@ from rsic.hardware import best_device
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.fitting import fit
+from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import trial_entry
 from rsic.sweep.schedule import Schedule
 from rsic.sweep.scoreboard import Scoreboard
+from rsic.training.record import TrialRecord
+from rsic.training.task import Task
 from rsic.training.trial import Trial
-from rsic.vision.extractor import extract_here
 
 
 def train(
@@ -24,19 +26,41 @@ def train(
     """Train and score the spec's one trial, for a debugger or a notebook. It shares the store with sweeps.
 
     Gives the trial as `results.json` lists it, but with the captions themselves in place of their paths.
+    With SCST it is the second stage; the same call with `scst: none` gives the first.
     """
     checked = load_spec(spec, overrides)
-    if (trials := len(checked.trials())) > 1:
+    configs = checked.trials()
+    if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
         raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
     plan = make_plan(checked, open_store(store), Progress())
-    (task,) = plan.tasks
+    task = plan.tasks[-1]
     with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
-        for features in plan.missing_features():
-            list(extract_here(plan.images, features, best_device()))
-        trial = Trial(plan.store, task, plan.splits, best_device())
-        while not trial.is_complete:
-            trial.advance()
-        board = Scoreboard(plan.held_out, {task.key: plan.captioning(task, trial.record).compute(best_device())}, java)
-    entry = trial_entry(Schedule(checked, [task], {task.key: trial.record}), task.key) | board.trial(task.key)
+        _prepare(plan)
+        records = {stage.key: _finish(plan, stage) for stage in plan.tasks}
+        captioning = plan.captioning(task, records[task.key])
+        board = Scoreboard(plan.held_out, {task.key: captioning.stored() or captioning.compute()}, java)
+    entry = trial_entry(Schedule(checked, plan.tasks, records), task.key) | board.trial(task.key)
     predictions = board.predictions(task.key, "test") if checked.test else None
     return entry | {"predictions": predictions, "val_predictions": board.predictions(task.key, "val")}
+
+
+def _prepare(plan: Plan) -> None:
+    plan.splits["train"].write(plan.store)
+    for adaptation in plan.adaptations.values():
+        from rsic.training.fine_tuning import adapt_one_epoch  # imports timm
+
+        while not adaptation.is_done():
+            adapt_one_epoch(adaptation, best_device())
+    for features in plan.features.values():
+        list(features.extract_here())
+
+
+def _finish(plan: Plan, task: Task) -> TrialRecord:
+    if (record := TrialRecord.read(plan.store, task.key)).epochs >= task.config.stage_epochs:
+        return record
+    if not task.config.is_trained:
+        return fit(plan, task)
+    trial = Trial(plan.store, task, plan.splits, best_device())
+    while not trial.is_complete:
+        trial.advance()
+    return trial.record

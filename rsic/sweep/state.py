@@ -4,15 +4,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rsic.errors import RsicError, explain
 from rsic.metrics.java_metrics import JavaMetrics
+from rsic.saved_model import save_model
 from rsic.sweep.captioning import Captioning, Captions
+from rsic.sweep.fitting import fit
 from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import build_results
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Json, Scoreboard
+from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
+from rsic.writer import needs_memory
 
 
 class RunState:
@@ -40,6 +45,27 @@ class RunState:
 
     def has_work(self) -> bool:
         return bool(self.uncaptioned() or self.schedule.having(Status.WAITING) or self.plan.missing_features())
+
+    def needs_workers(self) -> bool:
+        keys = [*self.uncaptioned(), *self.schedule.having(Status.WAITING)]
+        return bool(self.plan.missing_features()) or any(self.schedule.tasks[key].config.is_trained for key in keys)
+
+    def fit_here(self, progress: Progress) -> None:
+        """Do what is left of the `consensus` trials."""
+        schedule, uncaptioned = self.schedule, self.uncaptioned()
+        keys = [
+            key for key in [*schedule.having(Status.WAITING), *uncaptioned] if not schedule.tasks[key].config.is_trained
+        ]
+        for number, key in enumerate(keys, 1):
+            progress.stage(f"Fitting consensus, {number}/{len(keys)}")
+            with self.timing("trials"):
+                try:
+                    if key in uncaptioned:
+                        uncaptioned[key].compute()
+                    else:
+                        schedule.report(fit(self.plan, schedule.tasks[key]))
+                except (RsicError, MemoryError) as error:
+                    schedule.fail(key, explain(error))
 
     def begin(self, progress: Progress, java: JavaMetrics) -> None:
         if self.replaces_results:
@@ -83,8 +109,7 @@ class RunState:
         return results
 
     def _save_best(self, key: str) -> None:
-        from rsic.captioner import save_model  # imports torch, which a rerun is spared
-
         task, plan = self.schedule.tasks[key], self.plan
-        backbone, decoding = plan.features[task.config.backbone].backbone, plan.spec.decoding(task.config.max_words)
-        save_model(plan.store, self.folder.file("best"), task, self.schedule.records[key], backbone, decoding)
+        backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
+        memory = Lookup(plan.store, task).memory() if needs_memory(task.config, decoding) else None
+        save_model(plan.store, self.folder.file("best"), task, self.schedule.records[key], backbone, memory, decoding)

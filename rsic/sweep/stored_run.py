@@ -18,8 +18,8 @@ class StoredRun:
     folder: RunFolder
     results: dict[str, Any]
     train: Split
-    features: dict[str, str]
-    """For each backbone, the key of the features that the run trained on."""
+    features: dict[str, dict[str, str]]
+    """For each backbone, the key of each kind of features that the run trained on."""
     digests: list[str]
     """The image of each row of those features."""
 
@@ -35,8 +35,10 @@ class StoredRun:
             )
         inputs = results.get("inputs", {"train": "", "backbones": {}})
         train = Split.read(folder.store, inputs["train"])
-        features = {name: entry["features"] for name, entry in inputs["backbones"].items()}
-        digests = [stored_digests(folder.store, key) or [] for key in features.values()]
+        features = {
+            name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()
+        }
+        digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
         if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
             raise InputError(
                 f"{folder.store.address(folder.file(''))} lacks what scoring needs. "
@@ -49,7 +51,7 @@ class StoredRun:
 
     def backbone(self, name: str) -> Backbone:
         entry = self.results["inputs"]["backbones"][name]
-        return Backbone(_unchanged(name, entry["code"]), **entry["backbone"])
+        return Backbone(_unchanged(entry.get("name", name), entry["code"]), **entry["backbone"])
 
 
 def _locate(run: str, store: str | os.PathLike[str]) -> RunFolder:

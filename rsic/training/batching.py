@@ -1,24 +1,35 @@
-"""Training captions as arrays, cut into batches with no padding."""
+"""Captions as arrays, cut into batches with no padding."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rsic.data.dataset import Words
 from rsic.data.vocabulary import END, START, Vocabulary
-from rsic.models.base import Batch
+from rsic.metrics.ngrams import Ints
+from rsic.models.base import Batch, Cells, Images
+
+
+def pack(features: Tensor | Cells, image_of: Ints, words: Ints, first: Ints, steps: Ints) -> Batch:
+    """Caption `b` reads `steps[b]` of `words` from `first[b]` on, each before its target. They come longest first."""
+    step = np.arange(steps[0])[:, None]
+    is_running = step < steps
+    positions = (first + step)[is_running]
+    columns = (
+        torch.as_tensor(part, device=features.device) for part in (image_of, words[positions], words[positions + 1])
+    )
+    return Batch(features, next(columns), next(columns), next(columns), running=is_running.sum(axis=1).tolist())
 
 
 class TrainingCaptions:
     def __init__(
-        self, captions: Sequence[Sequence[Words]], features: Tensor, vocabulary: Vocabulary, max_words: int
+        self, captions: Sequence[Sequence[Words]], images: Images, vocabulary: Vocabulary, max_words: int
     ) -> None:
-        """`captions[i]` describe the image whose features are `features[i]`."""
+        """`captions[i]` describe image `i`."""
         encoded = [[START, *vocabulary.encode(words[:max_words]), END] for image in captions for words in image]
-        self._features = features
+        self._images = images
         self._image_of = np.repeat(np.arange(len(captions)), [len(image) for image in captions])
         self._words = np.array([number for caption in encoded for number in caption])
         self._steps = np.array([len(caption) - 1 for caption in encoded])
@@ -27,25 +38,15 @@ class TrainingCaptions:
     def __len__(self) -> int:
         return len(self._steps)
 
-    def shuffled(self, batch_size: int, random: np.random.Generator) -> Iterator[Batch]:
-        """Every caption once."""
-        order = random.permutation(len(self))
+    def shuffled(self, batch_size: int, random: np.random.Generator, by: str = "caption") -> Iterator[Batch]:
+        """Every caption once. By `image`, an image's captions follow each other."""
+        if by == "image":
+            order = random.permutation(len(self._images))[self._image_of].argsort(kind="stable")
+        else:
+            order = random.permutation(len(self))
         return (self.batch(order[first : first + batch_size]) for first in range(0, len(self), batch_size))
 
-    def batch(self, chosen: NDArray[np.int64]) -> Batch:
+    def batch(self, chosen: Ints) -> Batch:
         chosen = chosen[np.argsort(-self._steps[chosen], kind="stable")]
-        step = np.arange(self._steps[chosen[0]])[:, None]
-        is_running = step < self._steps[chosen]
-        positions = (self._first[chosen] + step)[is_running]
         images, image_of = np.unique(self._image_of[chosen], return_inverse=True)
-
-        def tensor(numbers: NDArray[np.int64]) -> Tensor:
-            return torch.as_tensor(numbers, device=self._features.device)
-
-        return Batch(
-            features=self._features[tensor(images)],
-            image_of=tensor(image_of),
-            inputs=tensor(self._words[positions]),
-            targets=tensor(self._words[positions + 1]),
-            running=is_running.sum(axis=1).tolist(),
-        )
+        return pack(self._images[images], image_of, self._words, self._first[chosen], self._steps[chosen])

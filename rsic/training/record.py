@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rsic.data.vocabulary import Vocabulary
 from rsic.store import Store
+from rsic.training.task import Task
 
 FORMAT = 1
 
@@ -11,19 +13,23 @@ FORMAT = 1
 @dataclass(frozen=True)
 class TrialRecord:
     key: str
-    history: list[dict[str, float]] = field(default_factory=list)
-    """For each epoch: `loss`, `val_cider` and `seconds`."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """For each epoch: `loss`, `val_cider` and `seconds`; in SCST, `reward` too."""
+    start_cider: float | None = None
+    """The validation CIDEr of the model that SCST started from."""
 
     @classmethod
     def read(cls, store: Store, key: str) -> "TrialRecord":
         record = store.read_record(cls(key).file("trial.json"), FORMAT)
-        return cls(key, record["history"] if record else [])
+        return cls(key, record["history"], record.get("start_cider")) if record else cls(key)
 
     def read_vocabulary(self, store: Store) -> list[str]:
         return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
 
-    def write(self, store: Store, about: dict[str, Any]) -> None:
-        record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history, **about}
+    def write(self, store: Store, task: Task, vocabulary: Vocabulary) -> None:
+        record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history}
+        record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
+        record |= {"features": task.features["pooled"], "all_features": task.features, "vocabulary": vocabulary.words}
         store.write_json(self.file("trial.json"), record)
 
     @property
@@ -36,9 +42,9 @@ class TrialRecord:
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest validation CIDEr, counted from 1; 0 before any."""
-        curve = self.curve
-        return curve.index(max(curve)) + 1 if curve else 0
+        """The first epoch with the highest validation CIDEr, counted from 1; 0 until one beats the start."""
+        curve = [-1.0 if self.start_cider is None else self.start_cider, *self.curve]
+        return curve.index(max(curve))
 
     @property
     def best_file(self) -> str:

@@ -3,32 +3,38 @@
 import numpy as np
 import torch
 
+from rsic.config import Decoding
 from rsic.data.dataset import Words
 from rsic.data.vocabulary import Vocabulary
-from rsic.decoding.greedy import greedy
+from rsic.decoding.captions import write_captions
 from rsic.models.base import Model
 from rsic.training.batching import TrainingCaptions
-from rsic.training.loop import build_loss, build_model
+from rsic.training.building import build_loss, build_model
+from rsic.training.inputs import Inputs
 from rsic.training.task import Task
+from rsic.vision.features import widths_of
 
 _CAPTIONS: list[list[Words]] = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
 
 
-def rehearse(task: Task, feature_size: int, vocabulary: Vocabulary) -> None:
+def rehearse(task: Task, feature_size: int, cells: int, vocabulary: Vocabulary) -> None:
     with torch.random.fork_rng(devices=[]):
-        features = torch.rand(len(_CAPTIONS), feature_size)
-        batch = TrainingCaptions(_CAPTIONS, features, vocabulary, task.config.max_words).batch(np.arange(3))
+        values = torch.rand(len(_CAPTIONS), cells, feature_size).numpy()
+        arrays = {"pooled": values.mean(axis=1)} | ({"cells": values} if "cells" in task.features else {})
+        inputs = Inputs(arrays, np.arange(len(_CAPTIONS)), torch.device("cpu"))
+        batch = TrainingCaptions(_CAPTIONS, inputs, vocabulary, task.config.max_words).batch(np.arange(3))
         logits = torch.randn(len(batch.targets), len(vocabulary), requires_grad=True)
         if task.model.source is not None:
             with task.model.blamed("fails on a toy batch"):
-                model = build_model(task.model, task.config, feature_size, len(vocabulary))
+                model = build_model(task.model, task.config, widths_of(arrays), len(vocabulary))
                 if not isinstance(model, Model):
                     raise TypeError("it must be a subclass of rsic.models.base.Model")
                 _expect("logits", model(batch).logits, logits.shape)
-                greedy(model.eval(), features, max_words=2)
-        if task.loss.source is not None:
+                write_captions(model, inputs, vocabulary, Decoding(max_words=2))
+        if task.loss and task.loss.source is not None:
             with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
-                _expect("one value for each word", build_loss(task)(logits, batch.targets), batch.targets.shape)
+                losses = build_loss(task.loss, task.config)(logits, batch.targets)
+                _expect("one value for each word", losses, batch.targets.shape)
 
 
 def _expect(what: str, value: object, shape: torch.Size) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rsic.components import Component
-from rsic.spec import TrialConfig
+from rsic.config import TrialConfig
 
 
 @dataclass(frozen=True)
@@ -11,5 +11,10 @@ class Task:
     key: str
     config: TrialConfig
     model: Component
-    loss: Component
-    features_key: str
+    loss: Component | None
+    features: dict[str, str]
+    """For each role, the key of the features that it trains on."""
+    train: str
+    """The key of the training split."""
+    first_stage: str | None = None
+    """The key of the trial that SCST starts from."""

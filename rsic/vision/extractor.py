@@ -1,17 +1,23 @@
-"""A backbone made ready for inference: pixels in, features out."""
+"""A backbone made ready for inference: pixels in, features of several kinds out."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
+from rsic.components import DETECTOR
 from rsic.vision.backbones import Backbone
-from rsic.vision.features import Features, ImageRows, read_pixels, shard_rows
+from rsic.vision.detector import find_regions
+from rsic.vision.features import Array, regions_and_their_mean
 from rsic.vision.folding import fold_batch_norm
-from rsic.vision.networks import build_network, pooled
+from rsic.vision.likeness import sketch
+from rsic.vision.networks import build_network, grid_of, look, normalised
 from rsic.vision.winograd import use_winograd
 
 # On a CPU, larger batches fall out of the cache, and smaller ones wait for the last layers' weights.
@@ -19,36 +25,55 @@ PIXELS_AT_ONCE = {"cpu": 16 * 224**2, "cuda": 64 * 224**2}
 
 
 class Extractor:
-    def __init__(self, backbone: Backbone, weights: bytes, device: torch.device) -> None:
+    def __init__(
+        self, backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], device: torch.device
+    ) -> None:
+        """`weights` has each of the backbone's `files`."""
+        self._backbone, self._kinds, self._device = backbone, kinds, device
         network = build_network(backbone.component, pretrained=False)
-        network.load_state_dict(safetensors.torch.load(weights))
-        probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
-        network = fold_batch_norm(network, lambda candidate: pooled(candidate, probe))
+        network.load_state_dict(trunk := safetensors.torch.load(weights["backbone"]))
+        if "classes" in kinds:
+            self._whole: Any = build_network(backbone.component, pretrained=False, classes=backbone.classes).to(device)
+            self._whole.load_state_dict(trunk | safetensors.torch.load(weights["classifier"]))
+        if backbone.component.name != DETECTOR:
+            probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
+            network = fold_batch_norm(network, lambda candidate: look(candidate, probe)[0])
         if device.type == "cpu":
             use_winograd(network)
         self._at_once = max(PIXELS_AT_ONCE[device.type] // backbone.side**2, 1)
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._device = device
-        self._mean = 255 * torch.tensor(backbone.mean, device=device)
-        self._std = 255 * torch.tensor(backbone.std, device=device)
 
-    def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """[B, S, S, 3] to [B, F]."""
-        batches = torch.tensor(pixels, device=self._device).split(self._at_once)
-        with torch.inference_mode():
-            return torch.cat([self._features(batch) for batch in batches]).cpu().numpy()
+    @torch.inference_mode()
+    def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, Array]:
+        """[B, S, S, 3] to B rows of each kind."""
+        batches = (
+            normalised(part, self._backbone) for part in torch.tensor(pixels, device=self._device).split(self._at_once)
+        )
+        if self._backbone.component.name == DETECTOR:
+            regions = (find_regions(self._network, image) for images in batches for image in images)
+            found = regions_and_their_mean([values.cpu().numpy() for values in regions])
+        else:
+            parts = [self._features(images) for images in batches]
+            found = {kind: torch.cat([part[kind] for part in parts]).float().cpu().numpy() for kind in parts[0]}
+        if "sketches" in self._kinds:
+            found["sketches"] = np.stack([sketch(Image.fromarray(image)) for image in pixels])
+        return {kind: found[kind] for kind in self._kinds}
 
-    def _features(self, pixels: Tensor) -> Tensor:
-        # Pixels are already channels-last in memory, so the permutation copies nothing.
-        return pooled(self._network, ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)).float()
+    def _features(self, images: Tensor) -> dict[str, Tensor]:
+        pooled, maps = look(self._network, images)
+        found = {"pooled": pooled}
+        if "classes" in self._kinds:
+            found["classes"] = self._whole.forward_head(maps)
+        for kind in self._kinds:
+            if kind.startswith("grid") and (grid := grid_of(self._network, maps)) is not None:
+                side = int(kind.removeprefix("grid") or 0)
+                found[kind] = (F.adaptive_avg_pool2d(grid, side) if side else grid).flatten(2).transpose(1, 2)
+        return found
 
 
-def extract_here(images: ImageRows, features: Features, device: torch.device) -> Iterator[int]:
-    """Store the missing features from this process. Yields how many images are done, after each shard."""
-    side = features.backbone.side
-    extractor = Extractor(features.backbone, features.store.read(features.backbone.weights_file), device)
-    for shard in features.missing_shards():
-        rows = shard_rows(shard, features.images)
-        features.write_shard(shard, extractor(read_pixels(images.files, [images.names[r] for r in rows], [side])[side]))
-        yield rows.stop
-    features.join_shards(images.digests)
+@torch.no_grad()
+def grid_side(backbone: Backbone) -> int:
+    """Cells along a side of the backbone's own grid; 0 if it has none."""
+    network = build_network(backbone.component, pretrained=False)
+    grid = grid_of(network, look(network, torch.zeros(1, 3, backbone.side, backbone.side))[1])
+    return 0 if grid is None else min(grid.shape[2:])

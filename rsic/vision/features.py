@@ -5,10 +5,9 @@ or reordering images, or editing captions, extracts nothing again.
 """
 
 import io
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,9 @@ from rsic.vision.images import PREPROCESSING, BadImage, decode, resize
 
 FORMAT = 1
 SHARD_IMAGES = 64
+MOST_REGIONS = 17
+
+Array = NDArray[np.float32]
 
 
 def shard_rows(shard: int, images: int) -> range:
@@ -69,55 +71,91 @@ def stored_digests(store: Store, key: str) -> list[str] | None:
     return record["images"] if record and store.exists(f"features/{key}/features.npy") else None
 
 
-def open_features(store: Store, key: str) -> NDArray[np.float32]:
+def open_features(store: Store, key: str) -> Array:
     return np.load(store.local(f"features/{key}/features.npy"), mmap_mode="r")
+
+
+def open_arrays(store: Store, keys: Mapping[str, str]) -> dict[str, Array]:
+    return {role: open_features(store, key) for role, key in keys.items()}
+
+
+def widths_of(arrays: Mapping[str, Array]) -> dict[str, int]:
+    return {role: array.shape[-1] for role, array in arrays.items()}
+
+
+def regions_and_their_mean(images: Sequence[Array]) -> dict[str, Array]:
+    """From each image's [regions, F]. Absent regions are NaN, so that nothing can take them for real ones."""
+    regions = np.full((len(images), MOST_REGIONS, images[0].shape[1]), np.nan, np.float32)
+    for rows, found in zip(regions, images, strict=True):
+        rows[: len(found)] = found
+    return {"regions": regions, "pooled": np.stack([found.mean(axis=0) for found in images])}
 
 
 @dataclass(frozen=True)
 class Features:
-    """One backbone's features of one dataset."""
+    """One kind of a backbone's features: `pooled`, `grid`, `gridN`, `regions`, `classes` or `sketches`."""
 
     store: Store
     backbone: Backbone
+    kind: str
     key: str
     images: int
 
     @classmethod
-    def of(cls, store: Store, backbone: Backbone, digests: Sequence[str], salt: str) -> "Features":
-        network = backbone.component.identity, backbone.as_dict()
-        key = key_of(FORMAT, "pooled", "upright", digests, network, PREPROCESSING, salt)
-        return cls(store, backbone, key, len(digests))
+    def of(cls, store: Store, backbone: Backbone, kind: str, digests: Sequence[str], salt: str) -> "Features":
+        network = (
+            backbone.component.identity,
+            (backbone if kind == "classes" else backbone.without_classifier()).as_dict(),
+        )
+        key = key_of(FORMAT, kind, "upright", digests, network, PREPROCESSING, salt)
+        return cls(store, backbone, kind, key, len(digests))
 
     def is_stored(self) -> bool:
-        return stored_digests(self.store, self.key) is not None
+        return all(self.store.exists(self._name(file)) for file in ("features.json", "features.npy"))
 
     def missing_shards(self) -> list[int]:
         stored = set(self.store.names(self._name("shards")))
         return [shard for shard in self._shards() if f"{shard}.npy" not in stored]
 
-    def write_shard(self, shard: int, values: NDArray[np.float32]) -> None:
-        if not np.isfinite(values).all():
+    def write_shard(self, shard: int, values: Array) -> None:
+        if self.kind != "regions" and not np.isfinite(values).all():  # a bad region shows in the regions' mean
             raise InputError(f"{self.backbone.component.name} gives features that are not finite. Check its weights.")
         np.save(buffer := io.BytesIO(), values, allow_pickle=False)
         self.store.write(self._name(f"shards/{shard}.npy"), buffer.getvalue())
 
     def join_shards(self, digests: Sequence[str]) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "features.npy")
-            array = np.lib.format.open_memmap(path, "w+", np.float32, (self.images, self.backbone.feature_size))
-            for shard in self._shards():
-                data = self.store.read(self._name(f"shards/{shard}.npy"))
-                array[shard_rows(shard, self.images)] = np.load(io.BytesIO(data))
-            array.flush()
-            with path.open("rb") as file:
-                self.store.upload(self._name("features.npy"), file)
-        record = {"kind": "pooled", "view": "upright", "backbone": self.backbone.component.name, "images": digests}
+        self.store.upload(self._name("features.npy"), io.BufferedReader(_Stream(self._joined())))
+        record = {"kind": self.kind, "view": "upright", "backbone": self.backbone.component.name, "images": digests}
         self.store.write_json(self._name("features.json"), {"format": FORMAT, **record})
         for shard in self._shards():
             self.store.delete(self._name(f"shards/{shard}.npy"))
+
+    def _joined(self) -> Iterator[bytes]:
+        """The bytes of one array, a shard at a time: COCO's regions take 17 GB."""
+        for shard in self._shards():
+            values = np.load(io.BytesIO(self.store.read(self._name(f"shards/{shard}.npy")))).astype("<f4", copy=False)
+            if shard == 0:
+                layout = {"descr": "<f4", "fortran_order": False, "shape": (self.images, *values.shape[1:])}
+                np.lib.format.write_array_header_1_0(header := io.BytesIO(), layout)
+                yield header.getvalue()
+            yield values.tobytes()
 
     def _shards(self) -> range:
         return range(-(-self.images // SHARD_IMAGES))
 
     def _name(self, file: str) -> str:
         return f"features/{self.key}/{file}"
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, parts: Iterator[bytes]) -> None:
+        self._parts, self._part = parts, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (size := self._part.readinto(buffer)):
+            self._part = io.BytesIO(next(self._parts, b""))
+            size = self._part.readinto(buffer)
+        return size

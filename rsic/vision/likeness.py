@@ -28,8 +28,7 @@ def closest(
     rows, likeness = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
     for start in range(0, len(sketches), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
-        flips = sketches[part], sketches[part, ::-1]
-        views = [np.rot90(flip, turns, (1, 2)).reshape(-1, SIDE**2) for flip in flips for turns in range(4)]
+        views = _views(sketches[part])
         for first in range(0, len(others), _AT_ONCE):
             block = others[first : first + _AT_ONCE].reshape(-1, SIDE**2)
             for view in views:
@@ -39,3 +38,13 @@ def closest(
                 rows[part] = np.where(found > likeness[part], first + best, rows[part])
                 likeness[part] = np.maximum(found, likeness[part])
     return rows, likeness
+
+
+def are_copies(sketches: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Whether each sketch, in any flip or turn, is near the other of its row."""
+    return np.max([np.vecdot(view, others.reshape(-1, SIDE**2)) for view in _views(sketches)], axis=0) >= NEAR
+
+
+def _views(sketches: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+    flips = sketches, sketches[:, ::-1]
+    return [np.rot90(flip, turns, (1, 2)).reshape(-1, SIDE**2) for flip in flips for turns in range(4)]

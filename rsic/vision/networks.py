@@ -1,5 +1,7 @@
-"""Building a backbone's network by name, and loading its weights."""
+"""Building a backbone's network by name, running it, and loading its weights."""
 
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from rsic.components import BACKBONES, Component
+from rsic.components import BACKBONES, BOTTOM_UP, Component
 from rsic.errors import InputError, count, suggestion
+from rsic.vision.backbones import Backbone
 
 
 def check_name(backbone: Component) -> None:
@@ -18,18 +21,18 @@ def check_name(backbone: Component) -> None:
         backbone.load(BACKBONES)
     elif not (backbone.name in BACKBONES or backbone.name.startswith("hf-hub:") or timm.is_model(backbone.name)):
         raise InputError(
-            f'backbone: "{backbone.name}" is not {", ".join(BACKBONES)}, a timm name or FILE.py:NAME.'
-            + suggestion(backbone.name, [*BACKBONES, *timm.list_models()])
+            f'backbone: "{backbone.name}" is not {", ".join(BACKBONES)}, {BOTTOM_UP}, a timm name or FILE.py:NAME.'
+            + suggestion(backbone.name, [*BACKBONES, BOTTOM_UP, *timm.list_models()])
         )
 
 
-def build_network(backbone: Component, pretrained: bool) -> nn.Module:
-    """The network with no classifier. Random weights are the same each time."""
+def build_network(backbone: Component, pretrained: bool, classes: int | None = 0) -> nn.Module:
+    """By default with no classifier; with `classes` None, with its own. Random weights are the same each time."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if backbone.source is not None or backbone.name in BACKBONES:
-            return backbone.load(BACKBONES)(pretrained).eval()
-        return timm.create_model(backbone.name, pretrained=pretrained, num_classes=0).eval()
+            return backbone.load(BACKBONES)(pretrained, *(() if classes == 0 else (classes,))).eval()
+        return timm.create_model(backbone.name, pretrained=pretrained, num_classes=classes).eval()
 
 
 def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:
@@ -39,28 +42,57 @@ def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:
     return side, list(config.get("mean", IMAGENET_DEFAULT_MEAN)), list(config.get("std", IMAGENET_DEFAULT_STD))
 
 
-def pooled(network: Any, images: Tensor) -> Tensor:
-    """The last block's output, averaged over the image: [B, 3, S, S] to [B, F]."""
+def normalised(pixels: Tensor, backbone: Backbone) -> Tensor:
+    """[B, S, S, 3] to [B, 3, S, S]. It stays channels-last in memory, so the permutation copies nothing."""
+    mean, std = (255 * torch.tensor(values, device=pixels.device) for values in (backbone.mean, backbone.std))
+    return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def look(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, 3, S, S] to the pooled features, [B, F], and the last block's output in the network's own layout."""
     # Some of timm's heads (VGG, MobileNet) hold layers after the pooling. Those are left out.
     has_deep_head = getattr(network, "head_hidden_size", None) not in (None, getattr(network, "num_features", None))
-    output = network.forward_features(images) if has_deep_head else network(images)
-    if output.ndim != 4:
-        return output
-    return output.mean(dim=(1, 2) if getattr(network, "output_fmt", "") == "NHWC" else (2, 3))
+    if has_deep_head or network.forward.__module__.startswith("timm."):
+        maps = network.forward_features(images)
+        output = maps if has_deep_head else network.forward_head(maps)
+    else:
+        output = maps = network(images)
+    return output.mean(dim=(1, 2) if _is_channels_last(network) else (2, 3)) if output.ndim == 4 else output, maps
 
 
-def load_weights_file(network: nn.Module, name: str, path: Path) -> None:
-    """Load a safetensors file or a torch state dict, which may also hold the classifier."""
+def grid_of(network: nn.Module, maps: Tensor) -> Tensor | None:
+    """The last block's output as [B, F, H, W], or None if it has no such layout."""
+    if maps.ndim == 3:  # a transformer's tokens
+        patches = maps[:, getattr(network, "num_prefix_tokens", 0) :]
+        side = math.isqrt(patches.shape[1])
+        return patches.transpose(1, 2).unflatten(2, (side, side)) if side**2 == patches.shape[1] else None
+    if maps.ndim == 4:
+        return maps.permute(0, 3, 1, 2) if _is_channels_last(network) else maps
+    return None
+
+
+def classes_in(given: Mapping[str, Tensor], network: nn.Module) -> int:
+    """How many classes these weights tell apart; 0 if they hold no classifier."""
+    last = _config(network).get("last_layer") or next(iter(_heads(network)), "")
+    return len(given.get(f"{last}.weight", ()))
+
+
+def read_weights_file(name: str, path: Path) -> dict[str, Tensor]:
+    """A safetensors file or a torch state dict."""
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
         given: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-        given = {key.removeprefix("module."): tensor for key, tensor in given.get("state_dict", given).items()}
-        shapes = {key: list(tensor.shape) for key, tensor in given.items()}
+        return {key.removeprefix("module."): tensor.detach() for key, tensor in given.get("state_dict", given).items()}
     except Exception as error:
         raise InputError(
             f"{path} does not hold weights of {name}. Give a .safetensors file, or a file saved with "
             "torch.save(model.state_dict(), FILE); a whole pickled model is never run."
         ) from error
+
+
+def load_weights(network: nn.Module, given: Mapping[str, Tensor], name: str, path: str) -> None:
+    """`given` may also hold a classifier that the network lacks."""
+    shapes = {key: list(tensor.shape) for key, tensor in given.items()}
     for key, tensor in network.state_dict().items():
         if shapes.get(key, list(tensor.shape)) != list(tensor.shape):
             raise InputError(
@@ -68,14 +100,22 @@ def load_weights_file(network: nn.Module, name: str, path: Path) -> None:
                 "Name the backbone that these weights belong to; it must read three bands."
             )
     missing, extra = network.load_state_dict(given, strict=False)
-    heads = _config(network).get("classifier") or ()
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    prefixes = tuple(f"{head}." for head in _heads(network))
     foreign = [key for key in extra if not key.startswith(prefixes)]
     if missing or foreign:
         raise InputError(
             f"{path} does not fit {name}: {count(len(missing), 'tensor')} missing and {len(foreign)} unknown, "
             f'such as "{[*missing, *foreign][0]}". Name the backbone that these weights belong to.'
         )
+
+
+def _heads(network: nn.Module) -> tuple[str, ...]:
+    heads = _config(network).get("classifier") or ()
+    return (heads,) if isinstance(heads, str) else tuple(heads)
+
+
+def _is_channels_last(network: nn.Module) -> bool:
+    return getattr(network, "output_fmt", "") == "NHWC"
 
 
 def _config(network: nn.Module) -> dict[str, Any]:

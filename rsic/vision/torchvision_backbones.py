@@ -1,30 +1,54 @@
-"""The backbones of Li et al. that timm lacks, or has with a head that cannot be taken off."""
+"""The backbones of Li et al. that timm lacks, or has with a head that cannot be taken off.
 
-from torch import nn
+Each takes `classes`: 0 for no classifier, or None for ImageNet's.
+"""
+
+from typing import Any
+
+from torch import Tensor, nn
 from torchvision import models
 
 
-def alexnet(pretrained: bool) -> nn.Module:
-    return _convolutions(models.alexnet(weights="IMAGENET1K_V1" if pretrained else None))
+class _Cut(nn.Module):
+    """A network that ends before its pooling. Its layers keep the names that weight files use."""
+
+    def __init__(self, whole: Any, classes: int | None, last_layer: str, heads: tuple[str, ...]) -> None:
+        super().__init__()
+        layers = {name: layer for name, layer in whole.named_children() if not name.startswith("aux")}
+        names = list(layers)
+        self._trunk, self._head = names[: names.index("avgpool")], names[names.index("avgpool") + 1 :]
+        for name in self._trunk if classes == 0 else names:
+            self.add_module(name, layers[name])
+        self._transforms_input = isinstance(whole, models.GoogLeNet)
+        self.pretrained_cfg = {"classifier": heads, "last_layer": last_layer}
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._transforms_input:  # GoogLeNet's weights expect pixels from -1 to 1
+            mean, std = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+            images = 2 * (images * std + mean) - 1
+        return self._through(self._trunk, images)
+
+    def forward_head(self, maps: Tensor) -> Tensor:
+        return self._through(self._head, self._through(["avgpool"], maps).flatten(1))
+
+    def _through(self, names: list[str], values: Tensor) -> Tensor:
+        for name in names:
+            values = self.get_submodule(name)(values)
+        return values
 
 
-def vgg16(pretrained: bool) -> nn.Module:
-    return _convolutions(models.vgg16(weights="IMAGENET1K_V1" if pretrained else None))
+def alexnet(pretrained: bool, classes: int | None = 0) -> nn.Module:
+    return _Cut(models.alexnet(**_options(pretrained, classes)), classes, "classifier.6", ("classifier",))
 
 
-def googlenet(pretrained: bool) -> nn.Module:
-    # torchvision turns `transform_input` on only when it downloads the weights, but a file of them needs it too.
-    if pretrained:
-        network = models.googlenet(weights="IMAGENET1K_V1", transform_input=True)
-    else:
-        network = models.googlenet(transform_input=True, aux_logits=False, init_weights=False)
-    network.fc = nn.Identity()
-    network.pretrained_cfg = {"classifier": ("fc", "aux1", "aux2")}
-    return network
+def vgg16(pretrained: bool, classes: int | None = 0) -> nn.Module:
+    return _Cut(models.vgg16(**_options(pretrained, classes)), classes, "classifier.6", ("classifier",))
 
 
-def _convolutions(network: nn.Module) -> nn.Module:
-    trunk = nn.Sequential()
-    trunk.add_module("features", network.get_submodule("features"))  # the name that weight files use
-    vars(trunk)["pretrained_cfg"] = {"classifier": "classifier"}
-    return trunk
+def googlenet(pretrained: bool, classes: int | None = 0) -> nn.Module:
+    bare = {} if pretrained else {"aux_logits": False, "init_weights": False}
+    return _Cut(models.googlenet(**_options(pretrained, classes), **bare), classes, "fc", ("fc", "aux1", "aux2"))
+
+
+def _options(pretrained: bool, classes: int | None) -> dict[str, Any]:
+    return {"weights": "IMAGENET1K_V1" if pretrained else None, "num_classes": classes or 1000}

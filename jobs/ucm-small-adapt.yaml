@@ -1,0 +1,6 @@
+# Does adapting the backbone to the captions help on UCM-captions?
+name: ucm-small-adapt
+dataset: data/ucm
+preset: small
+model: [consensus, lstm]
+adapt_epochs: [0, 5]

@@ -1,0 +1,147 @@
+"""From a spec's lists to its trials. A setting multiplies the models that obey it; one that none obeys is refused."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from rsic import recipes
+from rsic.components import is_user_code
+from rsic.config import TrialConfig, what_is_set
+
+Axes = Mapping[str, Any]
+"""The spec's list for each field of `TrialConfig`; empty for a model's default."""
+
+_KEYS = [field.name for field in fields(TrialConfig)]
+_OF_EVERY_MODEL = ("model", "min_word_count", "max_words")
+# These say what a trial is, so each model must fit one of the listed values. Unlisted, it takes the first that fits.
+_CHOICES: dict[str, Sequence[Any]] = {
+    "backbone": (),
+    "plugin": ("none",),
+    "features": ("pooled", "grid", "regions"),
+    "adapt_epochs": (0,),
+    "scst": ("none",),
+}
+# `--set` often narrows a sweep past these, so where they reach nothing they get a note and no error.
+DEPENDENT = {
+    "gamma": "no trial uses tce",
+    "loss_args": "no loss is a FILE.py:NAME",
+    "model_args": "no model is a FILE.py:NAME",
+    "adapt_learning_rate": "adapt_epochs is 0",
+    **{key: "scst is none" for key in _KEYS if key.startswith("scst_")},
+}
+
+
+def expand(axes: Axes, preset: str, chosen: Mapping[str, Any] = {}, place: int = 0) -> Iterator[TrialConfig]:
+    chosen = dict(chosen)
+    for position, key in enumerate(_KEYS[place:], place):
+        values = _values(key, axes[key], chosen, preset)
+        if len(values) > 1:
+            for value in values:
+                yield from expand(axes, preset, chosen | {key: value}, position + 1)
+            return
+        chosen.update(zip([key], values, strict=False))
+    yield TrialConfig(**chosen)
+
+
+def refuse_the_unobeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> None:
+    problems = []
+    for key, by_model in _missed(axes, trials, preset).items():
+        unreached = [value for value in axes[key] if all(value in by_model.get(model, ()) for model in axes["model"])]
+        if unreached and key in _CHOICES:
+            problems.append(_refusal(key, unreached[0], trials[0].as_dict()))
+        elif unreached:
+            problems.append(f"{key}: {_who(axes, trials)} has no such setting. Remove it, or choose a model that has.")
+    _refuse(problems)
+
+
+def refuse_the_impossible(trials: Sequence[TrialConfig]) -> None:
+    problems = [] if trials else ["exclude: it leaves no trial. Remove an entry."]
+    for trial in trials:
+        if trial.heads and trial.hidden_size and trial.hidden_size % trial.heads:
+            problems.append(
+                f"heads: {trial.heads} does not divide hidden_size {trial.hidden_size}. Change one of them."
+            )
+        if trial.scst == "sample" and trial.scst_captions == 1:
+            problems.append("scst_captions: sampling needs 2 or more, since their mean is the baseline.")
+    _refuse(problems)
+
+
+def matches(trial: TrialConfig, entry: Axes) -> bool:
+    return all(getattr(trial, key) in values for key, values in entry.items())
+
+
+def without(trials: Sequence[TrialConfig], excluded: Sequence[Axes]) -> list[TrialConfig]:
+    """A first stage stays for as long as its SCST does."""
+    kept = [trial for trial in trials if not any(matches(trial, entry) for entry in excluded)]
+    needed = {repr(stage) for trial in kept for stage in (trial, trial.first_stage)}
+    return [trial for trial in trials if repr(trial) in needed]
+
+
+def partly_obeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> list[str]:
+    """For each group of models, a sentence that names the settings which pass them by."""
+    groups: dict[str, list[str]] = {}
+    for key, by_model in _missed(axes, trials, preset).items():
+        groups.setdefault(", ".join(by_model), []).append(key)
+    return [f"{', '.join(keys)}: not every value applies to {models}." for models, keys in groups.items()]
+
+
+def reaches(key: str, trials: Sequence[TrialConfig]) -> bool:
+    return any(key in what_is_set(trial) for trial in trials)
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise ValueError("\n  ".join(dict.fromkeys(problems)))
+
+
+def _values(key: str, listed: Any, trial: Mapping[str, Any], preset: str) -> Sequence[Any]:
+    """Empty if the trial does not obey the key."""
+    if key in _OF_EVERY_MODEL:
+        return listed
+    if key.endswith("_args"):
+        axes = listed if is_user_code(trial.get(key.removesuffix("_args"), "")) else {}
+        # The caller refuses a sweep long before this many.
+        return [dict(zip(axes, row, strict=True)) for row in itertools.islice(itertools.product(*axes.values()), 10**5)]
+    if key not in _CHOICES:
+        obeyed = recipes.defaults(trial, preset)
+        return (listed or [obeyed[key]]) if key in obeyed else []
+    fitting = [value for value in listed or _CHOICES[key] if not recipes.obstacle(key, value, trial)]
+    if not fitting:
+        raise ValueError(_refusal(key, listed[0], trial))
+    if key == "scst":  # its first stage is a trial too
+        return list(dict.fromkeys(["none", *fitting]))
+    return fitting if listed else fitting[:1]
+
+
+def _refusal(key: str, value: Any, trial: Mapping[str, Any]) -> str:
+    fitting = [other for other in _CHOICES[key] if not recipes.obstacle(key, other, trial)]
+    advice = (
+        f"Remove it, or list both for a mixed sweep: {key}: [{fitting[0]}, {value}]." if fitting else "Name another."
+    )
+    return f"{key}: {value} cannot be obeyed, because {recipes.obstacle(key, value, trial)}. {advice}"
+
+
+def _missed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> dict[str, dict[str, list[Any]]]:
+    """For each key, and each model that leaves some of its listed values out, those values."""
+    taken: dict[tuple[str, str], set[Any]] = {}
+    keys = [key for key in _KEYS if axes[key] and key not in (*_OF_EVERY_MODEL, *DEPENDENT, "seed")]
+    for trial in trials:
+        obeyed = recipes.defaults(vars(trial), preset)
+        for key in keys:
+            if key in obeyed or key in _CHOICES:
+                taken.setdefault((key, trial.model), set()).add(getattr(trial, key))
+    missed: dict[str, dict[str, list[Any]]] = {}
+    for key, model in itertools.product(keys, axes["model"]):
+        if values := [value for value in axes[key] if value not in taken.get((key, model), ())]:
+            missed.setdefault(key, {})[model] = values
+    return missed
+
+
+def _who(axes: Axes, trials: Sequence[TrialConfig]) -> str:
+    def name(model: str) -> str:
+        used = dict.fromkeys(trial.plugin for trial in trials if trial.model == model)
+        return f"{model} with plugin {', '.join(used)}" if recipes.recipe_of(model).has_plugin else model
+
+    features = " or ".join(dict.fromkeys(trial.features for trial in trials))
+    return f"{' or '.join(map(name, axes['model']))}, on {features} features,"

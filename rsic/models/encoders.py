@@ -1,0 +1,77 @@
+"""The visual encoder and the de-noising module of Zhao et al., and the plug-in that puts them before another decoder.
+
+Shapes: I images, C cells, W retrieved words, D the model's width.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from rsic.data.vocabulary import END
+from rsic.models.base import Cells, ModelSizes
+from rsic.models.sublayers import Attention, FeedForward, sinusoids
+
+
+class _Layer(nn.Module):
+    def __init__(self, sizes: ModelSizes, dropout: float) -> None:
+        super().__init__()
+        self.attention = Attention(sizes, dropout)
+        self.feed_forward = FeedForward(sizes, dropout)
+
+    def forward(self, asking: Tensor, source: Tensor, is_real: Tensor) -> Tensor:
+        """`source` gives the keys, the values and the residual. `asking` gives only the queries."""
+        return self.feed_forward(self.attention(asking, self.attention.keys_and_values(source), is_real, source))
+
+
+class VisualEncoder(nn.Module):
+    def __init__(self, sizes: ModelSizes, dropout: float) -> None:
+        super().__init__()
+        self.projection = nn.Linear(sizes.features, sizes.hidden)
+        self.layers = nn.ModuleList(_Layer(sizes, dropout) for _ in range(sizes.layers))
+
+    def forward(self, cells: Cells) -> Tensor:
+        """V, [I, C, D]."""
+        visual = self.projection(cells.values)
+        for layer in self.layers:
+            visual = layer(visual, visual, cells.is_real)
+        return visual
+
+
+class Denoiser(nn.Module):
+    def __init__(self, sizes: ModelSizes, dropout: float) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(sizes.vocabulary, sizes.hidden)
+        self.first = _Layer(sizes, dropout)
+        self.layers = nn.ModuleList(_Layer(sizes, dropout) for _ in range(sizes.layers - 1))
+
+    def forward(self, visual: Tensor, cells: Cells) -> Tensor:
+        """T, [I, C, D]: the retrieved words, as each cell weighs them."""
+        if (words := cells.retrieved) is None:
+            raise ValueError("the de-noising module needs retrieved captions")
+        # A word at one position is projected once, however many of the batch's captions repeat it.
+        length = words.shape[2]
+        codes, code_of = (words * length + torch.arange(length, device=words.device)).unique(return_inverse=True)
+        embedded = self.embedding(codes // length) + sinusoids(codes % length, visual.shape[2])
+        memory = self.first.attention.keys_and_values(embedded).index_select(0, code_of.flatten())
+        memory = memory.unflatten(0, (len(words), -1))  # [I, W, 2D]
+        # The first layer has no residual: words and cells differ in number, and V must not enter T.
+        text = self.first.feed_forward(self.first.attention(visual, memory, words.flatten(1) != END, 0.0))
+        for layer in self.layers:
+            text = layer(visual, text, cells.is_real)
+        return text
+
+
+class PlugIn(nn.Module):
+    """What a decoder reads for each cell: its raw values (`none`), V (`v`) or LayerNorm(V + T) (`vt`)."""
+
+    def __init__(self, sizes: ModelSizes, plugin: str, dropout: float) -> None:
+        super().__init__()
+        self.size = sizes.features if plugin == "none" else sizes.hidden
+        self.encoder = None if plugin == "none" else VisualEncoder(sizes, dropout)
+        self.denoiser = Denoiser(sizes, dropout) if plugin == "vt" else None
+        self.norm = nn.LayerNorm(sizes.hidden) if plugin == "vt" else nn.Identity()
+
+    def forward(self, cells: Cells) -> Tensor:
+        if self.encoder is None:
+            return cells.values
+        visual = self.encoder(cells)
+        return visual if self.denoiser is None else self.norm(visual + self.denoiser(visual, cells))

@@ -1,0 +1,85 @@
+"""The captioner of Zhao et al. (`retrieval`), and its ablation V (`transformer`), which reads no retrieved captions.
+
+An image's keys and values are projected once, and all the words of all its captions attend to them as one group.
+Shapes: I images, B captions, N words in step order, C cells, D the model's width.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rsic.models.base import Batch, Cells, Model, ModelSizes, Output, PerImage, State
+from rsic.models.encoders import Denoiser, VisualEncoder
+from rsic.models.sublayers import Attention, FeedForward, Groups, sinusoids
+
+
+class _DecoderLayer(nn.Module):
+    def __init__(self, sizes: ModelSizes, dropout: float, sources: int) -> None:
+        super().__init__()
+        self.own = Attention(sizes, dropout)
+        self.sources = nn.ModuleList(Attention(sizes, dropout) for _ in range(sources))
+        self.feed_forward = FeedForward(sizes, dropout)
+
+
+class Transformer(Model[Cells]):
+    def __init__(self, sizes: ModelSizes, dropout: float, retrieves: bool = False) -> None:
+        super().__init__()
+        self.encoder = VisualEncoder(sizes, dropout)
+        self.denoiser = Denoiser(sizes, dropout) if retrieves else None
+        self.embedding = nn.Embedding(sizes.vocabulary, sizes.hidden)
+        self.layers: Any = nn.ModuleList(_DecoderLayer(sizes, dropout, 1 + retrieves) for _ in range(sizes.layers))
+        self.output = nn.Linear(sizes.hidden, sizes.vocabulary)
+
+    def encode(self, features: Cells) -> State:
+        visual = self.encoder(features)
+        sources = [visual] if self.denoiser is None else [visual, self.denoiser(visual, features)]
+        memories = (
+            attention.keys_and_values(source)
+            for layer in self.layers
+            for attention, source in zip(layer.sources, sources, strict=True)
+        )
+        return (PerImage((features.is_real, *memories), torch.arange(len(features), device=features.device)),)
+
+    def start(self, encoded: State) -> State:
+        """The images, and for each layer the keys and values of the words so far: [B, 0, 2D]."""
+        (images,) = encoded
+        return images, *(
+            images.tensors[1].new_zeros(len(images.image_of), 0, 2 * self.output.in_features) for _ in self.layers
+        )
+
+    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
+        images, *pasts = state
+        captions = Groups(torch.arange(len(words), device=words.device), len(words), 1)
+        logits, pasts = self._decode(words, words.new_full((1,), pasts[0].shape[1]), captions, images, pasts)
+        return logits, (images, *pasts)
+
+    def forward(self, batch: Batch) -> Output:
+        (images,) = self.encode(batch.features)
+        caption_of = batch.caption_of
+        captions = Groups.of(caption_of, len(batch.image_of))
+        positions = captions.places % captions.longest
+        logits, _ = self._decode(batch.inputs, positions, captions, images[batch.image_of[caption_of]], pasts=())
+        return Output(logits)
+
+    def _decode(
+        self, words: Tensor, positions: Tensor, captions: Groups, images: PerImage, pasts: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Whole captions, or with `pasts` one more word of each. Gives logits, and each layer's keys and values."""
+        is_real, memories = images.tensors[0], iter(images.tensors[1:])
+        by_image = Groups.of(images.image_of, len(is_real))
+        rows, seen = self.embedding(words) + sinusoids(positions, self.output.in_features), []
+        for number, layer in enumerate(self.layers):
+            own = captions.pad(layer.own.keys_and_values(rows))
+            seen.append(torch.cat([pasts[number], own], dim=1) if pasts else own)
+            rows = layer.own.of_rows(rows, captions, seen[-1], is_causal=not pasts)
+            for attention in layer.sources:
+                rows = attention.of_rows(rows, by_image, next(memories), is_real)
+            rows = layer.feed_forward(rows)
+        return self.output(rows), seen
+
+
+class Retrieval(Transformer):
+    def __init__(self, sizes: ModelSizes, dropout: float) -> None:
+        super().__init__(sizes, dropout, retrieves=True)

@@ -1,0 +1,1 @@
+"""Looking things up among the training images: the nearest one, and the caption that they agree on."""

@@ -1,0 +1,81 @@
+"""The nearest training image by cosine, with faiss. An image never finds itself or a copy of itself."""
+
+import math
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from rsic.metrics.ngrams import Ints
+from rsic.retrieval.memory import Memory, Vectors, unit_length
+from rsic.vision.likeness import are_copies
+
+NOTHING = -1
+"""What an image finds if every training image is a copy of it. It is never a row."""
+
+# An approximate search reads this share of the lists, but no fewer than FEWEST_PROBES.
+PROBED_SHARE, FEWEST_PROBES = 1 / 16, 4
+
+_FIRST_HITS = 8
+_HITS_AT_ONCE = 2**16
+_SAME_FEATURES = 1e-5
+
+
+def find_centroids(features: Vectors) -> Vectors:
+    """Of about as many lists as each has images."""
+    lists = math.isqrt(len(features))
+    means = faiss.Kmeans(features.shape[1], lists, spherical=True, seed=0, min_points_per_centroid=1)
+    means.train(unit_length(features))
+    return np.asarray(means.centroids)
+
+
+class Index:
+    def __init__(self, memory: Memory) -> None:
+        self._vectors, self._sketches = unit_length(memory.features), memory.sketches
+        size = self._vectors.shape[1]
+        index: Any = faiss.IndexFlatIP(size)
+        if memory.centroids is not None:
+            index.add(memory.centroids)
+            index = faiss.IndexIVFFlat(index, size, len(memory.centroids), faiss.METRIC_INNER_PRODUCT)
+            index.nprobe = max(math.ceil(PROBED_SHARE * len(memory.centroids)), FEWEST_PROBES)
+        index.add(self._vectors)
+        self._index = faiss.index_cpu_to_all_gpus(index, ngpu=1) if faiss.get_num_gpus() else index
+
+    def nearest(self, features: Vectors, sketches: Vectors | None) -> Ints:
+        """For each image, a row of the memory, or NOTHING."""
+        found, hits = np.full(len(features), NOTHING), _FIRST_HITS
+        while True:
+            unsettled, at_once = np.flatnonzero(found == NOTHING), max(_HITS_AT_ONCE // hits, 1)
+            for start in range(0, len(unsettled), at_once):
+                rows = unsettled[start : start + at_once]
+                queries = unit_length(features[rows])
+                ranked = self._search(queries, hits)
+                found[rows] = self._first_other(queries, None if sketches is None else sketches[rows], ranked)
+            if (found != NOTHING).all() or hits > max(len(self._vectors), _FIRST_HITS):
+                return found
+            hits *= 8
+
+    def _search(self, queries: Vectors, hits: int) -> Ints:
+        if hits == _FIRST_HITS:
+            return self._index.search(queries, hits)[1]
+        # Few images come this far. The approximate lists may hold nothing but their copies, and a GPU limits `hits`.
+        return faiss.knn(queries, self._vectors, min(hits, len(self._vectors)), faiss.METRIC_INNER_PRODUCT)[1]
+
+    def _first_other(self, queries: Vectors, sketches: Vectors | None, ranked: Ints) -> Ints:
+        found = np.full(len(queries), NOTHING)
+        for hits in ranked.T:
+            asking = np.flatnonzero((found == NOTHING) & (hits >= 0))  # faiss fills a short answer with -1
+            if not len(asking):
+                break
+            others = asking[
+                ~self._are_copies(queries[asking], None if sketches is None else sketches[asking], hits[asking])
+            ]
+            found[others] = hits[others]
+        return found
+
+    def _are_copies(self, queries: Vectors, sketches: Vectors | None, rows: Ints) -> NDArray[np.bool_]:
+        is_same = np.linalg.norm(queries - self._vectors[rows], axis=1) < _SAME_FEATURES
+        if sketches is not None and self._sketches is not None:
+            is_same[~is_same] = are_copies(sketches[~is_same], self._sketches[rows[~is_same]])
+        return is_same

@@ -1,0 +1,29 @@
+"""A `consensus` trial. It takes seconds and no gradient steps, so it runs in the driver, with no Ray and no torch."""
+
+import time
+
+import numpy as np
+import safetensors.numpy
+
+from rsic.config import Decoding
+from rsic.metrics.cider import Cider
+from rsic.sweep.plan import Plan
+from rsic.training.lookup import Lookup
+from rsic.training.record import TrialRecord
+from rsic.training.task import Task
+from rsic.vision.features import open_arrays
+from rsic.writer import Writer
+
+
+def fit(plan: Plan, task: Task) -> TrialRecord:
+    """Store it as a trial of one epoch with no weights, and its captions with it."""
+    started, config, val = time.perf_counter(), task.config, plan.splits["val"]
+    vocabulary, weights = plan.splits["train"].vocabulary(config.min_word_count), safetensors.numpy.save({})
+    writer = Writer(config, task.model, weights, {}, vocabulary, Lookup(plan.store, task).memory())
+    captions = writer(open_arrays(plan.store, task.features), np.array(val.rows), None, Decoding(config.max_words))
+    cider = float(Cider(val.captions).scores(captions).mean())
+    record = TrialRecord(task.key, [{"loss": None, "val_cider": cider, "seconds": time.perf_counter() - started}])
+    plan.store.write(record.best_file, weights)
+    record.write(plan.store, task, vocabulary)
+    plan.captioning(task, record).compute(writer=writer)
+    return record

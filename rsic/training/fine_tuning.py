@@ -1,0 +1,101 @@
+"""Training a backbone to tell, from a flipped and turned image, the share of its captions that hold each word."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rsic.data.dataset import Words
+from rsic.errors import RsicError
+from rsic.training.adaptation import Adaptation
+from rsic.training.resuming import as_bytes, restore_state, save_state, seeded
+from rsic.vision.features import read_pixels
+from rsic.vision.images import READERS
+from rsic.vision.networks import build_network, look, normalised
+
+BATCH_IMAGES = 32
+MOST_WORDS = 1_000
+# The new layer starts from nothing, and has to be of use before the backbone has moved far.
+HEAD_SPEED = 10
+WARM_UP_SHARE = 0.1
+
+
+def adapt_one_epoch(adaptation: Adaptation, device: torch.device) -> list[dict[str, float]]:
+    """Go on from the stored state, store the next, and give the history."""
+    started, store, history = time.perf_counter(), adaptation.store, adaptation.history()
+    shares = torch.as_tensor(word_shares(adaptation.train.captions))
+    network = build_network(adaptation.original.component, pretrained=False)
+    network.load_state_dict(safetensors.torch.load(store.read(adaptation.original.weights_file)))
+    head = nn.Linear(adaptation.original.feature_size, shares.shape[1])
+    head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
+    both = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimizer = torch.optim.Adam([{"params": part.parameters()} for part in both])
+    if history:
+        restore_state(both, optimizer, store.read(adaptation.state_file(len(history))))
+
+    total, epoch = torch.zeros((), device=device), len(history) + 1
+    with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
+        # Batches of equal size, since batch norm cannot learn from a last image alone.
+        batches = np.array_split(random.permutation(len(shares)), math.ceil(len(shares) / BATCH_IMAGES))
+        for number, images in enumerate(batches):
+            rate = adaptation.learning_rate * _pace((epoch - 1 + (number + 0.5) / len(batches)) / adaptation.epochs)
+            optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_SPEED * rate
+            views = [
+                random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(adaptation, image), images)
+            ]
+            pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), adaptation.original))
+            loss = _word_loss(head(pooled), shares[images].to(device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.detach() * len(images)
+    if not math.isfinite(mean := total.item() / len(shares)):
+        raise RsicError(f"the loss is {mean} in epoch {epoch} of adapting the backbone. Lower adapt_learning_rate.")
+
+    history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
+    if epoch < adaptation.epochs:
+        store.write(adaptation.state_file(epoch), save_state(both, optimizer))
+    else:
+        store.write(adaptation.backbone.weights_file, as_bytes(network.state_dict()))
+    adaptation.write_history(history)
+    store.delete(adaptation.state_file(epoch - 1))
+    return history
+
+
+def word_shares(captions: Sequence[Sequence[Words]]) -> NDArray[np.float32]:
+    """[images, words]: the share of an image's captions that hold each of the commonest words."""
+    counts = [Counter(word for words in image for word in dict.fromkeys(words)) for image in captions]
+    commonest = Counter(word for image in counts for word in image).most_common(MOST_WORDS)
+    column = {word: place for place, (word, _) in enumerate(commonest)}
+    shares = np.zeros((len(captions), len(column)), np.float32)
+    for row, image, held in zip(shares, captions, counts, strict=True):
+        known = [word for word in held if word in column]
+        row[[column[word] for word in known]] = [held[word] / len(image) for word in known]
+    return shares
+
+
+def random_view(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
+    """One of a square's eight flips and quarter turns: an overhead scene has no upright."""
+    return np.rot90(pixels[::-1] if random.integers(2) else pixels, int(random.integers(4)))
+
+
+def _word_loss(logits: Tensor, shares: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, shares, reduction="sum") / len(shares)
+
+
+def _pixels(adaptation: Adaptation, image: int) -> NDArray[np.uint8]:
+    side, images = adaptation.original.side, adaptation.images
+    return read_pixels(images.files, [images.names[adaptation.train.rows[image]]], [side])[side][0]
+
+
+def _pace(progress: float) -> float:
+    """Up in a line, then down in a line to 0."""
+    return min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))

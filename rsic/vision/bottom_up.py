@@ -1,0 +1,116 @@
+"""Precomputed regions: a `.npz` file for each image, as the bottom-up attention tools write them."""
+
+import hashlib
+import io
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from rsic.data.dataset import CaptionedImage
+from rsic.errors import InputError, count, listing
+from rsic.store import Store
+from rsic.vision.features import MOST_REGIONS, Array, regions_and_their_mean
+from rsic.vision.images import BadImage, inspect_files
+
+MOST_BYTES = 256 * 1024**2
+
+_VALUES = ("feat", "features", "x")
+_SCORES = ("scores", "conf", "objects_conf", "cls_prob")
+_BOXES = ("bbox", "boxes")
+
+
+def locate(folder: Store, images: Sequence[CaptionedImage]) -> list[str]:
+    """Each image's file: NAME.npz for NAME.jpg or NAME.jpg.npz, or else ID.npz. It may lie in a subfolder."""
+    found: dict[str, list[str]] = {}
+    for name in folder.names(""):
+        if name.lower().endswith(".npz"):
+            found.setdefault(PurePosixPath(name).stem, []).append(name)
+    if not found:
+        raise InputError(
+            f"bottom_up: {folder.address()} holds no .npz file. Give the folder that has one for each image."
+        )
+    paths = [PurePosixPath(image.file) for image in images]
+    namings = [[path.stem for path in paths], [path.name for path in paths], [str(image.id) for image in images]]
+    # One naming serves the whole dataset: UCM's 2.tif has the id 1, so mixing them would give an image another's file.
+    stems = max(namings, key=lambda naming: len(found.keys() & set(naming)))
+    problems = [
+        f"{stem}.npz, for {image.file}, "
+        + (f"stands twice: {', '.join(found[stem][:2])}." if stem in found else "is missing.")
+        for stem, image in zip(stems, images, strict=True)
+        if len(found.get(stem, ())) != 1
+    ]
+    if len(set(stems)) < len(stems):
+        problems.append("two images have one name. Name the files by the images' ids.")
+    _refuse(folder, problems)
+    return [found[stem][0] for stem in stems]
+
+
+def checked_digests(folder: Store, names: Sequence[str]) -> tuple[list[str], int]:
+    """The hash of each file, and the number of values in a region. Every unusable file is named in one error."""
+    found = inspect_files(folder, names, lambda data: (hashlib.sha256(data).hexdigest(), _regions(data).shape[1]))
+    whole = {name: result for name, result in zip(names, found, strict=True) if not isinstance(result, BadImage)}
+    size = int(np.bincount([size for _, size in whole.values()], minlength=1).argmax())
+    problems = [f"{name} {result}." for name, result in zip(names, found, strict=True) if isinstance(result, BadImage)]
+    problems += [
+        f"{name} has {n:,} values a region, and most have {size:,}." for name, (_, n) in whole.items() if n != size
+    ]
+    _refuse(folder, problems)
+    return [whole[name][0] for name in names], size
+
+
+def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Array]:
+    images = []
+    for name, found in zip(names, inspect_files(folder, names, _regions), strict=True):
+        if isinstance(found, BadImage) or found.shape[1] != size:
+            problem = found if isinstance(found, BadImage) else f"has {found.shape[1]:,} values a region"
+            raise InputError(
+                f"{folder.address(name)} {problem}. This model reads .npz files of {size:,} values a region."
+            )
+        images.append(found)
+    return regions_and_their_mean(images)
+
+
+def _regions(data: bytes) -> Array:
+    """The most confident regions; where the file has no scores, its first ones. Pickled entries are never read."""
+    arrays = _arrays(data)
+    values, scores, boxes = (
+        next((arrays[k] for k in keys if k in arrays), None) for keys in (_VALUES, _SCORES, _BOXES)
+    )
+    if values is None:
+        raise BadImage(f"has no array named {', '.join(_VALUES[:-1])} or {_VALUES[-1]}")
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
+        raise BadImage(f"holds {values.dtype} of shape {list(values.shape)}, and not numbers as [regions, values]")
+    regions = next((len(array) for array in (boxes, scores) if array is not None and array.ndim), len(values))
+    if regions not in values.shape:
+        raise BadImage(f"has {regions:,} boxes or scores, and features of shape {list(values.shape)}")
+    values = values if len(values) == regions else values.T  # some tools write [values, regions]
+    if scores is not None and scores.ndim and len(scores) == regions and scores.size and scores.dtype.kind == "f":
+        # In a table of classes, the first is the background.
+        confidence = scores.reshape(regions, -1)[:, int(scores.size > regions) :].max(axis=1)
+        values = values[np.argsort(-confidence, kind="stable")]
+    if not np.isfinite(values := values[:MOST_REGIONS].astype(np.float32)).all():
+        raise BadImage("holds values that are not finite")
+    return values
+
+
+def _arrays(data: bytes) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            wanted = {m.filename.lower().removesuffix(".npy"): m for m in archive.infolist()}
+            wanted = {key: member for key, member in wanted.items() if key in (*_VALUES, *_SCORES, *_BOXES)}
+            if sum(member.file_size for member in wanted.values()) > MOST_BYTES:
+                raise BadImage("unpacks to more than 256 MiB, the limit for one image's regions")
+            return {key: np.lib.format.read_array(archive.open(member)) for key, member in wanted.items()}
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as error:
+        raise BadImage(f"is cut off, or is not a .npz file of plain arrays ({error})") from error
+
+
+def _refuse(folder: Store, problems: list[str]) -> None:
+    if problems:
+        raise InputError(
+            f"bottom_up: {folder.address()}: {count(len(problems), 'file')} cannot be used. "
+            f"Restore each, or take its image out of the caption file.{listing(problems)}"
+        )

@@ -1,0 +1,42 @@
+"""Regions from torchvision's Faster R-CNN: the whole image, then the most confident detections."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection import FasterRCNN, FasterRCNN_ResNet50_FPN_Weights
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import FrozenBatchNorm2d, nms
+
+from rsic.vision.features import MOST_REGIONS
+
+REGION_SIZE = 1024
+# The detector gives a box once for each class that it may be. Boxes that overlap this much are one region.
+SAME_REGION = 0.7
+
+_COCO_CLASSES = 91
+_STRIDE = 32
+
+
+def faster_rcnn(pretrained: bool) -> nn.Module:
+    # torchvision's own builder sets this norm only when it downloads the weights, but a file of them needs it too.
+    trunk = resnet_fpn_backbone(backbone_name="resnet50", weights=None, norm_layer=partial(FrozenBatchNorm2d, eps=0.0))
+    network = FasterRCNN(trunk, _COCO_CLASSES)
+    if pretrained:
+        network.load_state_dict(FasterRCNN_ResNet50_FPN_Weights.COCO_V1.get_state_dict(progress=False))
+    return network
+
+
+def find_regions(network: Any, image: Tensor) -> Tensor:
+    """A normalised image, [3, S, S], to the box head's values of 1 to MOST_REGIONS regions."""
+    side = image.shape[-1]
+    sizes = [(side, side)]
+    padded = nn.functional.pad(image[None], (0, -side % _STRIDE, 0, -side % _STRIDE))
+    maps = network.backbone(padded)
+    proposals, _ = network.rpn(ImageList(padded, sizes), maps)
+    (found,), _ = network.roi_heads(maps, proposals, sizes)
+    boxes = found["boxes"][nms(found["boxes"], found["scores"], SAME_REGION)[: MOST_REGIONS - 1]]
+    boxes = torch.cat([boxes.new_tensor([[0, 0, side, side]]), boxes])
+    return network.roi_heads.box_head(network.roi_heads.box_roi_pool(maps, [boxes], sizes))

@@ -1,0 +1,117 @@
+"""From a backbone's name to its weights in the store. They are fetched once."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rsic.components import DETECTOR, Component
+from rsic.errors import InputError
+from rsic.store import Store, key_of
+from rsic.vision.backbones import Backbone
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class BackboneRequest:
+    """A backbone as a spec names it."""
+
+    component: Component
+    weights: str
+    """`pretrained`, `random` or a file."""
+    with_classifier: bool
+    key: str
+
+    @classmethod
+    def named(cls, name: str, weights: str, salt: str, with_classifier: bool = False) -> "BackboneRequest":
+        component = Component.named(name)
+        if weights.lower() in ("pretrained", "random"):
+            weights = origin = weights.lower()
+        else:
+            try:
+                with Path(weights).expanduser().open("rb") as file:
+                    origin = hashlib.file_digest(file, "sha256").hexdigest()
+            except OSError as error:
+                raise InputError(
+                    f"weights of {name}: {weights}: {error.strerror}. Give pretrained, random or a file."
+                ) from error
+        return cls(component, weights, with_classifier, key_of(FORMAT, component.identity, origin, salt))
+
+    @property
+    def record_file(self) -> str:
+        return f"backbones/{self.key}{'-with-classifier' * self.with_classifier}.json"
+
+    def stored(self, store: Store) -> Backbone | None:
+        record = store.read_record(self.record_file, FORMAT)
+        backbone = Backbone(self.component, **record["backbone"]) if record else None
+        return backbone if backbone and all(map(store.exists, backbone.files.values())) else None
+
+    def fetch(self, store: Store) -> Backbone:
+        """Build the backbone and store it."""
+        backbone, parts = self.build()
+        for part, file in backbone.files.items():
+            store.write(file, parts[part])
+        record = {"format": FORMAT, "name": self.component.name, "backbone": backbone.as_dict()}
+        store.write_json(self.record_file, record)
+        return backbone
+
+    def build(self) -> tuple[Backbone, dict[str, bytes]]:
+        """Download, read or draw the weights, and try them on a blank image."""
+        import torch
+
+        from rsic.vision import detector, networks
+
+        is_file = self.weights not in ("pretrained", "random")
+        given = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
+        network = self._network(given, classes=0)
+        side, mean, std = networks.input_of(network)
+        if self.component.name == DETECTOR:
+            size = detector.REGION_SIZE
+        else:
+            with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
+                _, size = networks.look(network, torch.zeros(1, 3, side, side))[0].shape
+        parts = {"backbone": _as_bytes(trunk := network.state_dict())}
+        backbone = Backbone(self.component, hashlib.sha256(parts["backbone"]).hexdigest(), side, mean, std, size)
+        if not self.with_classifier:
+            return backbone, parts
+
+        whole = self._network(given, classes=None if given is None else networks.classes_in(given, network))
+        head = {key: tensor for key, tensor in whole.state_dict().items() if key not in trunk}
+        if not (classes := networks.classes_in(head, whole)):
+            raise InputError(
+                f"{self.component.name} has no classifier with weights: {self.weights}, and fc-att and sm-att read its "
+                "scores. Choose other weights or another backbone."
+            )
+        parts["classifier"] = _as_bytes(head)
+        return replace(
+            backbone, classifier_digest=hashlib.sha256(parts["classifier"]).hexdigest(), classes=classes
+        ), parts
+
+    def _network(self, given: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
+        from rsic.vision import networks
+
+        name = self.component.name
+        try:
+            with self.component.blamed("cannot be built"):
+                network = networks.build_network(self.component, self.weights == "pretrained", classes)
+        except InputError as error:
+            if self.weights != "pretrained" or self.component.source is not None:
+                raise
+            raise InputError(
+                f"the pretrained weights of {name} cannot be had ({error.__cause__}).\n"
+                f"Download them elsewhere and pass --set weights.{name}=FILE, or weights.{name}=random for a trial run."
+            ) from error
+        if given is not None:
+            networks.load_weights(network, given, name, self.weights)
+        return network
+
+
+def _as_bytes(tensors: "Mapping[str, Tensor]") -> bytes:
+    import safetensors.torch
+
+    return safetensors.torch.save({key: tensor.contiguous().clone() for key, tensor in tensors.items()})

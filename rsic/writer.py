@@ -1,0 +1,72 @@
+"""A trial's model, with all that it needs to turn features into captions. `consensus` needs no torch."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rsic.components import Component
+from rsic.config import Decoding, TrialConfig
+from rsic.data.dataset import Words
+from rsic.data.vocabulary import Vocabulary
+from rsic.metrics.ngrams import Ints
+from rsic.recipes import MODELS, RECIPES
+from rsic.retrieval.memory import Memory
+from rsic.vision.features import Array
+
+if TYPE_CHECKING:
+    import torch
+
+
+def needs_memory(config: TrialConfig, decoding: Decoding) -> bool:
+    return bool(config.search) or not config.is_trained or decoding.rerank != "none"
+
+
+class Writer:
+    def __init__(
+        self,
+        config: TrialConfig,
+        model: Component,
+        weights: bytes,
+        widths: Mapping[str, int],
+        vocabulary: Vocabulary,
+        memory: Memory | None,
+        device: "torch.device | None" = None,
+    ) -> None:
+        self._config, self._vocabulary, self._memory = config, vocabulary, memory
+        self._consensus: Any = None
+        if config.is_trained:
+            import safetensors.torch
+
+            from rsic.hardware import best_device
+            from rsic.training.building import build_model
+
+            self._device = device or best_device()
+            self.model = build_model(model, config, widths, len(vocabulary)).to(self._device)
+            self.model.load_state_dict(safetensors.torch.load(weights))
+
+    def __call__(
+        self, arrays: Mapping[str, Array], rows: Ints, nearest: Ints | None, decoding: Decoding
+    ) -> list[Words]:
+        """Captions of these rows of `arrays`. For a model that retrieves, `nearest` has each row's training image."""
+        if not self._config.is_trained:
+            return self._fitted().choose(arrays["pooled"][rows], self._vocabulary, decoding)
+        from rsic.decoding.captions import write_candidates
+        from rsic.training.inputs import Inputs, Retrieved
+
+        retrieved = None
+        if nearest is not None and self._memory:
+            retrieved = Retrieved(nearest, self._memory.captions, self._vocabulary, self._config.max_words)
+        inputs = Inputs(arrays, rows, self._device, retrieved)
+        candidates = list(write_candidates(self.model, inputs, self._vocabulary, decoding))
+        if decoding.rerank == "none":
+            return [captions[0] for captions in candidates]
+        expected = self._fitted().expected(arrays["pooled"][rows], candidates)
+        return [captions[np.argmax(scores.round(9))] for captions, scores in zip(candidates, expected, strict=True)]
+
+    def _fitted(self) -> Any:
+        """With the trial's own kernel or, to rank a beam, the default one. Fitting is quicker than reading a fit."""
+        if self._consensus is None:
+            kernel = {key: getattr(self._config, key) or value for key, value in RECIPES["consensus"].settings.items()}
+            self._consensus = Component("consensus").load(MODELS)(self._memory, **kernel)
+        return self._consensus
