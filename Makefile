@@ -12,7 +12,7 @@ DEV := .venv/installed-dev
 TOOLS := .tools/test
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test tools lint wheel-check bench bench-scoring bench-calibration bench-stopping constraints
+.PHONY: install demo test tools lint wheel-check bench bench-scoring bench-retrieval bench-calibration bench-stopping constraints
 
 install: $(INSTALLED)
 
@@ -33,11 +33,14 @@ lint: $(DEV)
 wheel-check: tools
 	$(WITH_TOOLS) bash .ci/wheel-check $(CURDIR)/$(BIN)/python
 
-bench: bench-scoring
+bench: bench-scoring bench-retrieval
 	$(BIN)/python -m tests.benchmarks.speed $(DATASET) $(BASELINE)
 
 bench-scoring: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.scoring $(DATASET) $(CAPTIONS)
+
+bench-retrieval: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.retrieval $(DATASET)
 
 bench-calibration: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)
