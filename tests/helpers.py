@@ -9,6 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from rsic.components import REGION_BACKBONES
+from rsic.config import TrialConfig
+from rsic.recipes import defaults, recipe_of
+
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"
 
@@ -58,3 +62,15 @@ def edit_images(folder, change):
     document = read_json(folder / "dataset.json")
     change(document["images"])
     write_json(folder / "dataset.json", document)
+
+
+def tiny_model_spec(dataset, model, **changes):
+    """The same for any model of the table, with only the sizes that it obeys."""
+    sizes = {"layers": 1, "heads": 2, "feed_forward_size": 16, "epochs": 2, "learning_rate": 0.02, "batch_size": 15}
+    spec = tiny_spec(dataset, model=model, **sizes)
+    obeyed = defaults({"model": model, "plugin": changes.get("plugin")}, "paper")
+    kept = {key: value for key, value in spec.items() if key in obeyed or key not in TrialConfig.__annotations__}
+    backbone = "test_resnet" if recipe_of(model).needs_classes else spec["backbone"]
+    reads_cells = "pooled" not in recipe_of(model).reads or changes.get("plugin") in ("v", "vt")
+    grid = {"grid_size": 2} if reads_cells and changes.get("backbone") not in REGION_BACKBONES else {}
+    return kept | {"model": model, "backbone": backbone, "weights": "random"} | grid | changes

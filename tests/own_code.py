@@ -15,6 +15,10 @@ def tiny_backbone(pretrained):
     return network
 
 
+def flat_backbone(pretrained):
+    return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())
+
+
 class Gru(Model):
     def __init__(self, sizes, dropout=0.0):
         super().__init__()
@@ -34,6 +38,19 @@ class Gru(Model):
     def step(self, state, words):
         hidden = self.cell(self.embedding(words), state[0])
         return self.output(self.dropout(hidden)), (hidden,)
+
+
+class CellGru(Gru):
+    def encode(self, features):
+        return super().encode(features.values.amax(dim=1))
+
+
+class NanAfterTraining(Gru):
+    """Its gradients are sound in the first stage, and not in SCST, which runs with no dropout."""
+
+    def __init__(self, sizes):
+        super().__init__(sizes)
+        self.output.bias.register_hook(lambda gradient: gradient if self.training else gradient * torch.nan)
 
 
 def useless(logits, targets):

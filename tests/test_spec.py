@@ -108,7 +108,8 @@ def test_every_mistake_is_named_at_once(load):
 @pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_jobs_are_valid(job):
     spec = load_spec(job)
-    assert (spec.name, spec.dataset, spec.unused()) == (job.stem, "data/ucm", [])
+    assert spec.name == job.stem and spec.dataset.startswith("data/")
+    assert [note for note in spec.unused() if "no effect" in note] == []
 
 
 def test_the_manual_lists_every_key():

@@ -63,16 +63,17 @@ def gradient_gap(plan, script):
     import torch
 
     from rsic.training.batching import TrainingCaptions
-    from rsic.training.loop import batch_loss, build_loss, build_model
+    from rsic.training.building import build_loss, build_model
+    from rsic.training.teacher_forcing import batch_loss
     from rsic.vision.features import open_features
     from tests.plain import as_torch_lstm, padded
 
     task, train, theirs = plan.tasks[0], plan.splits["train"], runpy.run_path(script)
-    features = torch.as_tensor(open_features(plan.store, task.features_key)[train.rows])
+    features = torch.as_tensor(open_features(plan.store, task.features["pooled"])[train.rows])
     vocabulary = train.vocabulary(1)
     batch = next(TrainingCaptions(train.captions, features, vocabulary, 30).shuffled(64, np.random.default_rng(0)))
-    ours = build_model(task.model, task.config, features.shape[1], len(vocabulary))
-    batch_loss(ours, build_loss(task), batch).backward()
+    ours = build_model(task.model, task.config, {"pooled": features.shape[1]}, len(vocabulary))
+    batch_loss(ours, build_loss(task.loss, task.config), batch).backward()
 
     plain = theirs["Captioner"](features.shape[1], len(vocabulary))
     plain.load_state_dict(as_torch_lstm(ours.state_dict(), embedding="embed", output="out"))

@@ -43,4 +43,5 @@ def test_each_reference_takes_a_turn_against_the_rest():
 
 def test_caption_statistics():
     found = caption_statistics([tuple("ab"), tuple("ab"), tuple("abcd"), ()], {tuple("ab"), tuple("abc")})
-    assert found == {"copied": 0.5, "distinct": 3, "mean_length": 2, "empty": 1}
+    assert found == {"copied": 0.5, "distinct": 3, "mean_length": 2, "empty": 1, "loose_ends": 0}
+    assert caption_statistics([("a", "road", "with"), ("a", "road"), ("with", "a"), ()], set())["loose_ends"] == 0.5

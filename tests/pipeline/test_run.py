@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ import pytest
 
 import rsic
 from rsic.store import open_store
-from tests.helpers import OWN, ROOT, read_json, rsic_command, run_rsic, tiny_spec, write_spec
+from tests.helpers import OWN, ROOT, read_json, rsic_command, run_rsic, tiny_model_spec, tiny_spec, write_spec
 
 
 def watch(process, until=lambda: False):
@@ -181,6 +182,29 @@ def test_one_core_with_dataset_and_store_on_s3_and_no_secret_left_behind(scenes,
     assert len(written) > 10
     assert not any(secret in data for data in [done.stdout, done.stderr, *written, *map(store.read, store.names(""))])
     assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(scenes / "images/0.png")[0]
+
+
+def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path):
+    """The detector's weights are random."""
+    (regions := tmp_path / "regions").mkdir()
+    for image in range(20):
+        np.savez(regions / f"{image}.npz", feat=np.random.default_rng(image).random((1 + image, 8)))
+    tiny = f"{OWN}:tiny_backbone"
+    spec = tiny_model_spec(own_scenes, "retrieval", backbone="bottom-up", bottom_up=str(regions), scst_epochs=1)
+    spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, "faster-rcnn", "bottom-up"], "detector_size": 32}
+    spec |= {"weights": {"faster-rcnn": "random"}, "adapt_epochs": [0, 1], "scst": ["none", "beam"]}
+    done = run_rsic("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
+    assert done.returncode == 0, done.stderr
+    trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
+    assert Counter(trial["stage"] for trial in trials) == {"xe": 4, "scst": 4, "fit": 4}
+    assert "retrieval faster-rcnn pce scst=beam, against no scst" in done.stdout, done.stdout
+
+    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": "faster-rcnn", "adapt_epochs": 0}):
+        alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
+        assert alone["id"] in [trial["id"] for trial in trials]
+    for path in tmp_path.glob("alone/features/*/features.npy"):
+        on_ray = np.load(tmp_path / "store" / path.relative_to(tmp_path / "alone"))
+        np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
 
 
 def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path):

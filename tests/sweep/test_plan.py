@@ -5,10 +5,11 @@ import pytest
 import safetensors.torch
 from PIL import Image
 
+from rsic.components import Component
 from rsic.errors import InputError
 from rsic.spec_file import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.plan import _what_matters, make_plan
 from rsic.sweep.progress import Progress
 from tests.helpers import OWN, ROOT, edit_images, tiny_spec
 
@@ -20,7 +21,7 @@ def keys(own_scenes, tmp_path):
     def keys(fresh=False, **changes):
         spec = load_spec(tiny_spec(own_scenes) | changes)
         plan = make_plan(spec, open_store(tmp_path / "store"), Progress(), fresh)
-        return [(task.features_key, task.key) for task in plan.tasks]
+        return [(task.features["pooled"], task.key) for task in plan.tasks]
 
     return keys
 
@@ -95,3 +96,10 @@ def test_editing_a_loss_changes_only_its_trials(keys, tmp_path):
 def test_code_and_weights_are_tried_before_any_work(keys, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):
         keys(**settings)
+
+
+def test_a_setting_at_its_default_stays_out_of_the_key():
+    (config,) = load_spec({"name": "a", "dataset": "d"}).trials()
+    sizes = {"embedding_size": 512, "hidden_size": 512, "min_word_count": 1, "max_words": 30, "batch_size": 64}
+    rest = {"model": "lstm", "loss": "pce", "learning_rate": 1e-4, "epochs": 50, "precision": "fp32", "seed": 0}
+    assert _what_matters(config, Component("lstm"), Component("pce")) == sizes | rest

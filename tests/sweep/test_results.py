@@ -27,7 +27,7 @@ def results_of(tmp_path, right, stopped=(), **settings):
         for key, ns in right.items()
     }
     schedule = resumed({key: [0] * 2 if key in stopped else [1] * 5 for key in right}, **settings)
-    plan = SimpleNamespace(spec=sweep()[0], splits={}, fingerprint="", salt="", inputs={})
+    plan = SimpleNamespace(lookups=list, spec=sweep()[0], splits={}, fingerprint="", salt="", inputs={})
     return build_results(plan, schedule, Scoreboard(held_out, captions, JavaMetrics(False, False)), {}, "complete")
 
 
@@ -63,3 +63,25 @@ def test_each_finished_configuration_is_tested_against_the_control(tmp_path):
 def test_with_no_control_nothing_is_tested(tmp_path):
     (row,) = results_of(tmp_path, {"0.1/0": (5, 5)}, loss="tce")["ranking"]
     assert row["against_control"] == {"reason": "the sweep has no pce control"}
+
+
+def test_each_addition_is_tested_against_the_row_without_it(tmp_path):
+    names = ["nic", "nic/v", "nic/vt", "transformer", "retrieval"]
+    keys = [f"None/0/{name}{stage}" for name in names for stage in ("", "/beam")]
+    right = {key: (5, 20 if key.endswith("retrieval") else 2) for key in keys}
+    settings = {
+        "model": ["nic", "transformer", "retrieval"],
+        "plugin": ["none", "v", "vt"],
+        "scst": "beam",
+        "loss": "pce",
+    }
+    found = {
+        row["trials"][0][7:]: row["against_ablation"] for row in results_of(tmp_path, right, **settings)["ranking"]
+    }
+    assert {name: (test["without"], test["control"][0][7:]) for name, test in found.items() if test} == {
+        "nic/v": ("plugin", "nic"),
+        "nic/vt": ("T", "nic/v"),
+        "retrieval": ("T", "transformer"),
+        **{f"{name}/beam": ("scst", name) for name in names},
+    }
+    assert [found[name]["test"]["verdict"] for name in ("retrieval", "retrieval/beam")] == ["better", "worse"]

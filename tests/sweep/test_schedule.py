@@ -12,9 +12,15 @@ from tests.benchmarks.stopping import replay
 
 
 def sweep(**settings):
-    """Trials are named `GAMMA/SEED`, where the control's gamma is None."""
+    """Trials are named `GAMMA/SEED`, where the control's gamma is None; then any model, plug-in and SCST."""
     spec = load_spec({"name": "a", "dataset": "d", "loss": ["tce", "pce"], "epochs": 5, "grace_epochs": 2} | settings)
-    return spec, [Task(f"{c.gamma}/{c.seed}", c, Component(c.model), Component(c.loss), "") for c in spec.trials()]
+    return spec, [Task(_name(c), c, Component(c.model), None, {}, "", _name(c.first_stage)) for c in spec.trials()]
+
+
+def _name(config):
+    if config:
+        others = (value for value in (config.model, config.plugin, config.scst) if value not in ("lstm", "none"))
+        return "/".join(map(str, [config.gamma, config.seed, *others]))
 
 
 def history(curve):
@@ -57,3 +63,18 @@ def test_a_stop_stands_when_weak_trials_are_added_and_ends_with_its_rivals():
     assert resumed(curves, [], gamma=[0.1, 0.2, 0.3]).status["0.1/0"] is Status.WAITING
     assert resumed(curves, ["0.1/0"], loss="tce").status["0.1/0"] is Status.WAITING
     assert resumed(curves, ["0.1/0"], early_stopping="none").status["0.1/0"] is Status.WAITING
+
+
+def test_scst_waits_for_its_first_stage_and_shares_its_fate():
+    curves = {"None/0": [5] * 5, "0.1/0": [1] * 2, "None/0/beam": [9] * 3, "0.2/0": [6] * 2}
+    schedule = resumed(curves, gamma=[0.1, 0.2], scst="beam")
+    assert (schedule.having(Status.STOPPED), schedule.having(Status.SKIPPED)) == (["0.1/0"], ["0.1/0/beam"])
+    assert [task.key for task in iter(schedule.start_next, None)] == ["0.2/0", "None/0/beam"]
+    schedule.fail("0.2/0", "a fault")
+    assert schedule.errors["0.2/0/beam"] == "its first stage failed."
+
+
+def test_neither_scst_nor_consensus_sets_the_bar():
+    curves = {"None/0": [1] * 5, "0.1/0": [2], "None/0/beam": [9], "None/None/consensus": [9]}
+    schedule = resumed(curves, model=["lstm", "consensus"], scst=["none", "beam"], grace_epochs=1)
+    assert schedule.status["0.1/0"] is Status.WAITING

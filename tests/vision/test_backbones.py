@@ -8,8 +8,9 @@ from torch import nn
 
 from rsic.errors import InputError
 from rsic.store import open_store
-from rsic.vision.backbones import BackboneRequest
 from rsic.vision.extractor import Extractor
+from rsic.vision.feature_set import read_weights
+from rsic.vision.fetching import BackboneRequest
 from rsic.vision.folding import fold_batch_norm
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -34,7 +35,7 @@ def assert_features(tmp_path, name, weights, plain, side, statistics, size):
     store = open_store(tmp_path / "store")
     backbone = BackboneRequest.named(name, str(weights), "").fetch(store)
     pixels = np.random.default_rng(0).integers(0, 256, (5, side, side, 3), np.uint8)
-    ours = Extractor(backbone, store.read(backbone.weights_file), torch.device("cpu"))(pixels)
+    ours = Extractor(backbone, read_weights(store, backbone), ["pooled"], torch.device("cpu"))(pixels)["pooled"]
     with torch.no_grad():
         expected = plain(torchvision.transforms.Normalize(*statistics)(torch.tensor(pixels).permute(0, 3, 1, 2) / 255))
     assert (backbone.side, backbone.feature_size, ours.shape) == (side, size, (5, size))
