@@ -55,14 +55,15 @@ def test_hard_attention_decodes_with_the_likeliest_cell():
 
 @torch.no_grad()
 def test_half_of_the_training_images_draw_their_cells_from_alpha():
-    model, cells, copies = build("hard").train(), features_of("hard"), 4000
-    alpha = F.pad(plain_caption(model, cells, 1, [END])[2][0], (0, 2))  # the image lacks two cells
-    batch = batch_of(pick(cells, [1] * copies), [(image, [3, END]) for image in range(copies)])
+    model, cells, copies = build("hard").train(), features_of("hard"), 20_000
+    model.attention.score.weight *= 3  # near a uniform alpha, wrong kinds of noise draw alike
+    alpha = F.pad(plain_caption(model, cells, 3, [END])[2][0], (0, 1))  # the image lacks a cell
+    batch = batch_of(pick(cells, [3] * copies), [(image, [3, END]) for image in range(copies)])
     first, second = weights_of(model, batch).chunk(2)
     draws = first.amax(dim=1) == 1
     assert draws.equal(second.amax(dim=1) == 1)
     assert draws.float().mean().item() == pytest.approx(0.5, abs=0.03)
-    assert first[draws].mean(dim=0).tolist() == pytest.approx(alpha.tolist(), abs=0.035)
+    assert first[draws].mean(dim=0).tolist() == pytest.approx(alpha.tolist(), abs=0.015)
     assert_near(first[~draws], alpha.expand_as(first[~draws]))
 
 
