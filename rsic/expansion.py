@@ -62,8 +62,6 @@ def refuse_the_impossible(trials: Sequence[TrialConfig]) -> None:
             problems.append(
                 f"heads: {trial.heads} does not divide hidden_size {trial.hidden_size}. Change one of them."
             )
-        if trial.scst == "sample" and trial.scst_captions == 1:
-            problems.append("scst_captions: sampling needs 2 or more, since their mean is the baseline.")
     _refuse(problems)
 
 

@@ -188,8 +188,8 @@ class Spec(BaseModel):
     """Its step size."""
     scst_batch_size: Axis[Count] = []
     """Images in its batches."""
-    scst_captions: Axis[Annotated[Whole, Field(ge=1, le=256)]] = []
-    """Captions that it writes for each image."""
+    scst_captions: Axis[Annotated[Whole, Field(ge=2, le=256)]] = []
+    """Captions that it writes for each image. One alone would be its own baseline."""
 
     exclude: Annotated[list[Exclusion], Field(max_length=100), BeforeValidator(_as_list)] = []
     """A trial is left out if it has one of the listed values for every key of an entry."""

@@ -93,7 +93,7 @@ def test_a_stored_spec_reads_back_the_same(model):
         ({"model": "consensus", "loss": "tce"}, "loss: consensus"),
         ({"model": "consensus", "scst": "beam"}, "takes no gradient steps"),
         ({"model": "consensus", "beam_width": 3}, "neither samples nor searches"),
-        ({"scst": "sample", "scst_captions": 1}, "sampling needs 2 or more"),
+        ({"scst": "sample", "scst_captions": 1}, "scst_captions: 1 should be greater than or equal to 2"),
         ({"temperature": 1, "beam_width": 2}, "sampling uses no beam"),
         ({"rerank": "consensus"}, "Set beam_width to 2 or more"),
         ({"model": "updwon"}, 'Did you mean "updown"?'),

@@ -55,6 +55,7 @@ def build(name, **settings):
     model.output.weight *= 3
     first_words = batch_of(features_of(name, 8, seed=1), [(image, [END]) for image in range(8)])
     model.output.bias -= model.eval()(first_words).logits.mean(dim=0)
+    model.output.bias[END] -= 0.5
     return model
 
 

@@ -12,6 +12,8 @@ class Nic(Model[Tensor | Cells]):
         super().__init__()
         self.plugin = PlugIn(sizes, plugin, dropout)
         self.image = nn.Linear(self.plugin.size, sizes.embedding)
+        # Without it, a plug-in's V drifts to one large vector that saturates the gates, and the image is lost.
+        self.norm = nn.BatchNorm1d(sizes.embedding)
         self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
         self.lstm = nn.LSTMCell(sizes.embedding, sizes.hidden)
         self.dropout = nn.Dropout(dropout)
@@ -19,7 +21,8 @@ class Nic(Model[Tensor | Cells]):
 
     def encode(self, features: Tensor | Cells) -> State:
         pooled = mean_cell(self.plugin(features), features.is_real) if isinstance(features, Cells) else features
-        return self.lstm(self.image(pooled))
+        self.norm.train(self.training and len(pooled) > 1)  # one image has no spread
+        return self.lstm(self.norm(self.image(pooled)))
 
     def start(self, encoded: State) -> State:
         return encoded

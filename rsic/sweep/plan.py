@@ -87,6 +87,10 @@ class Plan:
         found = (Lookup(self.store, task) for task in self.tasks if task.config.search)
         return list({lookup.folder: lookup for lookup in found}.values())
 
+    def lacks_features(self) -> bool:
+        """Or the adapted weights that give them."""
+        return bool(self.missing_features()) or not all(map(Adaptation.is_done, self.adaptations.values()))
+
     def missing_features(self) -> list[Features]:
         return [features for each in self.features.values() for features in each.missing()]
 

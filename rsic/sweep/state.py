@@ -44,11 +44,11 @@ class RunState:
         return {key: captioning for key, captioning in work.items() if key not in self._captions}
 
     def has_work(self) -> bool:
-        return bool(self.uncaptioned() or self.schedule.having(Status.WAITING) or self.plan.missing_features())
+        return bool(self.uncaptioned() or self.schedule.having(Status.WAITING) or self.plan.lacks_features())
 
     def needs_workers(self) -> bool:
         keys = [*self.uncaptioned(), *self.schedule.having(Status.WAITING)]
-        return bool(self.plan.missing_features()) or any(self.schedule.tasks[key].config.is_trained for key in keys)
+        return self.plan.lacks_features() or any(self.schedule.tasks[key].config.is_trained for key in keys)
 
     def fit_here(self, progress: Progress) -> None:
         """Do what is left of the `consensus` trials."""
@@ -94,8 +94,8 @@ class RunState:
     def _write(self, java: JavaMetrics, status: str) -> Json:
         started = time.perf_counter()
         self.uncaptioned()
-        # The baselines need the features, which a user may have deleted.
-        board = Scoreboard(self.plan.held_out, {} if self.plan.missing_features() else self._captions, java)
+        # The baselines and the saved model need what a user may have deleted.
+        board = Scoreboard(self.plan.held_out, {} if self.plan.lacks_features() else self._captions, java)
         results = build_results(self.plan, self.schedule, board, self._seconds, status)
         if self._has_worked:  # a rerun leaves the results as they were
             results["seconds"]["evaluation"] += time.perf_counter() - started

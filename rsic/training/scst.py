@@ -38,7 +38,7 @@ class Reward:
 
 
 def log_likelihoods(model: Model, features: Tensor | Cells, captions: Tensor, precision: str | None = "fp32") -> Tensor:
-    """[I, k, L] to [I, k], with a gradient. As in decoding, the start and unknown marks have no probability."""
+    """[I, k, L] to [I, k], with a gradient. As in sampling, the start and unknown marks have no probability."""
     words = F.pad(captions.flatten(0, 1), (1, 0), value=START).cpu().numpy()
     steps = (words[:, :-1] != END).sum(axis=1)
     order = np.argsort(-steps, kind="stable")

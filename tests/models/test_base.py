@@ -86,6 +86,13 @@ def test_bf16_training_is_near_fp32s(name):
 @torch.no_grad()
 def test_dropout_is_all_that_is_random_in_training(name):
     batch = batch_of(features_of(name))
-    expected = build(name)(batch).logits
+    expected = build(name, dropout=0.0).train()(batch).logits
     assert (build(name).train()(batch).logits - expected).abs().max() > 0.01
-    assert_near(build(name, dropout=0.0).train()(batch).logits, expected)
+    still = build(name, dropout=0.0).train()
+    torch.manual_seed(1)
+    assert_near(still(batch).logits, expected)
+
+
+def test_nic_trains_on_a_last_batch_of_one_image():
+    model, batch = build("nic", dropout=0.0), batch_of(features_of("nic", 1), [(0, [3, END])])
+    assert_near(model.train()(batch).logits, model.eval()(batch).logits)

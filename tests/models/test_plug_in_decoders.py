@@ -14,7 +14,7 @@ def scores(attention, keys, h):
 
 
 def nic(model, a, words):
-    state = model.lstm(model.image(a.mean(dim=0)))
+    state = model.lstm(model.norm(model.image(a.mean(dim=0))[None])[0])
     for word in words:
         state = model.lstm(word, state)
         yield model.output(state[0])
