@@ -9,6 +9,8 @@ from rsic import recipes
 from rsic.components import is_user_code
 from rsic.config import TrialConfig, what_is_set
 
+MOST_TRIALS = 10_000
+
 Axes = Mapping[str, Any]
 """The spec's list for each field of `TrialConfig`; empty for a model's default."""
 
@@ -35,7 +37,7 @@ DEPENDENT = {
 def expand(axes: Axes, preset: str, chosen: Mapping[str, Any] = {}, place: int = 0) -> Iterator[TrialConfig]:
     chosen = dict(chosen)
     for position, key in enumerate(_KEYS[place:], place):
-        values = _values(key, axes[key], chosen, preset)
+        values = _values(key, axes, chosen, preset)
         if len(values) > 1:
             for value in values:
                 yield from expand(axes, preset, chosen | {key: value}, position + 1)
@@ -49,7 +51,7 @@ def refuse_the_unobeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) 
     for key, by_model in _missed(axes, trials, preset).items():
         unreached = [value for value in axes[key] if all(value in by_model.get(model, ()) for model in axes["model"])]
         if unreached and key in _CHOICES:
-            problems.append(_refusal(key, unreached[0], trials[0].as_dict()))
+            problems.append(_refusal(key, unreached[0], trials[0].as_dict(), is_mixed=False))
         elif unreached:
             problems.append(f"{key}: {_who(axes, trials)} has no such setting. Remove it, or choose a model that has.")
     _refuse(problems)
@@ -93,30 +95,31 @@ def _refuse(problems: list[str]) -> None:
         raise ValueError("\n  ".join(dict.fromkeys(problems)))
 
 
-def _values(key: str, listed: Any, trial: Mapping[str, Any], preset: str) -> Sequence[Any]:
+def _values(key: str, axes: Axes, trial: Mapping[str, Any], preset: str) -> Sequence[Any]:
     """Empty if the trial does not obey the key."""
+    listed = axes[key]
     if key in _OF_EVERY_MODEL:
         return listed
     if key.endswith("_args"):
-        axes = listed if is_user_code(trial.get(key.removesuffix("_args"), "")) else {}
-        # The caller refuses a sweep long before this many.
-        return [dict(zip(axes, row, strict=True)) for row in itertools.islice(itertools.product(*axes.values()), 10**5)]
+        arguments = listed if is_user_code(trial.get(key.removesuffix("_args"), "")) else {}
+        rows = itertools.islice(itertools.product(*arguments.values()), MOST_TRIALS + 1)
+        return [dict(zip(arguments, row, strict=True)) for row in rows]
     if key not in _CHOICES:
         obeyed = recipes.defaults(trial, preset)
         return (listed or [obeyed[key]]) if key in obeyed else []
     fitting = [value for value in listed or _CHOICES[key] if not recipes.obstacle(key, value, trial)]
     if not fitting:
-        raise ValueError(_refusal(key, listed[0], trial))
+        raise ValueError(_refusal(key, listed[0], trial, is_mixed=len(axes["model"]) > 1))
     if key == "scst":  # its first stage is a trial too
         return list(dict.fromkeys(["none", *fitting]))
     return fitting if listed else fitting[:1]
 
 
-def _refusal(key: str, value: Any, trial: Mapping[str, Any]) -> str:
-    fitting = [other for other in _CHOICES[key] if not recipes.obstacle(key, other, trial)]
-    advice = (
-        f"Remove it, or list both for a mixed sweep: {key}: [{fitting[0]}, {value}]." if fitting else "Name another."
-    )
+def _refusal(key: str, value: Any, trial: Mapping[str, Any], is_mixed: bool) -> str:
+    fitting = next((other for other in _CHOICES[key] if not recipes.obstacle(key, other, trial)), None)
+    advice = "Name another." if fitting is None else f"Set it to {fitting}, or choose another model or backbone."
+    if is_mixed and fitting is not None:
+        advice = f"If it is meant for the other models, list both: {key}: [{fitting}, {value}]."
     return f"{key}: {value} cannot be obeyed, because {recipes.obstacle(key, value, trial)}. {advice}"
 
 

@@ -11,9 +11,8 @@ from rsic import expansion
 from rsic.components import BOTTOM_UP, DETECTOR, LOSSES, is_user_code
 from rsic.config import Decoding, Scalar, TrialConfig
 from rsic.errors import suggestion
+from rsic.expansion import MOST_TRIALS
 from rsic.recipes import MODELS, are_zhaos, is_trained
-
-MOST_TRIALS = 10_000
 
 T = TypeVar("T")
 

@@ -74,7 +74,7 @@ def test_a_stored_spec_reads_back_the_same(model):
     [
         ({"plugin": "v"}, "lstm takes no plug-in (those that do: nic, adaptive, updown)"),
         ({"plugin": ["none", "vt"]}, "plugin: vt cannot be obeyed"),
-        ({"model": ["nic", "lstm"], "plugin": "v"}, "list both for a mixed sweep: plugin: [none, v]"),
+        ({"model": ["nic", "lstm"], "plugin": "v"}, "list both: plugin: [none, v]"),
         ({"model": "soft", "features": "pooled"}, "soft attends over a grid or regions"),
         ({"model": "nic", "plugin": "v", "features": "pooled"}, "a plug-in attends over a grid"),
         ({"features": "grid"}, "lstm reads pooled features alone"),

@@ -31,7 +31,7 @@ class ImageFiles:
             return cls(digests, rows, has_pixels)
 
         files = open_store(spec.bottom_up)
-        contents, size = bottom_up.checked_digests(files, names := bottom_up.locate(files, images))
+        contents, size = bottom_up.checked_digests(files, names := bottom_up.locate(files, images, dataset.images))
         digests = digests if has_pixels else contents
         regions, content_of = ImageRows.of(files, names, digests), dict(zip(names, contents, strict=True))
         backbone = Backbone(Component(BOTTOM_UP), key_of([content_of[name] for name in regions.names]), 0, [], [], size)

@@ -4,7 +4,7 @@ import hashlib
 import io
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -20,10 +20,16 @@ MOST_BYTES = 256 * 1024**2
 _VALUES = ("feat", "features", "x")
 _SCORES = ("scores", "conf", "objects_conf", "cls_prob")
 _BOXES = ("bbox", "boxes")
+_NAMINGS: tuple[Callable[[CaptionedImage], str], ...] = (
+    lambda image: PurePosixPath(image.file).stem,
+    lambda image: PurePosixPath(image.file).name,
+    lambda image: str(image.id),
+)
+_UNLIKELY_REGIONS = 512
 
 
-def locate(folder: Store, images: Sequence[CaptionedImage]) -> list[str]:
-    """Each image's file: NAME.npz for NAME.jpg or NAME.jpg.npz, or else ID.npz. It may lie in a subfolder."""
+def locate(folder: Store, images: Sequence[CaptionedImage], among: Sequence[CaptionedImage]) -> list[str]:
+    """The file of each of `images`, which may lie in a subfolder. `among` is their whole dataset."""
     found: dict[str, list[str]] = {}
     for name in folder.names(""):
         if name.lower().endswith(".npz"):
@@ -32,10 +38,7 @@ def locate(folder: Store, images: Sequence[CaptionedImage]) -> list[str]:
         raise InputError(
             f"bottom_up: {folder.address()} holds no .npz file. Give the folder that has one for each image."
         )
-    paths = [PurePosixPath(image.file) for image in images]
-    namings = [[path.stem for path in paths], [path.name for path in paths], [str(image.id) for image in images]]
-    # One naming serves the whole dataset: UCM's 2.tif has the id 1, so mixing them would give an image another's file.
-    stems = max(namings, key=lambda naming: len(found.keys() & set(naming)))
+    stems = list(map(_naming(folder, found.keys(), among), images))
     problems = [
         f"{stem}.npz, for {image.file}, "
         + (f"stands twice: {', '.join(found[stem][:2])}." if stem in found else "is missing.")
@@ -73,6 +76,17 @@ def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Ar
     return regions_and_their_mean(images)
 
 
+def _naming(folder: Store, stems: Set[str], images: Sequence[CaptionedImage]) -> Callable[[CaptionedImage], str]:
+    """One serves a whole dataset: UCM's 2.tif has the id 1, so a wrong guess gives each image another's file."""
+    named = {naming: tuple(map(naming, images)) for naming in _NAMINGS}
+    if len({names for names in named.values() if stems >= set(names)}) > 1:
+        raise InputError(
+            f"bottom_up: the files in {folder.address()} fit the images in more than one way, by name or by id. "
+            "Keep only those of this dataset there."
+        )
+    return max(named, key=lambda naming: len(stems & set(named[naming])))
+
+
 def _regions(data: bytes) -> Array:
     """The most confident regions; where the file has no scores, its first ones. Pickled entries are never read."""
     arrays = _arrays(data)
@@ -83,6 +97,8 @@ def _regions(data: bytes) -> Array:
         raise BadImage(f"has no array named {', '.join(_VALUES[:-1])} or {_VALUES[-1]}")
     if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
         raise BadImage(f"holds {values.dtype} of shape {list(values.shape)}, and not numbers as [regions, values]")
+    if boxes is None and scores is None and values.shape[1] < _UNLIKELY_REGIONS <= len(values):
+        raise BadImage(f"has the shape {list(values.shape)}, which looks transposed; save it as [regions, values]")
     regions = next((len(array) for array in (boxes, scores) if array is not None and array.ndim), len(values))
     if regions not in values.shape:
         raise BadImage(f"has {regions:,} boxes or scores, and features of shape {list(values.shape)}")

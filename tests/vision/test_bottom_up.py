@@ -36,7 +36,8 @@ def test_each_tools_layout_gives_the_17_most_confident_regions(tmp_path, arrays)
 def test_files_go_by_name_or_by_id_and_never_by_a_mixture(tmp_path, names):
     for name in names:
         open_store(tmp_path).write(name, b"")
-    assert bottom_up.locate(open_store(tmp_path), IMAGES) == names
+    assert bottom_up.locate(open_store(tmp_path), IMAGES, IMAGES) == names
+    assert bottom_up.locate(open_store(tmp_path), IMAGES[1:2], IMAGES) == names[1:2]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,8 @@ def test_files_go_by_name_or_by_id_and_never_by_a_mixture(tmp_path, names):
         (lambda path: path.unlink(), "2.npz, for images/2.jpg, is missing"),
         (lambda path: path.write_bytes(path.read_bytes()[:99]), "2.npz is cut off"),
         (lambda path: open_store(path.parent).write("old/2.npz", b""), "stands twice"),
+        (lambda path: np.savez(path.with_name("0.npz"), feat=VALUES), "in more than one way"),
+        (lambda path: np.savez(path, x=np.zeros((512, 2), np.float16)), "looks transposed"),
         (lambda path: np.savez(path, VALUES), "has no array named feat, features or x"),
         (lambda path: np.savez(path, feat=np.array([{}])), "not a .npz file of plain arrays"),
         (lambda path: np.savez(path, feat=VALUES[0]), "of shape [6]"),
@@ -61,4 +64,4 @@ def test_a_bad_file_is_named(tmp_path, monkeypatch, write, message):
         np.savez(tmp_path / f"{number}.npz", feat=VALUES)
     write(tmp_path / "2.npz")
     with pytest.raises(InputError, match=re.escape(message)):
-        bottom_up.checked_digests(open_store(tmp_path), bottom_up.locate(open_store(tmp_path), IMAGES))
+        bottom_up.checked_digests(open_store(tmp_path), bottom_up.locate(open_store(tmp_path), IMAGES, IMAGES))
