@@ -12,7 +12,7 @@ DEV := .venv/installed-dev
 TOOLS := .tools/test
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test tools lint wheel-check bench bench-scoring bench-retrieval bench-calibration bench-stopping constraints
+.PHONY: install demo test tools lint wheel-check bench bench-scoring bench-retrieval bench-scale bench-calibration bench-stopping constraints
 
 install: $(INSTALLED)
 
@@ -41,6 +41,9 @@ bench-scoring: $(INSTALLED)
 
 bench-retrieval: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.retrieval $(DATASET)
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.scale
 
 bench-calibration: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)

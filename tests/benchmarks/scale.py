@@ -1,0 +1,71 @@
+"""Trials at COCO's size, on made-up data: the memory of one that reads regions, and the time of `consensus`."""
+
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from rsic.components import Component
+from rsic.config import Decoding
+from rsic.retrieval.consensus import Consensus
+from rsic.retrieval.memory import Memory
+from rsic.spec_file import load_spec
+from rsic.store import open_store
+from rsic.training.split import Split
+from rsic.training.task import Task
+from rsic.training.trial import Trial
+
+IMAGES, HELD_OUT, REGIONS, VALUES, WORDS = 123_287, 5_000, 17, 2_048, 10_000
+BATCHES, QUERIES = 200, 200
+GIB = 1024**3
+
+
+def made_up_splits(random):
+    words = np.array([f"w{number}" for number in range(WORDS)], object)[random.zipf(1.3, (IMAGES, 5, 11)) % WORDS]
+    captions = [tuple(map(tuple, image)) for image in words]
+    ranges = {"train": range(IMAGES - 2 * HELD_OUT), "val": range(IMAGES - 2 * HELD_OUT, IMAGES - HELD_OUT)}
+    return {name: Split(list(rows), [captions[row] for row in rows], list(rows)) for name, rows in ranges.items()}
+
+
+def private_memory():
+    """Mapped pages of a file are shared between processes, and the kernel may drop them."""
+    memory = psutil.Process().memory_info()
+    return (memory.rss - memory.shared) / GIB
+
+
+def main():
+    random = np.random.default_rng(0)
+    splits = made_up_splits(random)
+    with tempfile.TemporaryDirectory() as scratch:
+        for role, shape in {"pooled": (IMAGES, VALUES), "cells": (IMAGES, REGIONS, VALUES)}.items():
+            Path(scratch, "features", role).mkdir(parents=True)
+            # A sparse file of zeros, which takes no disk.
+            size = np.lib.format.open_memmap(f"{scratch}/features/{role}/features.npy", "w+", np.float32, shape).nbytes
+        settings = {"model": "transformer", "preset": "small", "backbone": "bottom-up", "bottom_up": "unread"}
+        (config,) = load_spec({"name": "scale", "dataset": "unread", **settings}).trials()
+        task = Task(
+            "scale", config, Component(config.model), Component("pce"), {"pooled": "pooled", "cells": "cells"}, ""
+        )
+        trainer = Trial(open_store(scratch), task, splits, torch.device("cpu")).trainer
+        peak = before = private_memory()
+        for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
+            measures["loss"].backward()
+            trainer.optimizer.step()
+            peak = max(peak, private_memory())
+    print(f"A trial on {size / GIB:.1f} GiB of regions: {before:.2f} GiB of its own, {peak:.2f} in {BATCHES} batches")
+
+    train, features = splits["train"], random.random((IMAGES, VALUES), np.float32)
+    started = time.perf_counter()
+    consensus = Consensus(Memory(train.image_ids, train.captions, features[: len(train.rows)]), 1.0, 1.0)
+    fitted = time.perf_counter()
+    consensus.choose(features[-QUERIES:], train.vocabulary(5), Decoding(16))
+    each = (time.perf_counter() - fitted) / QUERIES
+    print(f"consensus on {len(train.rows):,} images: {fitted - started:.0f} s to fit, {each:.3f} s for each new image")
+
+
+if __name__ == "__main__":
+    main()
