@@ -1,7 +1,7 @@
 """A saved model: images in, captions out. It holds its backbone, preprocessing, vocabulary and index."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -33,7 +33,10 @@ class Captioner:
 
     def caption(self, images: Sequence[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[str]:
         """One caption for each image file, decoded as its run did. A `bottom-up` model reads `.npz` files."""
-        paths = map(str, [images] if isinstance(images, str | os.PathLike) else images)
+        given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+        if others := [image for image in given if not isinstance(image, str | os.PathLike)]:
+            raise InputError(f"caption takes paths of files, and not {type(others[0]).__name__}. Save the image first.")
+        paths = map(str, given)
         captions = []
         while names := list(islice(paths, SHARD_IMAGES)):
             found = self.read(Folder(Path()), names)

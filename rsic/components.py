@@ -50,7 +50,8 @@ class Component:
         try:
             return cls(name, importlib.util.decode_source(path.read_bytes()))
         except (OSError, SyntaxError, UnicodeError) as error:
-            raise InputError(f"{path} cannot be read ({describe(error)}). Check the path in {name}.") from error
+            cause = getattr(error, "strerror", None) or describe(error)
+            raise InputError(f"{path} cannot be read ({cause}). Check the path in {name}.") from error
 
     @property
     def identity(self) -> str:

@@ -73,7 +73,7 @@ class TrialConfig:
     @property
     def vision(self) -> str:
         """Names the backbone as it is used: with its adaptation, if any."""
-        adapted = f" adapted {self.adapt_epochs} x {self.adapt_learning_rate}" if self.adapt_epochs else ""
+        adapted = f" adapt_epochs={self.adapt_epochs} at {self.adapt_learning_rate}" if self.adapt_epochs else ""
         return self.backbone + adapted
 
     @property

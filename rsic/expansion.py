@@ -53,7 +53,7 @@ def refuse_the_unobeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) 
         if unreached and key in _CHOICES:
             problems.append(_refusal(key, unreached[0], trials[0].as_dict(), is_mixed=False))
         elif unreached:
-            problems.append(f"{key}: {_who(axes, trials)} has no such setting. Remove it, or choose a model that has.")
+            problems.append(f"{key}: {_who(axes, trials)} has no such setting. Remove it, as --set {key}=default does.")
     _refuse(problems)
 
 
@@ -82,8 +82,9 @@ def partly_obeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> lis
     """For each group of models, a sentence that names the settings which pass them by."""
     groups: dict[str, list[str]] = {}
     for key, by_model in _missed(axes, trials, preset).items():
-        groups.setdefault(", ".join(by_model), []).append(key)
-    return [f"{', '.join(keys)}: not every value applies to {models}." for models, keys in groups.items()]
+        values = dict.fromkeys(str(value) for values in by_model.values() for value in values)
+        groups.setdefault(", ".join(by_model), []).append(f"{key} {', '.join(values)}" if key in _CHOICES else key)
+    return [f"not applied to {models}: {'; '.join(settings)}." for models, settings in groups.items()]
 
 
 def reaches(key: str, trials: Sequence[TrialConfig]) -> bool:

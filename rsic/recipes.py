@@ -19,6 +19,8 @@ _STACK = {"layers": 6, "heads": 8, "feed_forward_size": 2048}
 _SCST = {"scst_epochs": 5, "scst_learning_rate": 1e-5, "scst_batch_size": 16, "scst_captions": 4}
 _KERNEL = {"kernel_scale": 1.0, "ridge": 1.0}
 
+# The models of a sweep share these. Unless all are of Zhao et al., both are 1.
+ZHAO_SHARED = {"min_word_count": 5, "beam_width": 4}
 # `preset: small` puts these in place of the papers' values.
 SMALL: dict[str, float] = {
     "embedding_size": 128,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
@@ -12,7 +12,7 @@ from rsic.components import BOTTOM_UP, DETECTOR, LOSSES, is_user_code
 from rsic.config import Decoding, Scalar, TrialConfig
 from rsic.errors import suggestion
 from rsic.expansion import MOST_TRIALS
-from rsic.recipes import MODELS, are_zhaos, is_trained
+from rsic.recipes import MODELS, ZHAO_SHARED, are_zhaos, is_trained
 
 T = TypeVar("T")
 
@@ -160,7 +160,9 @@ class Spec(BaseModel):
     """The `g` of the kernel of `consensus`."""
     ridge: Axis[Annotated[Real, Field(ge=1e-6)]] = []
     """Its `lambda`."""
-    min_word_count: Axis[Count] = Field(default_factory=lambda given: [5 if are_zhaos(given["model"]) else 1])
+    min_word_count: Axis[Count] = Field(
+        default_factory=lambda given: [ZHAO_SHARED["min_word_count"] if are_zhaos(given["model"]) else 1]
+    )
     """Words that the training split holds fewer times become unknown."""
     max_words: Axis[Annotated[Whole, Field(ge=1, le=1_000)]] = [30]
     """Training captions are cut, and decoding ends, after this many words."""
@@ -196,7 +198,9 @@ class Spec(BaseModel):
     temperature: Annotated[Real, Field(ge=0, le=100)] = 0.0
     """Above 0, the scored captions are sampled at this temperature."""
     beam_width: Annotated[Whole, Field(ge=1, le=256)] = Field(
-        default_factory=lambda given: 4 if are_zhaos(given["model"]) and not given["temperature"] else 1
+        default_factory=lambda given: (
+            ZHAO_SHARED["beam_width"] if are_zhaos(given["model"]) and not given["temperature"] else 1
+        )
     )
     """For the scored captions and the saved model; 1 is greedy. The best epoch is always found greedily."""
     length_penalty: Annotated[Real, Field(ge=0, le=10)] = 0.0
@@ -268,26 +272,47 @@ class Spec(BaseModel):
     def unused(self) -> list[str]:
         """Settings that were given but miss some trials, or all. They are no error: `--set` often narrows a sweep."""
         trials = list(expansion.expand(vars(self), self.preset))
-        longest = max(trial.epochs or 0 for trial in trials)
+        with_weights = set(self.backbone) - {BOTTOM_UP}
+        notes = [
+            f"weights.{name} has no effect: no trial loads them." for name in self.weights if name not in with_weights
+        ]
+        notes += [
+            f"entry {number} of exclude has no effect: no trial has those settings."
+            for number, entry in enumerate(self.exclude, 1)
+            if not any(expansion.matches(trial, entry) for trial in trials)
+        ]
+        notes += expansion.partly_obeyed(vars(self), trials, self.preset)
+        return self.unused_among(self.model_fields_set) + notes + self._yielded_defaults()
+
+    def unused_among(self, keys: Collection[str]) -> list[str]:
+        trials = self.trials()
+        can_stop = self.early_stopping == "asha" and (self.grace_epochs or 0) < max(t.epochs or 0 for t in trials)
         reasons = {
             **{key: (expansion.reaches(key, trials), why) for key, why in expansion.DEPENDENT.items()},
             "seed": (any(map(is_trained, self.model)), "consensus draws nothing at random"),
             "bottom_up": (BOTTOM_UP in self.backbone, f"no backbone is {BOTTOM_UP}"),
             "detector_size": (DETECTOR in self.backbone, f"no backbone is {DETECTOR}"),
             "length_penalty": (self.beam_width > 1, "beam_width is 1"),
-            "grace_epochs": (
-                self.early_stopping == "asha" and (self.grace_epochs or 0) < longest,
-                "no trial can be stopped",
-            ),
+            "grace_epochs": (can_stop, "no trial can be stopped"),
         }
-        given = self.model_fields_set
-        unused = {key: why for key, (used, why) in reasons.items() if key in given and not used}
-        with_weights = set(self.backbone) - {BOTTOM_UP}
-        unused |= {f"weights.{name}": "no trial loads them" for name in self.weights if name not in with_weights}
-        idle = (n for n, entry in enumerate(self.exclude, 1) if not any(expansion.matches(t, entry) for t in trials))
-        unused |= {f"entry {number} of exclude": "no trial has those settings" for number in idle}
-        notes = [f"{key} has no effect: {why}." for key, why in unused.items()]
-        return notes + expansion.partly_obeyed(vars(self), trials, self.preset)
+        notes = [f"{key} has no effect: {why}." for key, (used, why) in reasons.items() if key in keys and not used]
+        searching = {
+            "beam_width": self.beam_width > 1,
+            "temperature": self.temperature,
+            "rerank": self.rerank != "none",
+        }
+        if "consensus" in self.model and (missed := [key for key, is_on in searching.items() if is_on and key in keys]):
+            notes.append(f"not applied to consensus: {'; '.join(missed)}.")
+        return notes
+
+    def _yielded_defaults(self) -> list[str]:
+        """Adding a model can change the others' vocabulary, and so train them again."""
+        zhaos = [model for model in self.model if are_zhaos([model])]
+        changed = {key: value for key, value in ZHAO_SHARED.items() if key not in self.model_fields_set}
+        if not (zhaos and changed) or are_zhaos(self.model):
+            return []
+        taken = " and ".join(f"{key} is 1 (not {value})" for key, value in changed.items())
+        return [f"the models share one vocabulary and beam, so for {', '.join(zhaos)}, {taken}."]
 
 
 def with_weights_spread(given: Mapping[str, Any]) -> Mapping[str, Any]:

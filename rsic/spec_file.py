@@ -12,13 +12,14 @@ from pydantic import ValidationError
 
 from rsic.components import is_user_code
 from rsic.errors import InputError, listing, suggestion
-from rsic.spec import Spec, with_weights_spread
+from rsic.spec import DECODING_KEYS, Spec, with_weights_spread
 
 MOST_BYTES = 256 * 1024
 MOST_NESTING = 16
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
+_LITERAL = ("name", "dataset", "bottom_up")  # a path may hold # or a colon
 # Names that other tools use, and that no spelling distance would find.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
@@ -59,7 +60,7 @@ _Loader.add_constructor(
 
 
 def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
-    """Read a spec from a file or a mapping. An override's key may be dotted, as in `loss_args.focus`."""
+    """Read a spec from a file or a mapping. An override may be dotted, as `loss_args.focus`, or be `default`."""
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
@@ -71,6 +72,8 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
         key, _, inner = dotted.partition(".")
         outer = with_weights_spread(given).get(key := _plain(key))
         given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
+        if not inner and str(value).lower() == "default" and key in Spec.model_fields and key not in _LITERAL:
+            del given[key]
     try:
         spec = Spec.model_validate(given)
     except ValidationError as error:
@@ -93,7 +96,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
-        is_literal = _plain(key) in ("name", "dataset", "bottom_up")  # a path may hold # or a colon
+        is_literal = _plain(key) in _LITERAL
         overrides[key] = text if is_literal else _parse(text, f"--set {key}")
     return overrides
 
@@ -183,4 +186,8 @@ def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
         "an empty value" if value is None else reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
     )
     hint = " Write decimals with a point, and a list as [a, b]." if isinstance(value, str) and "," in value else ""
+    if hint and not re.search(r"\d,\d", value):
+        message, hint = message.partition(" Did you mean")[0], " Write a list as [a, b]."
+    if place in DECODING_KEYS and isinstance(value, list):
+        hint = " A run has one; `rsic evaluate` scores it with another, and trains nothing."
     return f"{flag}{place}: {shown[:120]} {message}{'' if message.endswith(('.', '?')) else '.'}{hint}"

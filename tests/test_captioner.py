@@ -2,6 +2,7 @@ import shutil
 from dataclasses import asdict
 
 import pytest
+from PIL import Image
 
 import rsic
 from tests.helpers import OWN, read_json, tiny_spec, write_json
@@ -25,5 +26,7 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
     saved = read_json(model / "model.json")
     write_json(model / "model.json", {key: value for key, value in saved.items() if key != "decoding"})
     assert asdict(rsic.load(model, trust_code=True).decoding) == saved["decoding"], "with none stated, it is greedy"
+    with pytest.raises(rsic.InputError, match="takes paths of files, and not Image"):
+        rsic.load(model, trust_code=True).caption(Image.new("RGB", (9, 9)))
     with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
         rsic.load(model, trust_code=True).caption("no.png")

@@ -8,6 +8,8 @@ from rsic.recipes import RECIPES
 from rsic.spec_file import load_spec
 from tests.helpers import ROOT, real_data
 
+MIXED = "the models share one vocabulary and beam, so for nic, min_word_count is 1 (not 5) and beam_width is 1 (not 4)."
+
 
 def spec_of(**settings):
     return load_spec({"name": "a", "dataset": "d"} | settings)
@@ -46,7 +48,7 @@ def test_a_setting_multiplies_only_the_models_that_obey_it_and_says_so():
         ("nic", "vt", 2, "grid"),
     ]
     assert len(spec.trials()) == 9
-    assert spec.unused() == ["plugin, layers: not every value applies to consensus, lstm."]
+    assert spec.unused() == ["not applied to consensus, lstm: plugin vt; layers.", MIXED]
 
 
 def test_the_preset_changes_defaults_and_never_what_is_given():
@@ -125,3 +127,14 @@ def test_zhaos_jobs_hold_the_published_rows(table):
 
     trials = load_spec(ROOT / f"jobs/zhao-2020-{table}.yaml").trials()
     assert {as_published(trial) for trial in trials if table != "3" or trial.first_stage} == published
+
+
+def test_set_gives_a_key_back_its_default():
+    spec = load_spec(ROOT / "jobs/ucm-tce.yaml", {"model": "consensus", "loss": "default", "Epochs": "Default"})
+    assert [trial.backbone for trial in spec.trials()] == ["resnet18", "resnet50"]
+    with pytest.raises(InputError, match="epoks: unknown key"):
+        load_spec(ROOT / "jobs/ucm-tce.yaml", {"epoks": "default"})
+
+
+def test_decoding_that_passes_consensus_by_is_noted():
+    assert spec_of(model=["consensus", "lstm"], temperature=1).unused() == ["not applied to consensus: temperature."]

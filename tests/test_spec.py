@@ -78,6 +78,8 @@ def test_paths_are_also_found_beside_the_spec(load, tmp_path):
         ("gamma: 1", "gamma: 1 should be less than 1"),
         ("gamma: .nan", "finite"),
         ("gamma: 0,1", "Write decimals with a point"),
+        ("model: lstm,soft", "FILE.py:NAME. Write a list as [a, b]."),
+        ("beam_width: [1, 3]", "`rsic evaluate` scores it with another"),
         ("gamma: []", "gamma: [] is empty"),
         ("epochs: yes", "should be a number"),
         ("epochs:", "epochs: an empty value"),

@@ -67,7 +67,8 @@ class Display(Progress):
             return
         config, record = schedule.tasks[key].config, schedule.records[key]
         last = record.history[-1] if record.history and key not in schedule.errors else None
-        scores = f", loss {last['loss']:.3f}, val CIDEr {last['val_cider']:.3f}" if last else ""
+        measure = "reward" if config.first_stage else "loss"
+        scores = f", {measure} {last[measure]:.3f}, greedy val CIDEr {last['val_cider']:.3f}" if last else ""
         label = self._labels(config.as_dict())
         self._say(f"{label}: epoch {record.epochs}/{config.stage_epochs}{scores}, {schedule.status[key]}")
 

@@ -11,6 +11,7 @@ from rsic.cli.scores import difference
 from rsic.cli.tables import Labels
 from rsic.errors import count
 from rsic.metrics.scores import METRICS
+from rsic.recipes import is_trained
 
 Json = Mapping[str, Any]
 
@@ -25,10 +26,11 @@ def print_results(results: Json) -> None:
     if len({row["status"] for row in named.values()}) > 1:
         order += ", complete trials first"
     say(f"\n{results['name']}, {order} ({sizes} images)")
-    say(_decoding(results.get("settings") or results["spec"] | {"max_words": None}))
+    has_decoder = any(is_trained(trial["config"]["model"]) for trial in results["trials"])
+    say(_decoding(results.get("settings") or results["spec"] | {"max_words": None}, has_decoder))
     out.print(_ranking(named, results["trials"], splits))
     if any(trial["best_epoch"] == 0 for trial in results["trials"]):
-        say("Best epoch 0: SCST did not raise greedy validation CIDEr, so the first stage's model is kept.")
+        say("Best epoch 0: SCST did not raise validation CIDEr, so the first stage's model is kept.")
     say("± is the standard deviation over seeds.\n" if len(results["trials"]) > len(named) else "")
 
     if results["baselines"]:
@@ -62,11 +64,13 @@ def _print_tests(named: Mapping[str, Json], field: str, rival: str, split: str) 
     return made
 
 
-def _decoding(settings: Json) -> str:
+def _decoding(settings: Json, has_decoder: bool) -> str:
     method = "sampling at temperature {temperature:g}" if settings["temperature"] else "greedy decoding"
     parts = {
         "{dataset}": True,
-        "beam width {beam_width}, length penalty {length_penalty:g}" if settings["beam_width"] > 1 else method: True,
+        "beam width {beam_width}, length penalty {length_penalty:g}"
+        if settings["beam_width"] > 1
+        else method: has_decoder,
         "no {no_repeat_ngram}-gram twice": settings["no_repeat_ngram"],
         "ranked by {rerank}": settings["rerank"] != "none",
         "{max_words} words at most": settings["max_words"],

@@ -14,11 +14,17 @@ _ABSENT = {"plugin": "none", "scst": "none", "adapt_epochs": 0}
 
 
 class Labels:
-    """Names a trial by its backbone and loss, its model unless all are `lstm`, and what else sets it apart."""
+    """Names a trial by its backbone, loss and stages, its model unless all are `lstm`, and what else sets it apart."""
 
     def __init__(self, configs: Iterable[Config]) -> None:
         settings = [_flat(config) for config in configs]
-        self._shown = ["backbone", "loss", "gamma", *["model"] * any(row["model"] != "lstm" for row in settings)]
+        self._shown = [
+            "backbone",
+            "loss",
+            "gamma",
+            *_ABSENT,
+            *["model"] * any(row["model"] != "lstm" for row in settings),
+        ]
         # A setting that follows from those before it, as a model's defaults do, says nothing new.
         for name in dict.fromkeys(name for row in settings for name in row):
             if len(_distinct(settings, [*self._shown, name])) > len(_distinct(settings, self._shown)):
@@ -56,7 +62,7 @@ def live_table(schedule: Schedule, labels: Labels, most_rows: int) -> Table:
     statuses = {key: "waiting" if _is_queued(schedule, key) else status for key, status in schedule.status.items()}
     by_interest = sorted(statuses, key=lambda key: (statuses[key] != "running", -max(records[key].curve, default=-1)))
     shown = set(by_interest[:most_rows])
-    table = new_table("trial", "status", "epoch", "loss", "val CIDEr", "best")
+    table = new_table("trial", "status", "epoch", "loss", "greedy val CIDEr", "best")
     for key, task in schedule.tasks.items():
         if key in shown:
             record = records[key]

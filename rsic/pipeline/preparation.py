@@ -17,7 +17,7 @@ from rsic.training.lookup import Lookup
 def adapt_backbones(state: RunState, resources: Resources, progress: Progress) -> None:
     for name, adaptation in state.plan.adaptations.items():
         while not adaptation.is_done():
-            progress.stage(f"Adapting the backbone: {name}, epoch {len(adaptation.history()) + 1}/{adaptation.epochs}")
+            progress.stage(f"Adapting {name}: epoch {len(adaptation.history()) + 1}/{adaptation.epochs}")
             _call("adapting the backbone", _adapt, adaptation, resources)
 
 

@@ -42,7 +42,10 @@ def run(
                     progress.stage("Every trial is already stored")
                 state.begin(progress, java)
                 state.fit_here(progress)
-            return state.publish(java)
+            results = state.publish(java)
+            for note in state.notes:
+                progress.note(note)
+            return results
         except BaseException:
             if state.has_begun:
                 state.publish(java, is_cut_short=True)

@@ -43,8 +43,8 @@ def evaluate(
     """Score a run with other decoding settings or on another dataset. Gives what it stores in `evaluations/`."""
     progress, stored = progress or Progress(), StoredRun.open(run, store)
     spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
-    if spec.length_penalty and spec.beam_width == 1:
-        progress.note("length_penalty has no effect: beam_width is 1.")
+    for note in spec.unused_among(plain_keys(overrides or {})):
+        progress.note(note)
     trials = [trial for trial in stored.results["trials"] if trial["val"]]
     models = {trial["config"]["model"]: stored.model(trial["config"]["model"]) for trial in trials}
     records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
@@ -69,10 +69,14 @@ def evaluate(
             captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
             captions[key] = captioning.stored() or captioning.compute()
         progress.stage("Scoring the captions and the baselines")
-        board = Scoreboard(held_out, captions, java)
+        # The run has chosen between the stages, on its own validation split.
+        kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
+        board = Scoreboard(held_out, captions, java, kept)
         entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
         scores = ranked(stored.results["ranking"], entries, board)
 
+    for note in board.notes():
+        progress.note(note)
     signatures = stored.results["signatures"]
     if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
         progress.note("these scores have another signature than the run's own. Do not rank the two together.")
@@ -114,7 +118,7 @@ def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
     record = TrialRecord.read(store, trial["id"])
     if not store.exists(record.best_file):
         raise InputError(f"{store.address(record.file(''))} has lost its weights. Restore them, or run the spec again.")
-    if record.best_epoch != trial["best_epoch"]:
+    if trial["best_epoch"] not in (0, record.best_epoch):
         progress.note(f"another run has trained {trial['id']} on: its best epoch is now {record.best_epoch}.")
     return record
 

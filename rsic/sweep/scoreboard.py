@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+from rsic.errors import count
 from rsic.metrics.baselines import caption_statistics, one_against_the_rest
 from rsic.metrics.intervals import Intervals, intervals
 from rsic.metrics.java_metrics import JavaMetrics
@@ -17,13 +19,16 @@ Json = dict[str, Any]
 
 
 class Scoreboard:
-    def __init__(self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics) -> None:
-        """`captions` has those of each trial that can be scored, by its key."""
-        self._held_out, self._java, self._captions = held_out, java, dict(captions)
+    def __init__(
+        self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics, kept: Mapping[str, str] = {}
+    ) -> None:
+        """`captions` has those of each trial that can be scored. `kept` names the first stages that stand in."""
+        self._held_out, self._java, self._kept = held_out, java, kept
+        self._captions = {key: captions[kept.get(key, key)] for key in captions}
         self._scorers = {name: Scorer(split.captions, java) for name, split in held_out.splits.items()}
         self._training = {words for image in held_out.train.captions for words in image}
         self._intervals: dict[tuple[str, ...], Intervals] = {}
-        self.runs = {key: self._measure(texts) for key, texts in captions.items()}
+        self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
         """For each trial, its measurement on each split."""
 
     @cached_property
@@ -33,13 +38,19 @@ class Scoreboard:
     def trial(self, key: str) -> Json:
         """The fields of a trial in `results.json` that depend on its captions."""
         files = {name: _file(key, name) for name in self.runs.get(key, {})}
-        return self._summary([key]) | {"predictions": files.get("test"), "val_predictions": files.get("val")}
+        paths = {"predictions": files.get("test"), "val_predictions": files.get("val")}
+        return self._summary([key]) | paths | ({"best_epoch": 0} if key in self._kept else {})
 
     def configuration(self, keys: Sequence[str]) -> Json:
         """The same for a configuration, over those of its seeds that are scored."""
         scored = [key for key in keys if key in self.runs]
         spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
         return {"seeds": len(scored), **self._summary(scored), "spread": spread}
+
+    def notes(self) -> list[str]:
+        if not (empty := sum("" in chain(*captions.values()) for captions in self._captions.values())):
+            return []
+        return [f"{count(empty, 'trial')} wrote empty captions. Train longer or, with a beam, set length_penalty to 1."]
 
     def predictions(self, key: str, split: str) -> list[Json]:
         """As COCO results."""

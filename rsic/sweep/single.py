@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rsic.errors import InputError
+from rsic.errors import InputError, log_note
 from rsic.hardware import best_device
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.spec_file import SpecLike, load_spec
@@ -15,6 +15,7 @@ from rsic.sweep.progress import Progress
 from rsic.sweep.results import trial_entry
 from rsic.sweep.schedule import Schedule
 from rsic.sweep.scoreboard import Scoreboard
+from rsic.sweep.second_stage import fallen
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.training.trial import Trial
@@ -37,8 +38,11 @@ def train(
     with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
         _prepare(plan)
         records = {stage.key: _finish(plan, stage) for stage in plan.tasks}
-        captioning = plan.captioning(task, records[task.key])
-        board = Scoreboard(plan.held_out, {task.key: captioning.stored() or captioning.compute()}, java)
+        work = {stage.key: plan.captioning(stage, records[stage.key]) for stage in plan.tasks}
+        captions = {key: captioning.stored() or captioning.compute() for key, captioning in work.items()}
+        board = Scoreboard(plan.held_out, captions, java, fallen(plan.held_out, plan.tasks, captions))
+    for note in board.notes():
+        log_note(note)
     entry = trial_entry(Schedule(checked, plan.tasks, records), task.key) | board.trial(task.key)
     predictions = board.predictions(task.key, "test") if checked.test else None
     return entry | {"predictions": predictions, "val_predictions": board.predictions(task.key, "val")}

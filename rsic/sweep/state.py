@@ -15,6 +15,7 @@ from rsic.sweep.results import build_results
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Json, Scoreboard
+from rsic.sweep.second_stage import fallen
 from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 from rsic.writer import needs_memory
@@ -35,6 +36,8 @@ class RunState:
         self.schedule = Schedule(plan.spec, plan.tasks, records, stopped)
         self._captions: dict[str, Captions] = {}
         self.has_begun = self._has_worked = False
+        self.notes: list[str] = []
+        """On the captions that were last scored."""
 
     def uncaptioned(self) -> dict[str, Captioning]:
         """Take up the stored captions of the trials that have ended, and give the work for those that have none."""
@@ -95,7 +98,10 @@ class RunState:
         started = time.perf_counter()
         self.uncaptioned()
         # The baselines and the saved model need what a user may have deleted.
-        board = Scoreboard(self.plan.held_out, {} if self.plan.lacks_features() else self._captions, java)
+        captions = {} if self.plan.lacks_features() else self._captions
+        kept = fallen(self.plan.held_out, self.plan.tasks, captions)
+        board = Scoreboard(self.plan.held_out, captions, java, kept)
+        self.notes = board.notes()
         results = build_results(self.plan, self.schedule, board, self._seconds, status)
         if self._has_worked:  # a rerun leaves the results as they were
             results["seconds"]["evaluation"] += time.perf_counter() - started
@@ -104,7 +110,7 @@ class RunState:
         if status == "running":
             results["best"] = None
         elif results["best"] and not (is_saved and self.plan.store.exists(self.folder.file("best/model.json"))):
-            self._save_best(results["best"]["trial"])
+            self._save_best(kept.get(best := results["best"]["trial"], best))
         self.folder.write_results(results)
         return results
 

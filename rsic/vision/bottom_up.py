@@ -36,7 +36,7 @@ def locate(folder: Store, images: Sequence[CaptionedImage], among: Sequence[Capt
             found.setdefault(PurePosixPath(name).stem, []).append(name)
     if not found:
         raise InputError(
-            f"bottom_up: {folder.address()} holds no .npz file. Give the folder that has one for each image."
+            f"bottom_up: {folder.address()} is missing or holds no .npz file. Give a folder with one for each image."
         )
     stems = list(map(_naming(folder, found.keys(), among), images))
     problems = [

@@ -12,7 +12,7 @@ from rsic.sweep.progress import Progress
 from rsic.training.fine_tuning import adapt_one_epoch, random_view, word_shares
 from rsic.training.teacher_forcing import TeacherForcing
 from rsic.training.trial import Trial
-from tests.helpers import OWN, edit_images, tiny_model_spec, tiny_spec
+from tests.helpers import OWN, edit_images, tiny_model_spec, tiny_spec, write_json
 
 CPU = torch.device("cpu")
 
@@ -36,6 +36,23 @@ def test_the_first_stages_model_is_kept_if_scst_lowers_validation(scenes, tmp_pa
     second = rsic.train(tiny_spec(scenes, scst="sample", scst_epochs=2, scst_learning_rate=3), tmp_path)
     assert max(epoch["val_cider"] for epoch in second["history"]) < first["val"]["cider"]
     assert (second["best_epoch"], second["predictions"], second["val"]) == (0, first["predictions"], first["val"])
+
+
+def test_it_is_kept_too_where_only_the_runs_own_decoding_falls(scenes, tmp_path):
+    spec = tiny_spec(scenes, scst="sample", scst_epochs=4, scst_learning_rate=5e-3)
+    second = rsic.train(spec, tmp_path)
+    assert second["best_epoch"] > 0
+    for path in (tmp_path / "trials" / second["id"]).glob("captions-*.json"):
+        write_json(path, {"format": 1, "captions": ["water"] * 15})
+    first, second = rsic.run(spec, tmp_path)["trials"]
+    assert (second["stage"], second["best_epoch"], second["test"]) == ("scst", 0, first["test"])
+    first, second = rsic.evaluate("tiny", tmp_path, {"beam_width": 2})["trials"]
+    assert (second["best_epoch"], second["test"]) == (0, first["test"])
+
+
+def test_empty_captions_get_a_note(scenes, tmp_path, caplog):
+    trial = rsic.train(tiny_spec(scenes, epochs=1, learning_rate=1e-6, beam_width=200), tmp_path)
+    assert trial["captions"]["val"]["empty"] and "1 trial wrote empty captions" in caplog.text
 
 
 @pytest.mark.parametrize(
