@@ -19,8 +19,9 @@ install: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/rsic demo
 
+# One process waits on Ray for most of the time, while the other runs the rest.
 test: lint tools
-	$(WITH_TOOLS) $(BIN)/pytest $(ARGS)
+	$(WITH_TOOLS) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 tools: $(DEV) $(TOOLS)
 

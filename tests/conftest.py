@@ -32,6 +32,11 @@ os.environ.update(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The tests on Ray take longest, so they start first."""
+    items.sort(key=lambda item: item.path.name != "test_run.py")
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """150 synthetic images, which make three shards. Read-only: tests that edit take `own_scenes`."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from rsic.components import BOTTOM_UP
 from rsic.config import TrialConfig
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
 from rsic.data.loading import check_splits, read_dataset
@@ -108,6 +109,9 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
     # Sampling takes the place of the run's beam, and a beam that of its sampling.
     settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
     spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
+    if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
+        # Ids and file names repeat between datasets, so the run's own files might be taken for these images'.
+        raise InputError(f"this run reads precomputed regions. Give those of {spec.dataset}: --set bottom_up=FOLDER.")
     if "max_words" in given and len(spec.max_words) > 1:
         raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
     return spec, spec.max_words[0] if "max_words" in given else None

@@ -104,6 +104,8 @@ def test_precomputed_regions_need_no_images(own_scenes, tmp_path, caplog):
     assert (
         rsic.evaluate("tiny", tmp_path, {"bottom_up": str(moved)})["trials"][0]["test"] == results["trials"][0]["test"]
     )
+    with pytest.raises(rsic.InputError, match="--set bottom_up=FOLDER"):
+        rsic.evaluate("tiny", tmp_path, dataset="another")
     np.savez(regions / "0.npz", feat=np.ones((3, 8)))
     assert rsic.train(spec, tmp_path)["id"] != results["best"]["trial"]
 
