@@ -22,6 +22,7 @@ torch.set_num_threads(1)  # as in a trial on Ray
 for variable in [name for name in os.environ if name.startswith(("RAY_", "RSIC_", "AWS_"))]:
     del os.environ[variable]
 os.environ.update(
+    RAY_worker_niceness="0",  # or the other tests would starve Ray's workers
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
