@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rsic.components import REGION_BACKBONES
@@ -47,6 +48,10 @@ def wait_for(condition, seconds, explain=str):
             pytest.fail(f"Not within {seconds} s:\n{explain()[-4000:]}")
         time.sleep(0.3)
     return found
+
+
+def survivors(processes):
+    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
 def tiny_spec(dataset, **changes):

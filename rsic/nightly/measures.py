@@ -35,8 +35,10 @@ def measures_of(results: Json) -> Json:
 def captions_of(folder: RunFolder, results: Json) -> dict[str, list[Json]]:
     """For each label, best first, each seed's validation caption of each image."""
 
+    files = {trial["id"]: trial["val_predictions"] for trial in results["trials"]}
+
     def of_trial(key: str) -> Json:
-        predictions = json.loads(folder.store.read(folder.file(f"trials/{key}/val.json")))
+        predictions = json.loads(folder.store.read(folder.file(files[key])))
         return {str(row["image_id"]): row["caption"] for row in predictions}
 
     return {label: list(map(of_trial, row["trials"])) for label, row in _labelled(results).items()}

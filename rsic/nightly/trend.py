@@ -26,8 +26,7 @@ class Chart:
 
 
 def trend_page(name: str, nights: list[Json], baseline: Json | None) -> str:
-    measured = [night for night in nights if night["measures"]]
-    titles = [title for night in reversed(measured) for title in _values(night)]
+    titles = [title for night in reversed(nights) for title in _values(night)]
     charts = [_chart(title, nights, baseline) for title in list(dict.fromkeys(titles))[:MOST_CHARTS]]
     template = jinja2.Template(files(__package__).joinpath("trend.html").read_text("utf-8"), autoescape=True)
     hidden = len(set(titles)) - len(charts)

@@ -70,9 +70,9 @@ def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[None]:
         stack.enter_context(patch.dict(os.environ, _ALWAYS))
         import ray
 
-        from rsic.pipeline.quiet import quiet
-
         if not verbose:
+            from rsic.pipeline.quiet import quiet
+
             stack.enter_context(quiet())
         if not ray.is_initialized():
             if address == "local":

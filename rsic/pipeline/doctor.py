@@ -2,7 +2,6 @@
 
 import os
 import sys
-import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -37,8 +36,7 @@ def doctor(
         with suppress(RsicError):  # the checks say why
             checked = checked and with_uploaded_data(checked, opened, progress.note if progress else log_note)
         with suppress(StoreError):
-            opened.write(name := f"probe-{uuid.uuid4().hex}", b"")
-            stack.callback(opened.delete, probe := name)
+            probe = stack.enter_context(opened.probe())
         asked = Examination(opened, checked, requests, versions(), probe)
         found = _on_the_cluster(asked) if _has_cluster() else {"this machine": examine(asked, None, is_driver=True)}
     return {

@@ -102,7 +102,7 @@ def _read(shard: Columns, files: Store, sides: set[int]) -> Columns:
 
 
 class _Backbones:
-    """Each stores its shards itself, so no features pass through the driver, and none wait there to be lost."""
+    """Each stores its shards itself, so none wait in the driver to be lost."""
 
     def __init__(self, wanted: list[Features], threads: int, has_gpu: bool) -> None:
         self._wanted, self._threads, self._has_gpu = wanted, threads, has_gpu

@@ -1,7 +1,6 @@
 """The cluster's machines, which come and go."""
 
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -77,21 +76,15 @@ def refuse_unshared_folders(plan: Plan) -> None:
     """A worker would otherwise write its epochs to a disk that the driver never sees."""
     here, nodes = ray.get_runtime_context().get_node_id(), alive_nodes()
     others = [key for key, node in nodes.items() if key != here and node["Resources"].get("CPU")]
-    files: dict[str, tuple[Store, str]] = {}
-    if isinstance(plan.store, Folder):
-        files["Give --store s3://BUCKET/PREFIX"] = plan.store, f"probe-{uuid.uuid4().hex}"
-    if isinstance(plan.images.files, Folder) and plan.lacks_features():
-        files["Put it in a bucket with `rsic upload`"] = plan.images.files, plan.images.names[0]
-    if not (others and files):
+    if not others:
         return
-    probes = [name for store, name in files.values() if store is plan.store]
-    try:
-        for probe in probes:
-            plan.store.write(probe, b"")
-        answers = on_nodes(others, _unseen, files)
-    finally:
-        for probe in probes:
-            plan.store.delete(probe)
+    files: dict[str, tuple[Store, str]] = {}
+    with ExitStack() as stack:
+        if isinstance(plan.store, Folder):
+            files["Give --store s3://BUCKET/PREFIX"] = plan.store, stack.enter_context(plan.store.probe())
+        if isinstance(plan.images.files, Folder) and plan.lacks_features():
+            files["Put it in a bucket with `rsic upload`"] = plan.images.files, plan.images.names[0]
+        answers = on_nodes(others, _unseen, files) if files else {}
     for node, cure in answers.items():
         if isinstance(cure, str):
             raise InputError(

@@ -5,6 +5,8 @@ import io
 import json
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -102,11 +104,19 @@ class Store(ABC):
             raise InputError(f"{self.address(name)} has format {found}, and this rsic reads {version}. Upgrade rsic.")
         return record
 
-    def check_writable(self) -> None:
-        probe = f"probe-{uuid.uuid4().hex}"
+    @contextmanager
+    def probe(self) -> Iterator[str]:
+        """The name of a file that exists for as long as the block lasts."""
+        self.write(name := f"probe-{uuid.uuid4().hex}", b"rsic")
         try:
-            self.write(probe, b"rsic")
-            self.delete(probe)
+            yield name
+        finally:
+            self.delete(name)
+
+    def check_writable(self) -> None:
+        try:
+            with self.probe():
+                pass
         except (DiskFull, StoreAway):
             raise
         except StoreError as error:

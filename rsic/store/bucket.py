@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 S3_PATIENCE_SECONDS = 120
+ONE_PART_BYTES = 8 * 1024**2
 
 _S3_PAUSE_SECONDS = 2
-_ONE_PART_BYTES = 8 * 1024**2
 _REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "NoSuchBucket"}
 _REFUSALS |= {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
 
@@ -103,7 +103,7 @@ class Bucket(Store):
             return s3.get_object(Bucket=self.bucket, Key=self._key(name))["Body"].read()
 
     def write(self, name: str, data: bytes) -> None:
-        if len(data) > _ONE_PART_BYTES:
+        if len(data) > ONE_PART_BYTES:
             super().write(name, data)
             return
         with self._client(name) as s3:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from rsic.config import TrialConfig
 from rsic.spec import Spec
 from rsic.sweep import halving
 from rsic.sweep.labels import Labels
@@ -26,6 +27,22 @@ class Status(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     """A later seed of a stopped configuration, or its SCST."""
+
+
+def trial_row(record: TrialRecord, config: TrialConfig, label: str, status: str, error: str | None) -> dict[str, Any]:
+    """How a trial stands, as `status.json` lists it."""
+    last = record.history[-1] if record.history else {}
+    return {
+        "id": record.key,
+        "label": label,
+        "status": status,
+        "error": error,
+        "epochs": record.epochs,
+        "of": config.stage_epochs,
+        "loss": last.get("loss"),
+        "val_cider": last.get("val_cider"),
+        "best": max(record.curve, default=None),
+    }
 
 
 class Schedule:
@@ -82,21 +99,12 @@ class Schedule:
         return self._labels[key]
 
     def rows(self) -> list[dict[str, Any]]:
-        """How each trial stands. One that is handed to Ray waits until it has an epoch to show."""
+        """A trial that is handed to Ray waits until it has an epoch to show."""
         rows = []
         for key, status in list(self.status.items()):
             record = self.records[key]
             shown = Status.WAITING if status is Status.RUNNING and not record.epochs else status
-            last = record.history[-1] if record.history else {}
-            rows.append(
-                {"id": key, "label": self.label(key), "status": shown.value, "error": self.errors.get(key)}
-                | {"epochs": record.epochs, "of": self.tasks[key].config.stage_epochs}
-                | {
-                    "loss": last.get("loss"),
-                    "val_cider": last.get("val_cider"),
-                    "best": max(record.curve, default=None),
-                }
-            )
+            rows.append(trial_row(record, self.tasks[key].config, self.label(key), shown.value, self.errors.get(key)))
         return rows
 
     def having(self, *statuses: Status) -> list[str]:

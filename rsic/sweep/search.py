@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from rsic.expansion import MOST_TRIALS
 from rsic.ranges import Point
@@ -27,9 +28,12 @@ class Search:
         budget = plan.spec.budget
         self.minutes = budget.minutes if budget else None
         self.trials = (budget.trials if budget else None) or (None if self.minutes else DEFAULT_TRIALS)
-        # A control that obeys no range is shared by all draws.
-        low, high = ({task.key for task in plan.tasks_at(end)} for end in plan.ends)
-        self._added_by_a_draw = len(high - low)
+
+    @cached_property
+    def _added_by_a_draw(self) -> int:
+        """A control that obeys no range is shared by all draws."""
+        low, high = ({task.key for task in self._plan.tasks_at(end)} for end in self._plan.ends)
+        return len(high - low)
 
     def add(self, draws: Iterable[Point], stopped_before: Iterable[str] = ()) -> None:
         new: dict[str, Task] = {}

@@ -35,9 +35,7 @@ class StoredRun:
             )
         inputs = results.get("inputs", {"train": "", "backbones": {}})
         train = Split.read(folder.store, inputs["train"])
-        features = {
-            name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()
-        }
+        features = feature_keys(inputs)
         digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
         if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
             raise InputError(
@@ -52,6 +50,11 @@ class StoredRun:
     def backbone(self, name: str) -> Backbone:
         entry = self.results["inputs"]["backbones"][name]
         return Backbone(_unchanged(entry.get("name", name), entry["code"]), **entry["backbone"])
+
+
+def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
+    return {name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()}
 
 
 def locate_run(run: str, store: str | os.PathLike[str]) -> RunFolder:

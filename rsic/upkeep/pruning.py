@@ -14,6 +14,7 @@ from rsic.errors import InputError, log_note, some
 from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store, open_store
 from rsic.sweep.lease import PRUNING, Lease, live_leases
 from rsic.sweep.run_folder import FORMAT
+from rsic.sweep.stored_run import feature_keys
 from rsic.training.lookup import index_folder
 from rsic.training.record import TrialRecord
 
@@ -99,7 +100,7 @@ def _named(store: Store) -> Iterator[str]:
 
 def _inputs_of(results: dict[str, Any]) -> Iterator[str]:
     train, backbones = results["inputs"]["train"], results["inputs"]["backbones"]
-    kinds = {name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in backbones.items()}
+    kinds = feature_keys(results["inputs"])
     yield f"splits/{train}"
     for name, entry in backbones.items():
         yield f"backbones/{entry['backbone']['weights_digest']}"

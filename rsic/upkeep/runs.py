@@ -5,12 +5,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from rsic.config import TrialConfig
 from rsic.errors import InputError, suggestion
 from rsic.store import DEFAULT_STORE, open_store
 from rsic.sweep.labels import Labels
 from rsic.sweep.lease import PRUNING, Record, holder_of, live_leases
 from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.schedule import trial_row
 from rsic.sweep.stored_run import locate_run
+from rsic.training.record import TrialRecord
 
 Json = dict[str, Any]
 
@@ -91,14 +94,8 @@ def _rows(results: Json) -> list[Json]:
     labels = Labels(trial["config"] for trial in trials)
 
     def row(trial: Json) -> Json:
-        config, last = trial["config"], (trial["history"] or [{}])[-1]
-        return {key: trial[key] for key in ("id", "error", "epochs")} | {
-            "label": labels(config),
-            "status": "waiting" if trial["status"] == "pending" else trial["status"],
-            "of": config.get("scst_epochs") or config["epochs"] or 1,
-            "loss": last.get("loss"),
-            "val_cider": last.get("val_cider"),
-            "best": max((epoch["val_cider"] for epoch in trial["history"]), default=None),
-        }
+        record, config = TrialRecord(trial["id"], trial["history"]), trial["config"]
+        shown = "waiting" if trial["status"] == "pending" else trial["status"]
+        return trial_row(record, TrialConfig(**config), labels(config), shown, trial["error"])
 
     return list(map(row, trials))

@@ -10,10 +10,10 @@ from typing import Any
 from rsic.errors import InputError, count, listing, log_note, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import DEFAULT_STORE, Entry, Store, open_store
+from rsic.store.bucket import ONE_PART_BYTES
 from rsic.sweep.uploaded import FOLDER
 
 THREADS = 16
-_IN_MEMORY_BYTES = 8 * 1024**2
 
 
 def upload(
@@ -95,7 +95,7 @@ def _is_same(path: Path, target: Store, name: str, entry: Entry) -> bool:
 
 
 def _send(path: Path, target: Store, name: str) -> None:
-    if path.stat().st_size <= _IN_MEMORY_BYTES:
+    if path.stat().st_size <= ONE_PART_BYTES:
         target.write(name, path.read_bytes())
         return
     with path.open("rb") as file:

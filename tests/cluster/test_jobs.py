@@ -18,7 +18,7 @@ import rsic
 from rsic.upkeep.runs import read_log
 from tests.cluster.browsing import browser_page, tensorboard
 from tests.cluster.sites import SHARDS, captions_in, control, local_site, undisturbed, witnessed_spec
-from tests.helpers import ROOT, wait_for
+from tests.helpers import ROOT, survivors, wait_for
 
 SPEC = witnessed_spec("shaken", [0.0, 0.1], seed=0)
 LABELS = [f"backbone loss smoothing={smoothing}" for smoothing in (0.0, 0.1)]
@@ -175,4 +175,4 @@ def test_the_cluster_keeps_to_loopback_and_stops_whole(site):
     assert addresses and all(ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback for a in addresses), addresses
     assert "ray job submit" in site.said and len(processes) > 10
     control("stop", site.folder)
-    assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(processes) == []

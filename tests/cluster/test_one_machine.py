@@ -13,7 +13,7 @@ import pytest
 import rsic
 from rsic.store import open_store
 from tests.cluster.sites import SHARDS, WITNESS, Witness, captions_in, undisturbed, witnessed_spec
-from tests.helpers import read_json, rsic_command, run_rsic, tiny_spec, wait_for, write_spec
+from tests.helpers import read_json, rsic_command, run_rsic, survivors, tiny_spec, wait_for, write_spec
 
 pytestmark = pytest.mark.soak
 
@@ -74,7 +74,7 @@ def test_a_resume_leaves_a_stopped_trial_alone_and_a_new_value_trains_alone(witn
     ours = process.children(recursive=True)
     process.send_signal(ending)
     assert process.wait(60) == (1 if ending == signal.SIGTERM else -ending)
-    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in ours), 90)
+    wait_for(lambda: not survivors(ours), 90)
     assert rsic.status("asha", store)["status"] == ("incomplete" if ending == signal.SIGTERM else "interrupted")
     witness.release("epoch", 8 + 4 + 2)
 
@@ -96,7 +96,7 @@ def test_a_killed_search_keeps_its_draws(witness, scenes, tmp_path):
     witness.caught("epoch", 23, said)
     ours = process.children(recursive=True)
     process.kill()
-    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in ours), 90)
+    wait_for(lambda: not survivors(ours), 90)
     drawn = read_json(store / "runs/search/status.json")["draws"]
     witness.release("epoch", 23)
     assert start(tmp_path, spec, store).wait(300) == 0, said()

@@ -1,13 +1,13 @@
 """Each file under its real validator, which must also reject a planted mistake."""
 
 import secrets
-import socket
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 import yaml
 
+from cluster.seaweed import free_ports
 from tests.deployment.tools import call, manifests, need, planted, values_of
 from tests.helpers import ROOT, wait_for
 
@@ -41,9 +41,7 @@ def admit(tmp_path_factory):
     """Gives documents to a real API server on loopback, which checks them and keeps none."""
     need("kube-apiserver", "etcd", "kubectl", "openssl")
     folder = tmp_path_factory.mktemp("kubernetes")
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        client, peer, port = (each.getsockname()[1] for each in sockets)
+    client, peer, port = free_ports(3)
     client, peer, token = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}", secrets.token_hex(16)
     (folder / "tokens").write_text(f"{token},tests,tests,system:masters\n")
     call("openssl", "genrsa", "-out", folder / "key", "2048", check=True)

@@ -19,7 +19,17 @@ import pytest
 
 import rsic
 from rsic.store import open_store
-from tests.helpers import OWN, ROOT, read_json, rsic_command, run_rsic, tiny_model_spec, tiny_spec, write_spec
+from tests.helpers import (
+    OWN,
+    ROOT,
+    read_json,
+    rsic_command,
+    run_rsic,
+    survivors,
+    tiny_model_spec,
+    tiny_spec,
+    write_spec,
+)
 
 
 def watch(process, until=lambda: False):
@@ -37,10 +47,6 @@ def watch(process, until=lambda: False):
                     seen.usage.add((env["RAY_USAGE_STATS_ENABLED"], probes_metadata))
         time.sleep(0.3)
     return seen
-
-
-def survivors(processes):
-    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.fixture(scope="module")
