@@ -81,6 +81,24 @@ def _trial_keys(entry: dict[str, T]) -> dict[str, T]:
     return entry
 
 
+def _column_role(role: str) -> str:
+    if role not in (roles := ("image", "caption", "split", "id")):
+        raise ValueError(f"is not one of {', '.join(roles)}.{suggestion(role, roles)}")
+    return role
+
+
+def _one_or_three(bands: list[int]) -> list[int]:
+    if len(bands) not in (1, 3):
+        raise ValueError("should be three bands, as [4, 3, 2], or one for grey.")
+    return bands
+
+
+def _low_and_high(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("should be a low value and a higher one, as [0, 3000].")
+    return ends
+
+
 def _folder_name(name: str) -> str:
     if not (name[:1].isalnum() and len(name.encode()) <= 200 and all(c.isalnum() or c in "._-" for c in name)):
         raise ValueError(
@@ -125,6 +143,16 @@ class Spec(BaseModel):
     """The run's folder in the store."""
     dataset: Text
     """A folder, a caption file or an s3:// address."""
+    images: Text | None = None
+    """The folder of the images, if they are not within the dataset's."""
+    columns: dict[Annotated[Name, AfterValidator(_column_role)], Axis[Text]] = {}
+    """A table's columns, where their names are unusual. `caption` may list several."""
+    split_seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
+    """Draws the splits that the dataset lacks."""
+    bands: Annotated[list[Count], BeforeValidator(_as_list), AfterValidator(_one_or_three)] | None = None
+    """Those that are red, green and blue, counted from 1; or one, for grey. By default, each file says."""
+    stretch: Annotated[list[Real], AfterValidator(_low_and_high)] | None = None
+    """The values that become black and white, in images of more than 8 bits. By default, from the training split."""
     text: Annotated[Literal["tokens", "raw"], _NAMED] = "tokens"
     """Which text of a Karpathy file is trained and scored on. `raw` goes through the PTB tokeniser."""
     preset: Annotated[Literal["paper", "small"], _NAMED] = "paper"

@@ -19,7 +19,7 @@ MOST_NESTING = 16
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
-_LITERAL = ("name", "dataset", "bottom_up")  # a path may hold # or a colon
+_LITERAL = ("name", "dataset", "images", "bottom_up")  # a path may hold # or a colon
 # Names that other tools use, and that no spelling distance would find.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
@@ -73,7 +73,12 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
         key, _, inner = dotted.partition(".")
         outer = with_weights_spread(given).get(key := _plain(key))
         given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
-        if not inner and str(value).lower() == "default" and key in Spec.model_fields and key not in _LITERAL:
+        if (
+            not inner
+            and str(value).lower() == "default"
+            and key in Spec.model_fields
+            and key not in ("name", "dataset")
+        ):
             del given[key]
     try:
         spec = Spec.model_validate(given)
@@ -143,7 +148,7 @@ def _with_paths_found(spec: Spec, folder: Path) -> Spec:
 
     paths = {
         "dataset": found(spec.dataset),
-        **({"bottom_up": found(spec.bottom_up)} if spec.bottom_up else {}),
+        **{key: found(path) for key in ("images", "bottom_up") if (path := getattr(spec, key))},
         "exclude": [
             {key: [code(v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
             for entry in spec.exclude

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import SPLITS, CaptionedImage
 from rsic.store import Store
-from rsic.vision.images import MISSING, BadImage, decode, inspect_files
-from rsic.vision.likeness import NEAR, closest, sketch
+from rsic.vision.images import MISSING, decode, inspect_files, unusable_images
+from rsic.vision.likeness import NEAR, closest, groups_of_near, sketch
+from rsic.vision.rendering import BadImage, Rendering
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class _Look:
     sketch: NDArray[np.float32]
 
 
-def audit_images(files: Store, images: Sequence[CaptionedImage], names: Sequence[str]) -> dict[str, Any]:
-    """`names[i]` is the file of `images[i]` in `files`."""
-    looks = dict(zip(names, inspect_files(files, names, _look), strict=True))
+def audit_images(files: Store, images: Sequence[CaptionedImage], rendering: Rendering) -> dict[str, Any]:
+    names = [image.file for image in images]
+    looks = dict(zip(names, inspect_files(files, names, partial(_look, rendering)), strict=True))
     problems = {name: str(look) for name, look in looks.items() if isinstance(look, BadImage)}
     readable = {name: look for name, look in looks.items() if isinstance(look, _Look)}
     split_of = {name: image.split for name, image in zip(names, images, strict=True)}
@@ -45,8 +47,19 @@ def audit_images(files: Store, images: Sequence[CaptionedImage], names: Sequence
     }
 
 
-def _look(data: bytes) -> _Look:
-    image = decode(data)
+def groups_of_copies(files: Store, names: Sequence[str], rendering: Rendering) -> list[int]:
+    """A number for each image, which it shares with all that the audit would call its copies, and with theirs."""
+    found = dict(zip(names, inspect_files(files, names, partial(_look, rendering)), strict=True))
+    if problems := {name: str(look) for name, look in found.items() if isinstance(look, BadImage)}:
+        raise unusable_images(files, problems)
+    looks = [look for look in found.values() if isinstance(look, _Look)]
+    distinct = {look.pixels: look.sketch for look in looks}
+    group_of = dict(zip(distinct, groups_of_near(np.stack(list(distinct.values()))).tolist(), strict=True))
+    return [group_of[look.pixels] for look in looks]
+
+
+def _look(rendering: Rendering, data: bytes) -> _Look:
+    image = decode(data, rendering)
     return _Look(f"{image.size}{hashlib.sha256(image.tobytes()).hexdigest()}", sketch(image))
 
 

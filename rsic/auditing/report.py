@@ -1,6 +1,7 @@
 """A dataset's whole audit."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rsic.auditing.captions import captions_of, describe_captions, overlap, raw_against_tokens
@@ -8,22 +9,32 @@ from rsic.auditing.findings import findings
 from rsic.auditing.held_out import compare_held_out
 from rsic.auditing.images import audit_images
 from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
+from rsic.data.finding import find_images
 from rsic.data.loading import read_dataset
-from rsic.errors import InputError
-from rsic.store import Store, open_store
+from rsic.spec_file import load_spec
+from rsic.store import open_store
+from rsic.vision.rendering import Rendering
 
 
 def audit(
-    dataset: str | os.PathLike[str], images: str | os.PathLike[str] | None = None, *, text: str = "tokens"
+    dataset: str | os.PathLike[str],
+    images: str | os.PathLike[str] | None = None,
+    *,
+    text: str = "tokens",
+    columns: Mapping[str, str | list[str]] | None = None,
+    bands: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """What is wrong or odd in a dataset. Its images lie in `images`, or else in `images/` beside its caption file."""
-    folder = None if images is None else open_store(images)
-    if folder is not None and not folder.names(""):
-        raise InputError(f"{folder.address()} is missing or empty. Give --images the folder that holds the images.")
-    return audit_dataset(read_dataset(str(dataset), text), folder)
+    """What is wrong or odd in a dataset. `images`, `columns` and `bands` are as in a spec."""
+    spec = load_spec({"name": "audit", "dataset": str(dataset), "columns": columns or {}, "bands": bands})
+    captions = read_dataset(str(dataset), text, columns=spec.columns)
+    found = find_images(captions, None if images is None else open_store(images))
+    report = audit_dataset(found, Rendering.of(spec.bands))
+    # Where every image is missing, the report says so once.
+    hints = [f"{name} {line}" for name, line in found.unfound.items() if not line.endswith(").")][:3]
+    return report | {"findings": [*found.notes, *report["findings"], *hints]}
 
 
-def audit_dataset(dataset: Dataset, folder: Store | None = None, reads_images: bool = True) -> dict[str, Any]:
+def audit_dataset(dataset: Dataset, rendering: Rendering, reads_images: bool = True) -> dict[str, Any]:
     splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
     training = set(captions_of(dataset.split("train")))
     by_split = {
@@ -31,7 +42,6 @@ def audit_dataset(dataset: Dataset, folder: Store | None = None, reads_images: b
         for name, images in splits.items()
     }
     named = [image for image in dataset.images if image.file]
-    names = [image.file if folder is None else image.file.removeprefix("images/") for image in named]
     report = {
         **describe_captions(dataset.images),
         "splits": {name: len(images) for name, images in splits.items()},
@@ -43,6 +53,6 @@ def audit_dataset(dataset: Dataset, folder: Store | None = None, reads_images: b
         "raw_against_tokens": raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": reads_images,
-        **audit_images(folder or dataset.files, named if reads_images else [], names if reads_images else []),
+        **audit_images(dataset.files, named if reads_images else [], rendering),
     }
     return {"findings": list(findings(report)), **report}

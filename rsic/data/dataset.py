@@ -1,6 +1,7 @@
 """Captioned images in splits, whichever file they came from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rsic.store import Store
 
@@ -15,26 +16,30 @@ Words = tuple[str, ...]
 class CaptionedImage:
     id: int | str
     file: str
-    """The image's name in the dataset's `files`; empty if the caption file gives none."""
+    """As the caption file names it, if it does. `find_images` makes it the name in the dataset's `files`."""
     split: str
     captions: tuple[Words, ...]
     wordless_captions: int = 0
     """How many were left out of `captions` because they hold no word."""
     raw_and_tokens: tuple[tuple[str, Words], ...] = ()
     """Both texts of each Karpathy sentence that has both."""
+    place: str = field(default="", compare=False)
+    """Where the caption file first names it."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     files: Store
-    caption_file: str
+    address: str
+    """Of the caption file, or of the folder that has one for each split."""
     images: tuple[CaptionedImage, ...]
     tokeniser: str
     """`tokens` if the words are the file's own, or `ptb`."""
-
-    @property
-    def address(self) -> str:
-        return self.files.address(self.caption_file)
+    is_karpathy: bool = False
+    notes: tuple[str, ...] = ()
+    """What the user should know of how it was read."""
+    unfound: Mapping[str, str] = field(default_factory=dict)
+    """For each image that no one file fits, the rest of a sentence that begins with its name."""
 
     @property
     def wordless_captions(self) -> int:

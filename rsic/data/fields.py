@@ -1,15 +1,21 @@
 """The values that every caption file holds. A bad one raises ValueError, and its reader adds the place."""
 
-import posixpath
+import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from rsic.data.dataset import SPLITS, CaptionedImage, Words
 from rsic.errors import InputError, count, listing, some
 
 MOST_CHARACTERS = 10_000
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
+SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
+
+_HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|(?i:thumbs\.db|desktop\.ini)$)")
 
 T = TypeVar("T")
 
@@ -23,10 +29,36 @@ def image_id(value: Any) -> int | str:
 
 
 def image_file(name: str, folder: Any = None) -> str:
-    path = posixpath.join(str(folder or "").replace("\\", "/"), name.strip().replace("\\", "/"))
-    if path.startswith("/") or ".." in path.split("/") or "\0" in path:
-        raise ValueError("the path leaves images/. Give one that is relative to that folder.")
-    return f"images/{posixpath.normpath(path)}"
+    """With forward slashes. Whether it stays within the dataset is judged where files are looked for."""
+    path = (f"{folder}/{name.strip()}" if folder else name.strip()).replace("\\", "/")
+    return "/".join(part for at, part in enumerate(path.split("/")) if part != "." and (part or not at))
+
+
+def is_image(name: str) -> bool:
+    """By its name alone. macOS leaves a hidden `._1.jpg` beside each file."""
+    return name.lower().endswith(IMAGE_SUFFIXES) and not is_hidden(name)
+
+
+def is_hidden(name: str) -> bool:
+    return bool(_HIDDEN.search(name))
+
+
+def split_name(value: Any) -> str:
+    if (split := SPLIT_NAMES.get(str(value).strip().lower())) is None:
+        raise ValueError(f'"split" is {reprlib.repr(value)}. Write train, val or test.')
+    return split
+
+
+def captioned(
+    identity: int | str,
+    file: str,
+    split: str,
+    captions: Sequence[Words],
+    place: str,
+    raw_and_tokens: Sequence[tuple[str, Words]] = (),
+) -> CaptionedImage:
+    worded = tuple(filter(None, captions))
+    return CaptionedImage(identity, file, split, worded, len(captions) - len(worded), tuple(raw_and_tokens), place)
 
 
 def caption_text(value: Any) -> str:
@@ -59,8 +91,11 @@ class Problems(list[str]):
         try:
             return [reader(*arguments)]
         except ValueError as error:
-            self._places.setdefault(str(error), []).append(place)
+            self.add(place, str(error))
             return []
+
+    def add(self, place: str, fault: str) -> None:
+        self._places.setdefault(fault, []).append(place)
 
     def refuse(self, where: str) -> None:
         """One fault in many places takes one line."""

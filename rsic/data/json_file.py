@@ -1,5 +1,6 @@
-"""A user's JSON file, with each way that it can be wrong put into words."""
+"""A user's text or JSON file, with each way that it can be wrong put into words."""
 
+import io
 import json
 import reprlib
 from collections import Counter
@@ -10,6 +11,11 @@ from rsic.store import Store, StoreError, open_store
 
 MOST_BYTES = 1024**3
 
+# An object with only these needs no second look, which counts among COCO's 740,000.
+_USUAL_KEYS = {"id", "image_id", "imgid", "cocoid", "sentid", "sentids", "split", "file_name", "filename", "filepath"}
+_USUAL_KEYS |= {"caption", "captions", "text", "raw", "tokens", "sentences", "width", "height", "license"}
+_USUAL_KEYS |= {"coco_url", "flickr_url", "date_captured"}
+
 
 def locate(address: str) -> tuple[Store, str]:
     """A file's folder or bucket, and its name there."""
@@ -17,8 +23,7 @@ def locate(address: str) -> tuple[Store, str]:
     return open_store(folder + slash), name
 
 
-def read_json(files: Store, name: str, if_absent: str) -> Any:
-    """The keys of objects come in lower case. A `.jsonl` file gives the list of its lines."""
+def read_bytes(files: Store, name: str, if_absent: str = "Check the path.") -> bytes:
     where = files.address(name)
     try:
         size = files.size(name)
@@ -26,19 +31,45 @@ def read_json(files: Store, name: str, if_absent: str) -> Any:
             raise InputError(f"{where} is empty. Copy it again.")
         if size and size > MOST_BYTES:
             raise InputError(f"{where} is larger than 1 GiB, the limit for a caption file. Split the dataset.")
-        if name.lower().endswith(".jsonl"):
-            lines = enumerate(files.read(name).splitlines(), 1)
-            return [parse_json(line, where, number) for number, line in lines if line.strip()]
-        return parse_json(files.read(name), where)
+        return files.read(name)
     except FileNotFoundError:
         raise InputError(f"{where} does not exist. {if_absent}") from None
     except StoreError as error:
         raise InputError(f"{error}\nCheck the address and your right to read it.") from error
 
 
-def parse_json(data: bytes | str, where: str, first_line: int = 1) -> Any:
+def read_text(files: Store, name: str, if_absent: str = "Check the path.") -> str:
+    data = read_bytes(files, name, if_absent)
     try:
-        return json.loads(data, object_pairs_hook=_object, strict=False)
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{files.address(name)}, line {line}: not UTF-8. Save it as UTF-8.") from None
+
+
+def has_lines(name: str) -> bool:
+    return name.lower().endswith((".jsonl", ".ndjson"))
+
+
+def read_json(files: Store, name: str, if_absent: str = "Check the path.") -> Any:
+    """The keys of objects come in lower case. A `.jsonl` file gives the list of its lines."""
+    if has_lines(name):
+        return list(read_json_lines(files, name, if_absent).values())
+    return parse_json(read_text(files, name, if_absent), files.address(name))
+
+
+def read_json_lines(files: Store, name: str, if_absent: str = "Check the path.") -> dict[int, Any]:
+    where, lines = files.address(name), enumerate(lines_of(read_text(files, name, if_absent)), 1)
+    return {number: parse_json(line.rstrip(), where, number) for number, line in lines if line.strip()}
+
+
+def lines_of(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()
+
+
+def parse_json(text: str, where: str, first_line: int = 1) -> Any:
+    try:
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         near = " ".join(error.doc[max(error.pos - 30, 0) : error.pos + 20].split())
         advice = (
@@ -48,8 +79,6 @@ def parse_json(data: bytes | str, where: str, first_line: int = 1) -> Any:
         )
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
         raise InputError(f"{where}, {place}: not JSON near {near!r} ({error.msg}). {advice}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{where}, byte {error.start}: not UTF-8. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{where} is nested hundreds of levels deep. Is it the right file?") from None
     except ValueError as error:
@@ -58,8 +87,14 @@ def parse_json(data: bytes | str, where: str, first_line: int = 1) -> Any:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Keys ignore case. A repeated key would lose a value in silence."""
+    fields = dict(pairs)
+    if len(fields) == len(pairs) and _USUAL_KEYS.issuperset(fields):
+        return fields
     fields = {key.strip().lower(): value for key, value in pairs}
     if len(fields) < len(pairs):
         key, _ = Counter(key.strip().lower() for key, _ in pairs).most_common(1)[0]
         raise ValueError(f'"{key}" stands twice in the object {reprlib.repr(fields)}. Remove one.')
     return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, strict=False)

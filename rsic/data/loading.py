@@ -1,72 +1,137 @@
 """From an address to a dataset: any that can be scored against, or one that is fit for models."""
 
-from collections.abc import Collection
-from pathlib import Path
+import gc
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rsic.data.coco import read_coco
-from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
+from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
 from rsic.data.fields import Problems
-from rsic.data.json_file import locate, read_json
-from rsic.data.karpathy import has_tokens, read_karpathy
+from rsic.data.finding import find_images
+from rsic.data.formats import READERS
+from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.formats.documents import images_in, read_document
+from rsic.data.formats.parquet import Unpacked
+from rsic.data.layout import caption_files, split_in
 from rsic.errors import InputError
-from rsic.store import Store, open_store
+from rsic.store import Folder, open_store
 
 TEXTS = ("tokens", "raw")
 
-
-def read_dataset(address: str, text: str = "tokens", if_absent: str = "Give a caption file, or its folder.") -> Dataset:
-    """Read a caption file, or the `dataset.json` of a folder. Its images lie in `images/` beside it."""
-    if address.lower().endswith(".json") or ("://" not in address and Path(address).expanduser().is_file()):
-        files, name = locate(address)
-    else:
-        files, name = open_store(address), "dataset.json"
-    return dataset_of(read_json(files, name, if_absent), files, name, text)
+_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def dataset_of(document: Any, files: Store, name: str, text: str) -> Dataset:
-    """`text` chooses between the `tokens` and the `raw` of a Karpathy file. Other files have one text."""
-    if text not in TEXTS:
-        raise InputError(f'the text is "{text}". Choose tokens or raw.')
-    problems, entries = Problems(), document.get("images") if isinstance(document, dict) else None
-    if isinstance(entries, list) and ("annotations" not in document or has_tokens(entries)):
-        tokeniser = "tokens" if text == "tokens" and has_tokens(entries) else "ptb"
-        images = read_karpathy(entries, tokeniser, problems)
-    else:
-        tokeniser, images = "ptb", read_coco(document, problems) if isinstance(document, list | dict) else []
-    problems.refuse(files.address(name))
-    if not any(image.captions for image in images):
-        raise InputError(
-            f'{files.address(name)} holds no captions. Give a Karpathy file ("images") or COCO "annotations".'
-        )
-    return Dataset(files, name, tuple(images), tokeniser)
+def read_dataset(
+    address: str,
+    text: str = "tokens",
+    if_absent: str = "Give a caption file, or its folder.",
+    columns: Mapping[str, list[str]] = {},
+) -> Dataset:
+    """The captions alone, from a file or from those of a folder. No image is looked for."""
+    _check_text(text)
+    files, splits = caption_files(address, if_absent)
+    parts, inside = [], dict[str, str]()
+    with _no_garbage_collection():
+        for name, split in splits.items():
+            file = CaptionFile(files, name, text, columns, split, inside=inside)
+            if (suffix := PurePosixPath(name).suffix.lower()) in _SPREADSHEETS:
+                raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
+            parts.append(_dataset(file, READERS.get(suffix, read_document)(file)))
+    dataset = parts[0] if len(splits) == 1 and "/" not in name else _joined(dict(zip(splits, parts, strict=True)))
+    return replace(dataset, files=Unpacked(Path(), files, tuple(splits), inside)) if inside else dataset
 
 
-def load_dataset(address: str, text: str = "tokens") -> Dataset:
-    """A dataset to train on: three splits, and a caption for each image."""
-    dataset = read_dataset(address, text, "Put dataset.json and images/ there, or pass --set dataset=FOLDER.")
-    if dataset.split(UNSPLIT):
-        raise InputError(
-            f"{dataset.address} names no splits, as COCO annotations do not. "
-            "rsic trains on Karpathy-style JSON: convert it to that."
-        )
-    check_splits(dataset, SPLITS)
+def dataset_of(document: Any, name: str, text: str) -> Dataset:
+    """From what a JSON file would hold."""
+    _check_text(text)
+    file = CaptionFile(Folder(Path()), name, text)
+    return _dataset(file, images_in(document, file))
+
+
+def load_dataset(
+    address: str, text: str = "tokens", columns: Mapping[str, list[str]] = {}, images: str | None = None
+) -> Dataset:
+    """A dataset to train on: a file and a caption for each image, and all but the splits that rsic can make."""
+    absent = "Put a caption file and the images there, or pass --set dataset=FOLDER."
+    dataset = read_dataset(address, text, absent, columns)
+    check_splits(dataset, [name for name in (*SPLITS, UNSPLIT) if name not in splits_to_make(dataset)])
     for name in ("val", "test"):
         if len(dataset.split(name)) == 1:
             raise InputError(
                 f"{dataset.address}: the {name} split has one image, and CIDEr is always 0 on one. Give it two or more."
             )
-    return dataset
+    return find_images(dataset, open_store(images) if images else None)
+
+
+def splits_to_make(dataset: Dataset) -> list[str]:
+    """A Karpathy file always has three, so there an absent one is a mistake."""
+    named = {image.split for image in dataset.images}
+    if dataset.is_karpathy or not named & {"train", UNSPLIT}:
+        return []
+    return [name for name in SPLITS if name not in named]
 
 
 def check_splits(dataset: Dataset, names: Collection[str]) -> None:
     """Refuse a split among these that is empty, or has an image with no caption or no file name."""
     problems = Problems()
-    for position, image in enumerate(dataset.images):
-        place = f"images[{position}] ({image.file.removeprefix('images/') or image.id})"
+    for image in dataset.images:
         if image.split in names and not image.captions:
-            problems.append(f"{place}: the image has no caption. Add one, or remove the image.")
+            problems.add(
+                f"{image.place} ({image.file or image.id})", "the image has no caption. Add one, or remove it."
+            )
         elif image.split in names and not image.file:
-            problems.append(f'{place}: the image has no "file_name". Add it to "images".')
-    problems += [f'the {n} split is empty. Give some images "split": "{n}".' for n in names if not dataset.split(n)]
+            problems.add(image.place, 'the image has no "file_name". Add it to "images".')
+    empty = (name for name in names if name != UNSPLIT and not dataset.split(name))
+    problems += [f'the {name} split is empty. Give some images "split": "{name}".' for name in empty]
     problems.refuse(dataset.address)
+
+
+def _check_text(text: str) -> None:
+    if text not in TEXTS:
+        raise InputError(f'the text is "{text}". Choose tokens or raw.')
+
+
+def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
+    file.problems.refuse(file.address)
+    if not any(image.captions for image in images):
+        raise InputError(f"{file.address} holds no captions. Give a file that names each image beside its captions.")
+    return Dataset(file.files, file.address, tuple(images), file.tokeniser, file.is_karpathy, tuple(file.notes))
+
+
+def _joined(parts: dict[str, Dataset]) -> Dataset:
+    """A file that lies in its split's folder names the images beside it."""
+    first, *others = parts.values()
+    if any(part.tokeniser != first.tokeniser for part in others):
+        raise InputError(f'{first.files.address()}: only some caption files have "tokens". Choose the raw text.')
+    images: dict[tuple[str, str], CaptionedImage] = {}
+    for name, part in parts.items():
+        folder = posixpath.dirname(name)
+        is_beside = not name.lower().endswith(".parquet") and (split_in(folder) != UNSPLIT or "metadata" in name)
+        for image in part.images:
+            file = posixpath.join(folder, image.file) if is_beside and image.file else image.file
+            image = replace(image, file=file, place=f"{image.place} of {name}")
+            if earlier := images.get(key := (image.split, file or str(image.id))):  # its rows lie in two shards
+                wordless = earlier.wordless_captions + image.wordless_captions
+                image = replace(earlier, captions=earlier.captions + image.captions, wordless_captions=wordless)
+            images[key] = image
+    joined, notes = list(images.values()), [note for part in parts.values() for note in part.notes]
+    if len({str(image.id) for image in joined}) < len(joined):
+        are_distinct = len({image.file for image in joined if image.file}) == len(joined)
+        joined = [replace(i, id=i.file if are_distinct else f"{i.split}/{i.file or i.id}") for i in joined]
+        notes.append(f'the splits share ids, so an image\'s id is its name, as "{joined[0].id}".')
+    return replace(first, address=first.files.address(), images=tuple(joined), notes=tuple(notes))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycle, and the collector would look through them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

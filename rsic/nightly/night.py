@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from rsic.data.loading import load_dataset
+from rsic.data.loading import read_dataset
 from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.nightly import webhook
 from rsic.nightly.judging import FEWEST_SEEDS, Judgement, judge
@@ -18,6 +18,7 @@ from rsic.pipeline.run import run
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, open_store
+from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
 from rsic.upkeep.environment import commit, versions
@@ -137,7 +138,8 @@ def _verdict(night: Json, spec: Spec, results: Json, ledger: Ledger, baseline: J
     elif baseline["measures"]["signature"] != whole["measures"]["signature"]:
         return found | {"reasons": ["the validation captions are not the baseline's. If that is meant, pass --accept."]}
     else:
-        judgement = judge(whole, baseline, load_dataset(results["spec"]["dataset"], spec.text))
+        dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
+        judgement = judge(whole, baseline, with_splits_of_run(dataset, RunFolder(ledger.store, night["run"])))
     if whole["measures"]["seeds"] < FEWEST_SEEDS and any(trial["stage"] != "fit" for trial in results["trials"]):
         judgement.notes.append(
             f"with fewer than {FEWEST_SEEDS} seeds, the test cannot tell a regression from luck well."

@@ -19,6 +19,7 @@ from rsic.sweep.progress import Progress
 from rsic.sweep.state import RunState
 from rsic.vision.feature_set import read_weights
 from rsic.vision.features import Features, read_pixels, shard_rows
+from rsic.vision.rendering import Rendering
 
 if TYPE_CHECKING:
     from rsic.vision.extractor import Extractor
@@ -72,7 +73,7 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
     # An actor's own share places it on a node that has CPUs, and is small, so that it cannot starve its readers.
     pixels = dataset.map_batches(
         _read,  # type: ignore[arg-type]
-        fn_args=(plan.images.files, {features.backbone.side for features in wanted}),
+        fn_args=(plan.images.files, {features.backbone.side for features in wanted}, plan.images.rendering),
         batch_size=None,
         compute=ray.data.TaskPoolStrategy(size=resources.readers),
         num_cpus=0.9,
@@ -94,9 +95,9 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
     )
 
 
-def _read(shard: Columns, files: Store, sides: set[int]) -> Columns:
+def _read(shard: Columns, files: Store, sides: set[int], rendering: Rendering) -> Columns:
     (number,), (names,) = shard["shard"], shard["files"]
-    pixels = read_pixels(files, list(names), sides)
+    pixels = read_pixels(files, list(names), sides, rendering)
     # A shard is one row, so Ray cannot split it or mix it with another.
     return {"shard": np.array([number]), **{str(side): pixels[side][None] for side in sides}}
 

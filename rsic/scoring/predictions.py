@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rsic.data.coco import read_pairs
 from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.data.fields import Problems
+from rsic.data.formats.coco import read_pairs
 from rsic.data.json_file import locate, parse_json, read_json
 from rsic.errors import InputError, count, some
 

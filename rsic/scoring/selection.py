@@ -5,16 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset, Words
-from rsic.data.karpathy import SPLIT_NAMES
+from rsic.data.fields import SPLIT_NAMES
 from rsic.data.loading import dataset_of, read_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import InputError, count, some
 from rsic.metrics.signature import signature
 from rsic.scoring.predictions import Predictions, Source, as_read
-from rsic.store import Folder
 
 FEW_IMAGES = 20
 
@@ -46,7 +44,9 @@ def select(
     if isinstance(references, str | os.PathLike):
         dataset = read_dataset(str(references), text)
     else:
-        dataset = dataset_of(as_read(references, "the reference list"), Folder(Path()), "the reference list", text)
+        dataset = dataset_of(as_read(references, "the reference list"), "the reference list", text)
+    for remark in dataset.notes:
+        note(remark)
     captions = [file.by_image(dataset) for file in files]
     split = _split(dataset, files, captions, split)
     listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]

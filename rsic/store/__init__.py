@@ -6,7 +6,7 @@ from pathlib import Path
 from rsic.errors import InputError
 from rsic.store.base import DiskFull, Entry, Store, StoreAway, StoreError, key_of
 from rsic.store.bucket import Bucket, greet
-from rsic.store.folder import Folder
+from rsic.store.folder import Folder, cache_folder
 
 __all__ = [
     "DEFAULT_STORE",
@@ -17,6 +17,7 @@ __all__ = [
     "Store",
     "StoreAway",
     "StoreError",
+    "cache_folder",
     "key_of",
     "open_store",
 ]

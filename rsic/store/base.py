@@ -49,6 +49,10 @@ class Store(ABC):
     def read(self, name: str) -> bytes: ...
 
     @abstractmethod
+    def open(self, name: str) -> BinaryIO:
+        """For reading parts of a large file."""
+
+    @abstractmethod
     def upload(self, name: str, source: BinaryIO) -> None: ...
 
     @abstractmethod
@@ -62,6 +66,10 @@ class Store(ABC):
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Entry]:
         """Every file below a folder, by its name relative to that folder."""
+
+    @abstractmethod
+    def files(self, folder: str) -> list[str]:
+        """Those directly within a folder."""
 
     @abstractmethod
     def folders(self, folder: str) -> list[str]:

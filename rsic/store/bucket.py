@@ -1,6 +1,6 @@
 """A store in an S3 bucket."""
 
-import os
+import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from rsic.errors import InputError, describe
 from rsic.store.base import Entry, Store, StoreAway, StoreError, key_of
-from rsic.store.folder import Folder
+from rsic.store.folder import Folder, cache_folder
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 S3_PATIENCE_SECONDS = 120
 ONE_PART_BYTES = 8 * 1024**2
 
+_READ_AHEAD_BYTES = 1024**2
 _S3_PAUSE_SECONDS = 2
 _REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "NoSuchBucket"}
 _REFUSALS |= {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
@@ -93,14 +94,19 @@ class Bucket(Store):
     def address(self, name: str = "") -> str:
         return f"s3://{self.bucket}/{self._key(name)}"
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, **part: Any) -> bytes:
         from botocore.exceptions import BotoCoreError
 
         with self._client(name) as s3:
-            body = s3.get_object(Bucket=self.bucket, Key=self._key(name))["Body"]
+            body = s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"]
             with suppress(BotoCoreError):  # boto3 retries a request, but not a body that breaks off
                 return body.read()
-            return s3.get_object(Bucket=self.bucket, Key=self._key(name))["Body"].read()
+            return s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"].read()
+
+    def open(self, name: str) -> BinaryIO:
+        if (size := self.size(name)) is None:
+            raise FileNotFoundError(self.address(name))
+        return io.BufferedReader(_Ranges(self, name, size), _READ_AHEAD_BYTES)
 
     def write(self, name: str, data: bytes) -> None:
         if len(data) > ONE_PART_BYTES:
@@ -132,6 +138,9 @@ class Bucket(Store):
         found = self._list(folder, "Contents", "Key")
         return {name: Entry(item["Size"], item["ETag"].strip('"')) for name, item in found.items()}
 
+    def files(self, folder: str) -> list[str]:
+        return sorted(self._list(folder, "Contents", "Key", Delimiter="/"))
+
     def folders(self, folder: str) -> list[str]:
         return sorted(name.rstrip("/") for name in self._list(folder, "CommonPrefixes", "Prefix", Delimiter="/"))
 
@@ -154,8 +163,7 @@ class Bucket(Store):
     @property
     def copies(self) -> Folder:
         """Where this machine keeps what `local` gave."""
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return Folder(caches / "rsic" / key_of(self.endpoint, self.bucket, self.prefix))
+        return cache_folder(key_of(self.endpoint, self.bucket, self.prefix))
 
     def _list(self, folder: str, part: str, field: str, **options: Any) -> dict[str, Any]:
         top = f"{self._key(folder)}/".lstrip("/")
@@ -187,3 +195,25 @@ class Bucket(Store):
                 cure = "Check the bucket's name, your AWS credentials and any AWS_ENDPOINT_URL."
                 raise _Refused(f"{message}\n{cure}") from error
             raise StoreError(message) from error
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, bucket: Bucket, name: str, size: int) -> None:
+        self._bucket, self._name, self._size, self._at = bucket, name, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._at + len(buffer), self._size)
+        data = self._bucket.read(self._name, Range=f"bytes={self._at}-{end - 1}") if end > self._at else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

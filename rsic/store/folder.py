@@ -26,6 +26,10 @@ class Folder(Store):
         with self._explained(name):
             return (self.root / name).read_bytes()
 
+    def open(self, name: str) -> BinaryIO:
+        with self._explained(name):
+            return (self.root / name).open("rb")
+
     def upload(self, name: str, source: BinaryIO) -> None:
         with self._staged(name, source) as partial:
             partial.replace(self.root / name)
@@ -46,10 +50,14 @@ class Folder(Store):
     def entries(self, folder: str) -> dict[str, Entry]:
         top, found = self.root / folder, {}
         for parent, _, files in os.walk(top):
-            for path in (Path(parent, file) for file in files):
+            within = "".join(f"{part}/" for part in Path(parent).relative_to(top).parts)
+            for file in files:
                 with suppress(FileNotFoundError):  # another process may be at work here
-                    found[path.relative_to(top).as_posix()] = Entry(path.stat().st_size)
+                    found[within + file] = Entry(os.stat(f"{parent}/{file}").st_size)  # noqa: PTH116
         return found
+
+    def files(self, folder: str) -> list[str]:
+        return sorted(next(os.walk(self.root / folder), ("", [], []))[2])
 
     def folders(self, folder: str) -> list[str]:
         return sorted(next(os.walk(self.root / folder), ("", [], []))[1])
@@ -95,3 +103,8 @@ class Folder(Store):
             raise FileNotFoundError(self.address(name)) from None
         except OSError as error:
             raise StoreError(f"cannot use {self.address(name)}: {describe(error)}") from error
+
+
+def cache_folder(name: str) -> Folder:
+    """Where this machine keeps what it can fetch again."""
+    return Folder(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rsic" / name)

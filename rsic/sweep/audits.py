@@ -14,10 +14,11 @@ FORMAT = 1
 
 def stored_audit(store: Store, dataset: Dataset, files: ImageFiles, progress: Progress) -> dict[str, Any]:
     """The audit decodes every image, so a damaged one is refused here."""
-    file = f"audits/{key_of(FORMAT, list(map(vars, dataset.images)), dataset.tokeniser, files.digests)}.json"
+    rendering, images = files.rows.rendering, list(map(vars, dataset.images))
+    file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, *rendering.key)}.json"
     if (audit := store.read_record(file, FORMAT)) is None:
         progress.stage("Auditing the dataset")
-        audit = {"format": FORMAT, **audit_dataset(dataset, reads_images=files.has_pixels)}
+        audit = {"format": FORMAT, **audit_dataset(dataset, rendering, reads_images=files.has_pixels)}
         if audit["unreadable_images"]:
             raise unusable_images(dataset.files, audit["unreadable_images"])
         store.write_json(file, audit)

@@ -1,7 +1,10 @@
 """The checked files that features come from: images, precomputed regions, or both."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from rsic.components import BOTTOM_UP, Component
 from rsic.data.dataset import CaptionedImage, Dataset
@@ -10,9 +13,12 @@ from rsic.store import Bucket, Store, key_of, open_store
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
-from rsic.vision.images import checked_digests
+from rsic.vision.images import checked_digests, deep_values, inspect_files
+from rsic.vision.rendering import Rendering, stretch_of
 
 FORMAT = 1
+STRETCH_IMAGES = 256
+STRETCH_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,18 @@ class ImageFiles:
 
     @classmethod
     def check(
-        cls, spec: Spec, dataset: Dataset, images: Sequence[CaptionedImage], store: Store, dry_run: bool = False
+        cls,
+        spec: Spec,
+        dataset: Dataset,
+        images: Sequence[CaptionedImage],
+        store: Store,
+        rendering: Rendering,
+        dry_run: bool = False,
     ) -> "ImageFiles":
         if has_pixels := spec.backbone != [BOTTOM_UP]:
-            files, names = dataset.files, [image.file for image in images]
-            rows = ImageRows.of(files, names, digests := _remembered_digests(files, names, store, dry_run))
+            names = [image.file for image in images]
+            digests = _remembered_digests(dataset, names, rendering, store, dry_run)
+            rows = ImageRows.of(dataset.files, names, digests, rendering)
         if not (spec.bottom_up and BOTTOM_UP in spec.backbone):
             return cls(digests, rows, has_pixels)
 
@@ -41,17 +54,36 @@ class ImageFiles:
         backbone = Backbone(Component(BOTTOM_UP), key_of([content_of[name] for name in regions.names]), 0, [], [], size)
         return cls(digests, rows if has_pixels else regions, has_pixels, (backbone, regions))
 
+    def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool) -> "ImageFiles":
+        """With a stretch for each number type among these rows, unless the user has set one."""
+        rows, rendering = self.rows, self.rows.rendering
+        if rendering.stretches or not self.has_pixels:
+            return self
+        sample = sorted(set(train))[:STRETCH_IMAGES]  # rows go by hash, so these are a fair draw
+        file = f"audits/stretch-{key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands)}.json"
+        if (record := store.read_record(file, FORMAT)) is None:
+            names, by_type = [rows.names[row] for row in sample], defaultdict(list)
+            for values in inspect_files(rows.files, names, lambda data: deep_values(data, rendering, STRETCH_SIDE)):
+                if isinstance(values, np.ndarray):
+                    by_type[values.dtype.name].append(values)
+            record = {"stretches": {kind: stretch_of(np.concatenate(found)) for kind, found in by_type.items()}}
+            if not dry_run:
+                store.write_json(file, {"format": FORMAT, **record})
+        return replace(self, rows=replace(rows, rendering=Rendering.from_dict(record | {"bands": rendering.bands})))
 
-def _remembered_digests(files: Store, names: list[str], store: Store, dry_run: bool) -> list[str]:
+
+def _remembered_digests(
+    dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool
+) -> list[str]:
     """A bucket's listing shows whether any image has changed, so a resume need not download them all."""
-    if not isinstance(files, Bucket):
-        return checked_digests(files, names)
-    listed = files.entries("images")
-    entries = [listed.get(name.removeprefix("images/")) for name in names]
+    if not isinstance(files := dataset.files, Bucket):
+        return checked_digests(files, names, rendering, dataset.unfound)
+    listed = files.entries("")
+    entries = [listed.get(name) for name in names]
     file = f"audits/digests-{key_of(FORMAT, [entry and (entry.size, entry.tag) for entry in entries])}.json"
     if record := store.read_record(file, FORMAT):
         return record["digests"]
-    digests = checked_digests(files, names)
+    digests = checked_digests(files, names, rendering, dataset.unfound)
     if all(entries) and not dry_run:
         store.write_json(file, {"format": FORMAT, "digests": digests})
     return digests

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from rsic.sweep.captioning import Captioning
 from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
+from rsic.sweep.made_splits import make_splits, with_splits
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.uploaded import with_uploaded_data
@@ -31,6 +32,7 @@ from rsic.training.split import Split
 from rsic.training.task import Task
 from rsic.vision.feature_set import FeatureSet
 from rsic.vision.features import MOST_REGIONS, Features, ImageRows, rows_by_id
+from rsic.vision.rendering import Rendering
 
 # Raise it with any change to what training computes: stored trials are then trained again.
 TRAINING_VERSION = 1
@@ -53,7 +55,8 @@ class Plan:
     tasks: list[Task]
     """Of a range, they have the two ends: these show what the draws will need, and are not run."""
     keyed: Callable[[list[TrialConfig]], list[Task]]
-    audit: dict[str, Any]
+    made_splits: dict[str, Any] | None
+    audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
     @property
@@ -89,7 +92,8 @@ class Plan:
             for name, f in self.features.items()
         }
         models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
-        return {"train": self.splits["train"].key, "models": models, "backbones": backbones}
+        rendering = asdict(self.images.rendering)
+        return {"train": self.splits["train"].key, "models": models, "backbones": backbones, "rendering": rendering}
 
     def captioning(self, task: Task, record: TrialRecord) -> Captioning:
         decoding = self.spec.decoding(task.config.max_words)
@@ -118,16 +122,23 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         need_faiss()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
-    dataset = load_dataset(spec.dataset, spec.text)
+    dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+    for note in dataset.notes:
+        progress.note(note)
     if not dry_run:
         store.check_writable()
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
     salt = uuid.uuid4().hex if fresh else (RunFolder(store, spec.name).read_results() or {}).get("salt", "")
     requests = request_backbones(spec, configs)
 
-    files = ImageFiles.check(spec, dataset, dataset.images, store, dry_run)
+    files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
+    made_splits = make_splits(dataset, files, spec.split_seed, store, progress, dry_run)
+    dataset = with_splits(dataset, made_splits)
     row_of = rows_by_id(dataset.images, files.digests, among=files.rows.digests)
     splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
+    files = files.stretched_for(splits["train"].rows, store, dry_run)
+    for kind, (low, high) in () if spec.stretch else files.rows.rendering.stretches.items():
+        progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
     _note_cut_captions(dataset, spec, progress)
 
     backbones = obtain_backbones(spec, requests, store, progress, dry_run)
@@ -138,7 +149,9 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if (repeats := len(configs) - len(tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
 
-    plan = Plan(spec, store, salt, files.rows, splits, Tokeniser.of(dataset), features, adaptations, tasks, keyed, {})
+    plan = Plan(
+        spec, store, salt, files.rows, splits, Tokeniser.of(dataset), features, adaptations, tasks, keyed, made_splits
+    )
     _check_budget(plan)
     _rehearse_user_code(plan)
     return plan if dry_run else replace(plan, audit=stored_audit(store, dataset, files, progress))

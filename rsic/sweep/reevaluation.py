@@ -8,6 +8,7 @@ from typing import Any
 from rsic.components import BOTTOM_UP
 from rsic.config import TrialConfig
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
+from rsic.data.finding import find_images
 from rsic.data.loading import check_splits, read_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import InputError, count
@@ -15,10 +16,11 @@ from rsic.metrics.java_metrics import JavaMetrics
 from rsic.retrieval.memory import need_faiss
 from rsic.spec import DECODING_KEYS, Spec
 from rsic.spec_file import load_spec, plain_keys
-from rsic.store import DEFAULT_STORE, key_of
+from rsic.store import DEFAULT_STORE, key_of, open_store
 from rsic.sweep.captioning import Captioning
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
+from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import ranked
 from rsic.sweep.run_folder import FORMAT
@@ -29,8 +31,11 @@ from rsic.training.split import Split
 from rsic.training.task import Task
 from rsic.vision.feature_set import FeatureSet
 from rsic.vision.features import rows_by_id
+from rsic.vision.rendering import Rendering
 
-SETTINGS = ("dataset", "bottom_up", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
+_OF_THE_DATASET = ("images", "columns")
+_WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
+SETTINGS = (*_WHERE, "bands", "stretch", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
 
 
 def evaluate(
@@ -51,7 +56,12 @@ def evaluate(
     records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
     if any(trial["config"].get("search") for trial in trials):
         need_faiss()
-    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.")
+    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns)
+    data = find_images(data, open_store(spec.images) if spec.images else None)
+    if _is_own_dataset(spec.dataset, stored):
+        data = with_splits_of_run(data, stored.folder)
+    for note in data.notes:
+        progress.note(note)
     splits = _splits(data, spec, progress)
 
     with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
@@ -83,7 +93,7 @@ def evaluate(
         progress.note("these scores have another signature than the run's own. Do not rank the two together.")
     settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
     what_matters = {
-        key: value for key, value in settings.items() if key not in ("dataset", "bottom_up", "meteor", "spice")
+        key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
     }
     name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
     folder = stored.folder.file(f"evaluations/{name}")
@@ -110,12 +120,18 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
     # Sampling takes the place of the run's beam, and a beam that of its sampling.
     settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
     spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
+    if not _is_own_dataset(spec.dataset, stored):
+        spec = load_spec(spec, {key: "default" for key in _OF_THE_DATASET if key not in given})
     if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
         # Ids and file names repeat between datasets, so the run's own files might be taken for these images'.
         raise InputError(f"this run reads precomputed regions. Give those of {spec.dataset}: --set bottom_up=FOLDER.")
     if "max_words" in given and len(spec.max_words) > 1:
         raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
     return spec, spec.max_words[0] if "max_words" in given else None
+
+
+def _is_own_dataset(address: str, stored: StoredRun) -> bool:
+    return open_store(address).address() == open_store(stored.results["spec"]["dataset"]).address()
 
 
 def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
@@ -155,12 +171,15 @@ def _held_out(
 ) -> tuple[HeldOut, dict[str, dict[str, str]]]:
     """With the keys of each kind of their features. The run's own serve if they hold every image."""
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
-    files = ImageFiles.check(spec, dataset, images, store)
+    trained = Rendering.from_dict(stored.results["inputs"].get("rendering", {}))
+    rendering = trained.changed(spec.bands or (), spec.stretch)
+    files = ImageFiles.check(spec, dataset, images, store, rendering)
     trained_on = {stored.digests[row] for row in stored.train.rows}
     if leaked := sum(digest in trained_on for digest in files.digests):
         progress.note(f"the models were trained on {leaked:,} of these {len(images):,} images.")
     keys, known = stored.features, stored.digests
-    if not set(known).issuperset(files.digests) or spec.bottom_up != stored.results["spec"].get("bottom_up"):
+    is_read_alike = rendering == trained and spec.bottom_up == stored.results["spec"].get("bottom_up")
+    if not (is_read_alike and set(known).issuperset(files.digests)):
         keys, known = {name: _extract(stored, name, files, progress) for name in keys}, files.rows.digests
     row_of = rows_by_id(images, files.digests, among=known)
     located = {name: Split.of(split, row_of) for name, split in splits.items()}

@@ -7,7 +7,7 @@ from rsic.store import Store
 
 FORMAT = 1
 
-_BESIDE_RESULTS = ("audit.json", "best/", "evaluations/", "status.json", "tensorboard/", "trials/")
+_BESIDE_RESULTS = ("audit.json", "best/", "evaluations/", "splits.json", "status.json", "tensorboard/", "trials/")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import cpu_name
 from rsic.saved_model import save_model
 from rsic.store import StoreError
+from rsic.sweep import made_splits
 from rsic.sweep.captioning import Captioning, Captions
 from rsic.sweep.fitting import fit
 from rsic.sweep.plan import Plan
@@ -116,6 +117,8 @@ class RunState:
         self.has_begun = True
         self.plan.splits["train"].write(self.plan.store)
         self.plan.store.write_json(self.folder.file("audit.json"), self.plan.audit)
+        if self.plan.made_splits:
+            self.plan.store.write_json(self.folder.file(made_splits.FILE), self.plan.made_splits)
         if self.has_work():
             self._write(java.stored_only("the run has not ended."), "running")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from rsic.data.layout import is_caption_file
 from rsic.errors import InputError, suggestion
 from rsic.spec import Spec
 from rsic.store import Bucket, Store
@@ -13,10 +14,10 @@ FOLDER = "datasets"
 def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) -> Spec:
     """A relative path with nothing at it is looked for in the store, by its folder's name."""
     found = {}
-    for key, given in (("dataset", spec.dataset), ("bottom_up", spec.bottom_up)):
+    for key, given in (("dataset", spec.dataset), ("images", spec.images), ("bottom_up", spec.bottom_up)):
         if not given or "://" in given or (path := Path(given).expanduser()).is_absolute() or path.exists():
             continue
-        folder, file = (path.parent.name, path.name) if path.suffix.lower() == ".json" else (path.name, "")
+        folder, file = (path.parent.name, path.name) if is_caption_file(path.name) else (path.name, "")
         if folder in (uploads := store.folders(FOLDER)):
             found[key] = store.address(f"{FOLDER}/{folder}/{file}".rstrip("/"))
             note(f"{given} is not on this machine, so its upload is read: {found[key]}")

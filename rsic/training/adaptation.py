@@ -38,7 +38,7 @@ class Adaptation:
         original = original.without_classifier()
         lessons = [images.digests[row] for row in train.rows], train.captions
         network = original.component.identity, original.as_dict()
-        key = key_of(VERSION, network, epochs, learning_rate, lessons, PREPROCESSING, salt)
+        key = key_of(VERSION, network, epochs, learning_rate, lessons, PREPROCESSING, salt, *images.rendering.key)
         return cls(store, key, original, epochs, learning_rate, images, train)
 
     @property

@@ -93,7 +93,7 @@ def _word_loss(logits: Tensor, shares: Tensor) -> Tensor:
 
 def _pixels(adaptation: Adaptation, image: int) -> NDArray[np.uint8]:
     side, images = adaptation.original.side, adaptation.images
-    return read_pixels(images.files, [images.names[adaptation.train.rows[image]]], [side])[side][0]
+    return read_pixels(images.files, [images.names[adaptation.train.rows[image]]], [side], images.rendering)[side][0]
 
 
 def _pace(progress: float) -> float:

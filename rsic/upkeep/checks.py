@@ -14,6 +14,7 @@ from rsic.store import Store, StoreError, open_store
 from rsic.upkeep.environment import versions
 from rsic.vision.features import read_pixels
 from rsic.vision.fetching import BackboneRequest
+from rsic.vision.rendering import Rendering
 
 _REACH = "Give this node the same AWS credentials as the others, or mount the same folder there."
 
@@ -147,9 +148,9 @@ def _dataset(node: _Node) -> str:
     if (spec := node.asked.spec) is None:
         raise _Skipped("give a SPEC")
     try:
-        dataset = load_dataset(spec.dataset, spec.text)
+        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
         if spec.backbone != [BOTTOM_UP]:
-            read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8])
+            read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8], Rendering.of(spec.bands))
         if node.is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
             raise InputError(f"{spec.bottom_up} holds no regions.")
     except RsicError as error:

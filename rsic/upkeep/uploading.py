@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from rsic.data.layout import is_caption_file
 from rsic.errors import InputError, count, listing, log_note, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import DEFAULT_STORE, Entry, Store, open_store
@@ -28,7 +29,9 @@ def upload(
     """Give the `address`, and how many files were `sent`, and `unchanged`. By default it goes to `STORE/datasets/`."""
     source = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100  # a link keeps its own name
     if not source.is_dir():
-        raise InputError(f"{folder} is not a folder on this machine. Give the one that holds dataset.json and images/.")
+        raise InputError(
+            f"{folder} is not a folder on this machine. Give the one that holds the captions and the images."
+        )
     target = open_store(destination or open_store(store).address(f"{FOLDER}/{source.name}"))
     if Path(target.address()).is_relative_to(source.resolve()):
         raise InputError(f"{target.address()} lies within {folder}. Give another destination.")
@@ -37,11 +40,9 @@ def upload(
     if hidden:
         note(f"left out, being hidden: {some(hidden, 5)}.")
     if not files:
-        raise InputError(f"{folder} holds no files. Give the folder that holds dataset.json and images/.")
-    if not any("/" not in name and name.lower().endswith(".json") for name in files) and not any(
-        name.endswith(".npz") for name in files
-    ):
-        note(f"{folder} has no caption file. A dataset is the folder that holds dataset.json and images/.")
+        raise InputError(f"{folder} holds no files. Give the folder that holds the captions and the images.")
+    if not any(is_caption_file(name) or name.endswith(".npz") for name in files):
+        note(f"{folder} has no caption file. A dataset is the folder that holds the captions and the images.")
     target.check_writable()
 
     there = target.entries("")

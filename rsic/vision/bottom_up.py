@@ -13,7 +13,8 @@ from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError, count, listing
 from rsic.store import Store
 from rsic.vision.features import MOST_REGIONS, Array, regions_and_their_mean
-from rsic.vision.images import BadImage, inspect_files
+from rsic.vision.images import inspect_files
+from rsic.vision.rendering import BadImage
 
 MOST_BYTES = 256 * 1024**2
 

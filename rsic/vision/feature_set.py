@@ -2,30 +2,28 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
 from rsic.vision.features import Array, Features, ImageRows, read_pixels, shard_rows
-
-if TYPE_CHECKING:
-    import torch
+from rsic.vision.images import PLAIN
+from rsic.vision.rendering import Rendering
 
 Reader = Callable[[Store, Sequence[str]], dict[str, Array]]
 
 
 def open_reader(
-    backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], device: "torch.device | None" = None
+    backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], rendering: Rendering = PLAIN
 ) -> Reader:
-    """A function from files to their features. By default it runs on the best device."""
+    """A function from files to their features. It runs on the best device."""
     if backbone.is_precomputed:
         return lambda files, names: read_regions(files, names, backbone.feature_size)
     from rsic.hardware import best_device  # these import torch and timm
     from rsic.vision.extractor import Extractor
 
-    extractor = Extractor(backbone, weights, kinds, device or best_device())
-    return lambda files, names: extractor(read_pixels(files, names, [backbone.side])[backbone.side])
+    extractor = Extractor(backbone, weights, kinds, best_device())
+    return lambda files, names: extractor(read_pixels(files, names, [backbone.side], rendering)[backbone.side])
 
 
 def read_weights(store: Store, backbone: Backbone) -> dict[str, bytes]:
@@ -42,9 +40,7 @@ class FeatureSet:
 
     @classmethod
     def of(cls, store: Store, backbone: Backbone, images: ImageRows, kinds: Iterable[str], salt: str) -> "FeatureSet":
-        return cls(
-            store, backbone, images, {kind: Features.of(store, backbone, kind, images.digests, salt) for kind in kinds}
-        )
+        return cls(store, backbone, images, {kind: Features.of(store, backbone, kind, images, salt) for kind in kinds})
 
     @property
     def keys(self) -> dict[str, str]:
@@ -58,7 +54,10 @@ class FeatureSet:
         if not (wanted := self.missing()):
             return
         read = open_reader(
-            self.backbone, read_weights(self.store, self.backbone), [features.kind for features in wanted]
+            self.backbone,
+            read_weights(self.store, self.backbone),
+            [features.kind for features in wanted],
+            self.images.rendering,
         )
         for shard in sorted({shard for features in wanted for shard in features.missing_shards()}):
             rows = shard_rows(shard, len(self.images.names))

@@ -18,7 +18,8 @@ from rsic.errors import InputError
 from rsic.reading_ahead import read_ahead
 from rsic.store import Store, key_of
 from rsic.vision.backbones import Backbone
-from rsic.vision.images import PREPROCESSING, READERS, BadImage, decode, resize
+from rsic.vision.images import PLAIN, PREPROCESSING, READERS, decode, resize
+from rsic.vision.rendering import BadImage, Rendering
 
 FORMAT = 1
 SHARD_IMAGES = 64
@@ -31,14 +32,16 @@ def shard_rows(shard: int, images: int) -> range:
     return range(shard * SHARD_IMAGES, min((shard + 1) * SHARD_IMAGES, images))
 
 
-def read_pixels(files: Store, names: Sequence[str], sides: Iterable[int]) -> dict[int, NDArray[np.uint8]]:
+def read_pixels(
+    files: Store, names: Sequence[str], sides: Iterable[int], rendering: Rendering = PLAIN
+) -> dict[int, NDArray[np.uint8]]:
     """Decode each image once, and resize it once for each side."""
     pixels = {side: np.empty((len(names), side, side, 3), np.uint8) for side in sides}
     with ThreadPoolExecutor(READERS) as pool:
         contents = read_ahead(pool, files.read, names, READERS)
         for position, name in enumerate(names):
             try:
-                image = decode(next(contents))
+                image = decode(next(contents), rendering)
             except FileNotFoundError:
                 raise InputError(f"{files.address(name)} does not exist. Check the path.") from None
             except BadImage as error:
@@ -56,11 +59,14 @@ class ImageRows:
     names: list[str]
     digests: list[str]
     """The hash of each of `names`."""
+    rendering: Rendering = PLAIN
 
     @classmethod
-    def of(cls, files: Store, names: Sequence[str], digests: Sequence[str]) -> "ImageRows":
+    def of(
+        cls, files: Store, names: Sequence[str], digests: Sequence[str], rendering: Rendering = PLAIN
+    ) -> "ImageRows":
         name_of = dict(sorted(zip(digests, names, strict=True)))
-        return cls(files, list(name_of.values()), list(name_of))
+        return cls(files, list(name_of.values()), list(name_of), rendering)
 
 
 def rows_by_id(images: Sequence[CaptionedImage], digests: Sequence[str], among: Sequence[str]) -> dict[int | str, int]:
@@ -106,13 +112,13 @@ class Features:
     images: int
 
     @classmethod
-    def of(cls, store: Store, backbone: Backbone, kind: str, digests: Sequence[str], salt: str) -> "Features":
+    def of(cls, store: Store, backbone: Backbone, kind: str, images: ImageRows, salt: str) -> "Features":
         network = (
             backbone.component.identity,
             (backbone if kind == "classes" else backbone.without_classifier()).as_dict(),
         )
-        key = key_of(FORMAT, kind, "upright", digests, network, PREPROCESSING, salt)
-        return cls(store, backbone, kind, key, len(digests))
+        key = key_of(FORMAT, kind, "upright", images.digests, network, PREPROCESSING, salt, *images.rendering.key)
+        return cls(store, backbone, kind, key, len(images.digests))
 
     def is_stored(self) -> bool:
         return all(self.store.exists(self._name(file)) for file in ("features.json", "features.npy"))

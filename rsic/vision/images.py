@@ -3,45 +3,66 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from rsic.errors import InputError, count, listing
+from rsic.data.fields import is_image
+from rsic.data.finding import all_names
+from rsic.errors import InputError, count, listing, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import Store, StoreAway, StoreError
+from rsic.vision.rendering import BadImage, Rendering
+
+if TYPE_CHECKING:
+    from rsic.vision.rasters import Raster
 
 MOST_PIXELS = 64_000_000
 MOST_BYTES = 512 * 1024**2
 READERS = 8
 MISSING = "is missing"
+PLAIN = Rendering()
+TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 T = TypeVar("T")
 
 # Enters the features' key: change it with any change to the pixels that this file gives.
-PREPROCESSING = "upright by EXIF, RGB, bilinear resize with no crop"
+PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear resize with no crop"
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
+_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; cut it into tiles"
+_PNG_DEPTH = 24
+_GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
-class BadImage(Exception):
-    """The message completes the sentence that begins with the file's name."""
-
-
-def decode(data: bytes) -> Image.Image:
+def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None] = lambda _: None) -> Image.Image:
+    """As RGB. `note` hears of an image that is stretched by its own values."""
     image = _open(data)
+    if image is None:
+        with _raster(data, rendering) as raster:
+            if raster.is_deep and not raster.stretch:
+                note(raster.number_type)
+            return Image.fromarray(raster.read()[0])
     try:
         ImageOps.exif_transpose(image, in_place=True)
-        return image.convert("RGB")
+        return _rgb(image, rendering)
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadImage(f"is cut off or damaged ({error})") from error
+
+
+def deep_values(data: bytes, rendering: Rendering, side: int) -> NDArray[Any] | None:
+    """A sample of an image's values, if they need a stretch."""
+    if _open(data) is not None:
+        return None
+    with _raster(data, rendering) as raster:
+        return raster.sample(side) if raster.is_deep else None
 
 
 def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
@@ -53,36 +74,43 @@ def inspect_files(files: Store, names: Sequence[str], inspect: Callable[[bytes],
     """What `inspect` makes of each file's bytes, or what is wrong with the file."""
     # Pillow warns of what BadImage says better.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(READERS) as pool:
-        return list(read_ahead(pool, partial(_inspect, files, inspect), names, 4 * READERS))
+        return list(read_ahead(pool, partial(inspect_file, files, inspect), names, 4 * READERS))
 
 
-def checked_digests(files: Store, names: Sequence[str]) -> list[str]:
+def checked_digests(
+    files: Store, names: Sequence[str], rendering: Rendering = PLAIN, unfound: Mapping[str, str] = {}
+) -> list[str]:
     """The hash of each file's bytes. Every file that is missing, empty or cut off is named in one error."""
-    found = inspect_files(files, names, _checked_digest)
-    problems = {name: str(result) for name, result in zip(names, found, strict=True) if isinstance(result, BadImage)}
+    present = [name for name in names if name not in unfound]
+    found = dict(zip(present, inspect_files(files, present, partial(_checked_digest, rendering)), strict=True))
+    if not present and not any(map(is_image, all_names(files))):
+        raise InputError(
+            f"{files.address('images')} is missing or empty. Put the dataset's images there, "
+            "or name their folder in the spec: images: FOLDER."
+        )
+    problems = {name: unfound.get(name) or str(found[name]) for name in names if not isinstance(found.get(name), str)}
     if problems:
         raise unusable_images(files, problems)
-    return [str(digest) for digest in found]
+    return [str(found[name]) for name in names]
 
 
 def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
-    def stem(name: str) -> str:
-        return str(PurePosixPath(name.lower()).with_suffix(""))
-
-    present = {stem(f"images/{name}"): f"images/{name}" for name in files.names("images")}
-    if not present:
-        return InputError(f"{files.address('images')} is missing or empty. Put the dataset's images in that folder.")
+    """One fault of many images takes one line."""
+    by_problem: dict[str, list[str]] = {}
+    for name, problem in problems.items():
+        by_problem.setdefault(problem if problem.endswith((".", "?")) else f"{problem}.", []).append(name)
     lines = [
-        f"{name} {problem}." + (f" Did you mean {twin}?" if (twin := present.get(stem(name), name)) != name else "")
-        for name, problem in problems.items()
+        line
+        for problem, names in by_problem.items()
+        for line in ([f"each of {some(names)} {problem}"] if len(names) > 20 else [f"{n} {problem}" for n in names])
     ]
     return InputError(
-        f"{files.address()}: {count(len(lines), 'image')} cannot be used. "
-        f"Restore each, or take it out of the caption file.{listing(lines)}"
+        f"{files.address()}: {count(len(problems), 'image')} cannot be used. "
+        f"Mend each, or take it out of the caption file.{listing(lines)}"
     )
 
 
-def _inspect(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
+def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
     try:
         if (files.size(name) or 0) > MOST_BYTES:
             return BadImage("is larger than 512 MiB, the limit for an image")
@@ -97,30 +125,56 @@ def _inspect(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadI
         return BadImage(str(error))  # without its traceback, which holds the file's bytes
 
 
-def _checked_digest(data: bytes) -> str:
+def _checked_digest(rendering: Rendering, data: bytes) -> str:
     # A file that ends on its format's end mark is not cut off, which spares decoding it.
-    if not data.endswith(_END_MARKS.get(_open(data).format or "", ())):
-        decode(data)
+    image = _open(data)
+    if image is None or rendering.bands or not data.endswith(_END_MARKS.get(image.format or "", ())):
+        decode(data, rendering)
     return hashlib.sha256(data).hexdigest()
 
 
-def _open(data: bytes) -> Image.Image:
-    """Read the header alone."""
+def _rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
+    if image.mode not in ("RGB", "L") or image.has_transparency_data:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    rendering.check_bands(len(image.getbands()))
+    chosen = [image.getchannel(band - 1) for band in rendering.bands]
+    colours = Image.merge("RGB", (chosen * 3)[:3]) if chosen else image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode == "RGBA" and 4 not in rendering.bands:
+        colours.paste(0, mask=image.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
+    colours.load()
+    return colours
+
+
+@contextmanager
+def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
+    from rsic.vision.rasters import opened
+
+    with opened(data, rendering) as raster:
+        if raster.source.width * raster.source.height > MOST_PIXELS:
+            raise BadImage(_TOO_LARGE)
+        yield raster
+
+
+def _open(data: bytes) -> Image.Image | None:
+    """Read the header alone. None for what only GDAL reads rightly: Pillow clips 16 bits, and knows no nodata."""
     if not data:
         raise BadImage("is empty")
-    too_large = BadImage(f"has more than {MOST_PIXELS:,} pixels; cut it into tiles")
+    is_tiff = data.startswith(TIFF_MARKS)
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise BadImage(f"is cut off, or is not an image with 8 bits a band ({', '.join(_FORMATS)})") from None
+        raise BadImage(_TOO_LARGE) from None
     except (OSError, ValueError) as error:
+        if is_tiff:
+            return None
+        if isinstance(error, UnidentifiedImageError):
+            raise BadImage(f"is cut off, or is not an image ({', '.join(_FORMATS)})") from None
         raise BadImage(f"is cut off or damaged ({error})") from error
     if image.width * image.height > MOST_PIXELS:
-        raise too_large
-    bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, (8,))
-    if image.mode.startswith(("I", "F")) or max(bits) > 8:
-        # Pillow would clip such a scene to white, or shift it to black.
-        raise BadImage("has more than 8 bits a band; stretch it to 8")
-    return image
+        raise BadImage(_TOO_LARGE)
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return None if image.format == "PNG" and data[_PNG_DEPTH] > 8 else image
+    tags = image.tag_v2
+    is_plain = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (8,))) <= 8 and not _GDAL_TAGS & tags.keys()
+    is_plain &= tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) == len(image.getbands())
+    return image if is_plain and set(tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))) == {1} else None

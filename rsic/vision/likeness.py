@@ -40,6 +40,22 @@ def closest(
     return rows, likeness
 
 
+def groups_of_near(sketches: NDArray[np.float32]) -> NDArray[np.int64]:
+    """A number for each sketch, which it shares with all that a chain of near ones leads to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    groups = np.arange(len(sketches))
+    for start in range(0, len(sketches), _AT_ONCE):
+        views = _views(sketches[start : start + _AT_ONCE])
+        for first in range(0, start + 1, _AT_ONCE):
+            block = sketches[first : first + _AT_ONCE].reshape(-1, SIDE**2)
+            ours, theirs = np.nonzero(np.any([view @ block.T >= NEAR for view in views], axis=0))
+            links = np.ones(len(ours), bool), (groups[start + ours], groups[first + theirs])
+            groups = connected_components(coo_array(links, shape=(len(groups),) * 2), directed=False)[1][groups]
+    return groups
+
+
 def are_copies(sketches: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Whether each sketch, in any flip or turn, is near the other of its row."""
     return np.max([np.vecdot(view, others.reshape(-1, SIDE**2)) for view in _views(sketches)], axis=0) >= NEAR

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from rsic.data.dataset import UNSPLIT, CaptionedImage
-from rsic.data.fields import Problems, caption_text, image_id, repeats
+from rsic.data.dataset import CaptionedImage
+from rsic.data.fields import Problems, caption_text, captioned, image_file, image_id, is_image, repeats, split_name
+from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.formats.table import names_a_file
 from rsic.data.ptb import tokenise
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")
@@ -24,20 +26,25 @@ def read_pairs(document: list[Any] | dict[str, Any], problems: Problems) -> list
     return pairs
 
 
-def read_coco(document: list[Any] | dict[str, Any], problems: Problems) -> list[CaptionedImage]:
+def is_pair(row: Any) -> bool:
+    """Whether it names its image by an id alone."""
+    return isinstance(row, dict) and not names_a_file(row)
+
+
+def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[CaptionedImage]:
     listed = document.get("images") if isinstance(document, dict) and "annotations" in document else None
-    entries = enumerate(listed if isinstance(listed, list) else [])
-    named = [image for at, entry in entries for image in problems.read(f"images[{at}]", _named, entry)]
-    problems += repeats("id", (str(identity) for identity, _ in named))
-    images = {str(identity): (identity, file) for identity, file in named}
+    entries, problems = listed if isinstance(listed, list) else [], file.problems
+    split = None if any(isinstance(entry, dict) and "split" in entry for entry in entries) else file.split
+    places = ((f"images[{at}]", entry) for at, entry in enumerate(entries))
+    named = [(*image, place) for place, entry in places for image in problems.read(place, _named, entry, split)]
+    problems += repeats("id", (str(image[0]) for image in named))
+    images = {str(image[0]): image for image in named}
     captions = defaultdict(list)
     for identity, text in read_pairs(document, problems):
-        images.setdefault(str(identity), (identity, ""))
-        captions[str(identity)].append(tokenise(text))
-    return [
-        CaptionedImage(identity, file, UNSPLIT, tuple(filter(None, captions[key])), captions[key].count(()))
-        for key, (identity, file) in images.items()
-    ]
+        if (key := str(identity)) not in images:
+            images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
+        captions[key].append(tokenise(text))
+    return [captioned(one, name, split, captions[key], place) for key, (one, name, split, place) in images.items()]
 
 
 def _pair(row: Any) -> tuple[int | str, str]:
@@ -48,10 +55,8 @@ def _pair(row: Any) -> tuple[int | str, str]:
     return image_id(fields[identity]), caption_text(fields[text])
 
 
-def _named(entry: Any) -> tuple[int | str, str]:
+def _named(entry: Any, split: str | None) -> tuple[int | str, str, str]:
     if not isinstance(entry, dict) or "id" not in entry:
         raise ValueError('no "id". Write {"id": 7, "file_name": "7.jpg"}.')
-    name = str(entry.get("file_name") or entry.get("filename") or "").strip().replace("\\", "/")
-    # Exports often hold the absolute paths of another machine.
-    is_outside = name.startswith("/") or ":" in name or ".." in name.split("/")
-    return image_id(entry["id"]), name and f"images/{name.rpartition('/')[2] if is_outside else name}"
+    name = image_file(str(entry.get("file_name") or entry.get("filename") or ""))
+    return image_id(entry["id"]), name, split or split_name(entry.get("split"))

@@ -1,15 +1,13 @@
 """Karpathy-style `dataset.json`, as UCM-captions, Sydney-captions and RSICD ship."""
 
-import reprlib
 import sys
 from functools import lru_cache
 from typing import Any
 
-from rsic.data.dataset import SPLITS, CaptionedImage, Words
-from rsic.data.fields import Problems, caption_text, image_file, image_id, repeats
+from rsic.data.dataset import CaptionedImage, Words
+from rsic.data.fields import caption_text, captioned, image_file, image_id, repeats, split_name
+from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.ptb import tokenise
-
-SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "valid": "val", "dev": "val", "validation": "val"}
 
 
 def has_tokens(entries: list[Any]) -> bool:
@@ -17,24 +15,24 @@ def has_tokens(entries: list[Any]) -> bool:
     return any(isinstance(one, dict) and "tokens" in one for each in lists if isinstance(each, list) for one in each)
 
 
-def read_karpathy(entries: list[Any], tokeniser: str, problems: Problems) -> list[CaptionedImage]:
-    images = []
+def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]:
+    file.tokeniser = "tokens" if file.text == "tokens" and has_tokens(entries) else "ptb"
+    file.is_karpathy = any(isinstance(entry, dict) and "split" in entry for entry in entries)
+    images, problems = [], file.problems
     for position, entry in enumerate(entries):
         name = entry.get("filename") if isinstance(entry, dict) else None
         if isinstance(name, str) and name.strip():
-            images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, tokeniser)
+            images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, file)
         else:
             problems.append(f'images[{position}]: no "filename". Each image needs "filename", "split" and "sentences".')
-    problems += repeats("filename", (image.file.removeprefix("images/") for image in images))
+    problems += repeats("filename", (image.file for image in images))
     problems += repeats("imgid", (str(image.id) for image in images))
     return images
 
 
-def _image(entry: dict[str, Any], position: int, tokeniser: str) -> CaptionedImage:
-    file = image_file(entry["filename"], entry.get("filepath"))
-    split = SPLIT_NAMES.get(str(entry.get("split")).strip().lower())
-    if split is None:
-        raise ValueError(f'"split" is {reprlib.repr(entry.get("split"))}. Write train, val or test.')
+def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> CaptionedImage:
+    name, tokeniser = image_file(entry["filename"], entry.get("filepath")), file.tokeniser
+    split = split_name(entry.get("split")) if file.is_karpathy else file.split
     identity = image_id(entry.get("cocoid", entry.get("imgid", position)))
     sentences = entry.get("sentences") or []
     if not isinstance(sentences, list):
@@ -54,8 +52,7 @@ def _image(entry: dict[str, Any], position: int, tokeniser: str) -> CaptionedIma
         captions.append(tokenise(raw or "") if tokeniser == "ptb" else tokens or ())
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
-    worded = tuple(filter(None, captions))
-    return CaptionedImage(identity, file, split, worded, len(captions) - len(worded), tuple(both))
+    return captioned(identity, name, split, captions, f"images[{position}]", both)
 
 
 def _tokens(tokens: Any) -> Words:

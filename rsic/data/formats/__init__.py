@@ -1,0 +1,21 @@
+"""Caption formats. A new one is a file here and a line in `READERS`."""
+
+from collections.abc import Callable
+
+from rsic.data.dataset import CaptionedImage
+from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.formats.delimited import read_delimited
+from rsic.data.formats.documents import read_document
+from rsic.data.formats.lines import read_lines
+from rsic.data.formats.parquet import read_parquet
+
+READERS: dict[str, Callable[[CaptionFile], list[CaptionedImage]]] = {
+    ".json": read_document,
+    ".jsonl": read_document,
+    ".ndjson": read_document,
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_lines,
+    ".token": read_lines,
+    ".parquet": read_parquet,
+}

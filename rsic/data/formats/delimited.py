@@ -1,0 +1,80 @@
+"""CSV and TSV. The header shows the separator, and may stand below a title."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+
+from rsic.data.dataset import CaptionedImage
+from rsic.data.fields import is_image
+from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.formats.table import Row, columns_of, is_column, read_rows
+from rsic.data.json_file import lines_of, read_text
+from rsic.errors import InputError, count
+
+SEPARATORS = ",\t;|"
+MOST_TITLE_ROWS = 20
+
+
+def read_delimited(file: CaptionFile) -> list[CaptionedImage]:
+    lines = lines_of(read_text(file.files, file.name))
+    header = find_header(lines, file, least=1)
+    if header is None:
+        at = next((at for at, line in enumerate(lines) if line.strip()), None)
+        if at is None:
+            return []
+        separator = max(SEPARATORS, key=lambda separator: len(_cells(lines[at], separator)))
+        first = _cells(lines[at], separator)
+        if len(first) == 2 and is_image(first[0]):
+            return read_rows(_rows(lines, at, separator, ["image", "caption"], file), file)
+        if any(map(is_image, first)):
+            raise InputError(f'{file.address} has no header. Add a first row such as "image,caption_1,caption_2".')
+        header = at, separator
+    return read_below(header, lines, file)
+
+
+def find_header(lines: list[str], file: CaptionFile, least: int) -> tuple[int, str] | None:
+    """The line and the separator that give the most known columns, if they give `least`."""
+    filled = (at for at, line in enumerate(lines) if line.strip(f'{SEPARATORS}" \n'))
+    known = {}
+    for at in islice(filled, MOST_TITLE_ROWS + 1):
+        by_separator = {separator: _cells(lines[at], separator) for separator in SEPARATORS}
+        if any(is_image(cell) for cells in by_separator.values() if len(cells) > 1 for cell in cells):
+            break
+        for separator, cells in by_separator.items():
+            known[at, separator] = sum(is_column(cell, file.columns) for cell in cells) * (len(cells) > 1)
+    best = max(known, key=known.__getitem__, default=None)
+    return best if best and known[best] >= least else None
+
+
+def read_below(header: tuple[int, str], lines: list[str], file: CaptionFile) -> list[CaptionedImage]:
+    at, separator = header
+    if titles := sum(bool(line.strip(f'{SEPARATORS}" \n')) for line in lines[:at]):
+        file.notes.append(f"{file.address}: left out {count(titles, 'row')} above the header.")
+    names: list[str] = []
+    for name in _cells(lines[at], separator):
+        while name in names:  # each caption's column may be headed "caption"
+            name += " "
+        names.append(name)
+    return read_rows(_rows(lines, at + 1, separator, names, file), file, columns_of(file, names))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _rows(lines: list[str], start: int, separator: str, names: list[str], file: CaptionFile) -> Iterator[Row]:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    header, number = [name.strip() for name in names], start
+    width = max(at for at, name in enumerate(header, 1) if name)
+    try:
+        for number, row in enumerate(reader, start + 1):
+            cells = list(map(str.strip, row))
+            if any(cells[width:]):
+                file.problems.add(f"row {number}", f"more cells than the header's {width}. Put the caption in quotes.")
+            elif any(cells) and cells != header:  # joined files repeat their header
+                yield f"row {number}", dict(zip(names, cells, strict=False))
+    except csv.Error as error:
+        raise InputError(
+            f"{file.address}, row {number + 1}: a quote is not closed, or text follows it ({error}). "
+            'Put the whole cell in quotes, and write a quote within it as "".'
+        ) from None

@@ -1,0 +1,147 @@
+"""Rows with named columns: a row for each caption, a column for each caption, or a list in one cell."""
+
+import ast
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from rsic.data.dataset import CaptionedImage, Words
+from rsic.data.fields import caption_text, captioned, image_file, image_id, repeats, split_name
+from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.ptb import tokenise
+from rsic.errors import InputError, some, suggestion
+
+Row = tuple[str, Any]
+"""Its place in the file, and its cells by column."""
+
+# Compared by their letters and digits alone. The first that a table has is taken.
+_FILES = ["filename", "imagefile", "imagefilename", "imagename", "imagepath", "imgname", "imgpath", "imgfile"]
+_FILES += ["filepath", "file", "path", "image", "img"]
+_IDS = ("cocoid", "imageid", "imgid")
+_SPLITS = ("split", "subset", "partition", "set")
+_CAPTION = re.compile(r"(caption|text|raw|sentence|description|comment|reference)s?\d*")
+
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+# JSON, Python, or NumPy, which prints no commas.
+_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]")
+_LIST_START = re.compile(r"""\[\s*["'“‘\]]""")  # noqa: RUF001
+
+
+@dataclass(frozen=True)
+class Columns:
+    image: str
+    captions: list[str]
+    split: str | None
+    id: str | None
+
+    @classmethod
+    def among(cls, names: Collection[str], named: Mapping[str, list[str]]) -> "Columns":
+        """`named` has the user's own choices. Raises ValueError."""
+        listed = f"The columns are: {some([name for name in names if name])}."
+
+        def find(role: str, usual: Iterable[str]) -> list[str]:
+            wanted = named.get(role)
+            found = {key: [name for name in names if _plain(name) == _plain(key)] for key in wanted or usual}
+            if absent := [key for key in wanted or () if not found[key]]:
+                raise ValueError(f'no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
+            if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
+                raise ValueError(f'the column "{twice[0]}" stands twice. Remove one.')
+            return list(dict.fromkeys(name for same in found.values() for name in same))
+
+        kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(_plain(name)))}
+        images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
+        if not (images and captions):
+            role, holds = ("caption", "holds the captions") if images else ("image", "names the images")
+            raise ValueError(
+                f'no column {holds}. {listed} Call it "{role}", or name it in the spec: columns: {{{role}: NAME}}.'
+            )
+        if "caption" not in named and len(set(kinds.values())) > 1:
+            raise ValueError(
+                f"the columns {some(captions)} could each hold the captions. Rename the others, or choose in the spec: "
+                f"columns: {{caption: {captions[0]}}}."
+            )
+        return cls(images[0], captions, *(next(iter(find(*each)), None) for each in (("split", _SPLITS), ("id", _IDS))))
+
+
+def is_column(name: str, named: Mapping[str, list[str]]) -> bool:
+    usual = (*_FILES, *_IDS, *_SPLITS, *(_plain(each) for names in named.values() for each in names))
+    return _plain(name) in usual or bool(_CAPTION.fullmatch(_plain(name)))
+
+
+def names_a_file(record: Any) -> bool:
+    return isinstance(record, dict) and any(_plain(key) in _FILES for key in record)
+
+
+@dataclass
+class _Image:
+    id: int | str
+    split: str
+    place: str
+    captions: list[Words] = field(default_factory=list)
+
+
+def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = None) -> list[CaptionedImage]:
+    if columns is None:
+        rows = list(rows)
+        names = dict.fromkeys(key for _, cells in rows if isinstance(cells, dict) for key in cells)
+        columns = columns_of(file, names) if rows else Columns("", [], None, None)
+    images: dict[str, _Image] = {}
+    for place, cells in rows:
+        file.problems.read(place, _add, images, place, cells, columns, file.split)
+    file.problems += repeats(columns.id or "name", (str(image.id) for image in images.values()))
+    return [captioned(image.id, name, image.split, image.captions, image.place) for name, image in images.items()]
+
+
+def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
+    try:
+        return Columns.among(names, file.columns)
+    except ValueError as error:
+        raise InputError(f"{file.address}: {error}") from None
+
+
+def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, split: str) -> None:
+    if not isinstance(cells, dict):
+        raise ValueError('not a record. Write {"file_name": "7.jpg", "caption": "a road"}.')
+    if cells.get(columns.image) in (None, ""):
+        raise ValueError(f'"{columns.image}" is empty. Name the image in each row, or remove the row.')
+    name = image_file(str(image_id(cells[columns.image])))
+    split = split_name(cells.get(columns.split)) if columns.split else split
+    if (image := images.get(name)) is None:
+        image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place)
+    elif image.split != split:
+        raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep an image in one split.")
+    texts = [text for column in columns.captions for text in _texts(cells.get(column))]
+    image.captions += map(tokenise, texts or [""])
+
+
+def _id(cell: Any) -> int | str:
+    whole = isinstance(cell, str) and re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:\.0)?", cell)
+    return int(whole[1]) if whole else image_id(cell)
+
+
+def _texts(cell: Any) -> list[str]:
+    if isinstance(cell, str):
+        if not _LIST_START.match(cell):
+            return [caption_text(cell)] if cell else []
+        if not _LIST.fullmatch(cell):
+            raise ValueError('the list of captions is broken. Write ["a road", "a wide road"].')
+        cell = [_unquoted(text) for text in _QUOTED.findall(cell)]
+    items = cell if isinstance(cell, list) else [] if cell is None else [cell]
+    return [caption_text(item.get("raw", item.get("caption")) if isinstance(item, dict) else item) for item in items]
+
+
+def _unquoted(text: str) -> str:
+    if "\\" not in text:
+        return text[1:-1]
+    try:
+        return json.loads(text, strict=False) if text[0] == '"' else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise ValueError("a caption in the list has a stray backslash. Remove it.") from None
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())

@@ -1,0 +1,91 @@
+"""What Pillow would misread, through GDAL: GeoTIFF, many bands, and more than 8 bits a band."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
+
+from rsic.vision.rendering import BadImage, Rendering, Stretch, stretch_of, stretched
+
+SAMPLE_SIDE = 1024
+
+
+@contextmanager
+def gdal_errors() -> Iterator[None]:
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+    warnings.filterwarnings("ignore", "The dataset's nodata attribute is shadowing")
+    try:
+        yield
+    except RasterioError as error:
+        reason = str(error.__cause__ or error).rpartition(": ")[2].rstrip(".")
+        raise BadImage(f"is cut off or damaged ({reason})") from error
+
+
+@contextmanager
+def opened(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
+    # Another driver, such as VRT, would follow addresses within the file.
+    driver = "PNG" if data.startswith(b"\x89PNG") else "GTiff"
+    with gdal_errors(), rasterio.MemoryFile(data) as file, file.open(driver=driver) as source:
+        yield Raster(source, rendering)
+
+
+class Raster:
+    def __init__(self, source: Any, rendering: Rendering) -> None:
+        """Reads the header alone."""
+        self.source, self.number_type = source, source.dtypes[0]
+        if "complex" in self.number_type:
+            raise BadImage("holds complex numbers; save their amplitude")
+        rendering.check_bands(source.count)
+        meanings = [meaning.name for meaning in source.colorinterp]
+        self._bands = list(rendering.bands or _visible_bands(meanings))
+        # GDAL calls any fourth 8-bit band alpha, though it is often infrared.
+        self._has_mask = not any(meanings[band - 1] == "alpha" for band in self._bands)
+        self._palette = None
+        if meanings[self._bands[0] - 1] == "palette":
+            colours = source.colormap(self._bands[0])
+            self._palette = np.array([colours[value][:3] for value in range(len(colours))], np.uint8)
+        self.is_deep = self.number_type != "uint8" and self._palette is None
+        self.stretch: Stretch | None = rendering.stretch_for(self.number_type)
+
+    def sample(self, side: int = SAMPLE_SIDE) -> NDArray[Any]:
+        """The values with data, on an even grid of at most `side` x `side` pixels."""
+        values = self._read(out_shape=(len(self._bands), min(self.source.height, side), min(self.source.width, side)))
+        return values.compressed()
+
+    def read(self, window: Window | None = None) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """Pixels as [H, W, 3], black where there is no data, and where there is."""
+        values = self._read(window=window)
+        has_data = ~np.logical_and.reduce(np.ma.getmaskarray(values))
+        bands = values.data
+        if self._palette is not None:
+            bands = self._palette.take(bands[0], axis=0, mode="clip").transpose(2, 0, 1)
+        elif self.is_deep:
+            self.stretch = self.stretch or stretch_of(self.sample())
+            bands = stretched(bands, self.stretch)
+        pixels = np.empty((*has_data.shape, 3), np.uint8)
+        for colour in range(3):
+            np.multiply(bands[colour % len(bands)], has_data, out=pixels[..., colour])
+        return pixels, has_data
+
+    def _read(self, **part: Any) -> np.ma.MaskedArray:
+        values = np.ma.asarray(self.source.read(self._bands, masked=self._has_mask, **part))
+        return np.ma.masked_invalid(values, copy=False) if values.dtype.kind == "f" else values
+
+
+def _visible_bands(meanings: list[str]) -> list[int]:
+    if {"red", "green", "blue"} <= set(meanings):
+        return [meanings.index(colour) + 1 for colour in ("red", "green", "blue")]
+    bands = [band for band, meaning in enumerate(meanings, 1) if meaning != "alpha"]
+    if len(bands) not in (1, 3):
+        example = "4, 3, 2" if len(bands) > 4 else "3, 2, 1" if len(bands) > 2 else "1"
+        raise BadImage(
+            f"has {len(bands)} bands, and does not say which are red, green and blue; "
+            f"name them, as `bands: [{example}]` does in a spec, or --bands {example.replace(' ', '')}"
+        )
+    return bands
