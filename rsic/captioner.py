@@ -1,75 +1,206 @@
-"""A saved model: images in, captions out. It holds its backbone, preprocessing, vocabulary and index."""
+"""A saved model at work: images in, captions out."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import islice
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rsic.components import Component
-from rsic.config import Decoding, TrialConfig
-from rsic.data.vocabulary import Vocabulary
-from rsic.errors import InputError
-from rsic.metrics.ngrams import Ints
-from rsic.retrieval.memory import Memory, need_faiss
-from rsic.saved_model import FORMAT
-from rsic.store import Folder, open_store
-from rsic.vision.backbones import Backbone
-from rsic.vision.feature_set import Reader, open_reader
-from rsic.vision.features import SHARD_IMAGES, Array
+from rsic.config import Decoding
+from rsic.data.fields import IMAGE_SUFFIXES
+from rsic.errors import InputError, log_note
+from rsic.reading_ahead import read_ahead
+from rsic.retrieval.memory import need_faiss
+from rsic.retrieval.similarity import Similarity
+from rsic.saved_model import SavedModel
+from rsic.spec_file import checked_settings
+from rsic.store import Bucket
+from rsic.vision.bottom_up import regions_of_size
+from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
+from rsic.vision.images import READERS, decode, inspect_file, resize
+from rsic.vision.rendering import BadImage
+from rsic.vision.sources import Paths, Source, find_sources
 from rsic.writer import Writer, needs_memory
+
+if TYPE_CHECKING:
+    from rsic.retrieval.index import Index
+
+MOST_LISTED = 100
+
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Details:
+    """What is told besides the caption."""
+
+    confidence: bool = False
+    words: int = 0
+    nearest: int = 0
+
+
+@dataclass(frozen=True)
+class Records:
+    """They are made while they are read, once."""
+
+    _records: Iterator[Record]
+    _count: int
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._records
+
+    def __len__(self) -> int:
+        return self._count
+
+
 class Captioner:
-    config: TrialConfig
-    vocabulary: Vocabulary
-    decoding: Decoding
-    read: Reader
-    find_nearest: Callable[[Array, Array | None], Ints] | None
-    write: Writer
+    def __init__(self, saved: SavedModel, note: Callable[[str], None] = log_note) -> None:
+        """The weights are read when they are first needed."""
+        self.saved, self.note = saved, cache(note)  # each note is told once
+        self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
 
-    def caption(self, images: Sequence[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[str]:
-        """One caption for each image file, decoded as its run did. A `bottom-up` model reads `.npz` files."""
-        given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
-        if others := [image for image in given if not isinstance(image, str | os.PathLike)]:
-            raise InputError(f"caption takes paths of files, and not {type(others[0]).__name__}. Save the image first.")
-        paths = map(str, given)
+    def caption(self, images: Paths) -> list[str]:
+        """One caption for each file, and for each image of a folder. A `bottom-up` model reads `.npz` files."""
         captions = []
-        while names := list(islice(paths, SHARD_IMAGES)):
-            found = self.read(Folder(Path()), names)
-            arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
-            nearest = self.find_nearest(arrays["pooled"], arrays.get("sketches")) if self.find_nearest else None
-            captions += self.write(arrays, np.arange(len(names)), nearest, self.decoding)
-        return [" ".join(words) for words in captions]
+        for record in self.describe(images):
+            if "error" in record:
+                raise InputError(f"{record['image']} {record['error']}. Mend it, or leave it out.")
+            captions.append(record["caption"])
+        return captions
 
+    def describe(self, images: Paths, *, confidence: bool = False, words: int = 0, nearest: int = 0) -> Records:
+        """The records of `rsic caption --json`. That of an unreadable image has an `error` and no `caption`."""
+        for name, number in {"words": words, "nearest": nearest}.items():
+            if not 0 <= number <= MOST_LISTED:
+                raise InputError(f"{name} is {number}. Give a number from 0 to {MOST_LISTED}.")
+        if words and not self.config.is_trained:
+            raise InputError("words: consensus chooses whole captions, and has no steps. Ask for the nearest images.")
+        suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
+        sources = find_sources(images, suffixes, self.note)
+        return Records(self._records(sources, Details(confidence, words, nearest)), len(sources))
 
-def load(address: str | os.PathLike[str], trust_code: bool = False) -> Captioner:
-    """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted."""
-    store = open_store(address)
-    saved = store.read_record("model.json", FORMAT)
-    if saved is None:
-        raise InputError(f"{store.address('model.json')} does not exist. Give a run's best/ folder.")
-    component = Component(**saved["model"])
-    backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
-    if not trust_code and (component.source is not None or backbone.component.source is not None):
-        raise InputError(f"{store.address('model.json')} holds its author's code. Read it, then pass trust_code=True.")
-    config, vocabulary = TrialConfig(**saved["config"]), Vocabulary(saved["vocabulary"])
-    decoding = Decoding(**saved.get("decoding", {"max_words": config.max_words}))
-    try:
-        weights = {part: store.read(f"{part}.safetensors") for part in ("model", *backbone.files)}
-    except FileNotFoundError as error:
-        raise InputError(f"{error} does not exist. Copy the whole folder.") from None
-    memory, find_nearest = Memory.load(store) if needs_memory(config, decoding) else None, None
-    if memory and config.search:
-        need_faiss()
+    def describe_arrays(self, images: Sequence[NDArray[Any]], digests: Sequence[str], details: Details) -> list[Record]:
+        """From pixels at the backbone's size, or from regions, with a hash of each."""
+        with self.saved.blamed():
+            extract, write = self._extract, self._writer
+        found = extract(images)
+        arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
+        retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
+        captions = write(arrays, np.arange(len(images)), retrieved, self.decoding, digests)
+        records: list[Record] = [{"caption": " ".join(words)} for words in captions]
+        if details.confidence or details.words:
+            explained = write.explain(arrays, retrieved, captions, self.decoding, details.words)
+            for record, (confidence, steps) in zip(records, explained, strict=True):
+                record |= {"confidence": round(confidence, 4)} if details.confidence else {}
+                record |= {"steps": steps} if details.words else {}
+        if details.confidence or details.nearest:
+            rows, cosines = self._similarity.nearest(arrays["pooled"], max(details.nearest, 1))
+            for record, near, alike in zip(records, rows.tolist(), cosines.tolist(), strict=True):
+                if details.confidence:
+                    record |= {"similarity": round(alike[0], 4), "unfamiliar": alike[0] < self._least_familiar}
+                if details.nearest:
+                    record["nearest"] = list(map(self._training_image, near, alike))
+        return records
+
+    def note_own_stretch(self, number_type: str) -> None:
+        self.note(
+            f"the model was trained on no {number_type} images, so each is stretched by its own values. "
+            "--stretch LOW,HIGH gives all the same ends."
+        )
+
+    def _records(self, sources: list[Source], details: Details) -> Iterator[Record]:
+        # Readers of a disk only compete with the backbone; those of a bucket mostly wait.
+        is_remote = any(isinstance(source.files, Bucket) for source in sources)
+        with ThreadPoolExecutor(READERS if is_remote else min(os.cpu_count() or 1, READERS)) as pool:
+            read = zip(sources, read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES), strict=True)
+            while batch := list(islice(read, SHARD_IMAGES)):
+                whole = [found for _, found in batch if not isinstance(found, BadImage)]
+                images, digests = [image for image, _ in whole], [digest for _, digest in whole]
+                described = iter(self.describe_arrays(images, digests, details) if whole else ())
+                for source, found in batch:
+                    told = {"error": str(found)} if isinstance(found, BadImage) else next(described)
+                    yield {"image": source.label, **told}
+
+    def _read(self, source: Source) -> tuple[NDArray[Any], str] | BadImage:
+        return inspect_file(source.files, self._input, source.name)
+
+    def _input(self, data: bytes) -> tuple[NDArray[Any], str]:
+        backbone, digest = self.saved.backbone, hashlib.sha256(data).hexdigest()
+        if backbone.is_precomputed:
+            return regions_of_size(backbone.feature_size, data), digest
+        return resize(decode(data, self.saved.rendering, self.note_own_stretch), backbone.side), digest
+
+    def _training_image(self, row: int, cosine: float) -> Record:
+        memory = self.saved.memory
+        named = {"id": memory.image_ids[row], "image": memory.files[row] if memory.files else None}
+        return named | {"similarity": round(cosine, 4), "captions": list(map(" ".join, memory.captions[row]))}
+
+    @cached_property
+    def _extract(self) -> Callable[[Sequence[NDArray[Any]]], dict[str, Array]]:
+        if (backbone := self.saved.backbone).is_precomputed:
+            return regions_and_their_mean
+        from rsic.hardware import best_device
+        from rsic.vision.extractor import Extractor
+
+        weights = {part: self.saved.weights(part) for part in backbone.files}
+        extractor = Extractor(backbone, weights, self.config.kinds.values(), best_device())
+        return lambda images: extractor(np.stack(images))
+
+    @cached_property
+    def _writer(self) -> Writer:
+        saved = self.saved
+        memory = saved.memory if needs_memory(self.config, self.decoding) else None
+        return Writer(self.config, saved.model, saved.weights("model"), saved.widths, self.vocabulary, memory)
+
+    @cached_property
+    def _index(self) -> "Index":
         from rsic.retrieval.index import Index
 
-        find_nearest = Index(memory).nearest
-    widths = saved.get("widths", {"pooled": backbone.feature_size})
-    writer = Writer(config, component, weights["model"], widths, vocabulary, memory)
+        return Index(self.saved.memory)
+
+    @cached_property
+    def _similarity(self) -> Similarity:
+        return Similarity(self.saved.memory.features)
+
+    @cached_property
+    def _least_familiar(self) -> float:
+        return self.saved.least_familiar or self._similarity.least_familiar()
+
+
+def load(
+    address: str | os.PathLike[str],
+    trust_code: bool = False,
+    *,
+    beam_width: int | None = None,
+    bands: Sequence[int] | None = None,
+    stretch: Sequence[float] | None = None,
+    note: Callable[[str], None] = log_note,
+) -> Captioner:
+    """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted.
+
+    `beam_width`, `bands` and `stretch` are as in a spec, and take the place of the run's.
+    """
+    given = {"beam_width": beam_width, "bands": bands, "stretch": stretch}
+    asked = checked_settings({key: value for key, value in given.items() if value is not None})
+    saved = SavedModel.open(address, trust_code)
+    if saved.config.search:
+        need_faiss()
+    decoding = saved.decoding if beam_width is None else _with_beam(saved, asked.beam_width)
     return Captioner(
-        config, vocabulary, decoding, open_reader(backbone, weights, config.kinds.values()), find_nearest, writer
+        replace(saved, decoding=decoding, rendering=saved.rendering.changed(asked.bands, asked.stretch)), note
+    )
+
+
+def _with_beam(saved: SavedModel, width: int) -> Decoding:
+    """A beam takes the place of the run's sampling."""
+    if width > 1 and not saved.config.is_trained:
+        raise InputError("beam_width: consensus chooses whole captions, and searches no beam. Leave it out.")
+    return replace(
+        saved.decoding, beam_width=width, temperature=0.0, rerank=saved.decoding.rerank if width > 1 else "none"
     )

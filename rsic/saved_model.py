@@ -1,17 +1,106 @@
-"""Writing a run's `best/`: a folder that stands alone."""
+"""A run's `best/`: a folder that holds its backbone, preprocessing, vocabulary and index, and so stands alone."""
 
-from dataclasses import asdict
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
 
-from rsic.config import Decoding
+from safetensors import SafetensorError
+
+from rsic.components import Component
+from rsic.config import Decoding, TrialConfig
+from rsic.data.vocabulary import Vocabulary
+from rsic.errors import InputError, describe, some
 from rsic.retrieval.memory import Memory
-from rsic.store import Store
+from rsic.retrieval.similarity import Similarity
+from rsic.store import Store, key_of, open_store
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import open_arrays, widths_of
 from rsic.vision.images import PREPROCESSING
+from rsic.vision.rendering import Rendering
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    store: Store
+    key: str
+    """Differs between two models."""
+    config: TrialConfig
+    model: Component
+    backbone: Backbone
+    widths: dict[str, int]
+    vocabulary: Vocabulary
+    decoding: Decoding
+    rendering: Rendering
+    least_familiar: float | None
+
+    @classmethod
+    def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
+        """From the model's folder, or its run's. No code of its own is run yet."""
+        store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
+        saved = store.read_record("model.json", FORMAT) or {}
+        with _blamed(store):
+            model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
+            backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
+            opened = cls(
+                store,
+                key_of(saved),
+                config,
+                model,
+                backbone,
+                saved.get("widths", {"pooled": backbone.feature_size}),
+                Vocabulary(saved["vocabulary"]),
+                Decoding(**saved.get("decoding", {"max_words": config.max_words})),
+                Rendering.from_dict(saved.get("rendering", {})),
+                saved.get("least_familiar"),
+            )
+        if not trust_code and (model.source is not None or backbone.component.source is not None):
+            raise InputError(
+                f"{store.address('model.json')} holds its author's code, which would run with your rights. "
+                "Read it, then pass --trust-code, or trust_code=True."
+            )
+        if absent := [file for part in ("model", *backbone.files) if not store.exists(file := f"{part}.safetensors")]:
+            raise InputError(f"{store.address()} lacks {some(absent)}. Copy the whole folder.")
+        return opened
+
+    def weights(self, part: str) -> bytes:
+        return self.store.read(f"{part}.safetensors")
+
+    @cached_property
+    def memory(self) -> Memory:
+        with self.blamed():
+            return Memory.load(self.store)
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """Around building anything from its files."""
+        return _blamed(self.store)
+
+
+@contextmanager
+def _blamed(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the model in {store.address()} is damaged ({describe(error)}). Copy it again.") from error
+
+
+def _folder_of_model(address: str) -> Store:
+    given = open_store(address)
+    for store in (given, open_store(given.address("best"))):
+        if store.exists("model.json"):
+            return store
+        if datasets := [
+            store.address(name)
+            for name in store.folders("")[:100]
+            if store.exists(f"{name}/model.json") and name != "best"
+        ]:
+            raise InputError(f"{store.address()} holds several models. Give one: {some(datasets)}.")
+    raise InputError(f"{given.address('model.json')} does not exist. Give a run's best/ folder, before the images.")
 
 
 def save_model(
@@ -20,7 +109,8 @@ def save_model(
     task: Task,
     record: TrialRecord,
     backbone: Backbone,
-    memory: Memory | None,
+    rendering: Rendering,
+    memory: Memory,
     decoding: Decoding,
 ) -> None:
     """`model.json` goes first and returns last, so it never describes another model's weights."""
@@ -29,8 +119,7 @@ def save_model(
     backbone = backbone if "classes" in task.features else backbone.without_classifier()
     for part, file in {"model": record.best_file, **backbone.files}.items():
         store.write(f"{folder}/{part}.safetensors", store.read(file))
-    if memory:
-        memory.save(store, folder)
+    memory.save(store, folder)
     description = {
         "format": FORMAT,
         "trial": task.key,
@@ -40,6 +129,8 @@ def save_model(
         "backbone": asdict(backbone),
         "widths": widths_of(open_arrays(store, task.features)),
         "preprocessing": PREPROCESSING,
+        "rendering": rendering.as_dict(),
+        "least_familiar": Similarity(memory.features).least_familiar(),
         "decoding": asdict(decoding),
         "vocabulary": record.read_vocabulary(store),
     }

@@ -60,12 +60,12 @@ _Loader.add_constructor(
 )
 
 
-def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
+def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec") -> Spec:
     """Read a spec from a file or a mapping. An override may be dotted, as `loss_args.focus`, or be `default`."""
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
-        origin, given = "the spec", _with_plain_keys(source, "the spec")
+        given = _with_plain_keys(source, origin)
     else:
         origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
     # Dotted keys go last: they change one entry of what the others leave.
@@ -88,6 +88,11 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None) -> S
         problems = [_explain(problem, overridden) for problem in found]
         raise InputError(f"{origin} is not valid:{listing(problems)}") from None
     return spec if isinstance(source, Mapping) else _with_paths_found(spec, Path(source).expanduser().parent)
+
+
+def checked_settings(settings: Mapping[str, Any]) -> Spec:
+    """For a command that has no spec, and takes some of a spec's keys as options."""
+    return load_spec({"name": "none", "dataset": "none", **settings}, origin="an option")
 
 
 def plain_keys(overrides: Mapping[str, Any]) -> set[str]:

@@ -1,6 +1,6 @@
 """A trial's model, with all that it needs to turn features into captions. `consensus` needs no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from rsic.vision.features import Array
 
 if TYPE_CHECKING:
     import torch
+
+    from rsic.training.inputs import Inputs
+
+_HIGHEST_CIDER = 10
 
 
 def needs_memory(config: TrialConfig, decoding: Decoding) -> bool:
@@ -46,23 +50,49 @@ class Writer:
             self.model.load_state_dict(safetensors.torch.load(weights))
 
     def __call__(
-        self, arrays: Mapping[str, Array], rows: Ints, nearest: Ints | None, decoding: Decoding
+        self,
+        arrays: Mapping[str, Array],
+        rows: Ints,
+        nearest: Ints | None,
+        decoding: Decoding,
+        digests: Sequence[str] = (),
     ) -> list[Words]:
-        """Captions of these rows of `arrays`. For a model that retrieves, `nearest` has each row's training image."""
+        """Captions of these rows of `arrays`.
+
+        For every row of `arrays`, `nearest` has the training image that is retrieved, and `digests` the hash that
+        seeds a sample.
+        """
         if not self._config.is_trained:
             return self._fitted().choose(arrays["pooled"][rows], self._vocabulary, decoding)
         from rsic.decoding.captions import write_candidates
+
+        seeds = [int(digests[row][:8], 16) for row in rows] if decoding.temperature else []
+        inputs = self._inputs(arrays, rows, nearest)
+        candidates = list(write_candidates(self.model, inputs, self._vocabulary, decoding, seeds))
+        if decoding.rerank == "none":
+            return [captions[0] for captions in candidates]
+        expected = self._fitted().expected(arrays["pooled"][rows], candidates)
+        return [captions[np.argmax(scores.round(9))] for captions, scores in zip(candidates, expected, strict=True)]
+
+    def explain(
+        self, arrays: Mapping[str, Array], nearest: Ints | None, captions: Sequence[Words], decoding: Decoding, top: int
+    ) -> list[tuple[float, list[dict[str, Any]]]]:
+        """For a caption of each row: the confidence, from 0 to 1, and each step with its `top` likeliest words."""
+        if not self._config.is_trained:
+            expected = self._fitted().expected(arrays["pooled"], [[words] for words in captions])
+            return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
+        from rsic.decoding.replay import replay
+
+        inputs = self._inputs(arrays, np.arange(len(captions)), nearest)
+        return replay(self.model, inputs, captions, self._vocabulary, decoding.max_words, top)
+
+    def _inputs(self, arrays: Mapping[str, Array], rows: Ints, nearest: Ints | None) -> "Inputs":
         from rsic.training.inputs import Inputs, Retrieved
 
         retrieved = None
         if nearest is not None and self._memory:
             retrieved = Retrieved(nearest, self._memory.captions, self._vocabulary, self._config.max_words)
-        inputs = Inputs(arrays, rows, self._device, retrieved)
-        candidates = list(write_candidates(self.model, inputs, self._vocabulary, decoding))
-        if decoding.rerank == "none":
-            return [captions[0] for captions in candidates]
-        expected = self._fitted().expected(arrays["pooled"][rows], candidates)
-        return [captions[np.argmax(scores.round(9))] for captions, scores in zip(candidates, expected, strict=True)]
+        return Inputs(arrays, rows, self._device, retrieved)
 
     def _fitted(self) -> Any:
         """With the trial's own kernel or, to rank a beam, the default one. Fitting is quicker than reading a fit."""

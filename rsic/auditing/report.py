@@ -11,7 +11,7 @@ from rsic.auditing.images import audit_images
 from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
 from rsic.data.finding import find_images
 from rsic.data.loading import read_dataset
-from rsic.spec_file import load_spec
+from rsic.spec_file import checked_settings
 from rsic.store import open_store
 from rsic.vision.rendering import Rendering
 
@@ -25,7 +25,7 @@ def audit(
     bands: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """What is wrong or odd in a dataset. `images`, `columns` and `bands` are as in a spec."""
-    spec = load_spec({"name": "audit", "dataset": str(dataset), "columns": columns or {}, "bands": bands})
+    spec = checked_settings({"columns": columns or {}, "bands": bands})
     captions = read_dataset(str(dataset), text, columns=spec.columns)
     found = find_images(captions, None if images is None else open_store(images))
     report = audit_dataset(found, Rendering.of(spec.bands))

@@ -14,9 +14,9 @@ from rsic.sweep.schedule import Schedule, Status
 class Display(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._live = Live(console=console, transient=True, refresh_per_second=2)
+        self._live = Live(console=console, transient=True, redirect_stdout=False, refresh_per_second=2)
         self._bar = bars.Progress(
-            bars.TextColumn("Extracting features"),
+            bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
             bars.MofNCompleteColumn(),
             bars.TimeRemainingColumn(),
@@ -35,6 +35,10 @@ class Display(Progress):
     def note(self, text: str) -> None:
         self._say(f"note: {text}")
 
+    def error(self, text: str) -> None:
+        """One that does not end the work."""
+        self._say(f"error: {text}")
+
     def stage(self, text: str) -> None:
         self._live.update("")
         for task in self._bar.task_ids:
@@ -43,16 +47,19 @@ class Display(Progress):
         self._say(text)
 
     def extracted(self, done: int, total: int) -> None:
+        self.counted("Extracting features", "images", done, total)
+
+    def counted(self, work: str, units: str, done: int, total: int) -> None:
         if not self._bar.tasks:
-            self._bar.add_task("", total=total, completed=done)
+            self._bar.add_task(work, total=total, completed=done)
         (task,) = self._bar.tasks
-        self._bar.update(task.id, completed=done)
+        self._bar.update(task.id, completed=done, total=total)
         if self._console.is_terminal:
             self._show(self._bar)
         elif 10 * done // total > self._logged_tenths:
             self._logged_tenths = 10 * done // total
             left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
-            self._say(f"Extracting features: {done:,}/{total:,} images{left}")
+            self._say(f"{work}: {done:,}/{total:,} {units}{left}")
 
     def training(self, schedule: Schedule, at_once: int) -> None:
         trials = "the draws" if schedule.is_search else count(len(schedule.having(Status.WAITING)), "trial")

@@ -8,9 +8,18 @@ from typing import Annotated, cast
 import typer
 
 import rsic
-from rsic.cli import operating
+from rsic.cli import captioning, operating
 from rsic.cli.console import err, note, print_json, reported, say
-from rsic.cli.options import JsonOption, RunArgument, SetOption, SpecArgument, StoreOption, VerboseOption
+from rsic.cli.options import (
+    BandsOption,
+    JsonOption,
+    RunArgument,
+    SetOption,
+    SpecArgument,
+    StoreOption,
+    VerboseOption,
+    listed,
+)
 from rsic.pipeline.worker import collect_garbage_seldom
 from rsic.store import DEFAULT_STORE
 
@@ -20,7 +29,7 @@ RESUME = "Interrupted. Finished work is stored: run again, without --fresh, to r
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 PredictionsArgument = Annotated[str, typer.Argument(help='COCO results: [{"image_id": 7, "caption": "a road"}, ...].')]
-ReferencesArgument = Annotated[str, typer.Argument(help="COCO annotations, or a Karpathy file or its folder.")]
+ReferencesArgument = Annotated[str, typer.Argument(help="A caption file in any format, or its folder.")]
 SplitOption = Annotated[
     str | None, typer.Option(metavar="train|val|test|all", help="By default, the one that the predictions lie in.")
 ]
@@ -148,17 +157,27 @@ def compare(
 @app.command()
 def audit(
     dataset: Annotated[str, typer.Argument(help="A folder, a caption file or an s3:// address.")],
-    images: Annotated[str | None, typer.Option(metavar="DIR", help="By default, images/ beside the file.")] = None,
+    images: Annotated[str | None, typer.Option(metavar="DIR", help="By default, within the dataset.")] = None,
     text: TextOption = "tokens",
+    columns: Annotated[
+        list[str] | None, typer.Option("--column", metavar="ROLE=NAME", help="As caption=desc. May be repeated.")
+    ] = None,
+    bands: BandsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what is wrong or odd in a dataset: repeats, leaks between splits, broken images."""
     with reported():
         from rsic.cli.audit import print_audit
 
-        (print_json if as_json else print_audit)(rsic.audit(dataset, images, text=text))
+        named: dict[str, list[str]] = {}
+        for role, _, name in (column.partition("=") for column in columns or ()):
+            named.setdefault(role, []).append(name)
+        (print_json if as_json else print_audit)(
+            rsic.audit(dataset, images, text=text, columns=named, bands=listed(bands))
+        )
 
 
+app.add_typer(captioning.app)
 app.add_typer(operating.app)
 
 

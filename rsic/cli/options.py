@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,4 +14,12 @@ SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. May be repeated.")
 ]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs and the workers' output.")]
+BandsOption = Annotated[
+    str | None, typer.Option(metavar="R,G,B", help="The bands that are red, green and blue, from 1; or one, for grey.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+
+
+def listed(option: str | None) -> Any:
+    """`4,3,2` as a list, whose values the spec then checks."""
+    return None if option is None else option.strip("[]").replace(",", " ").split()

@@ -1,6 +1,6 @@
 """From features to words, by the method that the settings name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -23,10 +23,11 @@ def write_captions(model: Model, images: Images, vocabulary: Vocabulary, decodin
 
 
 @torch.no_grad()
-def write_candidates(model: Model, images: Images, vocabulary: Vocabulary, decoding: Decoding) -> Iterator[list[Words]]:
-    """For each image, the captions of its beam, best first, or its one caption. Samples are the same each time."""
+def write_candidates(
+    model: Model, images: Images, vocabulary: Vocabulary, decoding: Decoding, seeds: Sequence[int] = ()
+) -> Iterator[list[Words]]:
+    """For each image, the captions of its beam, best first, or its one caption. Each sample has its image's seed."""
     model.eval()
-    generator = torch.Generator(images.device).manual_seed(0)
     at_once = min(max(ROWS_AT_ONCE // decoding.beam_width, 1), IMAGES_AT_ONCE)
     for start in range(0, len(images), at_once):
         features = images[np.arange(start, min(start + at_once, len(images)))]
@@ -36,7 +37,9 @@ def write_candidates(model: Model, images: Images, vocabulary: Vocabulary, decod
             sizes = (~scores.isneginf()).sum(dim=1).clamp(min=1).tolist()
             yield from (_words(rows[:size], vocabulary) for rows, size in zip(beams.cpu(), sizes, strict=True))
         elif decoding.temperature:
-            drawn = sample(*what, decoding.temperature, decoding.no_repeat_ngram, generator)
+            own = (seeds or range(len(images)))[start : start + at_once]
+            generators = [torch.Generator().manual_seed(seed) for seed in own]
+            drawn = sample(*what, decoding.temperature, decoding.no_repeat_ngram, generators)
             yield from ([words] for words in _words(drawn, vocabulary))
         else:
             yield from ([words] for words in _words(greedy(*what, decoding.no_repeat_ngram), vocabulary))

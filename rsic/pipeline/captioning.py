@@ -3,6 +3,7 @@
 import ray
 
 from rsic.errors import explain
+from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.resources import Resources
 from rsic.pipeline.worker import claim_device
 from rsic.store import StoreError
@@ -21,7 +22,7 @@ def caption_trials(state: RunState, resources: Resources) -> None:
         try:
             ray.get(call)
         except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None) or error, StoreError):
+            if isinstance(cause := cause_of(error), StoreError):
                 raise cause from None
             state.schedule.fail(key, f"evaluation failed: {explain(cause)}")
 

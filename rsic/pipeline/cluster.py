@@ -47,6 +47,11 @@ def is_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def cause_of(error: Exception) -> Exception:
+    """What a worker raised, from within Ray's own error."""
+    return getattr(error, "cause", None) or error
+
+
 def refuse_a_store_in_the_job(store: Store) -> None:
     if is_ray_job() and isinstance(store, Folder) and "working_dir_files" in store.root.parts:
         raise InputError(

@@ -1,7 +1,6 @@
 """Features on Ray Data: tasks read and resize a shard of images, and a pool of actors runs every backbone on it."""
 
 import time
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,9 @@ import ray.data
 from numpy.typing import NDArray
 
 from rsic.errors import RsicError, describe
+from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.nodes import Nodes, alive_nodes
+from rsic.pipeline.pools import Pool, rows_of
 from rsic.pipeline.resources import Resources
 from rsic.pipeline.worker import claim_device
 from rsic.store import Store
@@ -50,7 +51,7 @@ def extract(state: RunState, nodes: Nodes, progress: Progress) -> None:
                 progress.extracted(done, total)
             break
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", None) or error
+            cause = cause_of(error)
             if isinstance(cause, RsicError):
                 raise cause from None
             # Machines come and go, so it ends only if a second start stores nothing either.
@@ -67,32 +68,16 @@ def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: 
     items = [
         {"shard": shard, "files": [plan.images.names[row] for row in shard_rows(shard, total)]} for shard in shards
     ]
-    dataset = ray.data.from_items(items, override_num_blocks=len(items))
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    dataset.context.target_max_block_size = None
     # An actor's own share places it on a node that has CPUs, and is small, so that it cannot starve its readers.
-    pixels = dataset.map_batches(
+    pixels = rows_of(items).map_batches(
         _read,  # type: ignore[arg-type]
         fn_args=(plan.images.files, {features.backbone.side for features in wanted}, plan.images.rendering),
         batch_size=None,
         compute=ray.data.TaskPoolStrategy(size=resources.readers),
         num_cpus=0.9,
     )
-    least, most = (min(actors, len(shards)) for actors in (resources.extractors, resources.most_extractors))
-    threads = resources.extractor_threads * (1 if resources.extractor_gpus else resources.extractors // least)
     retries = SHARD_RETRIES["several" if len(alive_nodes()) > 1 else "one node"]
-    # Ray offers no other way to bound a shard's retries.
-    warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
-    return pixels.map_batches(
-        _Backbones,
-        fn_constructor_args=(wanted, threads, bool(resources.extractor_gpus)),
-        batch_size=1,
-        compute=ray.data.ActorPoolStrategy(min_size=least, max_size=most, max_tasks_in_flight_per_actor=2),
-        num_cpus=0.01,
-        num_gpus=resources.extractor_gpus,
-        # By default, a shard that runs every actor out of memory is tried for ever.
-        ray_remote_args_fn=lambda: {"max_task_retries": retries},
-    )
+    return Pool.of(resources, len(shards)).map(pixels, _Backbones, wanted, cpus=0.01, in_flight=2, retries=retries)
 
 
 def _read(shard: Columns, files: Store, sides: set[int], rendering: Rendering) -> Columns:

@@ -9,6 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rsic.errors import InputError, count
+from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.resources import cluster_resources
 from rsic.spec import Spec
 from rsic.store import Folder, Store
@@ -68,7 +69,7 @@ def on_nodes(nodes: list[str], function: Callable[..., T], *arguments: object) -
         try:
             answers[node] = ray.get(call, timeout=max(deadline - time.monotonic(), 0.1))
         except ray.exceptions.RayError as error:
-            answers[node] = getattr(error, "cause", None) or error
+            answers[node] = cause_of(error)
     return answers
 
 

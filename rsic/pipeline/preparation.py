@@ -6,6 +6,7 @@ from typing import Any
 import ray
 
 from rsic.errors import RsicError, describe
+from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.resources import Resources
 from rsic.pipeline.worker import claim_device
 from rsic.sweep.progress import Progress
@@ -33,7 +34,7 @@ def _call(what: str, function: Callable[[Any, Resources], None], argument: objec
     try:
         ray.get(remote.remote(argument, resources))
     except ray.exceptions.RayError as error:
-        if isinstance(cause := getattr(error, "cause", None) or error, RsicError):
+        if isinstance(cause := cause_of(error), RsicError):
             raise cause from None
         raise RsicError(f"{what} failed: {describe(cause)}\n--verbose shows the workers' logs.") from error
 

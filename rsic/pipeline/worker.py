@@ -1,4 +1,4 @@
-"""Setting up torch inside a Ray worker."""
+"""Setting up a process for torch, above all a Ray worker."""
 
 import ctypes
 import gc
@@ -17,7 +17,7 @@ def claim_device(threads: int, has_gpu: bool) -> "torch.device":
     collect_garbage_seldom()
     import torch
 
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(threads)
     if not (has_gpu and torch.cuda.is_available()):
         return torch.device("cpu")
@@ -32,7 +32,7 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(100_000)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

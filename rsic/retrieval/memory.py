@@ -27,6 +27,8 @@ class Memory:
     """What tells a copy. Precomputed regions come with no pixels, and so with none."""
     centroids: Vectors | None = None
     """Of the lists of an approximate index."""
+    files: list[str] | None = None
+    """Each image's name in its dataset."""
 
     def save(self, store: Store, folder: str) -> None:
         arrays = {
@@ -34,14 +36,16 @@ class Memory:
         }
         store.write(f"{folder}/index.safetensors", safetensors.numpy.save(arrays))
         texts = [list(map(" ".join, image)) for image in self.captions]
-        store.write_json(f"{folder}/index.json", {"format": FORMAT, "image_ids": self.image_ids, "captions": texts})
+        record = {"format": FORMAT, "image_ids": self.image_ids, "files": self.files, "captions": texts}
+        store.write_json(f"{folder}/index.json", record)
 
     @classmethod
     def load(cls, store: Store) -> "Memory":
         if not (store.exists("index.safetensors") and (record := store.read_record("index.json", FORMAT))):
             raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the whole folder.")
         captions = [[tuple(text.split(" ")) for text in image] for image in record["captions"]]
-        return cls(record["image_ids"], captions, **safetensors.numpy.load(store.read("index.safetensors")))
+        arrays = safetensors.numpy.load(store.read("index.safetensors"))
+        return cls(record["image_ids"], captions, files=record.get("files"), **arrays)
 
 
 def need_faiss() -> None:

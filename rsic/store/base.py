@@ -64,6 +64,10 @@ class Store(ABC):
         """A file's length in bytes, or None if it is absent."""
 
     @abstractmethod
+    def revision(self, name: str) -> str:
+        """A text that changes when the file does. The file is not read."""
+
+    @abstractmethod
     def entries(self, folder: str) -> dict[str, Entry]:
         """Every file below a folder, by its name relative to that folder."""
 
@@ -121,7 +125,7 @@ class Store(ABC):
         finally:
             self.delete(name)
 
-    def check_writable(self) -> None:
+    def check_writable(self, option: str = "--store") -> None:
         try:
             with self.probe():
                 pass
@@ -129,6 +133,6 @@ class Store(ABC):
             raise
         except StoreError as error:
             raise InputError(
-                f"the store {self.address()} cannot be written: {describe(error.__cause__ or error)}\n"
-                "Give --store a writable folder, or an existing bucket that your AWS credentials may write."
+                f"the {option.lstrip('-')} {self.address()} cannot be written: {describe(error.__cause__ or error)}\n"
+                f"Give {option} a writable folder, or an existing bucket that your AWS credentials may write."
             ) from error

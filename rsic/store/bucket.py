@@ -134,6 +134,10 @@ class Bucket(Store):
         except FileNotFoundError:
             return None
 
+    def revision(self, name: str) -> str:
+        with self._client(name) as s3:
+            return s3.head_object(Bucket=self.bucket, Key=self._key(name))["ETag"]
+
     def entries(self, folder: str) -> dict[str, Entry]:
         found = self._list(folder, "Contents", "Key")
         return {name: Entry(item["Size"], item["ETag"].strip('"')) for name, item in found.items()}

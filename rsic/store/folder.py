@@ -47,6 +47,11 @@ class Folder(Store):
         with self._explained(name):
             return path.stat().st_size if path.is_file() else None
 
+    def revision(self, name: str) -> str:
+        with self._explained(name):
+            status = (self.root / name).stat()
+        return f"{status.st_size}-{status.st_mtime_ns}"
+
     def entries(self, folder: str) -> dict[str, Entry]:
         top, found = self.root / folder, {}
         for parent, _, files in os.walk(top):

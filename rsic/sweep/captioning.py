@@ -12,7 +12,7 @@ from rsic.store import Store, key_of
 from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
-from rsic.vision.features import open_arrays, widths_of
+from rsic.vision.features import open_arrays, stored_digests, widths_of
 from rsic.writer import Writer, needs_memory
 
 if TYPE_CHECKING:
@@ -52,10 +52,11 @@ class Captioning:
             memory = lookup.memory() if needs_memory(config, self.decoding) else None
             writer = Writer(config, self.task.model, weights, widths_of(arrays), vocabulary, memory, device)
         nearest = lookup.nearest(self.features) if config.search else None
+        digests = stored_digests(self.store, self.features["pooled"]) if self.decoding.temperature else None
         captions = {}
         for split, rows in self.rows.items():
             if (texts := self._stored(split)) is None:
-                texts = list(map(" ".join, writer(arrays, np.array(rows), nearest, self.decoding)))
+                texts = list(map(" ".join, writer(arrays, np.array(rows), nearest, self.decoding, digests or ())))
                 self.store.write_json(self._file(split), {"format": FORMAT, "captions": texts})
             captions[split] = texts
         return captions
@@ -66,5 +67,6 @@ class Captioning:
 
     def _file(self, split: str) -> str:
         decoding = what_is_set(self.decoding) | {key: asdict(self.decoding)[key] for key in _IN_EVERY_KEY}
-        key = key_of(FORMAT, self.record.best_epoch, self.features["pooled"], self.rows[split], decoding)
+        seeding = ["seeded by image"] * bool(self.decoding.temperature)
+        key = key_of(FORMAT, self.record.best_epoch, self.features["pooled"], self.rows[split], decoding, *seeding)
         return self.record.file(f"captions-{key}.json")

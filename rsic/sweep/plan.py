@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -56,6 +56,7 @@ class Plan:
     """Of a range, they have the two ends: these show what the draws will need, and are not run."""
     keyed: Callable[[list[TrialConfig]], list[Task]]
     made_splits: dict[str, Any] | None
+    training_files: list[str]
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
@@ -92,7 +93,7 @@ class Plan:
             for name, f in self.features.items()
         }
         models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
-        rendering = asdict(self.images.rendering)
+        rendering = self.images.rendering.as_dict()
         return {"train": self.splits["train"].key, "models": models, "backbones": backbones, "rendering": rendering}
 
     def captioning(self, task: Task, record: TrialRecord) -> Captioning:
@@ -149,8 +150,20 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if (repeats := len(configs) - len(tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
 
+    tokeniser, names_in_training = Tokeniser.of(dataset), [image.file for image in dataset.split("train")]
     plan = Plan(
-        spec, store, salt, files.rows, splits, Tokeniser.of(dataset), features, adaptations, tasks, keyed, made_splits
+        spec,
+        store,
+        salt,
+        files.rows,
+        splits,
+        tokeniser,
+        features,
+        adaptations,
+        tasks,
+        keyed,
+        made_splits,
+        names_in_training,
     )
     _check_budget(plan)
     _rehearse_user_code(plan)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from rsic.errors import RsicError, explain
 from rsic.metrics.java_metrics import JavaMetrics
@@ -23,7 +23,6 @@ from rsic.sweep.search import Search
 from rsic.sweep.second_stage import fallen
 from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
-from rsic.writer import needs_memory
 
 
 @dataclass
@@ -174,5 +173,6 @@ class RunState:
     def _save_best(self, key: str) -> None:
         task, plan = self.schedule.tasks[key], self.plan
         backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
-        memory = Lookup(plan.store, task).memory() if needs_memory(task.config, decoding) else None
-        save_model(plan.store, self.folder.file("best"), task, self.schedule.records[key], backbone, memory, decoding)
+        memory = replace(Lookup(plan.store, task).memory(), files=plan.training_files)
+        record, rendering = self.schedule.records[key], plan.images.rendering
+        save_model(plan.store, self.folder.file("best"), task, record, backbone, rendering, memory, decoding)

@@ -19,7 +19,7 @@ from rsic.training.adaptation import Adaptation
 from rsic.training.resuming import as_bytes, restore_state, save_state, seeded
 from rsic.vision.features import read_pixels
 from rsic.vision.images import READERS
-from rsic.vision.networks import build_network, look, normalised
+from rsic.vision.networks import look, normalised, rebuild_network
 
 BATCH_IMAGES = 32
 MOST_WORDS = 1_000
@@ -32,7 +32,7 @@ def adapt_one_epoch(adaptation: Adaptation, device: torch.device) -> list[dict[s
     """Go on from the stored state, store the next, and give the history."""
     started, store, history = time.perf_counter(), adaptation.store, adaptation.history()
     shares = torch.as_tensor(word_shares(adaptation.train.captions))
-    network = build_network(adaptation.original.component, pretrained=False)
+    network = rebuild_network(adaptation.original)
     network.load_state_dict(safetensors.torch.load(store.read(adaptation.original.weights_file)))
     head = nn.Linear(adaptation.original.feature_size, shares.shape[1])
     head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})

@@ -17,6 +17,8 @@ class Backbone:
     classifier_digest: str | None = None
     """The classifier's weights are a file of their own, fetched only for a model that reads class scores."""
     classes: int | None = None
+    architecture: dict[str, Any] | None = None
+    """Of an `hf-hub:` name: what the hub said of it, so that it is built again with no network."""
 
     @property
     def is_precomputed(self) -> bool:

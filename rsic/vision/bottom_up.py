@@ -5,6 +5,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence, Set
+from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -67,14 +68,20 @@ def checked_digests(folder: Store, names: Sequence[str]) -> tuple[list[str], int
 
 def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Array]:
     images = []
-    for name, found in zip(names, inspect_files(folder, names, _regions), strict=True):
-        if isinstance(found, BadImage) or found.shape[1] != size:
-            problem = found if isinstance(found, BadImage) else f"has {found.shape[1]:,} values a region"
-            raise InputError(
-                f"{folder.address(name)} {problem}. This model reads .npz files of {size:,} values a region."
-            )
+    for name, found in zip(names, inspect_files(folder, names, partial(regions_of_size, size)), strict=True):
+        if isinstance(found, BadImage):
+            raise InputError(f"{folder.address(name)} {found}.")
         images.append(found)
     return regions_and_their_mean(images)
+
+
+def regions_of_size(size: int, data: bytes) -> Array:
+    try:
+        if (values := _regions(data)).shape[1] != size:
+            raise BadImage(f"has {values.shape[1]:,} values a region")
+    except BadImage as error:
+        raise BadImage(f"{error}. This model reads .npz files of {size:,} values a region") from None
+    return values
 
 
 def _naming(folder: Store, stems: Set[str], images: Sequence[CaptionedImage]) -> Callable[[CaptionedImage], str]:

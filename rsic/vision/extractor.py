@@ -17,7 +17,7 @@ from rsic.vision.detector import find_regions
 from rsic.vision.features import Array, regions_and_their_mean
 from rsic.vision.folding import fold_batch_norm
 from rsic.vision.likeness import sketch
-from rsic.vision.networks import build_network, grid_of, look, normalised
+from rsic.vision.networks import grid_of, look, normalised, rebuild_network
 from rsic.vision.winograd import use_winograd
 
 # On a CPU, larger batches fall out of the cache, and smaller ones wait for the last layers' weights.
@@ -30,10 +30,10 @@ class Extractor:
     ) -> None:
         """`weights` has each of the backbone's `files`."""
         self._backbone, self._kinds, self._device = backbone, kinds, device
-        network = build_network(backbone.component, pretrained=False)
+        network = rebuild_network(backbone)
         network.load_state_dict(trunk := safetensors.torch.load(weights["backbone"]))
         if "classes" in kinds:
-            self._whole: Any = build_network(backbone.component, pretrained=False, classes=backbone.classes).to(device)
+            self._whole: Any = rebuild_network(backbone, classes=backbone.classes).to(device)
             self._whole.load_state_dict(trunk | safetensors.torch.load(weights["classifier"]))
         if backbone.component.name != DETECTOR:
             probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
@@ -74,6 +74,6 @@ class Extractor:
 @torch.no_grad()
 def grid_side(backbone: Backbone) -> int:
     """Cells along a side of the backbone's own grid; 0 if it has none."""
-    network = build_network(backbone.component, pretrained=False)
+    network = rebuild_network(backbone)
     grid = grid_of(network, look(network, torch.zeros(1, 3, backbone.side, backbone.side))[1])
     return 0 if grid is None else min(grid.shape[2:])

@@ -76,7 +76,8 @@ class BackboneRequest:
             with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
                 _, size = networks.look(network, torch.zeros(1, 3, side, side))[0].shape
         parts = {"backbone": _as_bytes(trunk := network.state_dict())}
-        backbone = Backbone(self.component, hashlib.sha256(parts["backbone"]).hexdigest(), side, mean, std, size)
+        digest, architecture = hashlib.sha256(parts["backbone"]).hexdigest(), networks.architecture_of(self.component)
+        backbone = Backbone(self.component, digest, side, mean, std, size, architecture=architecture)
         if not self.with_classifier:
             return backbone, parts
 

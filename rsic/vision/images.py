@@ -35,8 +35,9 @@ T = TypeVar("T")
 # Enters the features' key: change it with any change to the pixels that this file gives.
 PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear resize with no crop"
 
+_CUT = "cut it into tiles, as `rsic caption --tile` does"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
-_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; cut it into tiles"
+_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_CUT}"
 _PNG_DEPTH = 24
 _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
@@ -113,7 +114,7 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
 def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
     try:
         if (files.size(name) or 0) > MOST_BYTES:
-            return BadImage("is larger than 512 MiB, the limit for an image")
+            return BadImage(f"is larger than 512 MiB, the limit for an image; {_CUT}")
         return inspect(files.read(name))
     except FileNotFoundError:
         return BadImage(MISSING)

@@ -1,5 +1,6 @@
 """Building a backbone's network by name, running it, and loading its weights."""
 
+import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +34,22 @@ def build_network(backbone: Component, pretrained: bool, classes: int | None = 0
         if backbone.source is not None or backbone.name in BACKBONES:
             return backbone.load(BACKBONES)(pretrained, *(() if classes == 0 else (classes,))).eval()
         return timm.create_model(backbone.name, pretrained=pretrained, num_classes=classes).eval()
+
+
+def rebuild_network(backbone: Backbone, classes: int | None = 0) -> nn.Module:
+    """Ready for its stored weights. Nothing is fetched."""
+    if (known := backbone.architecture) is None:
+        return build_network(backbone.component, pretrained=False, classes=classes)
+    arguments = known["arguments"] | {"pretrained": False, "pretrained_cfg": known["config"], "num_classes": classes}
+    return timm.models.model_entrypoint(known["name"])(**arguments).eval()
+
+
+def architecture_of(backbone: Component) -> dict[str, Any] | None:
+    if backbone.source is not None or not backbone.name.startswith("hf-hub:"):
+        return None
+    config, name, arguments = timm.models.load_model_config_from_hf(backbone.name.removeprefix("hf-hub:"))
+    config.pop("label_names", None)
+    return json.loads(json.dumps({"name": name, "config": config, "arguments": arguments}))
 
 
 def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:

@@ -1,7 +1,7 @@
 """Which bands become red, green and blue, and how values of more than 8 bits become 0 to 255."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,9 @@ class Rendering:
         stretches = {kind: (low, high) for kind, (low, high) in saved.get("stretches", {}).items()}
         return cls(tuple(saved.get("bands", ())), stretches)
 
+    def as_dict(self) -> dict[str, Any]:
+        return {"bands": list(self.bands), "stretches": {kind: list(ends) for kind, ends in self.stretches.items()}}
+
     def changed(self, bands: Sequence[int] | None, stretch: Sequence[float] | None) -> "Rendering":
         """With what is given in place of its own."""
         return Rendering(
@@ -43,7 +46,7 @@ class Rendering:
     @property
     def key(self) -> list[dict[str, Any]]:
         """What it adds to a key: nothing for plain images."""
-        return [asdict(self)] if self.bands or self.stretches else []
+        return [self.as_dict()] if self.bands or self.stretches else []
 
     def stretch_for(self, number_type: str) -> Stretch | None:
         return self.stretches.get(ANY_TYPE) or self.stretches.get(number_type)

@@ -30,12 +30,14 @@ def test_it_equals_decoding_each_image_alone_with_no_state(seed):
     assert greedy(model, model.encode(features), torch.arange(40), max_words=7).tolist() == expected
 
 
-@pytest.mark.parametrize("temperature", [0.5, 2.0])
+@pytest.mark.parametrize(("temperature", "is_seeded"), [(0.5, False), (2.0, True)])
 @torch.no_grad()
-def test_samples_follow_the_softmax_of_the_allowed_words(temperature):
+def test_samples_follow_the_softmax_of_the_allowed_words(temperature, is_seeded):
     model, features, allowed = build("lstm"), features_of("lstm"), [END, *WORDS]
-    generator, images = torch.Generator().manual_seed(0), torch.full((20_000,), 2)
-    drawn = sample(model, model.encode(features), images, 2, temperature, generator=generator)
+    generators = [torch.manual_seed(0)] * 20_000
+    drawn = sample(
+        model, model.encode(features), torch.full((20_000,), 2), 2, temperature, 0, generators if is_seeded else None
+    )
     assert (drawn[drawn[:, 0] == END, 1] == END).all()
     for word in WORDS:
         first, second = (stepped(model, features, 2, [word, END])[:, allowed] / temperature).softmax(dim=1)

@@ -7,6 +7,7 @@ from rsic.data.dataset import CaptionedImage
 from rsic.data.fields import IMAGE_SUFFIXES
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.delimited import find_header, read_below
+from rsic.data.formats.documents import read_document
 from rsic.data.formats.table import Columns, Row, is_column, read_rows
 from rsic.data.json_file import lines_of, read_text
 from rsic.errors import count
@@ -14,11 +15,14 @@ from rsic.errors import count
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 # Flickr8k has one name that ends in .jpg.1.
 _FILE = re.compile(rf"([^\t]{{1,1000}}?(?:{_SUFFIX})(?:\.\d)?)(?:#\d+)?(?:[\s,;|:]+|$)(.*)", re.IGNORECASE | re.DOTALL)
+_JSON = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 _STEM = re.compile(r"([^\t]+(?=\t)|\S+)\s*(.*)", re.DOTALL)
 
 
 def read_lines(file: CaptionFile) -> list[CaptionedImage]:
-    lines = lines_of(read_text(file.files, file.name))
+    if _JSON.match(text := read_text(file.files, file.name)):
+        return read_document(file)
+    lines = lines_of(text)
     if header := find_header(lines, file, least=2):
         return read_below(header, lines, file)
     return read_rows(_rows(lines, file), file, Columns("image", ["caption"], None, None))

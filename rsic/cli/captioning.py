@@ -1,0 +1,95 @@
+"""The options of `rsic caption`, and which of them go together."""
+
+from pathlib import PurePosixPath
+from typing import Annotated
+
+import typer
+
+from rsic.cli.console import err, reported
+from rsic.cli.options import BandsOption, JsonOption, VerboseOption, listed
+from rsic.errors import InputError
+from rsic.pipeline.worker import keep_freed_memory
+
+DEFAULT_TILE = "256"
+
+_FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
+
+app = typer.Typer()
+
+
+@app.command()
+def caption(
+    model: Annotated[str, typer.Argument(help="A run's best/ folder, on disk or S3.")],
+    paths: Annotated[list[str], typer.Argument(help="Images, or folders of them, on disk or S3.")],
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV alone.")] = False,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write this .csv, .json, .txt or .geojson.")
+    ] = None,
+    beam_width: Annotated[int | None, typer.Option(metavar="N", help="In place of the run's. 1 is greedy.")] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add the confidence, and flag images unlike the training images.")
+    ] = False,
+    words: Annotated[int, typer.Option(metavar="N", help="Add the likeliest words at each step.")] = 0,
+    nearest: Annotated[int, typer.Option(metavar="N", help="Add the nearest training images.")] = 0,
+    bands: BandsOption = None,
+    stretch: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="The values that become black and white, past 8 bits.")
+    ] = None,
+    tile: Annotated[
+        str | None, typer.Option(metavar="256|150m", help="Caption GeoTIFF scenes by tiles of this side, into GeoJSON.")
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Caption scenes on Ray, into the folder --output as GeoParquet.")
+    ] = False,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the model holds.")] = False,
+    verbose: VerboseOption = False,
+) -> None:
+    """Caption images or whole scenes with a saved model."""
+    with reported("Interrupted. Run the same command to resume." if distributed else "Interrupted."):
+        from rsic.captioner import load
+        from rsic.cli import captions
+        from rsic.cli.display import Display
+
+        form = _form(output, as_json, as_csv, bool(tile), distributed)
+        if form.startswith("geo") and (words or nearest):
+            raise InputError("--words and --nearest are for single images, and a map has no place for them.")
+        keep_freed_memory()
+        with Display(err) as display:
+            captioner = load(
+                model,
+                trust_code,
+                beam_width=beam_width,
+                bands=listed(bands),
+                stretch=listed(stretch),
+                note=display.note,
+            )
+            if not form.startswith("geo"):
+                records = captioner.describe(paths, confidence=confidence, words=words, nearest=nearest)
+                failures = captions.write_records(records, form, output, display)
+            else:
+                from rsic.cli.scenes import write_scenes
+
+                failures = write_scenes(captioner, paths, tile or DEFAULT_TILE, output, distributed, verbose, display)
+    if failures:
+        raise typer.Exit(1)
+
+
+def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distributed: bool) -> str:
+    named = _FORMS.get(PurePosixPath(output or "").suffix.lower())
+    if distributed:
+        if not output or named or as_json or as_csv:
+            raise InputError(
+                "--distributed writes GeoParquet into a folder. Give --output FOLDER, and no other format."
+            )
+        return "geoparquet"
+    if output and not named:
+        raise InputError(f"--output {output}: end the name in {', '.join(_FORMS)}. GeoParquet needs --distributed.")
+    forms = {named, as_json and "json", as_csv and "csv", has_tile and "geojson"} - {None, False}
+    if "geojson" in forms:
+        forms.discard("json")  # GeoJSON is JSON
+    if len(forms) > 1:
+        raise InputError(
+            f"the options ask for {' and '.join(sorted(map(str, forms)))}. Choose one; tiles give GeoJSON."
+        )
+    return str(forms.pop()) if forms else "text"

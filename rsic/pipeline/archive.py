@@ -1,0 +1,116 @@
+"""An archive of scenes on Ray Data: a pool of actors takes a scene each, and the driver stores what they give."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+from rsic.captioner import Captioner
+from rsic.errors import RsicError, describe
+from rsic.pipeline.cluster import cause_of, ray_cluster, refuse_a_store_in_the_job
+from rsic.pipeline.worker import claim_device
+from rsic.reading_ahead import read_ahead
+from rsic.saved_model import SavedModel
+from rsic.scenes.captioning import Tally, caption_scene
+from rsic.scenes.geoparquet import Archive, as_geoparquet
+from rsic.scenes.tiling import TileSize
+from rsic.spec_file import checked_settings
+from rsic.store import Store
+from rsic.vision.images import MISSING, READERS
+from rsic.vision.sources import Source
+
+SCENE_RETRIES = 5
+
+
+def caption_archive(
+    captioner: Captioner, scenes: Sequence[Source], size: TileSize, output: Store, verbose: bool = False
+) -> Iterator[Tally]:
+    """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
+    refuse_a_store_in_the_job(output)
+    saved, archive = captioner.saved, Archive(output)
+    archive.claim(
+        {
+            "model": saved.key,
+            "tile size": asdict(size),
+            "beam": asdict(saved.decoding),
+            "bands or stretch": saved.rendering.as_dict(),
+        }
+    )
+
+    def look_up(scene: Source) -> tuple[str, Tally | None]:
+        with suppress(FileNotFoundError):
+            return (revision := scene.files.revision(scene.name)), archive.stored(scene, revision)
+        return "", Tally(scene.label, error=MISSING)
+
+    left, kept = [], 0
+    with ThreadPoolExecutor(READERS) as pool:
+        for scene, (revision, tally) in zip(scenes, read_ahead(pool, look_up, scenes, 4 * READERS), strict=True):
+            if tally:
+                kept += not tally.error
+                yield replace(tally, scene=scene.label)
+            else:
+                left.append((scene, revision))
+    if kept:
+        captioner.note(f"{kept:,} of {len(scenes):,} scenes were captioned before, and are kept.")
+    if left:
+        with ray_cluster(None, verbose):
+            for number, tally, table in _on_ray(saved, left, size, captioner.note):
+                if not tally.error:
+                    archive.keep(left[number][0], table)
+                yield tally
+
+
+def _on_ray(
+    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, note: Callable[[str], None]
+) -> Iterator[tuple[int, Tally, bytes]]:
+    import ray
+
+    from rsic.pipeline.pools import Pool, rows_of
+    from rsic.pipeline.resources import cluster_resources
+
+    pool = Pool.of(resources := cluster_resources(checked_settings({})), len(scenes))
+    rows, cpus = rows_of([{"number": number} for number in range(len(scenes))]), min(pool.threads, resources.node_cpus)
+    done = pool.map(rows, _Scenes, saved, scenes, size, cpus=cpus, in_flight=1, retries=SCENE_RETRIES)
+    try:
+        batch: Any
+        for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
+            (row,) = batch.to_pylist()
+            told = json.loads(row["told"])
+            for text in told["notes"]:
+                note(text)
+            yield row["number"], Tally(**told["tally"]), row["table"]
+    except ray.exceptions.RayError as error:
+        cause = cause_of(error)
+        if isinstance(cause, RsicError):
+            raise cause from None
+        raise RsicError(f"captioning failed: {describe(cause)}\nRun the same command to resume.") from error
+
+
+class _Scenes:
+    def __init__(
+        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, threads: int, has_gpu: bool
+    ) -> None:
+        self._saved, self._scenes, self._size, self._threads, self._has_gpu = saved, scenes, size, threads, has_gpu
+        self._notes: list[str] = []
+
+    @cached_property
+    def _captioner(self) -> Captioner:
+        claim_device(self._threads, self._has_gpu)
+        if not self._saved.store.exists("model.json"):
+            raise RsicError(
+                f"a node cannot see {self._saved.store.address()}. Put the model on S3 or in a shared folder."
+            )
+        return Captioner(self._saved, self._notes.append)
+
+    def __call__(self, columns: dict[str, Any]) -> Any:
+        import pyarrow
+
+        scene, revision = self._scenes[number := int(columns["number"][0])]
+        features = list(caption_scene(self._captioner, scene, self._size, tally := Tally(scene.label)))
+        if tally.error and not scene.files.exists(scene.name):
+            tally.error = "is not seen by every node; put it on S3 or in a shared folder"
+        told = json.dumps({"tally": asdict(tally), "notes": self._notes})
+        return pyarrow.table({"number": [number], "told": [told], "table": [as_geoparquet(features, tally, revision)]})

@@ -1,0 +1,1 @@
+"""A georeferenced scene, tile by tile, into captions on a map."""
