@@ -1,5 +1,5 @@
 # Li et al., table III: five margins.
-# For the other two datasets, pass --set dataset=data/sydney --set name=li-tce-3-sydney, and the same with rsicd.
+# For all three of their datasets, pass --set "dataset=[data/ucm, data/sydney, data/rsicd]".
 name: li-tce-3
 dataset: data/ucm
 backbone: googlenet

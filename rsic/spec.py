@@ -142,7 +142,7 @@ class Spec(BaseModel):
     name: Annotated[str, AfterValidator(_folder_name)]
     """The run's folder in the store."""
     dataset: Text
-    """A folder, a caption file or an s3:// address."""
+    """A folder, a caption file or an s3:// address. A file may list several: see `dataset_axis`."""
     images: Text | None = None
     """The folder of the images, if they are not within the dataset's."""
     columns: dict[Annotated[Name, AfterValidator(_column_role)], Axis[Text]] = {}

@@ -11,6 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from rsic.components import is_user_code
+from rsic.dataset_axis import by_dataset
 from rsic.errors import InputError, listing, suggestion
 from rsic.spec import DECODING_KEYS, Budget, Spec, with_weights_spread
 
@@ -61,7 +62,19 @@ _Loader.add_constructor(
 
 
 def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec") -> Spec:
-    """Read a spec from a file or a mapping. An override may be dotted, as `loss_args.focus`, or be `default`."""
+    """For work that has one dataset."""
+    if len(specs := load_specs(source, overrides, origin)) > 1:
+        raise InputError(
+            f"the spec lists the datasets {', '.join(specs)}, and this takes one at a time. "
+            "Choose one: --set dataset=FOLDER."
+        )
+    return specs[""]
+
+
+def load_specs(
+    source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec"
+) -> dict[str, Spec]:
+    """From a file or a mapping, a spec for each dataset. An override may be dotted, or be `default`."""
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
@@ -80,14 +93,20 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, orig
             and key not in ("name", "dataset")
         ):
             del given[key]
+    specs = {name: _checked(part, overrides, origin) for name, part in by_dataset(given, origin).items()}
+    if isinstance(source, Mapping):
+        return specs
+    return {name: _with_paths_found(spec, Path(source).expanduser().parent) for name, spec in specs.items()}
+
+
+def _checked(given: dict[str, Any], overrides: Mapping[str, Any] | None, origin: str) -> Spec:
     try:
-        spec = Spec.model_validate(given)
+        return Spec.model_validate(given)
     except ValidationError as error:
         overridden = plain_keys(overrides or {})
         found = (problem for problem in error.errors() if problem["type"] != "default_factory_not_called")
         problems = [_explain(problem, overridden) for problem in found]
         raise InputError(f"{origin} is not valid:{listing(problems)}") from None
-    return spec if isinstance(source, Mapping) else _with_paths_found(spec, Path(source).expanduser().parent)
 
 
 def checked_settings(settings: Mapping[str, Any]) -> Spec:
@@ -107,7 +126,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
-        is_literal = _plain(key) in _LITERAL
+        is_literal = _plain(key) in _LITERAL and not (_plain(key) == "dataset" and text.startswith(("[", "{")))
         overrides[key] = text if is_literal else _parse(text, f"--set {key}")
     return overrides
 

@@ -1,5 +1,7 @@
 """What `rsic run`, `rsic demo` and `rsic evaluate` do and print."""
 
+from typing import Any
+
 import typer
 
 from rsic.cli.console import err, out, print_json, printable, say
@@ -9,18 +11,22 @@ from rsic.cli.tables import plan_table
 from rsic.errors import count
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline import run as pipeline
-from rsic.spec_file import SpecLike, load_spec, parse_overrides
+from rsic.spec_file import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
 from rsic.sweep import reevaluation
 from rsic.sweep.labels import Labels
-from rsic.sweep.plan import make_plan
+from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.state import RunState
 
 
 def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
     display = Display(err)
-    plan = make_plan(load_spec(spec, parse_overrides(assignments)), open_store(store), display, fresh, dry_run=True)
+    for each in load_specs(spec, parse_overrides(assignments)).values():
+        _print_plan(make_plan(each, open_store(store), display, fresh, dry_run=True), display)
+
+
+def _print_plan(plan: Plan, display: Display) -> None:
     state = RunState(plan)
     JavaMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
     sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
@@ -42,6 +48,18 @@ def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbo
         overrides = parse_overrides(assignments)
         results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
     folder = RunFolder(open_store(store), results["name"])
+    for part in results.get("datasets", {}).values():
+        own = RunFolder(folder.store, part["run"])
+        _print_outcome(own, own.read_results() or {})
+    if "datasets" in results:
+        say(f"\nAll datasets: {folder.store.address(folder.file('results.json'))}")
+    else:
+        _print_outcome(folder, results)
+    if results["status"] != "complete":
+        raise typer.Exit(1)
+
+
+def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
     print_results(results)
     if results["skipped"]:
         say(f"Not run: {count(len(results['skipped']), 'trial')}, the later seeds and stages of stopped ones.")
@@ -59,8 +77,6 @@ def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbo
     for trial in results["trials"]:
         if trial["error"]:
             err.print(printable(f"error: trial {labels(trial['config'])} failed: {trial['error']}"), soft_wrap=True)
-    if results["status"] != "complete":
-        raise typer.Exit(1)
 
 
 def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, as_json: bool) -> None:

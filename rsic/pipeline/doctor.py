@@ -9,7 +9,7 @@ from typing import Any
 
 from rsic.errors import InputError, RsicError, describe, log_note
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job
-from rsic.spec_file import SpecLike, load_spec
+from rsic.spec_file import SpecLike, load_specs
 from rsic.store import DEFAULT_STORE, StoreError, open_store
 from rsic.sweep.feature_plan import request_backbones
 from rsic.sweep.progress import Progress
@@ -29,15 +29,15 @@ def doctor(
     if overrides and spec is None:
         raise InputError("--set changes a spec. Give one, as in rsic doctor jobs/ucm-tce.yaml.")
     refuse_a_store_in_the_job(opened := open_store(store))
-    checked = None if spec is None else load_spec(spec, overrides)
-    requests = request_backbones(checked, checked.trials()) if checked else []
+    specs = [] if spec is None else list(load_specs(spec, overrides).values())
+    requests = request_backbones(specs[0], specs[0].trials()) if specs else []
     with ExitStack() as stack:
         probe = None
         with suppress(RsicError):  # the checks say why
-            checked = checked and with_uploaded_data(checked, opened, progress.note if progress else log_note)
+            specs = [with_uploaded_data(each, opened, progress.note if progress else log_note) for each in specs]
         with suppress(StoreError):
             probe = stack.enter_context(opened.probe())
-        asked = Examination(opened, checked, requests, versions(), probe)
+        asked = Examination(opened, specs[0] if specs else None, requests, versions(), probe, tuple(specs[1:]))
         found = _on_the_cluster(asked) if _has_cluster() else {"this machine": examine(asked, None, is_driver=True)}
     return {
         "ok": not any(finding.result == "failed" for findings in found.values() for finding in findings),

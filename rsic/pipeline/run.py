@@ -10,8 +10,10 @@ from typing import Any
 from rsic.errors import RsicError
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import is_ray_job, outside_the_jobs_folder, ray_cluster, refuse_a_store_in_the_job
-from rsic.spec_file import SpecLike, load_spec
-from rsic.store import DEFAULT_STORE, open_store
+from rsic.spec import Spec
+from rsic.spec_file import SpecLike, load_specs
+from rsic.store import DEFAULT_STORE, Store, open_store
+from rsic.sweep.joining import join
 from rsic.sweep.journal import Journal
 from rsic.sweep.lease import PRUNING, Lease
 from rsic.sweep.plan import Plan, make_plan
@@ -34,8 +36,47 @@ def run(
 
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
-    shown, checked = progress or Progress(), load_spec(spec, overrides)
+    shown, specs = progress or Progress(), load_specs(spec, overrides)
     refuse_a_store_in_the_job(opened := open_store(store))
+    if len(specs) > 1:
+        return _run_each(specs, opened, shown, fresh, verbose)
+    return _run(specs[""], opened, shown, fresh, verbose)
+
+
+def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
+    """One dataset after another, once all are checked."""
+    folder = RunFolder(store, next(iter(specs.values())).name.rpartition(".")[0])
+    parts: dict[str, dict[str, Any] | None] = dict.fromkeys(specs)
+    with Lease(store, folder.name, shown.note) as lease:
+        lease.wait_until_free()
+        for name, spec in specs.items():
+            shown.stage(f"Checking the dataset {name}")
+            make_plan(spec, store, _Unheard(), fresh, dry_run=True)
+        store.check_writable()
+        lease.take()
+        if "datasets" not in (folder.read_results() or {}):
+            join(folder, parts, "running")
+        try:
+            for number, (name, spec) in enumerate(specs.items(), 1):
+                shown.stage(f"Dataset {number} of {len(specs)}: {name}, as the run {spec.name}")
+                parts[name] = _run(spec, store, shown, fresh, verbose)
+        except BaseException:
+            with suppress(RsicError):
+                lease.check()
+                join(folder, parts)
+            raise
+        lease.check()
+        return join(folder, parts)
+
+
+class _Unheard(Progress):
+    """Each dataset's own run tells its notes."""
+
+    def note(self, text: str) -> None:
+        pass
+
+
+def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
     with Lease(opened, checked.name, shown.note) as lease:
         lease.wait_until_free()
         with Journal(RunFolder(opened, checked.name), shown, lease.check, keeps_refusals=is_ray_job()) as journal:

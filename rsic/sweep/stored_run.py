@@ -33,6 +33,8 @@ class StoredRun:
                 f"{folder.store.address(folder.file('results.json'))} does not exist. "
                 f"Give a run's name with its --store, or its folder.{suggestion(folder.name, names)}"
             )
+        if runs := [part["run"] for part in results.get("datasets", {}).values()]:
+            raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {', '.join(runs)}.")
         inputs = results.get("inputs", {"train": "", "backbones": {}})
         train = Split.read(folder.store, inputs["train"])
         features = feature_keys(inputs)

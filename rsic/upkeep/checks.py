@@ -39,6 +39,7 @@ class Examination:
     """The driver's."""
     probe: str | None
     """A file that the driver has written to the store."""
+    other_datasets: tuple[Spec, ...] = ()
 
 
 class _Failed(Exception):
@@ -147,6 +148,10 @@ def _java(node: _Node) -> str:
 def _dataset(node: _Node) -> str:
     if (spec := node.asked.spec) is None:
         raise _Skipped("give a SPEC")
+    return "; ".join(_one_dataset(each, node) for each in (spec, *node.asked.other_datasets))
+
+
+def _one_dataset(spec: Spec, node: _Node) -> str:
     try:
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
         if spec.backbone != [BOTTOM_UP]:

@@ -65,11 +65,10 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
     results, live = folder.read_results() or {}, folder.read_status() or {}
     stored = results.get("status", "failed to start")
     state = "running" if lease else "interrupted" if stored == "running" else stored
-    is_current = live.get("fingerprint") == results.get("fingerprint")
-    trials = live["trials"] if live and is_current else _rows(results)
+    trials = _trials(folder, results, live)
     if not lease:
         trials = [trial | {"status": "waiting"} if trial["status"] == "running" else trial for trial in trials]
-    best = None
+    best, first_stage = None, "Running each dataset" if "datasets" in results else "Starting"
     if results.get("best"):
         label = next((trial["label"] for trial in trials if trial["id"] == results["best"]["trial"]), "")
         best = {"label": label, "val_cider": results["ranking"][0]["val"]["cider"]}
@@ -78,7 +77,7 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
         "folder": folder.store.address(folder.file("")),
         "status": state,
         "holder": lease and holder_of(lease),
-        "stage": (live.get("stage") or "Starting") if state in ("running", "interrupted") else None,
+        "stage": (live.get("stage") or first_stage) if state in ("running", "interrupted") else None,
         "started": live.get("started"),
         "updated": lease["renewed"] if lease else live.get("updated"),
         "seconds": (live if stored == "running" and live else results).get("seconds", {}),
@@ -86,6 +85,17 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
         "best": best,
         "trials": trials,
     }
+
+
+def _trials(folder: RunFolder, results: Json, live: Json) -> list[Json]:
+    if "datasets" not in results:
+        return live["trials"] if live and live["fingerprint"] == results.get("fingerprint") else _rows(results)
+    parts = {name: RunFolder(folder.store, part["run"]) for name, part in results["datasets"].items()}
+    return [
+        row | {"label": f"{name}: {row['label']}"}
+        for name, part in parts.items()
+        for row in _trials(part, part.read_results() or {}, part.read_status() or {})
+    ]
 
 
 def _rows(results: Json) -> list[Json]:
