@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from cluster.seaweed import Seaweed
 from rsic.data.synthetic import draw_dataset
-from tests.helpers import need_seaweed
+from tests.helpers import finished_run, need_seaweed, tiny_spec
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("quick")
@@ -39,6 +39,14 @@ def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     draw_dataset(folder, 150)
     return folder
+
+
+@pytest.fixture(scope="session")
+def model(scenes, tmp_path_factory):
+    """The folder of a saved model that has learnt `scenes`, and holds no code. Read-only."""
+    store = tmp_path_factory.mktemp("model")
+    finished_run(tiny_spec(scenes, backbone="test_resnet", weights="random", epochs=6), store)
+    return store / "runs/tiny/best"
 
 
 @pytest.fixture

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
+import rsic
+from rsic.cli.main import app
 from rsic.components import REGION_BACKBONES
 from rsic.config import TrialConfig
 from rsic.recipes import defaults, recipe_of
@@ -71,6 +74,17 @@ def rsic_command(*arguments):
 
 def run_rsic(*arguments, timeout=400, **options):
     return subprocess.run(rsic_command(*arguments), capture_output=True, text=True, timeout=timeout, **options)
+
+
+def call_rsic(*arguments):
+    """The command within this process, which spares its imports."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def finished_run(spec, store):
+    """A run of one trial, with no Ray: a run whose trials are stored starts none."""
+    rsic.train(spec, store)
+    return rsic.run(spec, store)
 
 
 def read_json(path):

@@ -1,18 +1,21 @@
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import rsic
-from tests.helpers import OWN, read_json, tiny_spec, write_json
+from rsic.store import open_store
+from tests.helpers import OWN, edit_images, finished_run, read_json, tiny_spec, write_json
+from tests.rasters import geotiff
 
 
 def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tmp_path):
     code = shutil.copy(OWN, tmp_path / "mine.py")
     spec, store = tiny_spec(scenes, model=f"{code}:Gru", backbone=f"{code}:tiny_backbone"), tmp_path / "store"
-    rsic.train(spec, store)
-    (trial,) = rsic.run(spec, store)["trials"]
+    (trial,) = finished_run(spec, store)["trials"]
     predictions = read_json(store / "runs/tiny" / trial["predictions"])
     model = shutil.move(store / "runs/tiny/best", tmp_path / "model")
     shutil.rmtree(store)
@@ -30,3 +33,60 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
         rsic.load(model, trust_code=True).caption(Image.new("RGB", (9, 9)))
     with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
         rsic.load(model, trust_code=True).caption("no.png")
+
+
+def test_the_training_images_stretch_and_bands_serve_again_when_it_captions(own_scenes, tmp_path, caplog):
+    def deep(number):
+        pixels = np.asarray(Image.open(own_scenes / f"images/{number}.png")).astype("uint16")
+        pixels = pixels * (20 if number % 10 < 8 else 10) + 100  # the held-out images are darker
+        return np.dstack([pixels[..., ::-1], pixels[..., 0] * 2])
+
+    for number in range(20):
+        (own_scenes / f"images/{number}.tif").write_bytes(geotiff(deep(number)))
+    edit_images(own_scenes, lambda images: [image.update(filename=f"{image['imgid']}.tif") for image in images])
+    with pytest.raises(rsic.InputError, match="has 4 bands, and does not say which"):
+        rsic.train(tiny_spec(own_scenes), tmp_path)
+    (trial,) = finished_run(tiny_spec(own_scenes, bands=[3, 2, 1]), tmp_path)["trials"]
+    rendering = read_json(tmp_path / "runs/tiny/best/model.json")["rendering"]
+    ends = np.percentile([deep(number)[..., :3] for number in range(20) if number % 10 < 8], [2, 98])
+    assert rendering == {"bands": [3, 2, 1], "stretches": {"uint16": pytest.approx(ends, abs=20)}}
+    assert "uint16 images are stretched from" in caplog.text
+
+    low, high = rendering["stretches"]["uint16"]
+    by_hand = np.round(((deep(9)[..., :3] - low) / (high - low)).clip(0, 1) * 255).astype("uint8")
+    Image.fromarray(by_hand).save(tmp_path / "by-hand.png")
+    files = [own_scenes / "images/9.tif", tmp_path / "by-hand.png"]
+    stored, plain = rsic.load(tmp_path / "runs/tiny", True).describe(files, confidence=True)
+    assert stored["caption"] == read_json(tmp_path / "runs/tiny" / trial["predictions"])[0]["caption"]
+    assert stored["similarity"] == pytest.approx(plain["similarity"], abs=2e-4)
+    (other,) = rsic.load(tmp_path / "runs/tiny", True, stretch=[0, 500]).describe(files[0], confidence=True)
+    assert abs(other["similarity"] - stored["similarity"]) > 0.01
+
+
+def test_the_nearest_training_images_and_the_flag_for_one_unlike_them_all(model, scenes, tmp_path):
+    Image.fromarray((np.indices((128, 128)).sum(axis=0) // 4 % 2 * 255).astype("uint8")).save(tmp_path / "bars.png")
+    files = [scenes / "images/3.png", *(scenes / f"images/{n}.png" for n in range(9, 150, 10)), tmp_path / "bars.png"]
+    trained_on, *held_out, strange = rsic.load(model).describe(files, confidence=True, nearest=3)
+    captions = [one["raw"] for one in read_json(scenes / "dataset.json")["images"][3]["sentences"]]
+    assert trained_on["nearest"][0] == {"id": 3, "image": "images/3.png", "similarity": 1.0, "captions": captions}
+    for record in held_out:
+        cosines = [near["similarity"] for near in record["nearest"]]
+        assert cosines == sorted(cosines, reverse=True) and all(near["id"] % 10 < 8 for near in record["nearest"])
+    assert strange["unfamiliar"] and sum(record["unfamiliar"] for record in held_out) <= 1
+
+
+def test_a_beam_gives_what_evaluating_with_it_does(model, scenes):
+    evaluation = rsic.evaluate("tiny", model.parents[2], {"beam_width": 5})
+    predictions = read_json(open_store(evaluation["folder"]).local(evaluation["trials"][0]["predictions"]))
+    files = [scenes / f"images/{row['image_id']}.png" for row in predictions]
+    beamed = rsic.load(model, beam_width=5).caption(files)
+    assert beamed == [row["caption"] for row in predictions] != rsic.load(model).caption(files)
+
+
+@pytest.mark.parametrize("file", ["model.json", "model.safetensors", "backbone.safetensors", "index.safetensors"])
+def test_a_model_that_was_copied_in_part_says_so(model, scenes, tmp_path, file):
+    copy = shutil.copytree(model, tmp_path / "copy")
+    for damage in (lambda path: path.write_bytes(path.read_bytes()[:-40]), Path.unlink):
+        damage(copy / file)
+        with pytest.raises(rsic.RsicError, match=str(copy)):
+            list(rsic.load(copy).describe(scenes / "images/0.png", nearest=1))

@@ -14,8 +14,7 @@ from rsic.data.vocabulary import UNKNOWN, Vocabulary
 from rsic.errors import InputError
 from rsic.metrics.expected import ExpectedCider
 from rsic.metrics.ngrams import Floats, Ints
-from rsic.retrieval.memory import Memory, Vectors
-from rsic.retrieval.similarity import Similarity
+from rsic.retrieval.memory import Memory, Vectors, unit_length
 
 # The exact solve takes 8 * T**2 bytes. Past this many images, each new one is regressed on its neighbours alone.
 MOST_EXACT = 20_000
@@ -27,8 +26,9 @@ _IMAGES_AT_ONCE = 512
 class Consensus:
     def __init__(self, memory: Memory, kernel_scale: float, ridge: float) -> None:
         self._captions, self._kernel_scale, self._ridge = memory.captions, kernel_scale, ridge
-        self._space = Similarity(memory.features)
-        self._training = self._space.training
+        deviation = memory.features.std(axis=0)
+        self._mean, self._deviation = memory.features.mean(axis=0), np.where(deviation > 1e-6, deviation, np.inf)
+        self._training = self._unit(memory.features)
         self._cider = ExpectedCider(memory.captions)
         self._solve = self._solver(self._training) if len(self._training) <= MOST_EXACT else None
 
@@ -56,7 +56,7 @@ class Consensus:
     def _weights(self, features: Vectors) -> Iterator[tuple[int, Ints, Floats]]:
         """For each run of new images: the first one's row, the training images that they rest on, and their weights."""
         for start in range(0, len(features), _IMAGES_AT_ONCE):
-            cosines = self._space.cosines(features[start : start + _IMAGES_AT_ONCE])  # [Q, T]
+            cosines = self._unit(features[start : start + _IMAGES_AT_ONCE]) @ self._training.T  # [Q, T]
             if self._solve:
                 yield start, np.arange(len(self._training)), self._solve(cosines)
                 continue
@@ -82,6 +82,9 @@ class Consensus:
         cosines -= 1
         cosines *= self._kernel_scale
         return np.exp(cosines, out=cosines)
+
+    def _unit(self, features: Vectors) -> Vectors:
+        return unit_length((features - self._mean) / self._deviation)
 
 
 def _is_allowed(words: Words, vocabulary: Vocabulary, no_repeat_ngram: int) -> bool:

@@ -1,4 +1,5 @@
 import io
+import shutil
 import subprocess
 import sys
 
@@ -57,7 +58,7 @@ def lose_val(folder):
     ("damage", "flags", "named"),
     [
         (lose_images, [], ["1.png is missing", "2.png is missing", "3.png is cut off"]),
-        (lambda folder: (folder / "images").rename(folder / "imgs"), [], ["images is missing or empty"]),
+        (lambda folder: shutil.rmtree(folder / "images"), [], ["images is missing or empty"]),
         (None, ["--dry-run", "--set", "backbone=test_resnet", "--set", "weights=spec.yaml"], ["does not hold weights"]),
         (lose_val, [], ["the val split is empty"]),
         (lambda folder: edit_images(folder, lambda images: images[4].pop("sentences")), [], ["4.png", "no caption"]),

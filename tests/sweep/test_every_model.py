@@ -17,6 +17,7 @@ VARIANTS = [{"model": model} for model in RECIPES] + [
     {"model": "updown", "plugin": "vt", "search": "approximate", "scst": "beam", "scst_epochs": 1},
     {"model": "nic", "plugin": "v", "rerank": "consensus", "no_repeat_ngram": 2},
     {"model": "consensus", "adapt_epochs": 1},
+    {"model": "lstm", "temperature": 1.0},
 ]
 
 
@@ -46,8 +47,15 @@ def test_its_saved_model_stands_alone_and_gives_the_stored_captions(few_scenes, 
     assert results["status"] == "complete" and results["trials"][0]["captions"]["test"]["mean_length"] > 2
     assert [0 < index["recall"] <= 1 for index in results["indexes"]] == [True] * ("search" in variant)
     captioner = rsic.load(shutil.copytree(store / "runs/tiny/best", tmp_path / "model"), trust_code=True)
-    captions = captioner.caption([few_scenes / f"images/{row['image_id']}.png" for row in predictions])
-    assert captions == [row["caption"] for row in predictions]
+    files, words = (
+        [few_scenes / f"images/{row['image_id']}.png" for row in predictions],
+        variant["model"] != "consensus",
+    )
+    assert captioner.caption(files) == [row["caption"] for row in predictions]
+
+    (alone,) = captioner.describe(files[-1], confidence=True, words=int(words), nearest=1)
+    assert alone["caption"] == predictions[-1]["caption"] and 0 < alone["confidence"] <= 1
+    assert not words or " ".join(step["word"] for step in alone["steps"]).startswith(alone["caption"])
 
 
 def test_only_training_images_are_indexed_and_none_retrieves_itself_or_its_copy(own_scenes, tmp_path):

@@ -17,7 +17,7 @@ from rsic.training.inputs import Inputs
 from rsic.vision.backbones import Backbone
 from rsic.vision.detector import find_regions
 from rsic.vision.extractor import Extractor
-from rsic.vision.features import Features, open_features, regions_and_their_mean, shard_rows
+from rsic.vision.features import Features, ImageRows, open_features, regions_and_their_mean, shard_rows
 from rsic.vision.fetching import BackboneRequest
 from rsic.vision.networks import build_network, normalised
 from tests.vision.test_backbones import with_lively_weights
@@ -78,7 +78,8 @@ def test_grids_and_class_scores_equal_the_whole_networks(tmp_path, name, build, 
 
 def test_a_classifier_changes_no_other_features_key(tmp_path):
     plain, whole = (BackboneRequest.named("test_resnet", "random", each).build()[0] for each in (False, True))
-    assert Features.of(None, plain, "grid", [], "").key == Features.of(None, whole, "grid", [], "").key
+    rows = ImageRows(None, [], [])
+    assert Features.of(None, plain, "grid", rows, "").key == Features.of(None, whole, "grid", rows, "").key
     torch.save(timm.create_model("test_resnet", num_classes=0).state_dict(), tmp_path / "w.pth")
     with pytest.raises(InputError, match="test_resnet has no classifier"):
         BackboneRequest.named("test_resnet", str(tmp_path / "w.pth"), True).build()

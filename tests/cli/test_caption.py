@@ -1,0 +1,98 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import rsic
+from rsic.store import open_store
+from tests.helpers import call_rsic, read_json, write_json
+
+NO_NETWORK = """
+import atexit, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and print("NETWORK"))
+atexit.register(lambda: print(*sys.modules))
+from rsic.cli.main import main
+main()
+"""
+
+
+@pytest.fixture
+def folder(scenes, tmp_path):
+    (folder := tmp_path / "tiles/more").mkdir(parents=True)
+    for number, name in enumerate(["../2.png", "../10.PNG", "1.png"]):
+        shutil.copy(scenes / f"images/{number}.png", folder / name)
+    for name in ("._1.png", "Thumbs.db", ".DS_Store"):
+        (folder / name).write_text("no image")
+    return folder.parent
+
+
+def test_one_image_needs_neither_ray_nor_the_network(model, scenes):
+    command = [sys.executable, "-c", NO_NETWORK, "caption", model, image := scenes / "images/9.png"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    line, modules = done.stdout.splitlines()
+    assert (done.returncode, done.stderr, line) == (0, "", f"{image}\t{rsic.load(model).caption(image)[0]}")
+    assert {"ray", "rasterio", "boto3"}.isdisjoint(modules.split())
+
+
+def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, folder):
+    clean = call_rsic("caption", model, folder, "--json")
+    captions = rsic.load(model).caption([scenes / f"images/{number}.png" for number in range(3)])
+    names = [f"{folder}/{name}" for name in ("2.png", "10.PNG", "more/1.png")]
+    assert (clean.exit_code, clean.stderr) == (0, "")
+    assert json.loads(clean.stdout) == [{"image": n, "caption": c} for n, c in zip(names, captions, strict=True)]
+
+    (folder / "3.png").write_bytes((folder / "2.png").read_bytes()[:900])
+    (folder / "notes.md").touch()
+    done = call_rsic("caption", model, folder, folder / "gone.png", "--json")
+    assert (done.exit_code, done.stdout) == (1, clean.stdout)
+    told = ["3.png is cut off", "gone.png is missing", "left out 1 file of another kind: notes.md", "3 of 5 images"]
+    assert [text for text in told if text not in done.stderr] == []
+
+
+def test_a_caption_or_name_that_looks_like_a_formula_stays_text(model, folder, tmp_path, monkeypatch):
+    saved = read_json((copy := shutil.copytree(model, tmp_path / "copy")) / "model.json")
+    write_json(copy / "model.json", saved | {"vocabulary": [f"={word}" for word in saved["vocabulary"]]})
+    monkeypatch.chdir(folder)
+    shutil.copy("2.png", '@SUM(1,"2").png')
+    done = call_rsic("caption", copy, '@SUM(1,"2").png', "--words", 2, "--confidence", "-o", "new/captions.csv")
+    (row,) = csv.DictReader(io.StringIO((folder / "new/captions.csv").read_text()))
+    (caption,) = rsic.load(copy).caption("2.png")
+    assert done.exit_code == 0 and caption.startswith("=")
+    assert (row["image"], row["caption"], row["steps"][:2]) == ('\'@SUM(1,"2").png', f"'{caption}", "'=")
+    assert 0 < float(row["confidence"]) <= 1
+
+
+def test_model_images_and_output_on_s3(model, folder, s3):
+    bucket = open_store(s3)
+    for top, source in {"run/best": open_store(model), "tiles": open_store(folder)}.items():
+        for name in source.names(""):
+            bucket.write(f"{top}/{name}", source.read(name))
+    done = call_rsic("caption", f"{s3}/run", f"{s3}/tiles", f"{s3}/tiles/2.png", "-o", f"{s3}/out.json")
+    records = json.loads(bucket.read("out.json"))
+    assert (done.exit_code, records[2]["image"]) == (0, f"{s3}/tiles/more/1.png")
+    assert [record["caption"] for record in records] == rsic.load(model).caption([folder, folder / "2.png"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--csv", "--json"], "ask for csv and json"),
+        (["-o", "captions.xlsx"], "end the name in .json, .csv"),
+        (["-o", "2.png/captions.csv"], "cannot be written"),
+        (["--beam-width", "0"], "beam_width: 0"),
+        (["--words", "-1"], "words is -1"),
+        (["--bands", "1,2"], "bands"),
+        (["--stretch", "9,1"], "stretch"),
+        (["--tile", "5 miles"], "as 256, or metres, as 150m"),
+        (["--tile", "256"], "holds no file that ends in .tif"),
+        (["--distributed"], "Give --output FOLDER"),
+    ],
+)
+def test_a_bad_option_gets_one_message(model, folder, monkeypatch, flags, message):
+    monkeypatch.chdir(folder)
+    done = call_rsic("caption", model, folder, *flags)
+    assert (done.exit_code, done.stdout) == (2, "") and done.stderr.startswith("error: ") and message in done.stderr

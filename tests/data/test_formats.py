@@ -1,0 +1,166 @@
+import re
+import tempfile
+from pathlib import Path, PurePosixPath
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rsic
+from rsic.data.dataset import SPLITS
+from rsic.data.loading import load_dataset, read_dataset
+from rsic.data.ptb import tokenise
+from rsic.errors import InputError
+from rsic.store import open_store
+from tests.data.saving import WRITERS, Entry, entries_of, saved_as
+from tests.helpers import real_data, tiny_spec
+
+CLEAN = 'image,caption\n1.jpg,A road.\n1.jpg,"Trees, and a road"\n2.jpg,A pond\n'
+WORDS = {"1.jpg": (("a", "road"), ("trees", "and", "a", "road")), "2.jpg": (("a", "pond"),)}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def read(folder, name, data, **options):
+    (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return read_dataset(str(folder / name), **options)
+
+
+def words_of(dataset):
+    return {image.file: image.captions for image in dataset.images}
+
+
+def test_every_format_gives_the_same_trial_vocabulary_and_scores(own_scenes, tmp_path):
+    def outcome(dataset):
+        trial = rsic.train(tiny_spec(dataset, epochs=1), tmp_path / "store")
+        captions = sorted(row["caption"] for row in trial["predictions"])
+        return trial["id"], trial["val"], trial["test"], captions
+
+    expected = outcome(own_scenes)
+    for kind in WRITERS:
+        assert outcome(saved_as(kind, entries_of(own_scenes), tmp_path / kind, own_scenes / "images")) == expected, kind
+    assert len(list(tmp_path.glob("store/trials/*"))) == 1
+
+
+CAPTIONS = st.lists(st.text("ab é'\",;|=#[]\\.", max_size=12).map("the {} road".format), min_size=1, max_size=3)
+
+
+@settings(max_examples=15)
+@given(st.lists(CAPTIONS, min_size=3, max_size=5))
+def test_any_captions_come_back_from_every_format(captions):
+    entries = [Entry(f"scene {n}.jpg", SPLITS[n % 3], texts) for n, texts in enumerate(captions)]
+    expected = {e.file: (e.split, tuple(map(tokenise, e.captions))) for e in entries}
+    for kind in WRITERS:
+        with tempfile.TemporaryDirectory() as folder:
+            images = read_dataset(saved_as(kind, entries, Path(folder))).images
+        assert {PurePosixPath(i.file).name: (i.split, i.captions) for i in images} == expected, kind
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "captions"),
+    [
+        ("flickr8k.token.txt", 30, 150),
+        ("ucm_name_caption.txt", 30, 150),
+        ("ucm_row_per_caption.csv", 30, 150),
+        ("flickr30k_list_in_cell.csv", 20, 100),
+        ("rsicd_caption_lists.jsonl", 30, 150),
+        ("metadata.jsonl", 9, 9),
+        ("sydney_coco.json", 30, 150),
+        ("nwpu_by_class.json", 1, 5),
+    ],
+)
+def test_files_that_people_saved(name, images, captions):
+    dataset = read_dataset(str(real_data(f"formats/{name}")))
+    found = [words for image in dataset.images for words in image.captions]
+    assert (len(dataset.images), len(found)) == (images, captions)
+    assert all(re.search(r"\.(jpg|png|tif)$|^\d+_\d+$", image.file) for image in dataset.images)
+    assert all(len(words) > 2 and not re.search(r"[\[\]#]|\.(jpg|tif)", " ".join(words)) for words in found)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.CSV", CLEAN.encode("utf-8-sig")),
+        ("a.csv", CLEAN.encode("utf-16")),
+        ("a.csv", CLEAN.replace("\n", "\r")),
+        ("a.csv", "Captions of May,\n,\n\n" + CLEAN.replace("\n", "\r\n\r\n") + ",\n"),
+        ("a.csv", "sep=;\nFile Name; TEXT;\n1.jpg; A road.;\n1.jpg;Trees, and a road;\n2.jpg;A pond;\n"),
+        ("a.csv", CLEAN.replace("2.jpg", "image,caption\n2.jpg")),
+        ("a.csv", CLEAN.partition("\n")[2]),
+        ("a.csv", ',image,caption,caption\n0,1.jpg,A road.,"Trees, and\na road"\n1,2.jpg,A pond,\n'),
+        ("a.csv", "image,captions\n1.jpg,\"['A road.'\n 'Trees, and a road']\"\n2.jpg,['A pond']\n"),
+        ("a.txt", CLEAN),
+        ("a.txt", "Captions of May\n\n1.jpg#0 A road.\n2.jpg#0  A pond\r\n1.jpg#1\tTrees, and a road"),
+        ("a.txt", '{"1.jpg": ["A road.", "Trees, and a road"], "2.jpg": ["A pond"]}'),
+        (
+            "a.json",
+            '[{"Image": "1.jpg", "Text": ["A road.", "Trees, and a road"]}, {"image": "2.jpg", "text": "A pond"}]',
+        ),
+    ],
+    ids=range(13),
+)
+def test_other_ways_of_saving_give_the_clean_result(tmp_path, name, data):
+    assert words_of(read(tmp_path, name, data)) == WORDS
+
+
+def test_columns_can_be_named(tmp_path):
+    table = "kachel,image,satz,text,teil\n" + "".join(f"{n}.jpg,x,A road,y,{s}\n" for n, s in enumerate(SPLITS))
+    dataset = read(tmp_path, "a.csv", table, columns={"image": ["Kachel"], "caption": ["satz"], "split": ["teil"]})
+    assert [(i.file, i.split, i.captions) for i in dataset.images] == [
+        (f"{n}.jpg", split, (("a", "road"),)) for n, split in enumerate(SPLITS)
+    ]
+    with pytest.raises(InputError, match=r'no column is named "sats".*Did you mean "satz"'):
+        read(tmp_path, "a.csv", table, columns={"caption": ["sats"]})
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.csv", CLEAN.replace('"', ""), "row 3: more cells than the header's 2"),
+        ("a.csv", CLEAN.replace('road"', "road"), "row 3: a quote is not closed"),
+        ("a.csv", CLEAN.replace("caption", "label"), "no column holds the captions. The columns are: image"),
+        ("a.csv", "image,caption,comment\n1.jpg,a,b\n", "could each hold the captions"),
+        ("a.csv", "image,caption\n", "holds no captions"),
+        ("a.csv", "1.jpg,a,b\n", "has no header"),
+        ("a.csv", CLEAN.replace("2.jpg", ""), 'row 4: "image" is empty'),
+        (
+            "a.csv",
+            "image,caption,split\n1.jpg,a,train\n1.jpg,b,test\n",
+            "row 3: 1.jpg is in test, and in train at row 2",
+        ),
+        ("a.csv", "image,caption\n1.jpg,\"['a', 'b\"\n", "row 2: the list of captions is broken"),
+        ("a.csv", CLEAN.replace("pond", "café").encode("cp1252"), "line 4: not UTF-8"),
+        ("a.txt", "1.jpg a\nand more\n2.jpg b\n", "line 2: no image is named"),
+        ("a.jsonl", '{"image": "1.jpg", "text": "a"}\n{"image": "2.jpg", "te', "line 2, column"),
+        ("a.jsonl", '{"image": "1.jpg", "text": 7}', "line 1: the caption is 7"),
+        ("a.parquet", "PAR1", "is cut off, or is not Parquet"),
+        ("a.xlsx", "PK", "is a spreadsheet. Save it as CSV"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_file_gets_its_place_and_cause(tmp_path, name, data, message):
+    with pytest.raises(InputError, match=f"(?s){name}.*{re.escape(message)}"):
+        read(tmp_path, name, data)
+
+
+def test_a_folder_with_two_caption_files_is_not_guessed_at(tmp_path):
+    for name in ("README.txt", "may.csv"):
+        (tmp_path / name).write_text(CLEAN)
+    assert words_of(read_dataset(str(tmp_path))) == WORDS
+    (tmp_path / "june.csv").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"several files that may hold the captions: june\.csv"):
+        read_dataset(str(tmp_path))
+
+
+def test_images_in_parquet_that_share_a_name_stay_apart_on_s3_too(tmp_path, s3):
+    cells = [{"bytes": data, "path": "image.png"} for data in (b"one", b"two", b"one")]
+    pyarrow.parquet.write_table(pyarrow.table({"image": cells, "text": ["a", "b", "c"]}), tmp_path / "all.parquet")
+    open_store(s3).write("all.parquet", (tmp_path / "all.parquet").read_bytes())
+    dataset = load_dataset(s3)
+    found = {dataset.files.read(image.file): image.captions for image in dataset.images}
+    assert found == {b"one": (("a",), ("c",)), b"two": (("b",),)}

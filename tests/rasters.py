@@ -1,0 +1,26 @@
+"""GeoTIFF files to order."""
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp
+
+
+def from_origin(west, north, across, down):
+    return rasterio.Affine(across, 0, west, 0, -down, north)
+
+
+UTM = {"crs": "EPSG:32633", "transform": from_origin(500_000, 5_600_000, 0.5, 0.5)}
+
+
+def geotiff(pixels, meanings=(), palette=None, **profile):
+    """The bytes of [H, W] or [H, W, bands]."""
+    bands = np.atleast_3d(pixels).transpose(2, 0, 1)
+    shape = dict(zip(("count", "height", "width"), bands.shape, strict=True))
+    with rasterio.MemoryFile() as file:
+        with file.open(**{"driver": "GTiff", "dtype": bands.dtype} | shape | UTM | profile) as raster:
+            if meanings:
+                raster.colorinterp = [ColorInterp[name] for name in meanings]
+            raster.write(bands, window=((0, shape["height"]), (0, shape["width"])))
+            if palette:
+                raster.write_colormap(1, palette)
+        return file.read()
