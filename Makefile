@@ -13,7 +13,7 @@ TOOLS := .tools/test
 VALIDATORS := .tools/deploy
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test soak tools lint wheel-check bench bench-scoring bench-retrieval bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test soak tools lint wheel-check bench bench-scoring bench-retrieval bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
 
 install: $(INSTALLED)
 
@@ -53,6 +53,9 @@ bench-scoring: $(INSTALLED)
 
 bench-retrieval: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.retrieval $(DATASET)
+
+bench-captioning: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.captioning $(DATASET) $(ARGS)
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.scale

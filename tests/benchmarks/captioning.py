@@ -1,0 +1,169 @@
+"""`rsic caption` and the reading of a large caption file, each beside its yardstick. Run it on an idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+
+import numpy as np
+import rasterio
+from PIL import Image, ImageFilter
+from rasterio.windows import Window
+
+from tests.rasters import UTM
+
+RSIC = [sys.executable, "-m", "rsic"]
+COCO_IMAGES, SCENE_SIDE, REPEATS = 123_287, 20_000, 7
+
+BARE_BACKBONE = """
+import time, timm, torch
+network, rates = timm.create_model("resnet18", num_classes=0).eval(), []
+for layout in (torch.contiguous_format, torch.channels_last):
+    for size in (8, 16, 64):
+        images, network = torch.randn(size, 3, 224, 224).to(memory_format=layout), network.to(memory_format=layout)
+        with torch.inference_mode():
+            network(images)
+            started = time.perf_counter()
+            for _ in range(256 // size):
+                network(images)
+        rates.append(256 / (time.perf_counter() - started))
+print(max(rates))
+"""
+TIMED_READING = """
+import json, sys, time
+from rsic.data.loading import read_dataset
+from rsic.data.ptb import tokenise
+started = time.perf_counter()
+if sys.argv[2] == "rsic":
+    found = [words for image in read_dataset(sys.argv[1]).images for words in image.captions]
+else:
+    document = json.load(open(sys.argv[1]))
+    rows = document.get("annotations") or [one for image in document["images"] for one in image["sentences"]]
+    found = [tokenise(row.get("caption") or row["raw"]) for row in rows]
+print(time.perf_counter() - started, len(found))
+"""
+
+
+def measured(*command):
+    """Seconds, and peak resident GiB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024**2
+
+
+def printed(script, *arguments):
+    return list(map(float, subprocess.check_output([sys.executable, "-c", script, *arguments]).split()))
+
+
+def one_image(model, images, _):
+    commands = [sys.executable, "-c", "import torch, timm"], [*RSIC, "caption", model, images[0]]
+    plain, ours = map(median, zip(*([measured(*c)[0] for c in commands] for _ in range(REPEATS)), strict=True))
+    print(f"One image: {ours:.2f} s against {plain:.2f} s for the imports, {ours / plain:.2f}x (at most 1.3x)")
+
+
+def folder(model, images, _):
+    (before,), (seconds, _) = printed(BARE_BACKBONE), measured(*RSIC, "caption", model, images[0].parent)
+    bare, rate = fmean([before, *printed(BARE_BACKBONE)]), len(images) / seconds
+    print(f"A folder, with the start: {rate:.1f} images/s against {bare:.1f}, {rate / bare:.0%} (at least 85%)")
+
+
+def scene(model, images, scratch):
+    pictures = cycle(np.asarray(Image.open(path).convert("RGB").resize((250, 250))) for path in images[::7])
+    for number_type, scale, tiled, tile in [("uint8", 1, True, 256), ("uint16", 40, False, 4096)]:
+        shape = {"width": SCENE_SIDE, "height": SCENE_SIDE, "count": 3, "dtype": number_type, "tiled": tiled}
+        with rasterio.open(path := scratch / "scene.tif", "w", driver="GTiff", nodata=0, **shape, **UTM) as raster:
+            for top in range(0, SCENE_SIDE, 250):
+                row = np.hstack(list(islice(pictures, SCENE_SIDE // 250))).transpose(2, 0, 1)
+                raster.write(row.astype(number_type) * scale, window=Window(0, top, SCENE_SIDE, 250))
+        seconds, memory = measured(*RSIC, "caption", model, path, "--tile", tile, "-o", scratch / "scene.geojson")
+        stored = f"{number_type} in {'tiles' if tiled else 'strips'}"
+        print(f"A scene of {stored}, by {tile} pixels: {memory:.2f} GiB (under 2), {seconds:.0f} s")
+
+
+def reading(_, __, scratch):
+    """No two captions are the same, so no cache of captions helps."""
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))[
+        (random := np.random.default_rng(0)).integers(0, 26, 150_000)
+    ]
+    words = np.array(list(map("".join, letters.reshape(-1, 5))), object)
+    tokens = words[random.zipf(1.2, (COCO_IMAGES, 5, 11)) % len(words)].tolist()
+    texts = [[" ".join(each).capitalize() + "." for each in image] for image in tokens]
+    names = [f"COCO_train2014_{number:012}.jpg" for number in range(COCO_IMAGES)]
+    about = {"license": 1, "height": 480, "width": 640, "date_captured": "2013-11-14 16:28:13"}
+    coco = {
+        "images": [
+            {"id": n, "file_name": name, "coco_url": name, "flickr_url": name} | about for n, name in enumerate(names)
+        ],
+        "annotations": [{"image_id": n // 5, "id": n, "caption": texts[n // 5][n % 5]} for n in range(5 * len(names))],
+    }
+    karpathy = [
+        {"filepath": "train2014", "filename": name, "imgid": n, "cocoid": n, "split": "train", "sentids": [n] * 5}
+        | {"sentences": [{"tokens": tokens[n][k], "raw": texts[n][k], "imgid": n, "sentid": k} for k in range(5)]}
+        for n, name in enumerate(names)
+    ]
+    for kind, document in {"COCO annotations": coco, "Karpathy JSON": {"images": karpathy}}.items():
+        (path := scratch / "captions.json").write_text(json.dumps(document))
+        runs = [[printed(TIMED_READING, path, side) for side in ("plain", "rsic")] for _ in range(3)]
+        (plain, expected), (ours, found) = np.median(runs, axis=0)
+        assert found == expected == 5 * COCO_IMAGES
+        print(f"{kind}: {ours:.1f} s against {plain:.1f} s, {ours / plain:.2f}x (under 2x)")
+
+
+def unfamiliar(model, images, scratch):
+    import rsic
+    from rsic.data.synthetic import draw_dataset
+
+    captioner, random = rsic.load(model), np.random.default_rng(0)
+    trained_on = {Path(name).name for name in captioner.saved.memory.files}
+    held_out = [Image.open(path).convert("RGB") for path in images if path.name not in trained_on]
+    draw_dataset(scratch / "drawn", 100)
+
+    def clouded(image):
+        veil = Image.fromarray(random.integers(200, 256, (4, 4), np.uint8))
+        return Image.blend(image, veil.resize(image.size, Image.Resampling.BICUBIC).convert("RGB"), 0.9)
+
+    kinds = {
+        "held-out images": held_out,
+        "those, blurred by 4 pixels": [image.filter(ImageFilter.GaussianBlur(4)) for image in held_out[::4]],
+        "those, under 90% of cloud": list(map(clouded, held_out[::4])),
+        "drawn scenes": list(map(Image.open, (scratch / "drawn/images").iterdir())),
+        "random noise": list(map(Image.fromarray, random.integers(0, 256, (100, 256, 256, 3), np.uint8))),
+    }
+    for kind, pictures in kinds.items():
+        for number, picture in enumerate(pictures):
+            picture.save(scratch / f"{number}.png")
+        records = captioner.describe([scratch / f"{n}.png" for n in range(len(pictures))], confidence=True)
+        print(f"Flagged, of {len(pictures)} {kind}: {fmean(record['unfamiliar'] for record in records):.0%}")
+
+
+PARTS = {part.__name__: part for part in (one_image, folder, scene, reading, unfamiliar)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--store", help="Keep the model here, for the next time.")
+    args = parser.parse_args()
+    if not (images := sorted(args.dataset.glob("images/*"))):
+        parser.error(f"{args.dataset} has no images/. Pass DATASET=FOLDER to make.")
+    with tempfile.TemporaryDirectory() as name:
+        scratch, store = Path(name), args.store or f"{name}/store"
+        settings = {"dataset": str(args.dataset.resolve()), "epochs": 4, "meteor": False, "spice": False}
+        (scratch / "captioning.yaml").write_text(json.dumps(settings))
+        measured(*RSIC, "run", scratch / "captioning.yaml", "--store", store)
+        for part in args.only:
+            PARTS[part](f"{store}/runs/captioning/best", images, scratch)
+
+
+if __name__ == "__main__":
+    main()
