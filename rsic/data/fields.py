@@ -31,6 +31,8 @@ def image_id(value: Any) -> int | str:
 def image_file(name: str, folder: Any = None) -> str:
     """With forward slashes. Whether it stays within the dataset is judged where files are looked for."""
     path = (f"{folder}/{name.strip()}" if folder else name.strip()).replace("\\", "/")
+    if "/" not in path:
+        return path
     return "/".join(part for at, part in enumerate(path.split("/")) if part != "." and (part or not at))
 
 

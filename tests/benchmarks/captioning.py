@@ -35,6 +35,17 @@ for layout in (torch.contiguous_format, torch.channels_last):
         rates.append(256 / (time.perf_counter() - started))
 print(max(rates))
 """
+OWN_BACKBONE = """
+import sys, time, numpy, rsic
+from rsic.pipeline.worker import keep_freed_memory
+keep_freed_memory()
+extract, images = rsic.load(sys.argv[1])._extract, numpy.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), "u1")
+extract(images)
+started = time.perf_counter()
+for _ in range(8):
+    extract(images)
+print(512 / (time.perf_counter() - started))
+"""
 TIMED_READING = """
 import json, sys, time
 from rsic.data.loading import read_dataset
@@ -71,16 +82,24 @@ def one_image(model, images, _):
 
 
 def folder(model, images, _):
-    (before,), (seconds, _) = printed(BARE_BACKBONE), measured(*RSIC, "caption", model, images[0].parent)
-    bare, rate = fmean([before, *printed(BARE_BACKBONE)]), len(images) / seconds
-    print(f"A folder, with the start: {rate:.1f} images/s against {bare:.1f}, {rate / bare:.0%} (at least 85%)")
+    def bare_rates():
+        return [*printed(BARE_BACKBONE), *printed(OWN_BACKBONE, model)]
+
+    before, command = bare_rates(), [*RSIC, "caption", model]
+    whole, start = measured(*command, images[0].parent)[0], measured(*command, images[0])[0]
+    timms, own = np.mean([before, bare_rates()], axis=0)
+    for what, rate in {"with": len(images) / whole, "without": len(images) / (whole - start)}.items():
+        print(f"A folder, {what} the start: {rate:.1f} images/s. That is", end=" ")
+        print(f"{rate / timms:.0%} of timm's {timms:.1f} (at least 85%), and {rate / own:.0%} of rsic's own {own:.1f}")
 
 
 def scene(model, images, scratch):
     pictures = cycle(np.asarray(Image.open(path).convert("RGB").resize((250, 250))) for path in images[::7])
     for number_type, scale, tiled, tile in [("uint8", 1, True, 256), ("uint16", 40, False, 4096)]:
         shape = {"width": SCENE_SIDE, "height": SCENE_SIDE, "count": 3, "dtype": number_type, "tiled": tiled}
-        with rasterio.open(path := scratch / "scene.tif", "w", driver="GTiff", nodata=0, **shape, **UTM) as raster:
+        # A child's peak memory starts from its parent's, so this process stays small.
+        small, path = rasterio.Env(GDAL_CACHEMAX=64 * 1024**2), scratch / "scene.tif"
+        with small, rasterio.open(path, "w", driver="GTiff", nodata=0, **shape, **UTM) as raster:
             for top in range(0, SCENE_SIDE, 250):
                 row = np.hstack(list(islice(pictures, SCENE_SIDE // 250))).transpose(2, 0, 1)
                 raster.write(row.astype(number_type) * scale, window=Window(0, top, SCENE_SIDE, 250))

@@ -49,6 +49,8 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
 
 def _pair(row: Any) -> tuple[int | str, str]:
     fields = row if isinstance(row, dict) else {}
+    if "image_id" in fields and "caption" in fields:
+        return image_id(fields["image_id"]), caption_text(fields["caption"])
     identity, text = (next((key for key in keys if key in fields), None) for keys in (_ID_KEYS, _TEXT_KEYS))
     if identity is None or text is None:
         raise ValueError(f'no "{"caption" if identity else "image_id"}". Write {{"image_id": 7, "caption": "a road"}}.')

@@ -16,6 +16,7 @@ _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 # Flickr8k has one name that ends in .jpg.1.
 _FILE = re.compile(rf"([^\t]{{1,1000}}?(?:{_SUFFIX})(?:\.\d)?)(?:#\d+)?(?:[\s,;|:]+|$)(.*)", re.IGNORECASE | re.DOTALL)
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+_NUMBER = re.compile(r"#\d+$")
 _STEM = re.compile(r"([^\t]+(?=\t)|\S+)\s*(.*)", re.DOTALL)
 
 
@@ -44,6 +45,6 @@ def _rows(lines: list[str], file: CaptionFile) -> Iterator[Row]:
             file.problems.add(f"line {number}", 'several columns. Add a header, with "image" and "caption" in it.')
         else:
             has_begun = True
-            yield f"line {number}", {"image": re.sub(r"#\d+$", "", found[1]), "caption": found[2]}
+            yield f"line {number}", {"image": _NUMBER.sub("", found[1]), "caption": found[2]}
     if skipped:
         file.notes.append(f"{file.address}: left out {count(skipped, 'line')} of title or comment.")
