@@ -15,7 +15,7 @@ _EXAMPLE = "dataset: {ucm: data/ucm, mine: {dataset: my.csv, images: tiles}}"
 
 
 def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any]]:
-    """Unchecked settings, by the dataset's name. A lone dataset has the name "", and its run keeps the spec's."""
+    """Unchecked settings, by the dataset's name. A lone dataset has the name "", and its run keeps the spec's name."""
     listed = given.get("dataset")
     if not isinstance(listed, list | tuple | Mapping):
         return {"": dict(given)}
@@ -39,7 +39,7 @@ def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any
     # UCM and Sydney both have a 1.tif, so one folder would give one of them the other's pictures.
     if shared := [key for key in ("images", "bottom_up") if given.get(key)]:
         raise InputError(f"{origin}: {shared[0]} cannot serve several datasets. Give each its own: {_EXAMPLE}.")
-    return {name: part | ({"name": f"{part['name']}.{name}"} if "name" in part else {}) for name, part in parts.items()}
+    return parts
 
 
 def _name_of(address: str) -> str:

@@ -93,7 +93,10 @@ def load_specs(
             and key not in ("name", "dataset")
         ):
             del given[key]
-    specs = {name: _checked(part, overrides, origin) for name, part in by_dataset(given, origin).items()}
+    specs = {}
+    for name, part in by_dataset(given, origin).items():
+        spec = _checked(part, overrides, origin)
+        specs[name] = _checked(part | {"name": f"{spec.name}.{name}"}, overrides, origin) if name else spec
     if isinstance(source, Mapping):
         return specs
     return {name: _with_paths_found(spec, Path(source).expanduser().parent) for name, spec in specs.items()}

@@ -103,7 +103,7 @@ class _Listing:
 
 
 def _spellings(path: str) -> tuple[str, str, str]:
-    folded = unicodedata.normalize("NFC", path).casefold()
+    folded = unicodedata.normalize("NFKC", path).casefold()
     return path, folded, folded.rpartition(".")[0] if folded.endswith(IMAGE_SUFFIXES) else folded
 
 

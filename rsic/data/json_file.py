@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import reprlib
 from collections import Counter
 from typing import Any
@@ -10,6 +11,8 @@ from rsic.errors import InputError
 from rsic.store import Store, StoreError, open_store
 
 MOST_BYTES = 1024**3
+
+_LIST_OF_RECORDS = re.compile(r"\s*\[\s*\{")
 
 # An object with only these needs no second look, which counts among COCO's 740,000.
 _USUAL_KEYS = {"id", "image_id", "imgid", "cocoid", "sentid", "sentids", "split", "file_name", "filename", "filepath"}
@@ -59,7 +62,10 @@ def read_json(files: Store, name: str, if_absent: str = "Check the path.") -> An
 
 
 def read_json_lines(files: Store, name: str, if_absent: str = "Check the path.") -> dict[int, Any]:
-    where, lines = files.address(name), enumerate(lines_of(read_text(files, name, if_absent)), 1)
+    where, text = files.address(name), read_text(files, name, if_absent)
+    if _LIST_OF_RECORDS.match(text):
+        raise InputError(f"{where} holds one JSON list, and not a record on each line. End its name in .json.")
+    lines = enumerate(lines_of(text), 1)
     return {number: parse_json(line.rstrip(), where, number) for number, line in lines if line.strip()}
 
 

@@ -23,7 +23,7 @@ def dataset(folder, stated, files, **options):
         ("1.tif", ["images/1.jpg", "images/._1.tif", "images/.1.png", "images/1.xml", "images/Thumbs.db"], True),
         ("1.tif", ["images/1.TIF", "images/1.jpg"], True),
         ("1", ["images/1.png"], True),
-        ("caf\u00e9.png", ["images/cafe\u0301.png"], True),
+        ("caf\u00e9\u00a01.png", ["images/cafe\u0301 1.png"], True),
         ("C:\\data\\tiles\\1.tif", ["images/1.tif"], True),
     ],
 )

@@ -94,6 +94,7 @@ def test_files_that_people_saved(name, images, captions):
         ("a.csv", CLEAN.partition("\n")[2]),
         ("a.csv", ',image,caption,caption\n0,1.jpg,A road.,"Trees, and\na road"\n1,2.jpg,A pond,\n'),
         ("a.csv", "image,captions\n1.jpg,\"['A road.'\n 'Trees, and a road']\"\n2.jpg,['A pond']\n"),
+        ("a.csv", 'image,caption,\n1.jpg,A road.,0\n1.jpg,"Trees, and a road",1\n2.jpg,A pond,2\n'),
         ("a.txt", CLEAN),
         ("a.txt", "Captions of May\n\n1.jpg#0 A road.\n2.jpg#0  A pond\r\n1.jpg#1\tTrees, and a road"),
         ("a.txt", '{"1.jpg": ["A road.", "Trees, and a road"], "2.jpg": ["A pond"]}'),
@@ -102,7 +103,7 @@ def test_files_that_people_saved(name, images, captions):
             '[{"Image": "1.jpg", "Text": ["A road.", "Trees, and a road"]}, {"image": "2.jpg", "text": "A pond"}]',
         ),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_other_ways_of_saving_give_the_clean_result(tmp_path, name, data):
     assert words_of(read(tmp_path, name, data)) == WORDS
@@ -127,6 +128,8 @@ def test_columns_can_be_named(tmp_path):
         ("a.csv", "image,caption,comment\n1.jpg,a,b\n", "could each hold the captions"),
         ("a.csv", "image,caption\n", "holds no captions"),
         ("a.csv", "1.jpg,a,b\n", "has no header"),
+        ("a.csv", "image,caption,\n1.jpg,a road,a lane\n", "Name each column"),
+        ("a.jsonl", '[\n{"image": "1.jpg", "text": "a"}\n]', "holds one JSON list"),
         ("a.csv", CLEAN.replace("2.jpg", ""), 'row 4: "image" is empty'),
         (
             "a.csv",
@@ -141,7 +144,7 @@ def test_columns_can_be_named(tmp_path):
         ("a.parquet", "PAR1", "is cut off, or is not Parquet"),
         ("a.xlsx", "PK", "is a spreadsheet. Save it as CSV"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_bad_file_gets_its_place_and_cause(tmp_path, name, data, message):
     with pytest.raises(InputError, match=f"(?s){name}.*{re.escape(message)}"):

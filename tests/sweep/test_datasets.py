@@ -64,6 +64,7 @@ def test_a_dataset_can_have_settings_of_its_own():
         ({"dataset": ["a", "b"], "images": "tiles"}, "images cannot serve several datasets"),
         ({"dataset": ["a", {"dataset": "b", "band": [1]}]}, 'Did you mean "bands"?'),
         ({"dataset": ["a", 7]}, "has no path"),
+        ({"dataset": ["a", "b"], "name": None}, "name: "),
     ],
 )
 def test_a_bad_list_is_refused(settings, message):

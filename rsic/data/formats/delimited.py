@@ -69,8 +69,10 @@ def _rows(lines: list[str], start: int, separator: str, names: list[str], file: 
     try:
         for number, row in enumerate(reader, start + 1):
             cells = list(map(str.strip, row))
-            if any(cells[width:]):
-                file.problems.add(f"row {number}", f"more cells than the header's {width}. Put the caption in quotes.")
+            # pandas gives the column of row numbers no name.
+            if any(cells[len(header) :]) or not all(cell.isdecimal() for cell in cells[width:] if cell):
+                advice = "Name each column, and put a caption that holds the separator in quotes."
+                file.problems.add(f"row {number}", f"more cells than the header's {width}. {advice}")
             elif any(cells) and cells != header:  # joined files repeat their header
                 yield f"row {number}", dict(zip(names, cells, strict=False))
     except csv.Error as error:
