@@ -77,6 +77,16 @@ def test_pretrained_resnet18_equals_timms(tmp_path):
     assert_features(tmp_path, "resnet18", "pretrained", network, 224, IMAGENET, 512)
 
 
+def test_a_backbone_from_the_hub_is_rebuilt_without_it(tmp_path, monkeypatch):
+    store, pixels = open_store(tmp_path), np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3), np.uint8)
+    both = [
+        BackboneRequest.named(name, "pretrained").fetch(store) for name in ("hf-hub:timm/resnet18.a1_in1k", "resnet18")
+    ]
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    found = [Extractor(each, read_weights(store, each), ["pooled"], torch.device("cpu"))(pixels) for each in both]
+    np.testing.assert_array_equal(found[0]["pooled"], found[1]["pooled"])
+
+
 class SharedConvolution(nn.Module):
     def __init__(self):
         super().__init__()
