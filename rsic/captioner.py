@@ -66,7 +66,7 @@ class Captioner:
         self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
 
     def caption(self, images: Paths) -> list[str]:
-        """One caption for each file, and for each image of a folder. A `bottom-up` model reads `.npz` files."""
+        """A caption for each file, PIL image or array, and each image of a folder. `bottom-up` reads `.npz` files."""
         captions = []
         for record in self.describe(images):
             if "error" in record:
@@ -108,12 +108,6 @@ class Captioner:
                     record["nearest"] = list(map(self._training_image, near, alike))
         return records
 
-    def note_own_stretch(self, number_type: str) -> None:
-        self.note(
-            f"the model was trained on no {number_type} images, so each is stretched by its own values. "
-            "--stretch LOW,HIGH gives all the same ends."
-        )
-
     def _records(self, sources: list[Source], details: Details) -> Iterator[Record]:
         # Readers of a disk only compete with the backbone; those of a bucket mostly wait.
         is_remote = any(isinstance(source.files, Bucket) for source in sources)
@@ -128,13 +122,18 @@ class Captioner:
                     yield {"image": source.label, **told}
 
     def _read(self, source: Source) -> tuple[NDArray[Any], str] | BadImage:
-        return inspect_file(source.files, self._input, source.name)
+        if source.data is None:
+            return inspect_file(source.files, self._input, source.name)
+        try:
+            return self._input(source.data)
+        except BadImage as error:
+            return error
 
     def _input(self, data: bytes) -> tuple[NDArray[Any], str]:
         backbone, digest = self.saved.backbone, hashlib.sha256(data).hexdigest()
         if backbone.is_precomputed:
             return regions_of_size(backbone.feature_size, data), digest
-        return resize(decode(data, self.saved.rendering, self.note_own_stretch), backbone.side), digest
+        return resize(decode(data, self.saved.rendering, self.note), backbone.side), digest
 
     def _training_image(self, row: int, cosine: float) -> Record:
         memory = self.saved.memory
@@ -178,8 +177,8 @@ def load(
     trust_code: bool = False,
     *,
     beam_width: int | None = None,
-    bands: Sequence[int] | None = None,
-    stretch: Sequence[float] | None = None,
+    bands: Sequence[int] | str | None = None,
+    stretch: Sequence[float] | str | None = None,
     note: Callable[[str], None] = log_note,
 ) -> Captioner:
     """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted.

@@ -33,6 +33,11 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _numbers(value: object) -> object:
+    """A list, or `4,3,2` as on a command line."""
+    return value.strip("[]").replace(",", " ").split() if isinstance(value, str) else _as_list(value)
+
+
 def _no_repeats(values: list[T]) -> list[T]:
     if not values:
         raise ValueError("is empty. Give a value, or leave the key out.")
@@ -149,9 +154,9 @@ class Spec(BaseModel):
     """A table's columns, where their names are unusual. `caption` may list several."""
     split_seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Draws the splits that the dataset lacks."""
-    bands: Annotated[list[Count], BeforeValidator(_as_list), AfterValidator(_one_or_three)] | None = None
+    bands: Annotated[list[Count], BeforeValidator(_numbers), AfterValidator(_one_or_three)] | None = None
     """Those that are red, green and blue, counted from 1; or one, for grey. By default, each file says."""
-    stretch: Annotated[list[Real], AfterValidator(_low_and_high)] | None = None
+    stretch: Annotated[list[Real], BeforeValidator(_numbers), AfterValidator(_low_and_high)] | None = None
     """The values that become black and white, in images of more than 8 bits. By default, from the training split."""
     text: Annotated[Literal["tokens", "raw"], _NAMED] = "tokens"
     """Which text of a Karpathy file is trained and scored on. `raw` goes through the PTB tokeniser."""

@@ -29,8 +29,6 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
     saved = read_json(model / "model.json")
     write_json(model / "model.json", {key: value for key, value in saved.items() if key != "decoding"})
     assert asdict(rsic.load(model, trust_code=True).decoding) == saved["decoding"], "with none stated, it is greedy"
-    with pytest.raises(rsic.InputError, match="takes paths of files, and not Image"):
-        rsic.load(model, trust_code=True).caption(Image.new("RGB", (9, 9)))
     with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
         rsic.load(model, trust_code=True).caption("no.png")
 
@@ -46,7 +44,7 @@ def test_the_training_images_stretch_and_bands_serve_again_when_it_captions(own_
     edit_images(own_scenes, lambda images: [image.update(filename=f"{image['imgid']}.tif") for image in images])
     with pytest.raises(rsic.InputError, match="has 4 bands, and does not say which"):
         rsic.train(tiny_spec(own_scenes), tmp_path)
-    (trial,) = finished_run(tiny_spec(own_scenes, bands=[3, 2, 1]), tmp_path)["trials"]
+    (trial,) = finished_run(tiny_spec(own_scenes, bands="3,2,1"), tmp_path)["trials"]
     rendering = read_json(tmp_path / "runs/tiny/best/model.json")["rendering"]
     ends = np.percentile([deep(number)[..., :3] for number in range(20) if number % 10 < 8], [2, 98])
     assert rendering == {"bands": [3, 2, 1], "stretches": {"uint16": pytest.approx(ends, abs=20)}}
@@ -73,6 +71,19 @@ def test_the_nearest_training_images_and_the_flag_for_one_unlike_them_all(model,
         cosines = [near["similarity"] for near in record["nearest"]]
         assert cosines == sorted(cosines, reverse=True) and all(near["id"] % 10 < 8 for near in record["nearest"])
     assert strange["unfamiliar"] and sum(record["unfamiliar"] for record in held_out) <= 1
+
+
+def test_images_in_memory_are_read_as_their_files_are(model, scenes):
+    def told(images):
+        return [(record["caption"], record["similarity"]) for record in captioner.describe(images, confidence=True)]
+
+    captioner, files = rsic.load(model), [scenes / f"images/{number}.png" for number in (9, 19)]
+    pictures, expected = list(map(Image.open, files)), told(files)
+    assert told(pictures) == told(np.stack(pictures)) == told([pictures[0].convert("CMYK"), files[1]]) == expected
+    assert told(pictures[0]) == told(np.asarray(pictures[0])) == told(files[0])
+    for bad in (np.zeros((3, 9, 9), "uint8"), np.zeros((9, 9, 3)), None):
+        with pytest.raises(rsic.InputError, match="takes paths, PIL images and uint8 arrays"):
+            captioner.caption(bad)
 
 
 def test_a_beam_gives_what_evaluating_with_it_does(model, scenes):

@@ -22,7 +22,7 @@ def audit(
     *,
     text: str = "tokens",
     columns: Mapping[str, str | list[str]] | None = None,
-    bands: Sequence[int] | None = None,
+    bands: Sequence[int] | str | None = None,
 ) -> dict[str, Any]:
     """What is wrong or odd in a dataset. `images`, `columns` and `bands` are as in a spec."""
     spec = checked_settings({"columns": columns or {}, "bands": bands})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rsic.cli.console import err, reported
-from rsic.cli.options import BandsOption, JsonOption, VerboseOption, listed
+from rsic.cli.options import BandsOption, JsonOption, VerboseOption
 from rsic.errors import InputError
 from rsic.pipeline.worker import keep_freed_memory
 
@@ -60,8 +60,8 @@ def caption(
                 model,
                 trust_code,
                 beam_width=beam_width,
-                bands=listed(bands),
-                stretch=listed(stretch),
+                bands=bands,
+                stretch=stretch,
                 note=display.note,
             )
             if not form.startswith("geo"):
@@ -84,7 +84,8 @@ def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distr
             )
         return "geoparquet"
     if output and not named:
-        raise InputError(f"--output {output}: end the name in {', '.join(_FORMS)}. GeoParquet needs --distributed.")
+        endings = ".geojson" if has_tile else ", ".join(_FORMS)
+        raise InputError(f"--output {output}: end the name in {endings}. GeoParquet needs --distributed.")
     forms = {named, as_json and "json", as_csv and "csv", has_tile and "geojson"} - {None, False}
     if "geojson" in forms:
         forms.discard("json")  # GeoJSON is JSON

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from tempfile import TemporaryFile
 
 from rsic.captioner import Record, Records
@@ -33,15 +33,15 @@ def write_records(records: Records, form: str, output: str | None, display: Disp
             if len(records) > SHARD_IMAGES and (output or not sys.stdout.isatty()) and not done % SHARD_IMAGES:
                 display.counted("Captioning", "images", done, len(records))
 
-    write({"text": _text, "json": _json, "csv": _csv}[form](captioned()), output)
+    write({"text": _text, "json": _json, "csv": _csv}[form](captioned()), output, lambda: failed < len(records))
     if output or (failed and len(records) > 1):
-        done, where = len(records) - failed, f" into {output}" if output else ""
+        done, where = len(records) - failed, f" into {output}" if output and failed < len(records) else ""
         display.stage(f"Captioned {done:,} of {count(len(records), 'image')}{where}.")
     return failed
 
 
-def write(pieces: Iterable[str], output: str | None) -> None:
-    """To standard output, or to a file that is whole or absent. The file is tried before any piece is made."""
+def write(pieces: Iterable[str], output: str | None, has_results: Callable[[], bool]) -> None:
+    """To standard output, or to a file, which is tried before any piece is made and replaced only by results."""
     if output is None:
         sys.stdout.writelines(pieces)
         return
@@ -51,8 +51,9 @@ def write(pieces: Iterable[str], output: str | None) -> None:
     files.check_writable("--output")
     with TemporaryFile() as file:
         file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
-        file.seek(0)
-        files.upload(name, file)
+        if has_results():
+            file.seek(0)
+            files.upload(name, file)
 
 
 def _json(records: Iterable[Record]) -> Iterator[str]:

@@ -18,7 +18,6 @@ from rsic.cli.options import (
     SpecArgument,
     StoreOption,
     VerboseOption,
-    listed,
 )
 from rsic.pipeline.worker import collect_garbage_seldom
 from rsic.store import DEFAULT_STORE
@@ -172,9 +171,7 @@ def audit(
         named: dict[str, list[str]] = {}
         for role, _, name in (column.partition("=") for column in columns or ()):
             named.setdefault(role, []).append(name)
-        (print_json if as_json else print_audit)(
-            rsic.audit(dataset, images, text=text, columns=named, bands=listed(bands))
-        )
+        (print_json if as_json else print_audit)(rsic.audit(dataset, images, text=text, columns=named, bands=bands))
 
 
 app.add_typer(captioning.app)

@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,8 +18,3 @@ BandsOption = Annotated[
     str | None, typer.Option(metavar="R,G,B", help="The bands that are red, green and blue, from 1; or one, for grey.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
-
-
-def listed(option: str | None) -> Any:
-    """`4,3,2` as a list, whose values the spec then checks."""
-    return None if option is None else option.strip("[]").replace(",", " ").split()

@@ -50,11 +50,12 @@ def write_scenes(
         for tally in caption_archive(captioner, scenes, size, folder, verbose):
             ended(tally)
     else:
-        write(geojson_lines(features(), tallies), output)
+        write(geojson_lines(features(), tallies), output, lambda: any(t.captioned or not t.error for t in tallies))
     whole = [tally for tally in tallies if not tally.error]
     captioned, empty, unfamiliar = (sum(getattr(t, key) for t in whole) for key in ("captioned", "empty", "unfamiliar"))
+    where = f" into {output}" if output and whole else ""
     display.stage(
-        f"Captioned {count(captioned, 'tile')} of {count(len(whole), 'scene')}{f' into {output}' if output else ''}, "
+        f"Captioned {count(captioned, 'tile')} of {count(len(whole), 'scene')}{where}, "
         f"and skipped {empty:,} empty. Unlike the training images: {unfamiliar:,}."
     )
     return len(tallies) - len(whole)

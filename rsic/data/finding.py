@@ -55,6 +55,8 @@ def find_images(dataset: Dataset, folder: Store | None = None) -> Dataset:
         f'"{image.file}" is read from {found[image.id]}{", and so on" * (len(changed) > 1)}.'
         for image in changed[:1]
     ]
+    if not unfound and (uncaptioned := list(filter(is_image, unused))):
+        notes.append(f"left out {count(len(uncaptioned), 'image file')} with no caption: {some(uncaptioned, 3)}.")
     images = tuple(replace(image, file=found.get(image.id, "")) for image in dataset.images)
     return replace(dataset, files=files, images=images, notes=(*dataset.notes, *notes), unfound=unfound)
 

@@ -47,7 +47,8 @@ def read_text(files: Store, name: str, if_absent: str = "Check the path.") -> st
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{files.address(name)}, line {line}: not UTF-8. Save it as UTF-8.") from None
+        in_excel = ', which Excel calls "CSV UTF-8"' * name.lower().endswith(".csv")
+        raise InputError(f"{files.address(name)}, line {line}: not UTF-8. Save it as UTF-8{in_excel}.") from None
 
 
 def has_lines(name: str) -> bool:

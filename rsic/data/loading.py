@@ -16,6 +16,7 @@ from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.documents import images_in, read_document
 from rsic.data.formats.parquet import Unpacked
 from rsic.data.layout import caption_files, split_in
+from rsic.data.split_lists import with_listed_splits
 from rsic.errors import InputError
 from rsic.store import Folder, open_store
 
@@ -41,6 +42,7 @@ def read_dataset(
                 raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
             parts.append(_dataset(file, READERS.get(suffix, read_document)(file)))
     dataset = parts[0] if len(splits) == 1 and "/" not in name else _joined(dict(zip(splits, parts, strict=True)))
+    dataset = with_listed_splits(dataset, name) if len(splits) == 1 else dataset
     return replace(dataset, files=Unpacked(Path(), files, tuple(splits), inside)) if inside else dataset
 
 

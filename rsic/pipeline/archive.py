@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from rsic.captioner import Captioner
-from rsic.errors import RsicError, describe
+from rsic.errors import RsicError, count, describe, some
 from rsic.pipeline.cluster import cause_of, ray_cluster, refuse_a_store_in_the_job
 from rsic.pipeline.worker import claim_device
 from rsic.reading_ahead import read_ahead
@@ -45,22 +45,28 @@ def caption_archive(
             return (revision := scene.files.revision(scene.name)), archive.stored(scene, revision)
         return "", Tally(scene.label, error=MISSING)
 
-    left, kept = [], 0
+    left, whole = [], list[Source]()
     with ThreadPoolExecutor(READERS) as pool:
         for scene, (revision, tally) in zip(scenes, read_ahead(pool, look_up, scenes, 4 * READERS), strict=True):
             if tally:
-                kept += not tally.error
+                whole += [scene] * (not tally.error)
                 yield replace(tally, scene=scene.label)
             else:
                 left.append((scene, revision))
-    if kept:
-        captioner.note(f"{kept:,} of {len(scenes):,} scenes were captioned before, and are kept.")
+    if whole:
+        captioner.note(f"{len(whole):,} of {len(scenes):,} scenes were captioned before, and are kept.")
     if left:
         with ray_cluster(None, verbose):
             for number, tally, table in _on_ray(saved, left, size, captioner.note):
                 if not tally.error:
                     archive.keep(left[number][0], table)
+                    whole.append(left[number][0])
                 yield tally
+    if others := archive.others(whole):
+        captioner.note(
+            f"{output.address()} also holds {count(len(others), 'file')} from scenes that were not given, or have "
+            f"moved or failed since: {some(others, 3)}. They are part of its table until you delete them."
+        )
 
 
 def _on_ray(

@@ -64,8 +64,6 @@ def caption_scene(
             raster, (across, down) = Raster(source, captioner.saved.rendering), size.in_pixels(source)
             if (total := math.ceil(source.width / across) * math.ceil(source.height / down)) > MOST_TILES:
                 raise BadImage(f"would make {total:,} tiles, and the limit is {MOST_TILES:,}; give a larger tile")
-            if raster.is_deep and not raster.stretch:
-                captioner.note_own_stretch(raster.number_type)
             tiles = _tiles(raster, windows(source, across, down), captioner.saved.backbone.side, tally)
             while batch := list(islice(tiles, SHARD_IMAGES)):
                 places, images, coverages = zip(*batch, strict=True)
@@ -80,6 +78,8 @@ def caption_scene(
                     properties = record | {"coverage": round(coverage, 4), "scene": scene.label, **where}
                     yield {"type": "Feature", "geometry": footprint, "properties": properties}
                 advance(tally.captioned + tally.empty, total)
+            if remark := raster.remark():
+                captioner.note(remark)
     except BadImage as error:
         tally.error = str(error)
 
@@ -87,13 +87,12 @@ def caption_scene(
 def _tiles(
     raster: Raster, places: Iterator[Window], side: int, tally: Tally
 ) -> Iterator[tuple[Window, NDArray[np.uint8], float]]:
-    """With the share of each that has data. A tile is empty if it is all one colour, as one with no data is."""
+    """With the share of each that has data."""
     for window in places:
-        pixels, has_data = raster.read(window)
-        if (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all():
+        if (part := raster.read(window)).is_flat:
             tally.empty += 1
         else:
-            yield window, resize(Image.fromarray(pixels), side), float(has_data.mean())
+            yield window, resize(Image.fromarray(part.pixels), side), part.coverage
 
 
 @contextmanager

@@ -57,6 +57,12 @@ class Archive:
             return None
         return Tally(**record["tally"]) if record["revision"] == revision else None
 
+    def others(self, current: Sequence[Source]) -> list[str]:
+        """The files of all scenes but these."""
+        return sorted(
+            {name for name in self.store.files("") if name.endswith(".parquet")} - set(map(_file_of, current))
+        )
+
     def keep(self, scene: Source, table: bytes) -> None:
         self.store.write(_file_of(scene), table)
 

@@ -37,6 +37,7 @@ PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear re
 
 _CUT = "cut it into tiles, as `rsic caption --tile` does"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
+_KINDS = f"{', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}"
 _TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_CUT}"
 _PNG_DEPTH = 24
 _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
@@ -44,13 +45,14 @@ _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None] = lambda _: None) -> Image.Image:
-    """As RGB. `note` hears of an image that is stretched by its own values."""
+    """As RGB. `note` hears of a stretch that may not suit the image."""
     image = _open(data)
     if image is None:
         with _raster(data, rendering) as raster:
-            if raster.is_deep and not raster.stretch:
-                note(raster.number_type)
-            return Image.fromarray(raster.read()[0])
+            pixels = raster.read().pixels
+            if remark := raster.remark():
+                note(remark)
+            return Image.fromarray(pixels)
     try:
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image, rendering)
@@ -103,11 +105,15 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
     lines = [
         line
         for problem, names in by_problem.items()
-        for line in ([f"each of {some(names)} {problem}"] if len(names) > 20 else [f"{n} {problem}" for n in names])
+        for line in (
+            [f"each of {len(names):,} {problem} They are {some(names)}."]
+            if len(names) > 20
+            else [f"{name} {problem}" for name in names]
+        )
     ]
     return InputError(
         f"{files.address()}: {count(len(problems), 'image')} cannot be used. "
-        f"Mend each, or take it out of the caption file.{listing(lines)}"
+        f"Mend what is named below, or take each out of the caption file.{listing(lines)}"
     )
 
 
@@ -140,7 +146,7 @@ def _rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
     rendering.check_bands(len(image.getbands()))
     chosen = [image.getchannel(band - 1) for band in rendering.bands]
     colours = Image.merge("RGB", (chosen * 3)[:3]) if chosen else image if image.mode == "RGB" else image.convert("RGB")
-    if image.mode == "RGBA" and 4 not in rendering.bands:
+    if image.mode == "RGBA" and not rendering.bands:
         colours.paste(0, mask=image.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
     colours.load()
     return colours
@@ -169,7 +175,7 @@ def _open(data: bytes) -> Image.Image | None:
         if is_tiff:
             return None
         if isinstance(error, UnidentifiedImageError):
-            raise BadImage(f"is cut off, or is not an image ({', '.join(_FORMATS)})") from None
+            raise BadImage(f"is cut off, or is not {_KINDS}; convert any other kind, as gdal_translate does") from None
         raise BadImage(f"is cut off or damaged ({error})") from error
     if image.width * image.height > MOST_PIXELS:
         raise BadImage(_TOO_LARGE)

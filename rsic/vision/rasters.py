@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
+from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from rsic.vision.rendering import BadImage, Rendering, Stretch, stretch_of, stretched
+from rsic.vision.rendering import BadImage, Rendering, stretch_of, stretched
 
 SAMPLE_SIDE = 1024
 
@@ -35,6 +36,14 @@ def opened(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
         yield Raster(source, rendering)
 
 
+class Part(NamedTuple):
+    pixels: NDArray[np.uint8]
+    """[H, W, 3], black where there is no data."""
+    coverage: float
+    is_flat: bool
+    """It has no data, or one value throughout. The file's own values count: a stretch may clip a real scene flat."""
+
+
 class Raster:
     def __init__(self, source: Any, rendering: Rendering) -> None:
         """Reads the header alone."""
@@ -44,34 +53,53 @@ class Raster:
         rendering.check_bands(source.count)
         meanings = [meaning.name for meaning in source.colorinterp]
         self._bands = list(rendering.bands or _visible_bands(meanings))
-        # GDAL calls any fourth 8-bit band alpha, though it is often infrared.
-        self._has_mask = not any(meanings[band - 1] == "alpha" for band in self._bands)
+        # GDAL calls any fourth 8-bit band alpha, though it is often infrared. Whoever names bands has data in them.
+        self._has_mask = not (rendering.bands and MaskFlags.alpha in source.mask_flag_enums[0])
         self._palette = None
         if meanings[self._bands[0] - 1] == "palette":
             colours = source.colormap(self._bands[0])
             self._palette = np.array([colours[value][:3] for value in range(len(colours))], np.uint8)
         self.is_deep = self.number_type != "uint8" and self._palette is None
-        self.stretch: Stretch | None = rendering.stretch_for(self.number_type)
+        self._stretch = self._given = rendering.stretch_for(self.number_type)
+        self._clipped = self._stretched = 0
 
     def sample(self, side: int = SAMPLE_SIDE) -> NDArray[Any]:
         """The values with data, on an even grid of at most `side` x `side` pixels."""
         values = self._read(out_shape=(len(self._bands), min(self.source.height, side), min(self.source.width, side)))
         return values.compressed()
 
-    def read(self, window: Window | None = None) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        """Pixels as [H, W, 3], black where there is no data, and where there is."""
+    def read(self, window: Window | None = None) -> Part:
         values = self._read(window=window)
         has_data = ~np.logical_and.reduce(np.ma.getmaskarray(values))
         bands = values.data
         if self._palette is not None:
             bands = self._palette.take(bands[0], axis=0, mode="clip").transpose(2, 0, 1)
         elif self.is_deep:
-            self.stretch = self.stretch or stretch_of(self.sample())
-            bands = stretched(bands, self.stretch)
+            self._stretch = self._stretch or stretch_of(self.sample())
+            bands = stretched(bands, self._stretch)
+            self._clipped += int(np.count_nonzero(((bands == 0) | (bands == 255)) & has_data))
+            self._stretched += int(np.count_nonzero(has_data)) * len(bands)
         pixels = np.empty((*has_data.shape, 3), np.uint8)
         for colour in range(3):
             np.multiply(bands[colour % len(bands)], has_data, out=pixels[..., colour])
-        return pixels, has_data
+        is_flat = not has_data.any() or (has_data.all() and (values.data == values.data[:, :1, :1]).all())
+        return Part(pixels, float(has_data.mean()), bool(is_flat))
+
+    def remark(self) -> str | None:
+        """On what has been read."""
+        if self.is_deep and not self._given:
+            return (
+                f"the model was trained on no {self.number_type} images, so each is stretched by its own values. "
+                "--stretch LOW,HIGH gives all the same ends."
+            )
+        if self._given and self._clipped > self._stretched / 2:
+            return (
+                "an image lies mostly outside the stretch, {:g} to {:g}, and so turns black or white. ".format(
+                    *self._given
+                )
+                + "If it is from another sensor, give --stretch LOW,HIGH."
+            )
+        return None
 
     def _read(self, **part: Any) -> np.ma.MaskedArray:
         values = np.ma.asarray(self.source.read(self._bands, masked=self._has_mask, **part))

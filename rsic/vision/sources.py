@@ -1,19 +1,26 @@
 """From the paths that a user names to files: each file as it is, and each folder's images."""
 
+import io
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from rsic.data.fields import is_hidden
 from rsic.data.finding import all_names
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count, some
-from rsic.store import Store, open_store
+from rsic.store import Folder, Store, open_store
 
-Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
+Picture = Image.Image | NDArray[Any]
+Paths = Iterable[str | os.PathLike[str] | Picture] | str | os.PathLike[str] | Picture
 
 
 @dataclass(frozen=True)
@@ -22,15 +29,19 @@ class Source:
     """As the user would write it."""
     files: Store
     name: str
+    data: bytes | None = None
+    """Of an image that was given in memory."""
 
 
 def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], None]) -> list[Source]:
     """In the order given, and by name within a folder. A path that does not exist is left for its reader to report."""
-    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    is_one = isinstance(paths, str | bytes) or (isinstance(paths, np.ndarray) and paths.ndim in (2, 3))
+    given: list[Any] = list(paths) if isinstance(paths, Iterable) and not is_one else [paths]
     sources, absent = [], list[str]()
-    for path in given:
+    for position, path in enumerate(given):
         if not isinstance(path, str | os.PathLike):
-            raise InputError(f"caption takes paths of files, and not {type(path).__name__}. Save the image first.")
+            sources.append(Source(f"images[{position}]", Folder(Path()), "", _as_file(path)))
+            continue
         label = os.fspath(path)
         if (names := _names_in(label, suffixes)) is not None:
             sources += _within(label, names, suffixes, note)
@@ -41,6 +52,18 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], 
     if absent and len(absent) == len(sources):
         raise InputError(f"{some(absent)} {'do' if absent[1:] else 'does'} not exist. Check the path.")
     return sources
+
+
+def _as_file(picture: object) -> bytes:
+    """So that it meets the same rules as a file."""
+    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] in ((), (3,), (4,)):
+        picture = Image.fromarray(picture) if picture.ndim > 1 and picture.size else picture
+    if not isinstance(picture, Image.Image):
+        kind = f"{picture.dtype} {picture.shape}" if isinstance(picture, np.ndarray) else type(picture).__name__
+        raise InputError(f"caption takes paths, PIL images and uint8 arrays of (height, width, 3), and not {kind}.")
+    upright, buffer = ImageOps.exif_transpose(picture), io.BytesIO()
+    upright.save(buffer, "PNG" if "transparency" in upright.info else "TIFF", compression="raw")
+    return buffer.getvalue()
 
 
 def _names_in(address: str, suffixes: tuple[str, ...]) -> list[str] | None:

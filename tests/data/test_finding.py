@@ -30,7 +30,12 @@ def dataset(folder, stated, files, **options):
 def test_a_name_finds_the_one_file_that_fits(tmp_path, stated, files, is_told):
     found = dataset(tmp_path, [stated], files)
     assert [image.file for image in found.images] == files[:1] and not found.unfound
-    assert [f"is read from {files[0]}" in note for note in found.notes] == [True] * is_told
+    assert any(f"is read from {files[0]}" in note for note in found.notes) == is_told
+
+
+def test_images_that_no_caption_names_are_counted(tmp_path):
+    found = dataset(tmp_path, ["1.png"], ["images/1.png", "images/2.png", "images/._2.png", "images/Thumbs.db"])
+    assert found.notes == ("left out 1 image file with no caption: images/2.png.",)
 
 
 def test_no_guess_where_several_fit_or_the_file_is_anothers(tmp_path):

@@ -1,7 +1,9 @@
+import io
 import re
 import tempfile
 from pathlib import Path, PurePosixPath
 
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -109,6 +111,33 @@ def test_other_ways_of_saving_give_the_clean_result(tmp_path, name, data):
     assert words_of(read(tmp_path, name, data)) == WORDS
 
 
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table"])
+def test_each_json_of_pandas_gives_the_clean_result(tmp_path, orient):
+    assert words_of(read(tmp_path, "a.json", pandas.read_csv(io.StringIO(CLEAN)).to_json(orient=orient))) == WORDS
+
+
+def test_a_column_of_splits_is_known_by_its_values(tmp_path):
+    table = "image,caption,Train/Test\n1.jpg,a,Train\n2.jpg,b,test\n"
+    assert [image.split for image in read(tmp_path, "a.csv", table).images] == ["train", "test"]
+    unsure = read(tmp_path, "a.csv", table + "3.jpg,c,spare\n")
+    assert {image.split for image in unsure.images} == {"all"} and "columns: {split: Train/Test}" in unsure.notes[0]
+
+
+def test_lists_of_names_beside_the_captions_give_the_splits(tmp_path):
+    (tmp_path / "Flickr8k.token.txt").write_text("".join(f"{number}.jpg#0\tA road\n" for number in range(5)))
+    for split, names in {"train": "0.jpg\r\n1.JPG\r\n\r\n", "dev": "images/2.jpg", "test": "3\n"}.items():
+        (tmp_path / f"Flickr_8k.{split}Images.txt").write_text(names)
+    dataset = read_dataset(str(tmp_path))
+    assert [image.split for image in dataset.images] == ["train", "train", "val", "test"]
+    assert "left out 1 image that no list names: 4.jpg" in dataset.notes[-1]
+    (tmp_path / "Flickr_8k.testImages.txt").write_text("3.jpg\n0.jpg\n7.jpg\n")
+    with pytest.raises(InputError, match=r"(?s)line 3 \(7.jpg\): no one image.*\(0.jpg\): another list has it too"):
+        read_dataset(str(tmp_path))
+    (tmp_path / "Flickr_8k.testImages.txt").write_text("3.jpg")
+    (tmp_path / "Flickr_8k.trainImages.txt").unlink()
+    assert [image.split for image in read_dataset(str(tmp_path)).images] == ["train", "train", "val", "test", "train"]
+
+
 def test_columns_can_be_named(tmp_path):
     table = "kachel,image,satz,text,teil\n" + "".join(f"{n}.jpg,x,A road,y,{s}\n" for n, s in enumerate(SPLITS))
     dataset = read(tmp_path, "a.csv", table, columns={"image": ["Kachel"], "caption": ["satz"], "split": ["teil"]})
@@ -128,6 +157,8 @@ def test_columns_can_be_named(tmp_path):
         ("a.csv", "image,caption,comment\n1.jpg,a,b\n", "could each hold the captions"),
         ("a.csv", "image,caption\n", "holds no captions"),
         ("a.csv", "1.jpg,a,b\n", "has no header"),
+        ("a.csv", 'image,caption\n1.jpg,"A road\n2.jpg,A pond\n3.jpg,A pipe of 12"\n', "row 2: a quote is not closed"),
+        ("a.csv", "tile,label\n1.jpg,a\n", "--column image=NAME --column caption=NAME"),
         ("a.csv", "image,caption,\n1.jpg,a road,a lane\n", "Name each column"),
         ("a.jsonl", '[\n{"image": "1.jpg", "text": "a"}\n]', "holds one JSON list"),
         ("a.csv", CLEAN.replace("2.jpg", ""), 'row 4: "image" is empty'),
@@ -144,7 +175,7 @@ def test_columns_can_be_named(tmp_path):
         ("a.parquet", "PAR1", "is cut off, or is not Parquet"),
         ("a.xlsx", "PK", "is a spreadsheet. Save it as CSV"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_bad_file_gets_its_place_and_cause(tmp_path, name, data, message):
     with pytest.raises(InputError, match=f"(?s){name}.*{re.escape(message)}"):

@@ -106,6 +106,19 @@ def test_a_bad_scene_is_named_and_the_rest_are_captioned(model, scene, spoil, me
     assert [tile["properties"]["scene"] for tile in json.loads(done.stdout)["features"]] == [str(scene)] * 4
 
 
+def test_a_map_is_not_replaced_by_a_failure(model, scene, tmp_path):
+    (output := tmp_path / "map.geojson").write_text("earlier")
+    assert call_rsic("caption", model, scene, "--tile", "1m", "-o", output).exit_code == 1
+    assert output.read_text() == "earlier"
+
+
+def test_a_tile_that_the_stretch_turns_white_is_not_empty_and_is_told_of(model, scenes, tmp_path):
+    (tmp_path / "bright.tif").write_bytes(geotiff(np.asarray(Image.open(scenes / "images/0.png"), "uint16") + 5_000))
+    done = call_rsic("caption", model, tmp_path / "bright.tif", "--tile", 64, "--stretch", "0,3000")
+    assert "Captioned 4 tiles" in done.stderr and "mostly outside the stretch, 0 to 3000" in done.stderr
+    assert "outside" not in call_rsic("caption", model, tmp_path / "bright.tif", "--stretch", "0,9000").stderr
+
+
 def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, scene, s3, tmp_path):
     bucket, output = open_store(s3), tmp_path / "tiles"
     for name in ("a/scene.tif", "b/scene.tif"):
@@ -126,6 +139,9 @@ def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, sc
     assert again.exit_code == 0 and "2 of 2 scenes were captioned before" in again.stderr
     assert "Captioned 8 tiles of 2 scenes" in again.stderr
     assert {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")} == written
+    assert "also holds" not in again.stderr
+    bucket.delete("b/scene.tif")
+    assert "also holds 1 file from scenes that were not given" in call_rsic(*command).stderr
     other = call_rsic(*command, "--tile", 64)
     assert other.exit_code == 2 and "made with another tile size" in other.stderr
 

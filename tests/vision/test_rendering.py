@@ -107,9 +107,10 @@ def test_many_bands_must_be_chosen():
     np.testing.assert_array_equal(pixels_of(data, bands=[4]), GREY)
 
 
-def test_a_chosen_fourth_band_is_infrared_and_hides_nothing():
+def test_where_bands_are_named_a_fourth_is_infrared_and_hides_nothing():
     for data in (geotiff(WITH_ALPHA), saved(Image.fromarray(WITH_ALPHA), "PNG")):
         np.testing.assert_array_equal(pixels_of(data, bands=[4, 1, 2]), WITH_ALPHA[..., [3, 0, 1]])
+        np.testing.assert_array_equal(pixels_of(data, bands=[1, 2, 3]), PIXELS)
 
 
 def test_too_many_pixels_are_refused_from_the_header_alone():

@@ -62,9 +62,13 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])]
 
 
+def _holds_rows(cell: str, separator: str) -> bool:
+    return any(is_image(part.strip()) for line in cell.splitlines()[1:] for part in line.split(separator))
+
+
 def _rows(lines: list[str], start: int, separator: str, names: list[str], file: CaptionFile) -> Iterator[Row]:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    header, number = [name.strip() for name in names], start
+    header, number, lines_before = [name.strip() for name in names], start, 0
     width = max(at for at, name in enumerate(header, 1) if name)
     try:
         for number, row in enumerate(reader, start + 1):
@@ -73,8 +77,11 @@ def _rows(lines: list[str], start: int, separator: str, names: list[str], file: 
             if any(cells[len(header) :]) or not all(cell.isdecimal() for cell in cells[width:] if cell):
                 advice = "Name each column, and put a caption that holds the separator in quotes."
                 file.problems.add(f"row {number}", f"more cells than the header's {width}. {advice}")
+            elif reader.line_num > lines_before + 1 and any(_holds_rows(cell, separator) for cell in cells):
+                file.problems.add(f"row {number}", "a quote is not closed, so a cell holds later rows. Close it.")
             elif any(cells) and cells != header:  # joined files repeat their header
                 yield f"row {number}", dict(zip(names, cells, strict=False))
+            lines_before = reader.line_num
     except csv.Error as error:
         raise InputError(
             f"{file.address}, row {number + 1}: a quote is not closed, or text follows it ({error}). "

@@ -1,6 +1,7 @@
 """JSON and JSONL, whose shape says which format they hold."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage
@@ -8,7 +9,7 @@ from rsic.data.fields import SPLIT_NAMES
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.coco import is_pair, read_coco
 from rsic.data.formats.karpathy import has_tokens, read_karpathy
-from rsic.data.formats.table import Row, names_a_file, read_rows
+from rsic.data.formats.table import Row, is_column, names_a_file, read_rows
 from rsic.data.json_file import has_lines, read_json, read_json_lines
 
 
@@ -28,6 +29,8 @@ def images_in(document: Any, file: CaptionFile) -> list[CaptionedImage]:
         return read_rows(((f"[{at}]", record) for at, record in enumerate(document)), file)
     if not isinstance(document, dict):
         return []
+    if records := _of_pandas(document, file):
+        return read_rows(records, file)
     entries, annotations = document.get("images"), document.get("annotations")
     if isinstance(entries, list) and (annotations is None or has_tokens(entries)):
         return read_karpathy(entries, file)
@@ -35,6 +38,22 @@ def images_in(document: Any, file: CaptionFile) -> list[CaptionedImage]:
     if annotations is None and (file.columns or any(names_a_file(record) for group in groups for record in group)):
         return read_rows(_grouped(document), file)
     return read_coco(document, file)
+
+
+def _of_pandas(document: dict[str, Any], file: CaptionFile) -> list[Row]:
+    """A table as `DataFrame.to_json` writes it: by columns, by index, or with its `data` apart."""
+    names, data = document.get("columns"), document.get("data")
+    if isinstance(data, list) and (isinstance(names, list) or "schema" in document):
+        rows = (
+            dict(zip(map(str, names), row, strict=False)) if names and isinstance(row, list) else row for row in data
+        )
+        return [(f"data[{at}]", row) for at, row in enumerate(rows)]
+    if not all(isinstance(value, dict) for value in document.values()):
+        return []
+    if any(is_column(name, file.columns) for name in islice(document, 100)):
+        keys = dict.fromkeys(key for column in document.values() for key in column)
+        return [(f'"{key}"', {name: column.get(key) for name, column in document.items()}) for key in keys]
+    return [(f'"{key}"', row) for key, row in document.items()] if any(map(names_a_file, document.values())) else []
 
 
 def _grouped(document: dict[str, Any]) -> Iterator[Row]:

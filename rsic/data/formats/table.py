@@ -3,13 +3,14 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
-from rsic.data.dataset import CaptionedImage, Words
-from rsic.data.fields import caption_text, captioned, image_file, image_id, repeats, split_name
+from rsic.data.dataset import UNSPLIT, CaptionedImage, Words
+from rsic.data.fields import SPLIT_NAMES, caption_text, captioned, image_file, image_id, repeats, split_name
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.ptb import tokenise
 from rsic.errors import InputError, some, suggestion
@@ -23,6 +24,7 @@ _FILES += ["filepath", "file", "path", "image", "img"]
 _IDS = ("cocoid", "imageid", "imgid")
 _SPLITS = ("split", "subset", "partition", "set")
 _CAPTION = re.compile(r"(caption|text|raw|sentence|description|comment|reference)s?\d*")
+_JOBS = {"image": "names the images", "caption": "holds the captions"}
 
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 # JSON, Python, or NumPy, which prints no commas.
@@ -54,9 +56,11 @@ class Columns:
         kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(_plain(name)))}
         images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
         if not (images and captions):
-            role, holds = ("caption", "holds the captions") if images else ("image", "names the images")
+            lacking = [role for role, found in {"image": images, "caption": captions}.items() if not found]
             raise ValueError(
-                f'no column {holds}. {listed} Call it "{role}", or name it in the spec: columns: {{{role}: NAME}}.'
+                f"no column {', and none '.join(_JOBS[role] for role in lacking)}. {listed} Rename, or say which in "
+                f"the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
+                f"For `rsic audit`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
             )
         if "caption" not in named and len(set(kinds.values())) > 1:
             raise ValueError(
@@ -88,6 +92,8 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
         rows = list(rows)
         names = dict.fromkeys(key for _, cells in rows if isinstance(cells, dict) for key in cells)
         columns = columns_of(file, names) if rows else Columns("", [], None, None)
+    if columns.split is None and file.split == UNSPLIT:
+        rows, columns = _with_split_found(iter(rows), columns, file)
     images: dict[str, _Image] = {}
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, file.split)
@@ -100,6 +106,27 @@ def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
         return Columns.among(names, file.columns)
     except ValueError as error:
         raise InputError(f"{file.address}: {error}") from None
+
+
+def _with_split_found(rows: Iterator[Row], columns: Columns, file: CaptionFile) -> tuple[Iterable[Row], Columns]:
+    """A column that holds nothing but the names of splits is theirs, whatever it is called."""
+
+    def is_split(cells: Any, column: str) -> bool:
+        return isinstance(cells, dict) and str(cells.get(column)).strip().lower() in SPLIT_NAMES
+
+    first = list(islice(rows, 1))
+    others = (set(cells) - {columns.image, *columns.captions} for _, cells in first if isinstance(cells, dict))
+    if not (likely := sorted(name for names in others for name in names if is_split(first[0][1], name))):
+        return chain(first, rows), columns
+    every = [*first, *rows]
+    found = [name for name in likely if all(is_split(cells, name) for _, cells in every)]
+    if len(found) != 1:
+        file.notes.append(
+            f"{file.address}: no column is taken for the splits. To name one: columns: {{split: {likely[0]}}}."
+        )
+        return every, columns
+    file.notes.append(f'{file.address}: the splits are read from the column "{found[0]}".')
+    return every, replace(columns, split=found[0])
 
 
 def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, split: str) -> None:
