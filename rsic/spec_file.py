@@ -129,7 +129,8 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
-        is_literal = _plain(key) in _LITERAL and not (_plain(key) == "dataset" and text.startswith(("[", "{")))
+        lists_datasets = _plain(key) == "dataset" and text.strip()[:1] + text.strip()[-1:] in ("[]", "{}")
+        is_literal = _plain(key) in _LITERAL and not lists_datasets
         overrides[key] = text if is_literal else _parse(text, f"--set {key}")
     return overrides
 

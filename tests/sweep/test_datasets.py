@@ -6,7 +6,7 @@ import pytest
 
 import rsic
 from rsic.data.synthetic import draw_dataset
-from rsic.spec_file import load_specs
+from rsic.spec_file import load_specs, parse_overrides
 from tests.data.saving import entries_of, saved_as
 from tests.helpers import call_rsic, read_json, tiny_spec, write_spec
 
@@ -49,6 +49,11 @@ def test_a_fault_in_the_last_dataset_is_found_before_the_first_is_trained(both, 
     with pytest.raises(rsic.InputError, match=r"(?s)other.*1\.png is missing"):
         rsic.run(tiny_spec("") | {"dataset": both}, tmp_path / "store")
     assert not list(tmp_path.glob("store/features"))
+
+
+def test_set_tells_a_list_from_a_path_with_brackets():
+    found = [parse_overrides([f"dataset={text}"])["dataset"] for text in ("[a, b]", "{a: b}", "[2026]/tiles")]
+    assert found == [["a", "b"], {"a": "b"}, "[2026]/tiles"]
 
 
 def test_a_dataset_can_have_settings_of_its_own():
