@@ -3,11 +3,11 @@
 # PyTorch's wheels bring CUDA, so a GPU host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 
-# Java is for METEOR, wget for KubeRay's probes, and ssh and rsync for `ray up`.
+# Java is for METEOR, expat for rasterio, wget for KubeRay's probes, and ssh and rsync for `ray up`.
 # Debian drops superseded versions, so pins would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends default-jre-headless openssh-client rsync wget \
+    && apt-get install --yes --no-install-recommends default-jre-headless libexpat1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 # No virtual environment: KubeRay and `ray up` start login shells, which reset PATH.
