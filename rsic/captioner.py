@@ -86,7 +86,7 @@ class Captioner:
         return Records(self._records(sources, Details(confidence, words, nearest)), len(sources))
 
     def describe_arrays(self, images: Sequence[NDArray[Any]], digests: Sequence[str], details: Details) -> list[Record]:
-        """From pixels at the backbone's size, or from regions, with a hash of each."""
+        """From pixels at the backbone's size, or from regions, with the `sampling_digest` of each."""
         with self.saved.blamed():
             extract, write = self._extract, self._writer
         found = extract(images)
@@ -107,6 +107,10 @@ class Captioner:
                 if details.nearest:
                     record["nearest"] = list(map(self._training_image, near, alike))
         return records
+
+    def sampling_digest(self, content: Any) -> str:
+        """The hash of an image's bytes seeds its sample. A model that does not sample is spared it."""
+        return hashlib.sha256(content).hexdigest() if self.decoding.temperature else ""
 
     def _records(self, sources: list[Source], details: Details) -> Iterator[Record]:
         # Readers of a disk only compete with the backbone; those of a bucket mostly wait.
@@ -130,7 +134,7 @@ class Captioner:
             return error
 
     def _input(self, data: bytes) -> tuple[NDArray[Any], str]:
-        backbone, digest = self.saved.backbone, hashlib.sha256(data).hexdigest()
+        backbone, digest = self.saved.backbone, self.sampling_digest(data)
         if backbone.is_precomputed:
             return regions_of_size(backbone.feature_size, data), digest
         return resize(decode(data, self.saved.rendering, self.note), backbone.side), digest

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from rsic.captioner import Captioner
-from rsic.errors import RsicError, count, describe, some
-from rsic.pipeline.cluster import cause_of, ray_cluster, refuse_a_store_in_the_job
+from rsic.errors import RsicError, count, some
+from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
 from rsic.pipeline.worker import claim_device
 from rsic.reading_ahead import read_ahead
 from rsic.saved_model import SavedModel
@@ -49,7 +49,8 @@ def caption_archive(
     with ThreadPoolExecutor(READERS) as pool:
         for scene, (revision, tally) in zip(scenes, read_ahead(pool, look_up, scenes, 4 * READERS), strict=True):
             if tally:
-                whole += [scene] * (not tally.error)
+                if not tally.error:
+                    whole.append(scene)
                 yield replace(tally, scene=scene.label)
             else:
                 left.append((scene, revision))
@@ -72,15 +73,13 @@ def caption_archive(
 def _on_ray(
     saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, note: Callable[[str], None]
 ) -> Iterator[tuple[int, Tally, bytes]]:
-    import ray
-
     from rsic.pipeline.pools import Pool, rows_of
     from rsic.pipeline.resources import cluster_resources
 
     pool = Pool.of(resources := cluster_resources(checked_settings({})), len(scenes))
     rows, cpus = rows_of([{"number": number} for number in range(len(scenes))]), min(pool.threads, resources.node_cpus)
     done = pool.map(rows, _Scenes, saved, scenes, size, cpus=cpus, in_flight=1, retries=SCENE_RETRIES)
-    try:
+    with worker_errors("captioning", "Run the same command to resume."):
         batch: Any
         for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
             (row,) = batch.to_pylist()
@@ -88,11 +87,6 @@ def _on_ray(
             for text in told["notes"]:
                 note(text)
             yield row["number"], Tally(**told["tally"]), row["table"]
-    except ray.exceptions.RayError as error:
-        cause = cause_of(error)
-        if isinstance(cause, RsicError):
-            raise cause from None
-        raise RsicError(f"captioning failed: {describe(cause)}\nRun the same command to resume.") from error
 
 
 class _Scenes:

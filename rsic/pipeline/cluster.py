@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import psutil
 
-from rsic.errors import InputError, describe
+from rsic.errors import InputError, RsicError, describe
 from rsic.store import Folder, Store
 
 # Decoded images wait here for the backbone. A small store keeps reading from running far ahead of it.
@@ -50,6 +50,19 @@ def is_ray_job() -> bool:
 def cause_of(error: Exception) -> Exception:
     """What a worker raised, from within Ray's own error."""
     return getattr(error, "cause", None) or error
+
+
+@contextmanager
+def worker_errors(work: str, advice: str) -> Iterator[None]:
+    """rsic's own errors pass as they are, and any other ends in the advice."""
+    from ray.exceptions import RayError
+
+    try:
+        yield
+    except RayError as error:
+        if isinstance(cause := cause_of(error), RsicError):
+            raise cause from None
+        raise RsicError(f"{work} failed: {describe(cause)}\n{advice}") from error
 
 
 def refuse_a_store_in_the_job(store: Store) -> None:

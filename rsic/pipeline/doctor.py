@@ -37,7 +37,7 @@ def doctor(
             specs = [with_uploaded_data(each, opened, progress.note if progress else log_note) for each in specs]
         with suppress(StoreError):
             probe = stack.enter_context(opened.probe())
-        asked = Examination(opened, specs[0] if specs else None, requests, versions(), probe, tuple(specs[1:]))
+        asked = Examination(opened, specs, requests, versions(), probe)
         found = _on_the_cluster(asked) if _has_cluster() else {"this machine": examine(asked, None, is_driver=True)}
     return {
         "ok": not any(finding.result == "failed" for findings in found.values() for finding in findings),
@@ -61,8 +61,8 @@ def _on_the_cluster(asked: Examination) -> dict[str, list[Finding]]:
         gpus = {key: int(node["Resources"].get("GPU", 0)) for key, node in nodes.items()}
         found = {f"{name_of(nodes[here])}, the driver's": (own := examine(asked, gpus[here], is_driver=True))}
         try:
-            if asked.spec:
-                slots = cluster_resources(asked.spec).parallel_trials
+            if asked.specs:
+                slots = cluster_resources(asked.specs[0]).parallel_trials
                 own.append(Finding("resources", "ok", f"trials at a time: {slots}"))
         except InputError as error:
             own.append(Finding("resources", "failed", *str(error).rsplit(". ", 1)))

@@ -5,8 +5,7 @@ from typing import Any
 
 import ray
 
-from rsic.errors import RsicError, describe
-from rsic.pipeline.cluster import cause_of
+from rsic.pipeline.cluster import worker_errors
 from rsic.pipeline.resources import Resources
 from rsic.pipeline.worker import claim_device
 from rsic.sweep.progress import Progress
@@ -31,12 +30,8 @@ def build_indexes(state: RunState, resources: Resources, progress: Progress) -> 
 
 def _call(what: str, function: Callable[[Any, Resources], None], argument: object, resources: Resources) -> None:
     remote = ray.remote(num_cpus=resources.node_cpus, num_gpus=resources.extractor_gpus, max_calls=1)(function)
-    try:
+    with worker_errors(what, "--verbose shows the workers' logs."):
         ray.get(remote.remote(argument, resources))
-    except ray.exceptions.RayError as error:
-        if isinstance(cause := cause_of(error), RsicError):
-            raise cause from None
-        raise RsicError(f"{what} failed: {describe(cause)}\n--verbose shows the workers' logs.") from error
 
 
 def _adapt(adaptation: Adaptation, resources: Resources) -> None:

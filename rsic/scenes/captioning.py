@@ -1,6 +1,5 @@
 """A scene read by windows, so that memory holds a batch of tiles and never the whole."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,9 +16,8 @@ from rasterio.windows import Window
 from rsic.captioner import Captioner, Details
 from rsic.errors import InputError
 from rsic.scenes.tiling import TileSize, footprints, windows
-from rsic.store import StoreAway, StoreError
 from rsic.vision.features import SHARD_IMAGES
-from rsic.vision.images import MISSING, MOST_PIXELS, TIFF_MARKS, resize
+from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, resize, store_errors
 from rsic.vision.rasters import Raster, gdal_errors
 from rsic.vision.rendering import BadImage
 from rsic.vision.sources import Paths, Source, find_sources
@@ -67,7 +65,7 @@ def caption_scene(
             tiles = _tiles(raster, windows(source, across, down), captioner.saved.backbone.side, tally)
             while batch := list(islice(tiles, SHARD_IMAGES)):
                 places, images, coverages = zip(*batch, strict=True)
-                digests = [hashlib.sha256(image).hexdigest() for image in images if captioner.decoding.temperature]
+                digests = list(map(captioner.sampling_digest, images))
                 records = captioner.describe_arrays(images, digests, Details(confidence=True))
                 for record, window, coverage, footprint in zip(
                     records, places, coverages, footprints(source, places), strict=True
@@ -103,16 +101,9 @@ def _opened(scene: Source) -> Iterator[Any]:
             raise FileNotFoundError(name)
         return scene.files.open(scene.name)
 
-    try:
-        with opener(_FILE) as file:
-            if not file.read(4).startswith(TIFF_MARKS):
-                raise BadImage("is not a GeoTIFF; convert it, as gdal_translate does, or caption it without --tile")
-    except FileNotFoundError:
-        raise BadImage(MISSING) from None
-    except StoreAway:
-        raise
-    except StoreError as error:
-        raise BadImage(f"cannot be read ({error.__cause__})") from None
+    with store_errors(), opener(_FILE) as file:
+        if not file.read(4).startswith(TIFF_MARKS):
+            raise BadImage("is not a GeoTIFF; convert it, as gdal_translate does, or caption it without --tile")
     settings = rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
     with gdal_errors(), settings, rasterio.open(_FILE, driver="GTiff", opener=opener) as source:
         if math.prod(source.block_shapes[0]) > MOST_PIXELS:

@@ -40,7 +40,7 @@ class Archive:
         """A folder holds the work of one model at one tile size, so that resuming mixes nothing."""
         wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
         if (found := self.store.read_record(SETTINGS, FORMAT)) is None:
-            if any(name.endswith(".parquet") for name in self.store.files("")):
+            if self._tables():
                 raise InputError(f"{self.store.address()} holds other Parquet files. Give --output a new folder.")
             self.store.write_json(SETTINGS, wanted)
         elif changed := [key for key in wanted if found.get(key) != wanted[key]]:
@@ -59,12 +59,13 @@ class Archive:
 
     def others(self, current: Sequence[Source]) -> list[str]:
         """The files of all scenes but these."""
-        return sorted(
-            {name for name in self.store.files("") if name.endswith(".parquet")} - set(map(_file_of, current))
-        )
+        return sorted(self._tables() - set(map(_file_of, current)))
 
     def keep(self, scene: Source, table: bytes) -> None:
         self.store.write(_file_of(scene), table)
+
+    def _tables(self) -> set[str]:
+        return {name for name in self.store.files("") if name.endswith(".parquet")}
 
 
 def as_geoparquet(features: Sequence[Feature], tally: Tally, revision: str) -> bytes:

@@ -33,13 +33,13 @@ class Examination:
     """All that a node needs to check itself."""
 
     store: Store
-    spec: Spec | None
+    specs: list[Spec]
+    """One for each dataset. They differ in nothing else."""
     backbones: list[BackboneRequest]
     versions: dict[str, str]
     """The driver's."""
     probe: str | None
     """A file that the driver has written to the store."""
-    other_datasets: tuple[Spec, ...] = ()
 
 
 class _Failed(Exception):
@@ -117,7 +117,7 @@ def _gpu(node: _Node) -> str:
 
 
 def _weights(node: _Node) -> str:
-    if node.asked.spec is None:
+    if not node.asked.specs:
         raise _Skipped("give a SPEC")
     store, said = node.asked.store, []
     for request in node.asked.backbones:
@@ -139,16 +139,16 @@ def _java(node: _Node) -> str:
     try:
         return f"release {java_release()}"
     except JavaError as error:
-        if not node.is_driver or (node.asked.spec and not node.asked.spec.meteor):
+        if not node.is_driver or any(not spec.meteor for spec in node.asked.specs):
             return "absent, and not needed here"
         cause, _, cure = str(error).partition(". ")
         raise _Failed(f"{cause}, so METEOR would be null", f"{cure} Or set meteor to false.") from error
 
 
 def _dataset(node: _Node) -> str:
-    if (spec := node.asked.spec) is None:
+    if not node.asked.specs:
         raise _Skipped("give a SPEC")
-    return "; ".join(_one_dataset(each, node) for each in (spec, *node.asked.other_datasets))
+    return "; ".join(_one_dataset(spec, node) for spec in node.asked.specs)
 
 
 def _one_dataset(spec: Spec, node: _Node) -> str:

@@ -7,14 +7,13 @@ from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
 from rsic.vision.features import Array, Features, ImageRows, read_pixels, shard_rows
-from rsic.vision.images import PLAIN
 from rsic.vision.rendering import Rendering
 
 Reader = Callable[[Store, Sequence[str]], dict[str, Array]]
 
 
 def open_reader(
-    backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], rendering: Rendering = PLAIN
+    backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], rendering: Rendering
 ) -> Reader:
     """A function from files to their features. It runs on the best device."""
     if backbone.is_precomputed:

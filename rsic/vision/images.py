@@ -119,17 +119,25 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
 
 def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
     try:
-        if (files.size(name) or 0) > MOST_BYTES:
-            return BadImage(f"is larger than 512 MiB, the limit for an image; {_CUT}")
-        return inspect(files.read(name))
+        with store_errors():
+            if (files.size(name) or 0) > MOST_BYTES:
+                return BadImage(f"is larger than 512 MiB, the limit for an image; {_CUT}")
+            return inspect(files.read(name))
+    except BadImage as error:
+        return BadImage(str(error))  # without its traceback, which holds the file's bytes
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    """A file that cannot be had is a bad image. A store that is away is not."""
+    try:
+        yield
     except FileNotFoundError:
-        return BadImage(MISSING)
+        raise BadImage(MISSING) from None
     except StoreAway:
         raise
     except StoreError as error:
-        return BadImage(f"cannot be read ({error.__cause__})")
-    except BadImage as error:
-        return BadImage(str(error))  # without its traceback, which holds the file's bytes
+        raise BadImage(f"cannot be read ({error.__cause__})") from None
 
 
 def _checked_digest(rendering: Rendering, data: bytes) -> str:

@@ -93,11 +93,10 @@ class Raster:
                 "--stretch LOW,HIGH gives all the same ends."
             )
         if self._given and self._clipped > self._stretched / 2:
+            low, high = self._given
             return (
-                "an image lies mostly outside the stretch, {:g} to {:g}, and so turns black or white. ".format(
-                    *self._given
-                )
-                + "If it is from another sensor, give --stretch LOW,HIGH."
+                f"an image lies mostly outside the stretch, {low:g} to {high:g}, and so turns black or white. "
+                "If it is from another sensor, give --stretch LOW,HIGH."
             )
         return None
 

@@ -40,7 +40,7 @@ def test_each_fault_fails_its_own_check_with_a_cure(own_scenes, tmp_path, monkey
 
 
 def test_a_worker_is_held_to_the_drivers_versions_and_store_and_to_rays_gpus(tmp_path):
-    asked = Examination(open_store(tmp_path), None, [], versions(), probe=None)
+    asked = Examination(open_store(tmp_path), [], [], versions(), probe=None)
     gpus = torch.cuda.device_count()
     assert {finding.result for finding in examine(asked, gpus, is_driver=False)} == {"ok", "skipped"}
     asked = replace(asked, versions=versions() | {"timm": "0.1"}, probe="written-elsewhere")

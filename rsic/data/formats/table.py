@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Words
@@ -114,11 +114,13 @@ def _with_split_found(rows: Iterator[Row], columns: Columns, file: CaptionFile) 
     def is_split(cells: Any, column: str) -> bool:
         return isinstance(cells, dict) and str(cells.get(column)).strip().lower() in SPLIT_NAMES
 
-    first = list(islice(rows, 1))
-    others = (set(cells) - {columns.image, *columns.captions} for _, cells in first if isinstance(cells, dict))
-    if not (likely := sorted(name for names in others for name in names if is_split(first[0][1], name))):
-        return chain(first, rows), columns
-    every = [*first, *rows]
+    if (first := next(rows, None)) is None:
+        return [], columns
+    rows, (_, top) = chain([first], rows), first
+    others = set(top) - {columns.image, *columns.captions} if isinstance(top, dict) else set()
+    if not (likely := sorted(name for name in others if is_split(top, name))):
+        return rows, columns
+    every = list(rows)
     found = [name for name in likely if all(is_split(cells, name) for _, cells in every)]
     if len(found) != 1:
         file.notes.append(
