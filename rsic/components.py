@@ -22,7 +22,7 @@ LOSSES = {
 }
 DETECTOR, BOTTOM_UP = "faster-rcnn", "bottom-up"
 REGION_BACKBONES = (DETECTOR, BOTTOM_UP)
-# Any other backbone is looked up in timm.
+# Any other backbone is looked up in timm or, if its name holds a slash, in transformers.
 BACKBONES = {
     "alexnet": "rsic.vision.torchvision_backbones:alexnet",
     "vgg16": "rsic.vision.torchvision_backbones:vgg16",
@@ -33,6 +33,17 @@ BACKBONES = {
 
 def is_user_code(name: str) -> bool:
     return name.rpartition(":")[0].endswith(".py")
+
+
+def parts_of(backbone: str) -> list[str]:
+    """The backbones that `A+B` joins; none for any other name."""
+    is_joined = "+" in backbone and not is_user_code(backbone) and not Path(backbone).is_dir()
+    return [part.strip() for part in backbone.split("+")] if is_joined else []
+
+
+def is_transformers_model(name: str) -> bool:
+    """`OWNER/MODEL` on Hugging Face's hub, or the folder of such a model."""
+    return "/" in name and not name.startswith("hf-hub:") and not is_user_code(name) and not parts_of(name)
 
 
 @dataclass(frozen=True)

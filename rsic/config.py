@@ -22,6 +22,7 @@ class TrialConfig:
     plugin: str = "none"
     features: str = "pooled"
     grid_size: int | None = None
+    views: int = 1
     search: str | None = None
     adapt_epochs: int = 0
     adapt_learning_rate: float | None = None
@@ -35,6 +36,7 @@ class TrialConfig:
     entropy_weight: float | None = None
     kernel_scale: float | None = None
     ridge: float | None = None
+    folds: int | None = None
     min_word_count: int
     max_words: int
     batch_size: int | None = None
@@ -72,9 +74,9 @@ class TrialConfig:
 
     @property
     def vision(self) -> str:
-        """Names the backbone as it is used: with its adaptation, if any."""
+        """Names the backbone as it is used: with its adaptation and views, if any."""
         adapted = f" adapt_epochs={self.adapt_epochs} at {self.adapt_learning_rate}" if self.adapt_epochs else ""
-        return self.backbone + adapted
+        return self.backbone + adapted + f" views={self.views}" * (self.views > 1)
 
     @property
     def kinds(self) -> dict[str, str]:

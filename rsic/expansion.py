@@ -21,6 +21,7 @@ _CHOICES: dict[str, Sequence[Any]] = {
     "backbone": (),
     "plugin": ("none",),
     "features": ("pooled", "grid", "regions"),
+    "views": (1,),
     "adapt_epochs": (0,),
     "scst": ("none",),
 }
@@ -64,6 +65,10 @@ def refuse_the_impossible(trials: Sequence[TrialConfig]) -> None:
             problems.append(
                 f"heads: {trial.heads} does not divide hidden_size {trial.hidden_size}. Change one of them."
             )
+        if trial.folds and trial.adapt_epochs:
+            problems.append("folds: an adapted backbone has seen every fold's captions. Remove folds or adapt_epochs.")
+    if len({trial.folds for trial in trials}) > 1:
+        problems.append("folds: it ranks the sweep, so all trials need the same. Give one value, and model: consensus.")
     _refuse(problems)
 
 

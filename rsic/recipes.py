@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rsic.components import REGION_BACKBONES, is_user_code
+from rsic.components import REGION_BACKBONES, is_transformers_model, is_user_code, parts_of
 
 Settings = Mapping[str, Any]
 
@@ -87,6 +87,7 @@ def defaults(trial: Settings, preset: str) -> dict[str, Any]:
         (trial.get("plugin") in ("v", "vt"), _STACK),
         (trial.get("plugin") == "vt" or recipe.retrieves, {"search": "exact"}),
         (trial.get("features") == "grid", {"grid_size": None}),
+        (trial["model"] == "consensus", {"folds": None}),
         (trial.get("adapt_epochs"), {"adapt_learning_rate": 3e-4}),
         (trial.get("scst") in ("beam", "sample"), _SCST),
     ]
@@ -97,9 +98,15 @@ def defaults(trial: Settings, preset: str) -> dict[str, Any]:
 def obstacle(key: str, value: Any, trial: Settings) -> str | None:
     """Why a trial, as chosen so far, cannot take this value."""
     model, backbone = trial["model"], value if key == "backbone" else trial["backbone"]
-    recipe, has_regions = recipe_of(model), backbone in REGION_BACKBONES
+    recipe, has_regions, parts = recipe_of(model), backbone in REGION_BACKBONES, parts_of(backbone)
     match key, value:
-        case "backbone", _ if recipe.needs_classes and (has_regions or is_user_code(value)):
+        case "backbone", _ if len(set(parts)) < len(parts) or {"", *REGION_BACKBONES} & {*parts}:
+            return "+ joins different backbones that give pooled features, as in resnet18+resnet50"
+        case "backbone", _ if parts and "pooled" not in recipe.reads:
+            return f"{model} attends over a grid, and joined backbones give pooled features alone"
+        case "backbone", _ if recipe.needs_classes and (
+            has_regions or is_user_code(value) or is_transformers_model(value)
+        ):
             return f"{model} reads a classifier's scores, and this backbone has none"
         case "plugin", "v" | "vt" if not recipe.has_plugin:
             takers = ", ".join(name for name, other in RECIPES.items() if other.has_plugin)
@@ -114,6 +121,10 @@ def obstacle(key: str, value: Any, trial: Settings) -> str | None:
             return f"{backbone} gives regions, and no grid"
         case "features", "regions" if not has_regions:
             return f"{backbone} gives a grid; regions come from the backbones {' and '.join(REGION_BACKBONES)}"
+        case "views", _ if value > 1 and has_regions:
+            return f"{backbone} gives regions, which cannot be turned"
+        case "views", _ if value > 1 and trial["features"] != "pooled":
+            return f"views are averaged in pooled features, and {model} reads a {trial['features']}"
         case "adapt_epochs", _ if value and has_regions:
             return f"{backbone} cannot be adapted"
         case "adapt_epochs", _ if value and recipe.needs_classes:

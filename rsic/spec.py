@@ -104,6 +104,12 @@ def _low_and_high(ends: list[float]) -> list[float]:
     return ends
 
 
+def _a_group_of_views(views: int) -> int:
+    if views not in (1, 2, 4, 8):
+        raise ValueError("should be 1, 2 (a half turn), 4 (quarter turns) or 8 (with their mirror images).")
+    return views
+
+
 def _folder_name(name: str) -> str:
     if not (name[:1].isalnum() and len(name.encode()) <= 200 and all(c.isalnum() or c in "._-" for c in name)):
         raise ValueError(
@@ -154,6 +160,10 @@ class Spec(BaseModel):
     """A table's columns, where their names are unusual. `caption` may list several."""
     split_seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Draws the splits that the dataset lacks."""
+    validate_on: Annotated[Literal["val", "test", "train"], _NAMED] = "val"
+    """The dataset's split that the run chooses on. `train` sets a tenth of that split aside."""
+    test_on: Annotated[Literal["test", "val"], _NAMED] = "test"
+    """The dataset's split that the run reports as its test."""
     bands: Annotated[list[Count], BeforeValidator(_numbers), AfterValidator(_one_or_three)] | None = None
     """Those that are red, green and blue, counted from 1; or one, for grey. By default, each file says."""
     stretch: Annotated[list[Real], BeforeValidator(_numbers), AfterValidator(_low_and_high)] | None = None
@@ -179,6 +189,8 @@ class Spec(BaseModel):
     """What the model reads of an image."""
     grid_size: Axis[Annotated[Whole, Field(ge=1, le=64)]] = []
     """Cells along a side of the grid, which is averaged down to that. By default, the backbone's own."""
+    views: Axis[Annotated[Whole, AfterValidator(_a_group_of_views)]] = []
+    """Pooled features are the mean over this many of an image's flips and turns."""
     search: Axis[Annotated[Literal["exact", "approximate"], _NAMED]] = []
     """How the nearest training image is found."""
     adapt_epochs: Axis[Annotated[Whole, Field(ge=0, le=10_000)]] = []
@@ -214,6 +226,8 @@ class Spec(BaseModel):
     """The `g` of the kernel of `consensus`."""
     ridge: Axis[Annotated[Real, Field(ge=1e-6)]] = []
     """Its `lambda`."""
+    folds: Axis[Annotated[Whole, Field(ge=2, le=100)]] = []
+    """Rank a sweep of `consensus` by cross-validation within the training split, over this many folds."""
     min_word_count: Axis[Count] = Field(
         default_factory=lambda given: [ZHAO_SHARED["min_word_count"] if are_zhaos(given["model"]) else 1]
     )
@@ -307,6 +321,15 @@ class Spec(BaseModel):
         expansion.refuse_the_impossible(expansion.without(trials, self.exclude))
         if BOTTOM_UP in self.backbone and not self.bottom_up:
             raise ValueError(f"backbone: {BOTTOM_UP} reads a .npz file for each image. Add bottom_up: FOLDER.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> "Spec":
+        if self.validate_on == self.test_on:
+            raise ValueError(
+                f"validate_on and test_on are both {self.test_on}, and a split that is chosen on tests nothing. "
+                "Set one of them to the other split, or validate_on to train."
+            )
         return self
 
     @model_validator(mode="after")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
+from rsic.components import parts_of
 from rsic.config import TrialConfig, what_is_set
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, paired_test, verdict
@@ -46,8 +47,12 @@ def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
     if config.plugin != "none":
         bare = replace(config, plugin="none", search=None, layers=None, heads=None, feed_forward_size=None)
         found += [("plugin", bare), ("plugin", replace(bare, features="pooled", grid_size=None))]
+    if config.views > 1:
+        found.append(("views", replace(config, views=1)))
     if config.adapt_epochs:
         found.append(("adaptation", replace(config, adapt_epochs=0, adapt_learning_rate=None)))
+    if parts := parts_of(config.backbone):
+        found.append((parts[-1], replace(config, backbone="+".join(parts[:-1]))))
     return found
 
 

@@ -71,6 +71,7 @@ def plan_features(
                 store, backbone, first.adapt_epochs, first.adapt_learning_rate, rows, train, salt
             )
             backbone = adaptations[name].backbone
+        backbone = replace(backbone, views=first.views) if first.views > 1 else backbone
         kinds = dict.fromkeys(kind for config in group for kind in config.kinds.values())
         sets[name] = FeatureSet.of(store, backbone, rows, kinds, salt)
         if backbone.side and any(features.kind.startswith("grid") for features in sets[name].missing()):

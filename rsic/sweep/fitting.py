@@ -7,6 +7,7 @@ import safetensors.numpy
 
 from rsic.config import Decoding
 from rsic.metrics.cider import Cider
+from rsic.sweep.folds import cross_validated_cider
 from rsic.sweep.plan import Plan
 from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
@@ -19,10 +20,12 @@ def fit(plan: Plan, task: Task) -> TrialRecord:
     """Store it as a trial of one epoch with no weights, and its captions with it."""
     started, config, val = time.perf_counter(), task.config, plan.splits["val"]
     vocabulary, weights = plan.splits["train"].vocabulary(config.min_word_count), safetensors.numpy.save({})
-    writer = Writer(config, task.model, weights, {}, vocabulary, Lookup(plan.store, task).memory())
+    writer = Writer(config, task.model, weights, {}, vocabulary, memory := Lookup(plan.store, task).memory())
     captions = writer(open_arrays(plan.store, task.features), np.array(val.rows), None, Decoding(config.max_words))
-    cider = float(Cider(val.captions).scores(captions).mean())
-    record = TrialRecord(task.key, [{"loss": None, "val_cider": cider, "seconds": time.perf_counter() - started}])
+    scores = {"val_cider": float(Cider(val.captions).scores(captions).mean())}
+    if config.folds:
+        scores["folds_cider"] = cross_validated_cider(memory, config)
+    record = TrialRecord(task.key, [{"loss": None, **scores, "seconds": time.perf_counter() - started}])
     plan.store.write(record.best_file, weights)
     record.write(plan.store, task, vocabulary)
     plan.captioning(task, record).compute(writer=writer)

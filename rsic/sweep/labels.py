@@ -5,7 +5,7 @@ from typing import Any
 
 Config = Mapping[str, Any]
 
-_ABSENT = {"plugin": "none", "scst": "none", "adapt_epochs": 0}
+_ABSENT = {"plugin": "none", "scst": "none", "adapt_epochs": 0, "views": 1}
 
 
 class Labels:

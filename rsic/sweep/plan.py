@@ -23,6 +23,7 @@ from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
 from rsic.sweep.made_splits import make_splits, with_splits
 from rsic.sweep.progress import Progress
+from rsic.sweep.roles import roles_note, with_roles
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.uploaded import with_uploaded_data
 from rsic.training.adaptation import Adaptation
@@ -123,8 +124,8 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         need_faiss()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
-    dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
-    for note in dataset.notes:
+    dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images), spec)
+    for note in filter(None, [*dataset.notes, roles_note(spec)]):
         progress.note(note)
     if not dry_run:
         store.check_writable()
@@ -133,10 +134,12 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     requests = request_backbones(spec, configs)
 
     files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
-    made_splits = make_splits(dataset, files, spec.split_seed, store, progress, dry_run)
+    made_splits = make_splits(dataset, files, spec, store, progress, dry_run)
     dataset = with_splits(dataset, made_splits)
     row_of = rows_by_id(dataset.images, files.digests, among=files.rows.digests)
     splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
+    if max(spec.folds, default=0) > (images := len(splits["train"].rows)):
+        raise InputError(f"folds: the training split has {count(images, 'image')}. Give that many folds, or fewer.")
     files = files.stretched_for(splits["train"].rows, store, dry_run)
     for kind, (low, high) in () if spec.stretch else files.rows.rendering.stretches.items():
         progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")

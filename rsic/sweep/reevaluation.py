@@ -23,6 +23,7 @@ from rsic.sweep.image_files import ImageFiles
 from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import ranked
+from rsic.sweep.roles import roles_note, with_roles
 from rsic.sweep.run_folder import FORMAT
 from rsic.sweep.scoreboard import Json, Scoreboard
 from rsic.sweep.stored_run import StoredRun
@@ -33,7 +34,7 @@ from rsic.vision.feature_set import FeatureSet
 from rsic.vision.features import rows_by_id
 from rsic.vision.rendering import Rendering
 
-_OF_THE_DATASET = ("images", "columns")
+_OF_THE_DATASET = ("images", "columns", "validate_on", "test_on")
 _WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
 SETTINGS = (*_WHERE, "bands", "stretch", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
 
@@ -57,10 +58,10 @@ def evaluate(
     if any(trial["config"].get("search") for trial in trials):
         need_faiss()
     data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns)
-    data = find_images(data, open_store(spec.images) if spec.images else None)
+    data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
     if _is_own_dataset(spec.dataset, stored):
         data = with_splits_of_run(data, stored.folder)
-    for note in data.notes:
+    for note in filter(None, [*data.notes, roles_note(spec)]):
         progress.note(note)
     splits = _splits(data, spec, progress)
 

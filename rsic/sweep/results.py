@@ -74,8 +74,9 @@ def _configurations(schedule: Schedule) -> Iterable[Json]:
         seeds = [key for key in keys if schedule.status[key] is not Status.SKIPPED]
         unfinished = (_status(schedule, key) for key in seeds if schedule.status[key] is not Status.COMPLETE)
         config = schedule.tasks[first].config.without_seed()
+        folds = {"folds_cider": schedule.records[first].folds_cider} if config["folds"] else {}
         if seeds:
-            yield {"config": config, "status": next(unfinished, Status.COMPLETE.value), "trials": seeds}
+            yield {"config": config, "status": next(unfinished, Status.COMPLETE.value), "trials": seeds, **folds}
 
 
 def _indexes(plan: Plan) -> list[Json]:
@@ -94,6 +95,6 @@ def _status(schedule: Schedule, key: str) -> str:
 
 
 def _rank(configuration: Json) -> tuple[bool, int, float]:
-    """By validation alone. A mean over all seeds goes before one seed's luck."""
-    cider = configuration["val"].get("cider") or 0.0
+    """By validation or cross-validation alone. A mean over all seeds goes before one seed's luck."""
+    cider = configuration.get("folds_cider") or configuration["val"].get("cider") or 0.0
     return not configuration["seeds"], _RANK_OF_STATUS.get(configuration["status"], 2), -cider

@@ -41,7 +41,7 @@ def trial_row(record: TrialRecord, config: TrialConfig, label: str, status: str,
         "of": config.stage_epochs,
         "loss": last.get("loss"),
         "val_cider": last.get("val_cider"),
-        "best": max(record.curve, default=None),
+        "best": record.merit,
     }
 
 

@@ -57,12 +57,12 @@ class Search:
         return has_trials and has_time and has_points
 
     def outcomes(self) -> list[tuple[Point, float]]:
-        """For each draw that has ended, its configurations' mean of the first seed's best validation CIDEr."""
+        """For each draw that has ended, its configurations' mean of the first seed's merit."""
         schedule, found = self._schedule, []
         for point, keys in zip(self.draws, self._trials_of, strict=True):
             firsts = [key for key in keys if key in schedule.seeds_of and schedule.status[key] is not Status.SKIPPED]
             if all(schedule.status[key] not in (Status.WAITING, Status.RUNNING) for key in firsts):
-                found.append((point, statistics.fmean(max(schedule.records[key].curve, default=0) for key in firsts)))
+                found.append((point, statistics.fmean(schedule.records[key].merit or 0 for key in firsts)))
         return found
 
     def summary(self) -> str:

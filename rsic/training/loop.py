@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from rsic.config import Decoding
 from rsic.data.vocabulary import Vocabulary
@@ -25,6 +26,8 @@ from rsic.training.task import Task
 from rsic.training.teacher_forcing import TeacherForcing
 from rsic.vision.features import widths_of
 
+_VALIDATION_BATCH = 256
+
 
 class Stage(Protocol):
     def learning_rate(self, epoch: int, batch: int) -> float:
@@ -41,6 +44,7 @@ class Trainer:
         assert task.loss and config.seed is not None
         self._seed, self._device, self._vocabulary = config.seed, inputs.device, vocabulary
         self._val, self._cider = replace(inputs, rows=np.array(val.rows)), Cider(val.captions)
+        self._val_captions = TrainingCaptions(val.captions, self._val, vocabulary, config.max_words)
         self._stage: Stage
         if config.scst == "none":
             captions = TrainingCaptions(train.captions, inputs, vocabulary, config.max_words)
@@ -70,6 +74,15 @@ class Trainer:
                 f"the loss is {means['loss']} in {stage} {epoch}. Lower {prefix}learning_rate, or check the loss."
             )
         return means
+
+    @torch.no_grad()
+    def validation_loss(self) -> float:
+        """Ordinary cross entropy of a validation caption, whatever the trial's loss, so that losses can be compared."""
+        self.model.eval()
+        with seeded(self._seed, 0, self._device) as random:
+            batches = self._val_captions.shuffled(_VALIDATION_BATCH, random, by="image")
+            total = sum(cross_entropy(self.model(batch)[0], batch.targets, reduction="sum") for batch in batches)
+        return float(total) / len(self._val_captions)
 
     def validate(self) -> float:
         """CIDEr-D of the greedy captions on the validation split."""

@@ -14,7 +14,7 @@ FORMAT = 1
 class TrialRecord:
     key: str
     history: list[dict[str, Any]] = field(default_factory=list)
-    """For each epoch: `loss`, `val_cider` and `seconds`; in SCST, `reward` too."""
+    """For each epoch: `loss`, `val_loss`, `val_cider` and `seconds`; `reward` in SCST; `folds_cider` with `folds`."""
     start_cider: float | None = None
     """The validation CIDEr of the model that SCST started from."""
 
@@ -39,6 +39,15 @@ class TrialRecord:
     @property
     def curve(self) -> list[float]:
         return [epoch["val_cider"] for epoch in self.history]
+
+    @property
+    def folds_cider(self) -> float | None:
+        return self.history[0].get("folds_cider") if self.history else None
+
+    @property
+    def merit(self) -> float | None:
+        """What a search follows: the cross-validated CIDEr where there is one, or else the best on validation."""
+        return max(self.curve, default=None) if self.folds_cider is None else self.folds_cider
 
     @property
     def best_epoch(self) -> int:

@@ -43,7 +43,8 @@ class Trial:
     def advance(self) -> None:
         """Train one epoch, validate it, and store it."""
         started, before, trainer = time.perf_counter(), self.record, self.trainer
-        epoch = trainer.train_epoch(before.epochs + 1) | {"val_cider": trainer.validate()}
+        epoch = trainer.train_epoch(before.epochs + 1)
+        epoch |= {"val_loss": trainer.validation_loss(), "val_cider": trainer.validate()}
         after = replace(before, history=[*before.history, epoch | {"seconds": time.perf_counter() - started}])
 
         self._store.write(after.state_file, save_state(trainer.model, trainer.optimizer))

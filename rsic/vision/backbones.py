@@ -18,7 +18,9 @@ class Backbone:
     """The classifier's weights are a file of their own, fetched only for a model that reads class scores."""
     classes: int | None = None
     architecture: dict[str, Any] | None = None
-    """Of an `hf-hub:` name: what the hub said of it, so that it is built again with no network."""
+    """Of a name on the hub: what the hub said of it, so that it is built again with no network."""
+    views: int | None = None
+    """The flips and turns that its pooled features are the mean of. None for the upright image alone."""
 
     @property
     def is_precomputed(self) -> bool:

@@ -61,7 +61,8 @@ class Extractor:
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
         pooled, maps = look(self._network, images)
-        found = {"pooled": pooled}
+        others = (look(self._network, view(images, number))[0] for number in range(1, self._backbone.views or 1))
+        found = {"pooled": torch.stack([pooled, *others]).mean(dim=0)}
         if "classes" in self._kinds:
             found["classes"] = self._whole.forward_head(maps)
         for kind in self._kinds:
@@ -69,6 +70,12 @@ class Extractor:
                 side = int(kind.removeprefix("grid") or 0)
                 found[kind] = (F.adaptive_avg_pool2d(grid, side) if side else grid).flatten(2).transpose(1, 2)
         return found
+
+
+def view(images: Tensor, number: int) -> Tensor:
+    """One of a square's eight symmetries. The first two, four and eight each form a group."""
+    turned = images.rot90((0, 2, 1, 3)[number % 4], dims=(2, 3))
+    return (turned.flip(3) if number >= 4 else turned).contiguous(memory_format=torch.channels_last)
 
 
 @torch.no_grad()

@@ -135,7 +135,8 @@ class Features:
 
     def join_shards(self, digests: Sequence[str]) -> None:
         files = [self._name(f"shards/{shard}.npy") for shard in self._shards()]
-        record = {"kind": self.kind, "view": "upright", "backbone": self.backbone.component.name, "images": digests}
+        view = f"mean of {self.backbone.views}" if self.backbone.views and self.kind == "pooled" else "upright"
+        record = {"kind": self.kind, "view": view, "backbone": self.backbone.component.name, "images": digests}
         with ThreadPoolExecutor(READERS) as pool:
             joined = _Stream(self._joined(read_ahead(pool, self.store.read, files, READERS)))
             self.store.upload(self._name("features.npy"), io.BufferedReader(joined))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rsic.components import DETECTOR, Component
-from rsic.errors import InputError
+from rsic.components import DETECTOR, Component, is_transformers_model, parts_of
+from rsic.errors import InputError, describe
 from rsic.store import Store, key_of
 from rsic.vision.backbones import Backbone
 
@@ -34,12 +34,13 @@ class BackboneRequest:
             weights = origin = weights.lower()
         else:
             try:
-                with Path(weights).expanduser().open("rb") as file:
-                    origin = hashlib.file_digest(file, "sha256").hexdigest()
+                origin = _digest(Path(weights).expanduser())
             except OSError as error:
                 raise InputError(
                     f"weights of {name}: {weights}: {error.strerror}. Give pretrained, random or a file."
                 ) from error
+        for folder in (Path(part) for part in parts_of(name) or [name] if is_transformers_model(part)):
+            origin += "".join(_digest(file) for file in sorted(folder.glob("*")) if file.is_file())
         return cls(component, weights, with_classifier, key_of(FORMAT, component.identity, origin, ""))
 
     @property
@@ -101,6 +102,12 @@ class BackboneRequest:
             with self.component.blamed("cannot be built"):
                 network = networks.build_network(self.component, self.weights == "pretrained", classes)
         except InputError as error:
+            if any(map(is_transformers_model, parts_of(name) or [name])):
+                raise InputError(
+                    f"backbone: {name} cannot be had ({describe(error.__cause__ or error)}).\n"
+                    "Name a vision model of transformers, or the folder that `hf download --local-dir` fills. "
+                    "One of timm's is named hf-hub:OWNER/MODEL."
+                ) from error
             if self.weights != "pretrained" or self.component.source is not None:
                 raise
             raise InputError(
@@ -110,6 +117,11 @@ class BackboneRequest:
         if given is not None:
             networks.load_weights(network, given, name, self.weights)
         return network
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _as_bytes(tensors: "Mapping[str, Tensor]") -> bytes:

@@ -3,6 +3,8 @@
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,25 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from rsic.components import BACKBONES, BOTTOM_UP, Component
+from rsic.components import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of
 from rsic.errors import InputError, count, suggestion
 from rsic.vision.backbones import Backbone
+from rsic.vision.joined import Joined
+
+_HUGGING_FACE = "rsic.vision.hugging_face"
 
 
 def check_name(backbone: Component) -> None:
     if backbone.source is not None:
         backbone.load(BACKBONES)
-    elif not (backbone.name in BACKBONES or backbone.name.startswith("hf-hub:") or timm.is_model(backbone.name)):
+    elif parts := parts_of(backbone.name):
+        for part in parts:
+            check_name(Component(part))
+    elif not (backbone.name in BACKBONES or "/" in backbone.name or timm.is_model(backbone.name)):
         raise InputError(
-            f'backbone: "{backbone.name}" is not {", ".join(BACKBONES)}, {BOTTOM_UP}, a timm name or FILE.py:NAME.'
-            + suggestion(backbone.name, [*BACKBONES, BOTTOM_UP, *timm.list_models()])
+            f'backbone: "{backbone.name}" is not {", ".join(BACKBONES)}, {BOTTOM_UP}, a timm name, '
+            "Hugging Face's OWNER/MODEL or FILE.py:NAME."
+            + suggestion(backbone.name, [*BACKBONES, BOTTOM_UP, "facebook/dinov2-small", *timm.list_models()])
         )
 
 
@@ -33,6 +42,10 @@ def build_network(backbone: Component, pretrained: bool, classes: int | None = 0
         torch.default_generator.manual_seed(0)
         if backbone.source is not None or backbone.name in BACKBONES:
             return backbone.load(BACKBONES)(pretrained, *(() if classes == 0 else (classes,))).eval()
+        if parts := parts_of(backbone.name):
+            return _joined([build_network(Component(part), pretrained) for part in parts])
+        if is_transformers_model(backbone.name):
+            return _hugging_face().build(architecture_of(backbone), backbone.name if pretrained else None)
         return timm.create_model(backbone.name, pretrained=pretrained, num_classes=classes).eval()
 
 
@@ -40,11 +53,20 @@ def rebuild_network(backbone: Backbone, classes: int | None = 0) -> nn.Module:
     """Ready for its stored weights. Nothing is fetched."""
     if (known := backbone.architecture) is None:
         return build_network(backbone.component, pretrained=False, classes=classes)
+    if "parts" in known:
+        parts = [(name, known["parts"][name]) for name in parts_of(backbone.component.name)]
+        return _joined([rebuild_network(replace(backbone, component=Component(n), architecture=a)) for n, a in parts])
+    if "transformers" in known:
+        return _hugging_face().build(known)
     arguments = known["arguments"] | {"pretrained": False, "pretrained_cfg": known["config"], "num_classes": classes}
     return timm.models.model_entrypoint(known["name"])(**arguments).eval()
 
 
 def architecture_of(backbone: Component) -> dict[str, Any] | None:
+    if parts := parts_of(backbone.name):
+        return {"parts": {part: architecture_of(Component(part)) for part in parts}}
+    if is_transformers_model(backbone.name):
+        return _hugging_face().architecture(backbone.name)
     if backbone.source is not None or not backbone.name.startswith("hf-hub:"):
         return None
     config, name, arguments = timm.models.load_model_config_from_hf(backbone.name.removeprefix("hf-hub:"))
@@ -67,6 +89,8 @@ def normalised(pixels: Tensor, backbone: Backbone) -> Tensor:
 
 def look(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
     """[B, 3, S, S] to the pooled features, [B, F], and the last block's output in the network's own layout."""
+    if network.forward.__module__ == _HUGGING_FACE:
+        return network(images)
     # Some of timm's heads (VGG, MobileNet) hold layers after the pooling. Those are left out.
     has_deep_head = getattr(network, "head_hidden_size", None) not in (None, getattr(network, "num_features", None))
     if has_deep_head or network.forward.__module__.startswith("timm."):
@@ -124,6 +148,15 @@ def load_weights(network: nn.Module, given: Mapping[str, Tensor], name: str, pat
             f"{path} does not fit {name}: {count(len(missing), 'tensor')} missing and {len(foreign)} unknown, "
             f'such as "{[*missing, *foreign][0]}". Name the backbone that these weights belong to.'
         )
+
+
+def _joined(parts: list[nn.Module]) -> nn.Module:
+    return Joined(parts, list(map(input_of, parts)), lambda part, images: look(part, images)[0]).eval()
+
+
+def _hugging_face() -> Any:
+    """Importing transformers takes seconds, which other backbones are spared."""
+    return import_module(_HUGGING_FACE)
 
 
 def _heads(network: nn.Module) -> tuple[str, ...]:
