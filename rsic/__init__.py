@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rsic.nightly.night import accept_night, check_nights, run_night
     from rsic.pipeline.doctor import doctor
     from rsic.pipeline.run import run
+    from rsic.reporting.reports import report
     from rsic.scoring.operations import compare, score
     from rsic.sweep.reevaluation import evaluate
     from rsic.sweep.single import train
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from rsic.upkeep.uploading import upload
     from rsic.upkeep.weights import fetch
 
-__all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "run", "score", "train"]
+__all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "report", "run", "score", "train"]
 __all__ += ["accept_night", "check_nights", "doctor", "fetch", "prune", "run_night", "runs", "status", "upload"]
 
 # Imported on first use: torch and Ray take seconds.
@@ -28,6 +29,7 @@ _HOMES = {
     "compare": "rsic.scoring.operations",
     "evaluate": "rsic.sweep.reevaluation",
     "load": "rsic.captioner",
+    "report": "rsic.reporting.reports",
     "run": "rsic.pipeline.run",
     "score": "rsic.scoring.operations",
     "train": "rsic.sweep.single",

@@ -20,6 +20,7 @@ from rsic.recipes import defaults, recipe_of
 
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"
+HOSTILE = r"=1+1 <script>alert(1)</script> 50% a_b | \end{x}"
 
 
 def real_data(name):

@@ -1,30 +1,19 @@
 """What `rsic audit` prints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from rsic.cli.console import add_row, new_table, number, out, say
+from rsic.cli.console import add_row, new_table, out, say
 from rsic.errors import listing
+from rsic.reporting.wording import AUDIT_ROWS
 
 Json = Mapping[str, Any]
-
-_ROWS: dict[str, Callable[[Json], str]] = {
-    "images": lambda part: f"{part['images']:,}",
-    "captions": lambda part: f"{part['captions']:,}",
-    "distinct captions": lambda part: f"{part['distinct_captions']:,}",
-    "repeated within an image": lambda part: f"{part['repeated_within_an_image']:,}",
-    "captions seen in training": lambda part: number(part.get("share_seen_in_training"), ".0%"),
-    "vocabulary": lambda part: f"{part['vocabulary']:,}",
-    "words used once": lambda part: f"{part['words_used_once']:,}",
-    "words not in training": lambda part: number(part.get("words_not_in_training"), ","),
-    "words a caption": lambda part: "{mean:.1f} ({min}-{max})".format(**part["lengths"]),
-}
 
 
 def print_audit(audit: Json) -> None:
     parts = {**audit["by_split"], "all": audit}
     table = new_table("", *parts)
-    for title, cell in _ROWS.items():
+    for title, cell in AUDIT_ROWS.items():
         add_row(table, title, *map(cell, parts.values()))
     out.print(table, "")
     if repeated := audit["most_repeated"][:3]:

@@ -8,14 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from tempfile import TemporaryFile
 
 from rsic.captioner import Record, Records
-from rsic.cli.console import printable
 from rsic.cli.display import Display
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count
+from rsic.reporting.wording import inert, printable
 from rsic.vision.features import SHARD_IMAGES
-
-# A spreadsheet would run a cell that starts with one of these.
-_FORMULA_MARKS = ("=", "+", "-", "@")
 
 
 def write_records(records: Records, form: str, output: str | None, display: Display) -> int:
@@ -80,14 +77,8 @@ def _csv(records: Iterable[Record]) -> Iterator[str]:
         lists = {"steps": _step, "nearest": _neighbour}
         cells = record | {key: " | ".join(map(tell, record[key])) for key, tell in lists.items() if key in record}
         table = csv.writer(text := io.StringIO(), lineterminator="\n")
-        table.writerows([list(cells)] * (not number) + [list(map(_inert, cells.values()))])
+        table.writerows([list(cells)] * (not number) + [list(map(inert, cells.values()))])
         yield text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(_FORMULA_MARKS) + printable(cell)
 
 
 def _step(step: Record) -> str:

@@ -13,20 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from rsic.errors import InputError, RsicError
+from rsic.reporting.wording import printable
 
 # A log has no width, and a wrapped table reads badly there.
 out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _COLOURS = {"complete": "green", "stopped": "yellow", "failed": "red", "running": "cyan"}
-# A caption file must not be able to send a terminal its own commands.
-_CONTROLS = {
-    code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160), *range(0xD800, 0xE000)] if code != 10
-}
-
-
-def printable(text: str) -> str:
-    return text.translate(_CONTROLS)
 
 
 def say(text: str = "") -> None:
@@ -39,18 +32,6 @@ def note(text: str) -> None:
 
 def print_json(record: object) -> None:
     sys.stdout.write(json.dumps(record, indent=1, allow_nan=False) + "\n")
-
-
-def number(value: float | None, style: str = ".3f") -> str:
-    return "-" if value is None else format(value, style)
-
-
-def interval(bounds: list[float] | None, style: str = ".3f") -> str:
-    return " to ".join(number(bound, style) for bound in bounds) if bounds else "-"
-
-
-def p_value(value: float) -> str:
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def new_table(first: str, *others: str) -> Table:

@@ -4,9 +4,9 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from rsic.cli.console import printable
 from rsic.cli.tables import live_table
 from rsic.errors import count
+from rsic.reporting.wording import printable
 from rsic.sweep.progress import Progress, epoch_line
 from rsic.sweep.schedule import Schedule, Status
 

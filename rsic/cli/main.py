@@ -8,7 +8,7 @@ from typing import Annotated, cast
 import typer
 
 import rsic
-from rsic.cli import captioning, operating
+from rsic.cli import captioning, operating, reports
 from rsic.cli.console import err, note, print_json, reported, say
 from rsic.cli.options import (
     BandsOption,
@@ -175,6 +175,7 @@ def audit(
 
 
 app.add_typer(captioning.app)
+app.add_typer(reports.app)
 app.add_typer(operating.app)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import typer
 
-from rsic.cli.console import add_row, err, new_table, number, out, p_value, print_json, say
+from rsic.cli.console import add_row, err, new_table, out, print_json, say
 from rsic.cli.display import Display
 from rsic.cli.scores import difference
 from rsic.nightly.night import RECENT_HOURS, accept_night, check_nights, run_night
+from rsic.reporting.wording import number, p_value
 
 Json = Mapping[str, Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.table import Table
 
-from rsic.cli.console import add_row, interval, new_table, number, out, p_value, say
-from rsic.cli.scores import difference
+from rsic.cli.console import add_row, new_table, out, say
 from rsic.errors import count
 from rsic.metrics.scores import METRICS
 from rsic.recipes import is_trained
+from rsic.reporting.wording import baseline_name, decoding, difference, interval, number, p_value, why_untested
 from rsic.sweep.labels import Labels
 
 Json = Mapping[str, Any]
@@ -23,11 +23,13 @@ def print_results(results: Json) -> None:
     named = {f"{rank}. {labels(row['config'])}": row for rank, row in enumerate(results["ranking"], 1)}
     sizes = ", ".join(f"{results['images'][name]:,} {name}" for name in splits)
     order = "ranked by validation CIDEr" if "val" in splits else "in the run's own order"
+    if any("folds_cider" in row for row in named.values()):
+        order = "ranked by cross-validation within the training split"
     if len({row["status"] for row in named.values()}) > 1:
         order += ", complete trials first"
     say(f"\n{results['name']}, {order} ({sizes} images)")
     has_decoder = any(is_trained(trial["config"]["model"]) for trial in results["trials"])
-    say(_decoding(results.get("settings") or results["spec"] | {"max_words": None}, has_decoder))
+    say(decoding(results.get("settings") or results["spec"] | {"max_words": None}, has_decoder))
     out.print(_ranking(named, results["trials"], splits))
     if any(trial["best_epoch"] == 0 for trial in results["trials"]):
         say("Best epoch 0: SCST did not raise validation CIDEr, so the first stage's model is kept.")
@@ -35,7 +37,7 @@ def print_results(results: Json) -> None:
 
     if results["baselines"]:
         say(f"On the {shown} split, beside the baselines")
-        baselines = {_baseline_name(row): row for row in results["baselines"]}
+        baselines = {baseline_name(row): row for row in results["baselines"]}
         out.print(_details(named, baselines, shown))
         constant, *_, reference = results["baselines"]
         say(
@@ -59,23 +61,9 @@ def _print_tests(named: Mapping[str, Json], field: str, rival: str, split: str) 
         out.print(_comparisons(tested, split))
         say()
     else:
-        for reason, times in Counter(map(_why_untested, tested.values())).items():
+        for reason, times in Counter(map(why_untested, tested.values())).items():
             say(f"{count(times, 'configuration')} untested: {reason}.")
     return made
-
-
-def _decoding(settings: Json, has_decoder: bool) -> str:
-    method = "sampling at temperature {temperature:g}" if settings["temperature"] else "greedy decoding"
-    parts = {
-        "{dataset}": True,
-        "beam width {beam_width}, length penalty {length_penalty:g}"
-        if settings["beam_width"] > 1
-        else method: has_decoder,
-        "no {no_repeat_ngram}-gram twice": settings["no_repeat_ngram"],
-        "ranked by {rerank}": settings["rerank"] != "none",
-        "{max_words} words at most": settings["max_words"],
-    }
-    return ", ".join(part for part, applies in parts.items() if applies).format(**settings)
 
 
 def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str]) -> Table:
@@ -83,13 +71,16 @@ def _ranking(named: Mapping[str, Json], trials: Sequence[Json], splits: list[str
         spreads = [row.get("spread", {}).get(name, {}).get("cider") for name in splits]
         means = [number(row[name].get("cider")) for name in splits]
         cells = [mean if sd is None else f"{mean} ±{sd:.2f}" for mean, sd in zip(means, spreads, strict=True)]
+        cells[:0] = [number(folds_of.get(row.get("id")))] * bool(folds_of)
         return [*cells, interval(row["intervals"].get(splits[-1], {}).get("cider"), ".2f")]
 
     def outcome(trial: Json) -> list[str]:
         return [trial["status"], f"{number(trial['best_epoch'], 'd')}/{trial['epochs']}", *scores(trial)]
 
     by_key = {trial["id"]: trial for trial in trials}
-    table = new_table("trial", "status", "best\nepoch", *(f"{name}\nCIDEr" for name in splits), "its 95%\ninterval")
+    folds_of = {row["trials"][0]: row["folds_cider"] for row in named.values() if "folds_cider" in row}
+    titles = (f"{name}\nCIDEr" for name in [*["folds'"] * bool(folds_of), *splits])
+    table = new_table("trial", "status", "best\nepoch", *titles, "its 95%\ninterval")
     for name, row in named.items():
         seeds = [by_key[key] for key in row["trials"]]
         if len(seeds) == 1:
@@ -124,15 +115,5 @@ def _comparisons(tested: Mapping[str, Json], split: str) -> Table:
         if test := comparison.get(split):
             add_row(table, name, *difference(test), p_value(test["corrected_p_value"]), test["verdict"])
         else:
-            add_row(table, name, "-", "-", "-", f"untested: {_why_untested(comparison)}")
+            add_row(table, name, "-", "-", "-", f"untested: {why_untested(comparison)}")
     return table
-
-
-def _why_untested(comparison: Json) -> str:
-    return comparison.get("reason", "one image has no CIDEr")
-
-
-def _baseline_name(baseline: Json) -> str:
-    if baseline["name"] == "nearest":
-        return f"nearest image, {baseline['backbone'].rpartition(':')[2]}"
-    return {"constant": "one constant caption", "reference": "one reference *"}[baseline["name"]]

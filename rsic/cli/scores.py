@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rsic.cli.console import add_row, interval, new_table, number, out, p_value, say
+from rsic.cli.console import add_row, new_table, out, say
 from rsic.data.dataset import UNSPLIT
 from rsic.errors import count
 from rsic.metrics.scores import METRICS
+from rsic.reporting.wording import difference, interval, number, p_value
 
 
 def print_scores(result: Mapping[str, Any]) -> None:
@@ -30,10 +31,6 @@ def print_comparison(result: Mapping[str, Any], file_a: str, file_b: str) -> Non
     say(f"Verdict, by CIDEr: {result['verdict']}. A - B is {gap}, and could well be {bounds}.")
     say("This judges these two files. Another seed of either model may score otherwise.")
     say(f"Signature: {result['signature']}")
-
-
-def difference(test: Mapping[str, Any]) -> tuple[str, str]:
-    return number(test["difference"], "+z.3f"), interval(test["interval"], "+z.3f")
 
 
 def _images(result: Mapping[str, Any]) -> str:

@@ -4,13 +4,14 @@ from typing import Any
 
 import typer
 
-from rsic.cli.console import err, out, print_json, printable, say
+from rsic.cli.console import err, out, print_json, say
 from rsic.cli.display import Display
 from rsic.cli.results import print_results
 from rsic.cli.tables import plan_table
 from rsic.errors import count
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline import run as pipeline
+from rsic.reporting.wording import printable
 from rsic.spec_file import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
 from rsic.sweep import reevaluation
@@ -52,7 +53,7 @@ def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbo
         own = RunFolder(folder.store, part["run"])
         _print_outcome(own, own.read_results() or {})
     if "datasets" in results:
-        say(f"\nAll datasets: {folder.store.address(folder.file('results.json'))}")
+        say(f"\nAll datasets: {folder.store.address(folder.file('results.json'))}, and report.html beside it")
     else:
         _print_outcome(folder, results)
     if results["status"] != "complete":
@@ -71,6 +72,7 @@ def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
     if not results["spec"]["test"]:
         say(f"Test scores are out of sight. When you have chosen: rsic evaluate {results['name']} --set test=true")
     say(f"Results:    {folder.store.address(folder.file('results.json'))}")
+    say(f"Report:     {folder.store.address(folder.file('report.html'))}")
     if results["best"]:
         say(f"Best model: {folder.store.address(folder.file(results['best']['path']))}")
     labels = Labels(trial["config"] for trial in results["trials"])

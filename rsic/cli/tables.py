@@ -5,7 +5,8 @@ from typing import Any
 
 from rich.table import Table
 
-from rsic.cli.console import add_row, new_table, number
+from rsic.cli.console import add_row, new_table
+from rsic.reporting.wording import number
 from rsic.sweep.schedule import Schedule, Status
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from rsic.cli.console import add_row, new_table, number, out, say
+from rsic.cli.console import add_row, new_table, out, say
 from rsic.cli.tables import live_table
 from rsic.errors import count
+from rsic.reporting.wording import number
 from rsic.store import open_store
 
 Json = Mapping[str, Any]

@@ -10,9 +10,11 @@ from typing import Any
 from rsic.errors import RsicError
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import is_ray_job, outside_the_jobs_folder, ray_cluster, refuse_a_store_in_the_job
+from rsic.reporting.reports import write_page
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_specs
 from rsic.store import DEFAULT_STORE, Store, open_store
+from rsic.sweep.examples import store_examples
 from rsic.sweep.joining import join
 from rsic.sweep.journal import Journal
 from rsic.sweep.lease import PRUNING, Lease
@@ -64,9 +66,12 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
             with suppress(RsicError):
                 lease.check()
                 join(folder, parts)
+                write_page(folder)
             raise
         lease.check()
-        return join(folder, parts)
+        joined = join(folder, parts)
+        write_page(folder)
+        return joined
 
 
 class _Unheard(Progress):
@@ -93,9 +98,13 @@ def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bo
                         lease.check()
                         if state.has_begun:
                             state.publish(java, is_cut_short=True)
+                            write_page(state.folder)
                     raise
             for note in state.notes:
                 journal.note(note)
+            if reason := store_examples(state, results):
+                journal.note(f"the report has no examples: {reason}")
+            write_page(state.folder)
             journal.log(_outcome(state, results))
             return results
 

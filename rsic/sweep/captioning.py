@@ -41,16 +41,17 @@ class Captioning:
         captions = {split: texts for split in self.rows if (texts := self._stored(split)) is not None}
         return captions if len(captions) == len(self.rows) else None
 
+    def writer(self, device: "torch.device | None" = None) -> Writer:
+        """With the trial's stored model, by default on the best device."""
+        config, widths = self.task.config, widths_of(open_arrays(self.store, self.features))
+        weights = self.store.read(self.record.best_file)
+        vocabulary = Vocabulary(self.record.read_vocabulary(self.store))
+        memory = Lookup(self.store, self.task).memory() if needs_memory(config, self.decoding) else None
+        return Writer(config, self.task.model, weights, widths, vocabulary, memory, device)
+
     def compute(self, device: "torch.device | None" = None, writer: Writer | None = None) -> Captions:
-        """By default with the trial's stored model, on the best device."""
         arrays, lookup, config = open_arrays(self.store, self.features), Lookup(self.store, self.task), self.task.config
-        if writer is None:
-            weights, vocabulary = (
-                self.store.read(self.record.best_file),
-                Vocabulary(self.record.read_vocabulary(self.store)),
-            )
-            memory = lookup.memory() if needs_memory(config, self.decoding) else None
-            writer = Writer(config, self.task.model, weights, widths_of(arrays), vocabulary, memory, device)
+        writer = writer or self.writer(device)
         nearest = lookup.nearest(self.features) if config.search else None
         digests = stored_digests(self.store, self.features["pooled"]) if self.decoding.temperature else None
         captions = {}

@@ -125,7 +125,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
     dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images), spec)
-    for note in filter(None, [*dataset.notes, roles_note(spec)]):
+    for note in filter(None, [*dataset.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     if not dry_run:
         store.check_writable()

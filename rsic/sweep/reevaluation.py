@@ -61,7 +61,7 @@ def evaluate(
     data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
     if _is_own_dataset(spec.dataset, stored):
         data = with_splits_of_run(data, stored.folder)
-    for note in filter(None, [*data.notes, roles_note(spec)]):
+    for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     splits = _splits(data, spec, progress)
 

@@ -28,6 +28,7 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: J
         "skipped": [schedule.tasks[key].config.as_dict() for key in schedule.having(Status.SKIPPED)],
         "indexes": _indexes(plan),
         "images": {name: len(split.rows) for name, split in plan.splits.items()},
+        "splits_drawn": bool(plan.made_splits),
         "audit": "audit.json",
         "spec": plan.spec.model_dump(),
         "inputs": plan.inputs,

@@ -20,8 +20,8 @@ def with_roles(dataset: Dataset, spec: Spec) -> Dataset:
     return replace(dataset, images=tuple(replace(i, split=role_of.get(i.split, i.split)) for i in dataset.images))
 
 
-def roles_note(spec: Spec) -> str | None:
-    if (spec.validate_on, spec.test_on) == ("val", "test"):
+def roles_note(validate_on: str, test_on: str) -> str | None:
+    if (validate_on, test_on) == ("val", "test"):
         return None
-    part = "a tenth of " * (spec.validate_on == "train")
-    return f"val stands for {part}the dataset's {spec.validate_on} split, and test for its {spec.test_on} split."
+    part = "a tenth of " * (validate_on == "train")
+    return f"val stands for {part}the dataset's {validate_on} split, and test for its {test_on} split."

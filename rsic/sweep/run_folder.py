@@ -7,7 +7,16 @@ from rsic.store import Store
 
 FORMAT = 1
 
-_BESIDE_RESULTS = ("audit.json", "best/", "evaluations/", "splits.json", "status.json", "tensorboard/", "trials/")
+_BESIDE_RESULTS: tuple[str, ...] = (
+    "audit.json",
+    "best/",
+    "evaluations/",
+    "splits.json",
+    "status.json",
+    "tensorboard/",
+    "trials/",
+)
+_BESIDE_RESULTS += ("examples.json", "report.")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.errors import InputError, suggestion
-from rsic.store import DEFAULT_STORE, open_store
+from rsic.store import DEFAULT_STORE, Store, open_store
 from rsic.sweep.labels import Labels
 from rsic.sweep.lease import PRUNING, Record, holder_of, live_leases
 from rsic.sweep.run_folder import RunFolder
@@ -50,8 +50,12 @@ def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
         return {key: value for key, value in standing.items() if key != "trials"}
 
     with ThreadPoolExecutor(8) as pool:
-        found = pool.map(brief, sorted({*opened.folders("runs"), *leases} - {PRUNING}))
+        found = pool.map(brief, run_names(opened))
         return sorted(found, key=lambda run: run["updated"] or 0)
+
+
+def run_names(store: Store) -> list[str]:
+    return sorted({*store.folders("runs"), *live_leases(store)} - {PRUNING})
 
 
 def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> str:
@@ -72,6 +76,8 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
     if results.get("best"):
         label = next((trial["label"] for trial in trials if trial["id"] == results["best"]["trial"]), "")
         best = {"label": label, "val_cider": results["ranking"][0]["val"]["cider"]}
+    scored = [trial for trial in trials if trial["best"] is not None and "datasets" not in results]
+    leader = max(scored, key=lambda trial: trial["best"], default=None)
     return {
         "name": folder.name,
         "folder": folder.store.address(folder.file("")),
@@ -83,6 +89,7 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
         "seconds": (live if stored == "running" and live else results).get("seconds", {}),
         "counts": dict(Counter(trial["status"] for trial in trials)),
         "best": best,
+        "leader": best or (leader and {"label": leader["label"], "val_cider": leader["best"]}),
         "trials": trials,
     }
 

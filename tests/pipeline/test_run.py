@@ -92,6 +92,8 @@ def test_hopeless_trials_stop_and_controls_finish(swept):
 
     assert outcomes("useless") == [("stopped", 3)] * 2
     assert outcomes("pce") == [("complete", 5)] * 4
+    page = (swept.store / "runs/tiny/report.html").read_text()
+    assert "useless seed=0: stopped at epoch 3" in page and "The worst cases" in page and "report.html" in swept.out
 
 
 def test_ray_is_silent_stays_on_loopback_and_leaves_nothing(swept):
@@ -122,7 +124,7 @@ def test_the_best_model_gives_the_stored_captions(swept, scenes):
     captions = captioner.caption([scenes / f"images/{row['image_id']}.png" for row in predictions])
     assert captions == [row["caption"] for row in predictions]
     kinds = {path.name.removesuffix(".rsic").rpartition(".")[2] for path in swept.store.rglob("*") if path.is_file()}
-    assert kinds == {"json", "npy", "safetensors", "log", "tfevents"}
+    assert kinds == {"json", "npy", "safetensors", "log", "tfevents", "html"}
 
 
 def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_copy):
@@ -163,6 +165,7 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
     said = (tmp_path / "err").read_text()
     assert "Interrupted" in said and "Traceback" not in said
     assert read_json(store_copy / "runs/cut/results.json")["status"] == "incomplete"
+    assert "The run is incomplete" in (store_copy / "runs/cut/report.html").read_text()
     (record,) = set(store_copy.glob("trials/*/trial.json")) - before
     stored = read_json(record)["history"]
     assert 2 <= len(stored) < 150

@@ -35,6 +35,7 @@ def test_each_dataset_has_its_own_images_scores_and_best_model(both, tmp_path):
         assert captions == [row["caption"] for row in alone[name]["predictions"]]
 
     assert [row["label"].partition(":")[0] for row in rsic.status("tiny", tmp_path / "store")["trials"]] == list(both)
+    assert re.findall(r"<h1.*?>tiny: (\w+)", (run / "report.html").read_text()) == list(both)
     assert rsic.run(spec, tmp_path / "store") == results
     with pytest.raises(rsic.InputError, match="holds several models"):
         rsic.load(run)

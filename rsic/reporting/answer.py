@@ -1,0 +1,103 @@
+"""What a report opens on: the chosen configuration, its scores, and whether it differs from the control."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rsic.config import TrialConfig
+from rsic.errors import count
+from rsic.metrics.scores import METRICS
+from rsic.reporting import wording
+from rsic.reporting.table import SPLIT_NAMES
+from rsic.reporting.view import Json, View, merit
+from rsic.reporting.wording import number
+
+
+@dataclass(frozen=True)
+class Answer:
+    title: str
+    lead: str
+    scores: list[tuple[str, str, str]] = field(default_factory=list)
+    """Each one's name, value and interval."""
+    verdict: str = ""
+    evidence: str = ""
+    remarks: list[str] = field(default_factory=list)
+
+
+def answer_of(view: View) -> Answer:
+    if view.standing:
+        return _so_far(view, view.standing)
+    if not (row := view.chosen):
+        return Answer("No trial has a score", _counts(view), remarks=_warnings(view))
+    split, images = view.split, view.results["images"]
+    among = f"Chosen among {count(len(view.ranking), 'configuration')} by {view.ranked_by} ({number(merit(row))})."
+    seeds = f", as the mean of {row['seeds']} seeds" * (row["seeds"] > 1)
+    lead = (
+        f"{among if len(view.ranking) > 1 else 'The only configuration.'} "
+        f"Its scores on {images[split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% intervals:"
+    )
+    scores = [
+        (METRICS[metric].title, number(row[split][metric]), wording.interval(row["intervals"][split].get(metric)))
+        for metric in ("cider", "bleu4", "meteor", "rouge_l", "spice")
+        if row[split].get(metric) is not None
+    ]
+    return Answer(view.labels(row["config"]), lead, scores, *_verdict(view, row), _context(view, row) + _warnings(view))
+
+
+def _so_far(view: View, standing: Json) -> Answer:
+    remarks = [f"{'Now' if standing['holder'] else 'Last'}: {standing['stage']}."] if standing["stage"] else []
+    remarks += ["The run was cut off. The same rsic run command resumes it."] * (not standing["holder"])
+    if not (row := view.chosen):
+        return Answer("No trial has ended an epoch yet", _counts(view), remarks=remarks)
+    score = (f"{view.ranked_by}", number(merit(row)), "best epoch so far")
+    return Answer(view.labels(row["config"]), f"It leads so far. {_counts(view)}", [score], remarks=remarks)
+
+
+def _counts(view: View) -> str:
+    counts = Counter(trial["status"] for trial in view.trials)
+    return f"Trials: {', '.join(f'{times:,} {status}' for status, times in counts.items()) or 'none yet'}."
+
+
+def _verdict(view: View, row: Json) -> tuple[str, str]:
+    if not TrialConfig(**row["config"]).is_control:
+        if comparison := row["against_control"]:
+            return _told(view, row, comparison, "the pce control", "It")
+        if comparison := row.get("against_ablation"):
+            return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
+        return "", "It has no loss, and so no pce control to be tested against."
+    tests = ((other, other["against_control"] or {}) for other in view.ranking)
+    if not (rival := next((other for other, test in tests if test.get("control") == row["trials"]), None)):
+        if comparison := row.get("against_ablation"):
+            return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
+        return "", "It is the pce control, and no other loss ran to its end beside it."
+    name = f"The control itself leads. Its best rival, {view.labels(rival['config'])},"
+    return _told(view, rival, rival["against_control"], "it", name)
+
+
+def _told(view: View, row: Json, comparison: Json, other: str, subject: str) -> tuple[str, str]:
+    if not (test := comparison.get(view.split)):
+        return "", f"{subject} was not tested against {other}: {wording.why_untested(comparison)}."
+    claim = {"better": "is better than", "worse": "is worse than"}.get(test["verdict"], "does not clearly differ from")
+    gap, bounds = wording.difference(test)
+    evidence = f"CIDEr {gap} (95% interval {bounds}; corrected p {wording.p_value(test['corrected_p_value'])})."
+    if row["config"]["loss"] and row["seeds"] == 1:
+        evidence += " With one seed, that holds for these two models alone: add seeds to judge the method."
+    return f"{subject} {claim} {other}.", evidence
+
+
+def _context(view: View, row: Json) -> list[str]:
+    split = view.split
+    nearest = [each[split].get("cider") or 0 for each in view.results["baselines"] if each["name"] == "nearest"]
+    copied = f"{row['captions'][split]['copied']:.0%} of its captions stand word for word in training."
+    return [f"{copied} Copying from the nearest training image scores a CIDEr of {max(nearest):.3f}."]
+
+
+def _warnings(view: View) -> list[str]:
+    warnings = []
+    if view.results["status"] != "complete":
+        warnings.append(f"The run is incomplete, so its choice may change. {_counts(view)}")
+    if view.split == "val":
+        warnings.append(
+            "The test split is out of sight, and scores that were chosen on are flattered. "
+            "When you have chosen, run again with --set test=true: nothing is trained twice."
+        )
+    return warnings

@@ -1,0 +1,75 @@
+"""A read-only server on loopback, which builds each run's page from the store whenever it is asked."""
+
+import errno
+import hashlib
+from contextlib import suppress
+from functools import lru_cache
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+from rsic.errors import InputError, RsicError, explain
+from rsic.reporting.page import list_page, message_page, run_page
+from rsic.reporting.view import trial_reader, views_of
+from rsic.store import Store
+from rsic.sweep.run_folder import RunFolder
+from rsic.upkeep.runs import run_names, runs, status
+
+HOST = "127.0.0.1"
+REMEMBERED_TRIALS = 10_000
+
+# Another site can point a name of its own at this address, and its scripts could then read the pages.
+_OWN_NAMES = (HOST, "localhost")
+
+
+class Dashboard(ThreadingHTTPServer):
+    def __init__(self, store: Store, port: int) -> None:
+        self.store = store
+        # A trial's file is read again only when it has a new epoch.
+        self._read_trial = lru_cache(REMEMBERED_TRIALS)(trial_reader(RunFolder(store, "")))
+        try:
+            super().__init__((HOST, port), _Handler)
+        except OSError as error:
+            cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
+            raise InputError(f"port {port} {cause}. Give another with --port, or 0 for any free one.") from error
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.server_port}/"
+
+    def page(self, path: str) -> tuple[HTTPStatus, str]:
+        address, name = self.store.address(), path.removeprefix("/runs/").rstrip("/")
+        if path == "/":
+            return HTTPStatus.OK, list_page(address, runs(address))
+        if not (path.startswith("/runs/") and name in run_names(self.store)):
+            return HTTPStatus.NOT_FOUND, message_page("The store has no such run.")
+        standing = status(name, address)
+        return HTTPStatus.OK, run_page(
+            name, views_of(RunFolder(self.store, name), standing, self._read_trial), standing
+        )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Dashboard
+
+    def do_GET(self) -> None:
+        if self.headers.get("Host", "").partition(":")[0].lower() not in _OWN_NAMES:
+            self.send_error(HTTPStatus.FORBIDDEN, f"Ask for {' or '.join(_OWN_NAMES)}")
+            return
+        try:
+            code, page = self.server.page(unquote(self.path.partition("?")[0]))
+        except RsicError as error:
+            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, message_page(explain(error))
+        body = page.encode()
+        tag = f'"{hashlib.sha256(body).hexdigest()[:16]}"'
+        is_known = self.headers.get("If-None-Match") == tag
+        with suppress(ConnectionError):  # the tab was closed
+            self.send_response(HTTPStatus.NOT_MODIFIED if is_known else code)
+            self.send_header("Content-Type", "text/html; charset=utf-8")
+            self.send_header("Cache-Control", "no-cache")
+            self.send_header("ETag", tag)
+            self.end_headers()
+            self.wfile.write(b"" if is_known else body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Each open page asks every few seconds."""

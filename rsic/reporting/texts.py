@@ -1,0 +1,121 @@
+"""A report as Markdown, CSV and LaTeX. Users' text stays text in each."""
+
+import csv
+import io
+import re
+
+from rsic.metrics.scores import METRICS
+from rsic.reporting.answer import answer_of
+from rsic.reporting.command import command_of
+from rsic.reporting.table import SPLIT_NAMES, Row, table_of
+from rsic.reporting.view import Json, View
+from rsic.reporting.wording import inert, printable
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
+_ON_PAPER = ("status", "BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
+
+
+def markdown(name: str, views: dict[str, View]) -> str:
+    lines = []
+    for dataset, view in views.items():
+        answer, table = answer_of(view), table_of(view)
+        lines += [f"# {_md(f'{name} {dataset}')}", "", f"**{_md(answer.title)}.** {_md(answer.lead)}", ""]
+        lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in answer.scores]
+        verdict = f"**{_md(answer.verdict)}** " * bool(answer.verdict) + _md(answer.evidence)
+        for paragraph in filter(None, [verdict, *map(_md, answer.remarks)]):
+            lines += ["", paragraph]
+        lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
+        for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
+            named = f"{row.rank}. {row.name}" if row.rank else f"{row.kind}: {row.name}"
+            lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
+        signature = [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
+        for note in [*table.notes, *signature]:
+            lines += ["", _md(note)]
+        lines += ["", "## Audit", "", *(f"- {_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
+        command = command_of(view.results["spec"]).splitlines()
+        lines += ["", "## To repeat it", "", *(f"    {printable(line)}" for line in command), ""]
+    return "\n".join(lines)
+
+
+def latex(name: str, views: dict[str, View]) -> str:
+    """It needs no package."""
+    lines = []
+    for dataset, view in views.items():
+        table = table_of(view)
+        columns = {title: cells for title, cells in table.columns.items() if title in _ON_PAPER}
+        caption = f"{name} {dataset}".strip() + f", on the {SPLIT_NAMES[view.split]} split. {' '.join(table.notes)}"
+        lines += [
+            r"\begin{table*}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{_tex(caption)}}}",
+        ]
+        lines += [rf"\begin{{tabular}}{{p{{0.33\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row(["", *columns])]
+        kind = None
+        for row, *cells in zip(table.rows, *columns.values(), strict=True):
+            lines += [r"\hline"] * (row.kind != kind)
+            texts = [
+                cell.text + f" ({cell.detail.replace(' to ', '--')})" * bool(cell.detail and title == "CIDEr")
+                for title, cell in zip(columns, cells, strict=True)
+            ]
+            lines.append(_tex_row([row.name, *texts], is_bold=row.rank == 1 and bool(view.chosen)))
+            kind = row.kind
+        lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
+    return "\n".join(lines)
+
+
+def spreadsheet(name: str, views: dict[str, View]) -> str:
+    """Unrounded, with both splits, and each setting in a column."""
+    rows = [
+        {"run": name, "dataset": dataset or view.results["spec"]["dataset"]} | _columns(row, view)
+        for dataset, view in views.items()
+        for row in table_of(view).rows
+    ]
+    titles = dict.fromkeys(title for row in rows for title in row)
+    filled = [title for title in titles if any(row.get(title) is not None for row in rows)]
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(inert, filled))
+    writer.writerows([inert(row.get(title)) for title in filled] for row in rows)
+    return text.getvalue()
+
+
+def _columns(row: Row, view: View) -> Json:
+    entry = row.entry
+    found = {"kind": row.kind, "rank": row.rank, "name": row.name}
+    found |= {key: entry.get(key) for key in ("status", "seeds", "folds_cider")}
+    for split in ("val", "test"):
+        for metric in METRICS:
+            low, high = entry.get("intervals", {}).get(split, {}).get(metric) or (None, None)
+            spread = entry.get("spread", {}).get(split, {}).get(metric)
+            values = {"": entry[split].get(metric), "_low": low, "_high": high, "_sd": spread}
+            found |= {f"{split}_{metric}{end}": value for end, value in values.items()}
+        found[f"{split}_copied"] = entry.get("captions", {}).get(split, {}).get("copied")
+        signatures: Json = {} if row.kind == "published" else entry.get("signatures") or view.results["signatures"]
+        found[f"{split}_signature"] = signatures.get(split)
+    for against in ("control", "ablation"):
+        test = (entry.get(f"against_{against}") or {}).get(view.split, {})
+        found |= {f"{against}_{key}": test.get(key) for key in ("difference", "corrected_p_value", "verdict")}
+    for key, value in entry.get("config", {}).items():
+        found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
+    return found | {"caption": entry.get("caption")}
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _md(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", _one_line(text)).replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _md_row(cells: list[str]) -> str:
+    return f"| {' | '.join(map(_md, cells))} |"
+
+
+def _tex(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(_LATEX))
+
+
+def _tex_row(cells: list[str], is_bold: bool = False) -> str:
+    return " & ".join(rf"\textbf{{{_tex(cell)}}}" if is_bold and cell else _tex(cell) for cell in cells) + r" \\"

@@ -1,0 +1,139 @@
+"""`examples.json`: a few held-out images with what the models made of them, so that a report needs only the store."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from rsic.components import BOTTOM_UP
+from rsic.data.dataset import Words
+from rsic.errors import explain
+from rsic.metrics.cider import Cider
+from rsic.recipes import is_trained
+from rsic.retrieval.similarity import Similarity
+from rsic.store import StoreError, key_of
+from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.scoreboard import Json
+from rsic.sweep.state import RunState
+from rsic.training.lookup import Lookup
+from rsic.vision.features import open_arrays
+from rsic.vision.images import decode
+
+FORMAT = 1
+FILE = "examples.json"
+DRAWN, WORST, EXPLAINED = 6, 4, 2
+LIKELIEST = 3
+PICTURE_SIDE = 224
+MOST_REFERENCES = 5
+
+
+def read_examples(folder: RunFolder, results: Json) -> Json:
+    """Empty unless they are of these results."""
+    stored = folder.store.read_record(folder.file(FILE), FORMAT) or {}
+    return stored if stored.get("key") == _key(results) else {}
+
+
+def store_examples(state: RunState, results: Json) -> str | None:
+    """Gives the reason if they cannot be made. That must not cost a run its report."""
+    if not results["best"] or "drawn" in read_examples(state.folder, results):
+        return None
+    try:
+        found = _Examples(state, results).gathered()
+    except StoreError:
+        raise
+    except Exception as error:
+        found = {"reason": explain(error)}
+    state.plan.store.write_json(state.folder.file(FILE), {"format": FORMAT, "key": _key(results), **found})
+    return found.get("reason")
+
+
+def _key(results: Json) -> str:
+    scored = [(trial["id"], trial["best_epoch"]) for trial in results["trials"] if trial["val"]]
+    return key_of(results["fingerprint"], results["best"], scored)
+
+
+class _Examples:
+    def __init__(self, state: RunState, results: Json) -> None:
+        self._state, self._plan, self._results = state, state.plan, results
+        self._name = "test" if state.plan.spec.test else "val"
+        self._split = state.plan.splits[self._name]
+        self._drawn = np.random.default_rng(0).permutation(len(self._split.rows))[:DRAWN].tolist()
+
+    def gathered(self) -> Json:
+        scored = [trial for trial in self._results["trials"] if trial["val"]]
+        best = next(trial for trial in scored if trial["id"] == self._results["best"]["trial"])
+        captions = self._captions(best)
+        scores = Cider(self._split.captions).scores(captions)
+        images = [*self._drawn, *np.argsort(scores, kind="stable")[:WORST].tolist()]
+        training = {words for image in self._plan.splits["train"].captions for words in image}
+        cases = [
+            self._picture(self._split.rows[image])
+            | {"caption": " ".join(captions[image]), "cider": scores[image], "copied": captions[image] in training}
+            | {"references": _texts(self._split.captions[image]), "retrieved": retrieved}
+            for image, retrieved in zip(images, self._retrieved(best, images), strict=True)
+        ]
+        trained = [trial for trial in [best, *scored] if is_trained(trial["config"]["model"])]
+        attending = [t for t in trained if t["config"]["features"] == "grid" and t["config"]["model"] != "nic"]
+        return {
+            "split": self._name,
+            "drawn": cases[: len(self._drawn)],
+            "worst": cases[len(self._drawn) :],
+            "explained": [
+                self._explained(trial) for trial in {t["id"]: t for t in trained[:1] + attending[:1]}.values()
+            ],
+        }
+
+    def _captions(self, trial: Json) -> list[Words]:
+        file = self._state.folder.file(trial["predictions" if self._name == "test" else "val_predictions"])
+        return [tuple(filter(None, row["caption"].split(" "))) for row in json.loads(self._plan.store.read(file))]
+
+    def _retrieved(self, trial: Json, images: list[int]) -> list[Json | None]:
+        """The image that the model read the captions of or, if it retrieves none, the nearest."""
+        task, train = self._state.schedule.tasks[trial["id"]], self._plan.splits["train"]
+        rows = [self._split.rows[image] for image in images]
+        if task.config.search:
+            nearest = Lookup(self._plan.store, task).nearest(task.features)[rows]
+        else:
+            pooled = open_arrays(self._plan.store, task.features)["pooled"]
+            nearest = Similarity(pooled[train.rows]).nearest(pooled[rows], 1)[0][:, 0]
+        return [
+            None if near < 0 else self._picture(train.rows[near]) | {"captions": _texts(train.captions[near])}
+            for near in nearest.tolist()
+        ]
+
+    def _explained(self, trial: Json) -> Json:
+        """The steps of the first drawn images, with the weights over a grid where the model has them."""
+        import torch
+
+        from rsic.models.watching import watching
+
+        key = trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"]
+        task, images = self._state.schedule.tasks[key], self._drawn[:EXPLAINED]
+        captioning = self._plan.captioning(task, self._state.schedule.records[key])
+        rows, captions = [self._split.rows[image] for image in images], self._captions(trial)
+        arrays = {role: array[rows] for role, array in open_arrays(self._plan.store, task.features).items()}
+        nearest = Lookup(self._plan.store, task).nearest(task.features)[rows] if task.config.search else None
+        writer = captioning.writer(torch.device("cpu"))
+        with watching(writer.model) as seen:
+            told = writer.explain(
+                arrays, nearest, [captions[image] for image in images], captioning.decoding, LIKELIEST
+            )
+        for place, (_, steps) in enumerate(told if task.config.features == "grid" else ()):
+            for step, weights in zip(steps, seen, strict=False):
+                step["attention"] = [round(weight, 5) for weight in weights[place].tolist()]
+        return {"trial": trial["id"], "steps": [steps for _, steps in told]}
+
+    def _picture(self, row: int) -> Json:
+        images = self._plan.images
+        if self._plan.spec.backbone == [BOTTOM_UP]:
+            return {"image": images.names[row], "jpeg": None}
+        picture = decode(images.files.read(images.names[row]), images.rendering)
+        picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
+        return {"image": images.names[row], "jpeg": base64.b64encode(file.getvalue()).decode()}
+
+
+def _texts(captions: Sequence[Words]) -> list[str]:
+    return list(dict.fromkeys(map(" ".join, captions)))[:MOST_REFERENCES]

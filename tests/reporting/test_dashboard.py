@@ -1,0 +1,112 @@
+import re
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import psutil
+import torch
+from playwright.sync_api import expect
+
+import rsic
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.reporting.dashboard import Dashboard
+from rsic.spec_file import load_spec
+from rsic.store import open_store
+from rsic.sweep.lease import Lease
+from rsic.sweep.plan import make_plan
+from rsic.sweep.progress import Progress
+from rsic.sweep.state import RunState
+from rsic.training.trial import Trial
+from tests.helpers import OWN, call_rsic, rsic_command
+
+
+@contextmanager
+def serving(store):
+    with Dashboard(open_store(store), 0) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        try:
+            yield server.url
+        finally:
+            server.shutdown()
+
+
+def ask(url, path, method="GET", **headers):
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
+    connection.request(method, path, headers=headers)
+    response = connection.getresponse()
+    return response.status, response.read().decode()
+
+
+def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
+    changes = {"name": "live", "model": "lstm", "grid_size": "default", "loss": ["pce", f"{OWN}:useless", "nce"]}
+    spec = load_spec(swept[0], changes | {"seed": 1, "early_stopping": "asha", "grace_epochs": 3})
+    plan = make_plan(spec, open_store(store), Progress())
+    state = RunState(plan)
+
+    def train(epochs):
+        trial = Trial(plan.store, state.schedule.start_next(), plan.splits, torch.device("cpu"))
+        for _ in range(epochs):
+            trial.advance()
+            state.schedule.report(trial.record)
+        state.folder.write_status(state.status())
+
+    with serving(store) as url, JavaMetrics(meteor=False, spice=False) as java:
+        with Lease(plan.store, "live", print) as lease:
+            lease.take()
+            state.begin(Progress(), java)
+            train(4)
+            page.goto(url)
+            expect(page.locator("tbody tr").first).to_contain_text("tiny_backbone pce")
+            page.get_by_role("link", name="live").click()
+            page.get_by_role("button", name="trial").click()
+            train(3)
+            train(1)
+            rows = ["nce running .* 1/4", "pce leads complete .* 4/4", "useless stopped .* 3/4"]
+            patterns = [re.compile(row.replace(" ", r"\s*"), re.DOTALL) for row in rows]
+            expect(page.locator("#d1-trials tbody tr")).to_have_text(patterns, timeout=20_000)
+            assert page.locator("figure:has-text('Validation CIDEr') .cross").count() == 1
+        assert "was cut off" in rsic.report("live", store, "md")
+        rsic.train(spec, store, {"loss": "nce"})
+        for captioning in (ended := RunState(plan)).uncaptioned().values():
+            captioning.compute()
+        ended.publish(java)
+        expect(page.locator(".answer")).to_contain_text("test images", timeout=20_000)
+        assert page.faults == []
+    expect(page.locator("#lost")).to_be_visible(timeout=20_000)
+    page.goto("about:blank")
+
+
+def test_it_serves_pages_alone_and_changes_nothing(store):
+    (store / "runs/cut").mkdir()
+    (store / "runs/cut/results.json").write_text("{")
+    (store / "runs/bare/logs").mkdir(parents=True)
+    before = {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+    with serving(store) as url:
+        assert "The worst cases" in ask(url, "/runs/tiny")[1] and "no results yet" in ask(url, "/runs/bare")[1]
+        assert "unreadable" in ask(url, "/")[1] and "is damaged" in ask(url, "/runs/cut")[1]
+        paths = ["/runs/tiny/results.json", "/runs/../trials", "/runs/%2e%2e", "/runs/", "/tiny"]
+        assert {ask(url, path)[0] for path in paths} == {404}
+        assert {ask(url, "/runs/tiny", method)[0] for method in ("POST", "PUT", "DELETE")} == {501}
+        assert ask(url, "/", Host="elsewhere.example")[0] == 403 and ask(url, "/", Host="localhost:9")[0] == 200
+        taken = call_rsic("dashboard", "--store", store, "--port", urlsplit(url).port)
+        assert taken.exit_code == 2 and "is in use" in taken.stderr
+    assert {path: path.stat().st_mtime_ns for path in store.rglob("*")} == before
+
+
+def test_the_command_serves_a_bucket_on_loopback(swept, s3):
+    local, bucket = open_store(swept[1]), open_store(s3)
+    for name in ("results.json", "audit.json", "examples.json"):
+        bucket.write(f"runs/tiny/{name}", local.read(f"runs/tiny/{name}"))
+    with psutil.Popen(
+        rsic_command("dashboard", "--store", s3, "--port", 0), stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = server.stdout.readline().split()[0]
+            assert "The worst cases" in ask(url, "/runs/tiny")[1]
+            assert {c.laddr.ip for c in server.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+        finally:
+            server.send_signal(signal.SIGTERM)
+        assert server.wait(30) == 0

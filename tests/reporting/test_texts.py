@@ -1,0 +1,99 @@
+import csv
+import io
+import shutil
+import subprocess
+
+import pytest
+
+import rsic
+from rsic.auditing.captions import describe_captions
+from rsic.data.loading import read_dataset
+from rsic.reporting.published import known_dataset
+from tests.helpers import call_rsic, read_json, real_data, write_json
+
+
+def edit(file, change):
+    change(record := read_json(file))
+    write_json(file, record)
+
+
+def test_the_command_writes_every_format_or_prints_one(store, tmp_path):
+    stored = (store / "runs/tiny/report.html").read_text()
+    files = call_rsic("report", store / "runs/tiny").stdout.splitlines()
+    assert files == [f"{store}/runs/tiny/report.{suffix}" for suffix in ("html", "md", "csv", "tex")]
+    assert (store / "runs/tiny/report.html").read_text() == stored
+    printed = call_rsic("report", "tiny", "--store", store, "--format", "LaTeX").stdout
+    assert printed == (store / "runs/tiny/report.tex").read_text()
+    call_rsic("report", "tiny", "--store", store, "--format", "md", "-o", tmp_path / "out")
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["report.md"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["tin"], 'Did you mean "tiny"'),
+        (["tiny", "--format", "pdf"], "Choose one of"),
+        (["tiny", "-o", "a.tex"], "a folder"),
+    ],
+)
+def test_bad_input_gets_one_message(swept, arguments, said):
+    done = call_rsic("report", *arguments, "--store", swept[1])
+    assert (done.exit_code, done.stdout) == (2, "") and said in done.stderr
+
+
+def test_the_csv_has_the_unrounded_scores_and_no_formula(swept):
+    rows = list(csv.DictReader(io.StringIO(rsic.report("tiny", swept[1], "csv"))))
+    for row, entry in zip(rows, swept[2]["ranking"] + swept[2]["baselines"], strict=True):
+        scores = [entry["val"]["cider"], entry["test"]["bleu4"], *entry["intervals"]["test"]["cider"]]
+        assert [float(row[key]) for key in ("val_cider", "test_bleu4", "test_cider_low", "test_cider_high")] == scores
+    assert rows[6]["caption"].startswith("'=1+1 <script>")
+
+
+def test_markdown_and_latex_keep_a_caption_as_text(swept):
+    markdown, latex = (rsic.report("tiny", swept[1], form) for form in ("md", "tex"))
+    assert r"=1+1 &lt;script>alert(1)&lt;/script> 50% a\_b \| \\end{x}" in markdown
+    assert r"\textless{}/script\textgreater{} 50\% a\_b \textbar{} \textbackslash{}end\{x\}" in latex
+    assert r"tiny\_backbone" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_latex_table_compiles_with_no_package(swept, tmp_path):
+    table = rsic.report("tiny", swept[1], "tex")
+    (tmp_path / "paper.tex").write_text(f"\\documentclass{{article}}\\begin{{document}}\n{table}\\end{{document}}")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    ("leader", "verdict", "said"),
+    [
+        ("tce", "better", "It is better than the pce control."),
+        ("tce", "no clear difference", "It does not clearly differ from the pce control."),
+        ("pce", "worse", "is worse than it."),
+    ],
+)
+def test_the_verdict_is_that_of_the_test_split(store, leader, verdict, said):
+    def plant(results):
+        results["ranking"].sort(key=lambda row: row["config"]["loss"] != leader)
+        for test in filter(None, (row["against_control"] for row in results["ranking"])):
+            test["val"]["verdict"], test["test"]["verdict"] = "worse" if leader == "tce" else "better", verdict
+
+    edit(store / "runs/tiny/results.json", plant)
+    opening = rsic.report("tiny", store, "md").partition("|")[0]
+    assert said in opening and "With one seed" in opening and ("control itself leads" in opening) == (leader == "pce")
+
+
+@pytest.mark.parametrize("name", ["ucm", "sydney", "rsicd"])
+def test_the_public_datasets_are_known_by_their_captions(name):
+    described = describe_captions(read_dataset(str(real_data(name))).images)
+    assert known_dataset(described).key == name
+    assert known_dataset(described | {"most_repeated": [{"caption": "a dataset of the same size"}]}) is None
+
+
+def test_published_rows_join_a_known_dataset_alone(store):
+    assert "published" not in rsic.report("tiny", store, "md")
+    like_ucm = {"images": 2_100, "most_repeated": [{"caption": "it is a piece of cropland"}]}
+    edit(store / "runs/tiny/audit.json", lambda audit: audit.update(like_ucm))
+    markdown = rsic.report("tiny", store, "md")
+    row = next(line for line in markdown.splitlines() if "googlenet tce gamma=0.1 (Li et al., table III)" in line)
+    assert "| 0.670 |" in row and "| 2.855 |" in row and "splits are not the published ones" in markdown
