@@ -68,6 +68,8 @@ def _verdict(view: View, row: Json) -> tuple[str, str]:
     if not (rival := next((other for other, test in tests if test.get("control") == row["trials"]), None)):
         if comparison := row.get("against_ablation"):
             return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
+        if any((other["against_control"] or {}).get("reason") == "stopped early" for other in view.ranking):
+            return "The control itself leads.", "Its rivals were stopped early, and so are not tested against it."
         return "", "It is the pce control, and no other loss ran to its end beside it."
     name = f"The control itself leads. Its best rival, {view.labels(rival['config'])},"
     return _told(view, rival, rival["against_control"], "it", name)

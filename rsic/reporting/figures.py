@@ -56,7 +56,7 @@ def against_gamma(view: View) -> Figure | None:
     note = (
         ""
         if view.standing
-        else "Bars are 95% intervals over images. They overlap more than a paired test would suggest."
+        else "Bars are 95% intervals over images. Two can overlap and still differ in the table's paired test."
     )
     note += f" Only the best {COLOURS} of {len(groups):,} lines are drawn." * (len(groups) > COLOURS)
     return Figure(charts, [(name, place) for place, (name, _) in enumerate(shown)], note + _crosses(view))
@@ -115,7 +115,7 @@ def learning_curves(view: View) -> Figure | None:
         "The first epochs may lie off the chart. A dot is the epoch that is kept."
         + " A cross on a dashed line is where ASHA stopped a trial." * bool(stops)
     )
-    note += " Validation cross entropy is alike for every loss; where it rises, the model overfits."
+    note += " Validation cross entropy has one formula for every loss; where it rises, the model overfits."
     note += f" Only the best {MOST_CURVES} of {len(trials):,} trials are drawn." * (len(trials) > MOST_CURVES)
     return Figure(charts, legend, note)
 

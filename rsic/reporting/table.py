@@ -20,6 +20,15 @@ class Row:
     """In the form of a row of the results' ranking."""
     rank: int | None = None
 
+    @property
+    def remark(self) -> str:
+        seeds = f"{self.entry['seeds']} seeds" if self.entry.get("seeds", 0) > 1 else ""
+        return ", ".join(filter(None, [self.entry.get("status", "").replace("complete", ""), seeds]))
+
+    @property
+    def title(self) -> str:
+        return self.name + f" ({self.remark})" * bool(self.remark)
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -46,21 +55,17 @@ def table_of(view: View) -> Table:
     if known and split == "test":
         rows += [Row("published", name, {"val": {}, "test": scores}) for name, scores in published_rows(known)]
     entries = [row.entry for row in rows]
+    scores = {each.title: [_score(entry, split, metric) for entry in entries] for metric, each in METRICS.items()}
     columns = {
-        "status": [Cell(_status(entry)) for entry in entries],
         "folds' CIDEr": [_plain(entry.get("folds_cider")) for entry in entries],
         "val CIDEr": [_plain(entry["val"].get("cider") if split == "test" else None) for entry in entries],
-        **{each.title: [_score(entry, split, metric) for entry in entries] for metric, each in METRICS.items()},
-        "copied": [_plain(entry.get("captions", {}).get(split, {}).get("copied"), ".0%") for entry in entries],
+        "CIDEr": scores["CIDEr"],
         "against pce": [_comparison(entry.get("against_control"), split) for entry in entries],
         "against ablation": [_comparison(entry.get("against_ablation"), split) for entry in entries],
+        **{title: scores[title] for title in ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "SPICE")},
+        "copied": [_plain(entry.get("captions", {}).get(split, {}).get("copied"), ".0%") for entry in entries],
     }
     return Table(rows, {title: cells for title, cells in columns.items() if any(c.text for c in cells)}, _notes(view))
-
-
-def _status(entry: Json) -> str:
-    seeds = f"{entry['seeds']} seeds" if entry.get("seeds", 0) > 1 else ""
-    return ", ".join(filter(None, [entry.get("status", "").replace("complete", ""), seeds]))
 
 
 def _plain(value: float | None, style: str = ".3f") -> Cell:
@@ -76,8 +81,7 @@ def _score(entry: Json, split: str, metric: str) -> Cell:
 def _comparison(comparison: Json | None, split: str) -> Cell:
     if not (comparison and (test := comparison.get(split))):
         return Cell()
-    without = f" than no {comparison['without']}" if "without" in comparison else ""
-    verdict = test["verdict"] + without.replace("than", "from" if test["verdict"].startswith("no ") else "than")
+    verdict = (f"{comparison['without']}: " if "without" in comparison else "") + test["verdict"]
     return Cell(wording.difference(test)[0], test["difference"], verdict)
 
 

@@ -14,7 +14,7 @@ from rsic.reporting.wording import inert, printable
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
-_ON_PAPER = ("status", "BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
+_ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 
 
 def markdown(name: str, views: dict[str, View]) -> str:
@@ -28,7 +28,7 @@ def markdown(name: str, views: dict[str, View]) -> str:
             lines += ["", paragraph]
         lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
-            named = f"{row.rank}. {row.name}" if row.rank else f"{row.kind}: {row.name}"
+            named = f"{row.rank}. {row.title}" if row.rank else f"{row.kind}: {row.title}"
             lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
         signature = [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
         for note in [*table.notes, *signature]:
@@ -44,7 +44,7 @@ def latex(name: str, views: dict[str, View]) -> str:
     lines = []
     for dataset, view in views.items():
         table = table_of(view)
-        columns = {title: cells for title, cells in table.columns.items() if title in _ON_PAPER}
+        columns = {title: table.columns[title] for title in _ON_PAPER if title in table.columns}
         caption = f"{name} {dataset}".strip() + f", on the {SPLIT_NAMES[view.split]} split. {' '.join(table.notes)}"
         lines += [
             r"\begin{table*}",
@@ -59,7 +59,7 @@ def latex(name: str, views: dict[str, View]) -> str:
                 cell.text + f" ({cell.detail.replace(' to ', '--')})" * bool(cell.detail and title == "CIDEr")
                 for title, cell in zip(columns, cells, strict=True)
             ]
-            lines.append(_tex_row([row.name, *texts], is_bold=row.rank == 1 and bool(view.chosen)))
+            lines.append(_tex_row([row.title, *texts], is_bold=row.rank == 1 and bool(view.chosen)))
             kind = row.kind
         lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
     return "\n".join(lines)

@@ -23,7 +23,7 @@ from rsic.vision.images import decode
 
 FORMAT = 1
 FILE = "examples.json"
-DRAWN, WORST, EXPLAINED = 6, 4, 2
+DRAWN, WORST, EXPLAINED = 6, 3, 2
 LIKELIEST = 3
 PICTURE_SIDE = 224
 MOST_REFERENCES = 5

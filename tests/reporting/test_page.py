@@ -38,7 +38,7 @@ def test_every_figure_is_drawn_and_nothing_is_fetched(opened):
     assert opened.locator(".heat td[style]").count() == 6
     assert opened.locator("figure:has-text('Validation cross entropy') polyline").count() == 6
     assert opened.locator("figure:has-text('The loss of one word') polyline").count() == 3
-    assert opened.locator(".case img").count() == 2 * (4 + 4)
+    assert opened.locator(".case img").count() == 2 * (4 + 3)
     assert opened.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert opened.locator(".attention").count() > 10
     assert opened.locator(".steps .word").count() == 3 * opened.locator(".steps li").count()
@@ -88,7 +88,7 @@ def test_the_examples_are_the_runs_own(swept):
     examples, best = read_json(store / "runs/tiny/examples.json"), results["trials"][0]
     predictions = read_json(store / "runs/tiny" / best["predictions"])
     scores = rsic.score(predictions, spec["dataset"], meteor=False, spice=False, per_image=True)["per_image"]
-    assert [case["cider"] for case in examples["worst"]] == pytest.approx(sorted(row["cider"] for row in scores)[:4])
+    assert [case["cider"] for case in examples["worst"]] == pytest.approx(sorted(row["cider"] for row in scores)[:3])
     captioner, case = rsic.load(store / "runs/tiny/best", trust_code=True), examples["drawn"][0]
     (told,) = captioner.describe([f"{spec['dataset']}/{case['image']}"], words=3, nearest=1)
     assert (case["caption"], case["retrieved"]["image"]) == (told["caption"], told["nearest"][0]["image"])

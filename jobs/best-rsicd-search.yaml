@@ -1,5 +1,5 @@
-# The kernel of jobs/best.yaml for RSICD, chosen on a tenth of its training split: both held-out splits stay unseen.
-name: rsicd-search
+# The kernel of jobs/best-rsicd.yaml, chosen on a tenth of its training split: both held-out splits stay unseen.
+name: best-rsicd-search
 dataset: data/rsicd
 validate_on: train
 model: consensus

@@ -1,0 +1,13 @@
+# The search that found jobs/best.yaml. Each of its four steps adds one thing to the one before.
+name: best-search
+dataset: data/ucm
+model: consensus
+backbone: [resnet18, facebook/dinov2-small, facebook/dinov2-small+resnet18]
+views: [1, 4]
+exclude:
+  - {backbone: [resnet18, facebook/dinov2-small], views: 4}
+kernel_scale: {loguniform: [0.3, 5]}
+ridge: {loguniform: [0.01, 3]}
+folds: 8
+budget: {trials: 64}
+test: false
