@@ -121,14 +121,16 @@ def learning_curves(view: View) -> Figure | None:
 
 
 def truncation(view: View) -> Figure | None:
-    """The loss of one word, for the sweep's best values of gamma."""
-    gammas = list(dict.fromkeys(row["config"]["gamma"] for row in view.ranking if row["config"]["gamma"]))
-    if not gammas:
+    """The loss of one word, for the sweep's best values of gamma. They take colours by rank, as the curves do."""
+    ranked = [_gamma(row) for row in view.ranking if row["config"]["loss"] in ("pce", "tce")]
+    gammas = list(dict.fromkeys([*ranked, 0.0]))
+    if not any(gammas):
         return None
+    gammas = gammas[:COLOURS] if 0 in gammas[:COLOURS] else [*gammas[: COLOURS - 1], 0.0]
     chances = [n / 100 for n in range(20, 101)]
     series = [
         Series(f"tce {gamma}" if gamma else "pce", place, [(p, -math.log(min(p, 1 - gamma))) for p in chances])
-        for place, gamma in enumerate([0, *sorted(gammas[: COLOURS - 1])])
+        for place, gamma in enumerate(gammas)
     ]
     chart = Chart("The loss of one word", "probability of the right word", series)
     note = "Once a word is likelier than 1 - gamma, tce is flat, and the word gives no gradient."

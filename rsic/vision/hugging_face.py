@@ -48,7 +48,9 @@ def build(known: dict[str, Any], weights_of: str | None = None) -> nn.Module:
     """From `architecture`. With no `weights_of`, nothing is fetched."""
     transformers.logging.set_verbosity_error()  # it lists each weight of a classifier that is left out
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.for_model(**known["transformers"])
+    # Either could name a kernel on the hub, which would be fetched and run.
+    built_in = {"attn_implementation": None, "experts_implementation": None}
+    config = transformers.AutoConfig.for_model(**known["transformers"] | built_in)
     if weights_of is None:
         model = transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         return VisionModel(model, known["config"]).eval()

@@ -11,6 +11,7 @@ import transformers
 import rsic
 from rsic.spec_file import load_spec
 from rsic.store import open_store
+from rsic.vision import hugging_face
 from rsic.vision.extractor import Extractor
 from rsic.vision.features import read_pixels
 from rsic.vision.fetching import BackboneRequest
@@ -58,6 +59,13 @@ def test_features_are_those_of_the_models_own_last_layer(scenes, tmp_path, kind)
     pooled = cells.mean(dim=1) if kind == "resnet" else torch.cat([last[:, 0], cells.mean(dim=1)], dim=1)
     np.testing.assert_allclose(found["grid"], cells, atol=1e-4)
     np.testing.assert_allclose(found["pooled"], pooled, atol=1e-4)
+
+
+def test_a_models_settings_cannot_choose_the_code_of_its_attention(tmp_path):
+    saved(tmp_path, "dinov2")
+    known = hugging_face.architecture(str(tmp_path))
+    known["transformers"]["attn_implementation"] = "a kernel of its own"
+    assert hugging_face.build(known).model.config._attn_implementation == "sdpa"
 
 
 def test_joined_features_are_each_backbones_own(scenes):
