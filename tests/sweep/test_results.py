@@ -27,7 +27,9 @@ def results_of(tmp_path, right, stopped=(), **settings):
         for key, ns in right.items()
     }
     schedule = resumed({key: [0] * 2 if key in stopped else [1] * 5 for key in right}, **settings)
-    plan = SimpleNamespace(lookups=list, spec=sweep()[0], splits={}, fingerprint="", salt="", inputs={})
+    plan = SimpleNamespace(
+        lookups=list, spec=sweep()[0], splits={}, fingerprint="", salt="", inputs={}, made_splits=None
+    )
     return build_results(plan, schedule, Scoreboard(held_out, captions, JavaMetrics(False, False)), {}, "complete")
 
 
