@@ -16,6 +16,7 @@ class TrialConfig:
     model: str
     loss: str | None = None
     gamma: float | None = None
+    label_smoothing: float = 0.0
     model_args: dict[str, Scalar] = field(default_factory=dict)
     loss_args: dict[str, Scalar] = field(default_factory=dict)
     backbone: str

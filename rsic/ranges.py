@@ -15,7 +15,7 @@ Point = dict[str, float]
 KINDS = ("uniform", "loguniform", "integers")
 # Features and the vocabulary are made before the first draw, so no setting that changes them is here.
 REAL = ["gamma", "learning_rate", "warmup_epochs", "dropout", "coverage_weight", "entropy_weight"]
-REAL += ["kernel_scale", "ridge", "scst_learning_rate"]
+REAL += ["label_smoothing", "kernel_scale", "ridge", "scst_learning_rate"]
 WHOLE = ["embedding_size", "hidden_size", "layers", "feed_forward_size", "batch_size", "epochs", "scst_epochs"]
 
 _ARGUMENTS = ("loss_args", "model_args")

@@ -8,7 +8,7 @@ from rsic.components import REGION_BACKBONES, is_transformers_model, is_user_cod
 
 Settings = Mapping[str, Any]
 
-_TRAINING = {"loss": "pce", "precision": "fp32", "seed": 0}
+_TRAINING = {"loss": "pce", "label_smoothing": 0.0, "precision": "fp32", "seed": 0}
 _LI = _TRAINING | {"hidden_size": 512, "batch_size": 64, "batch_by": "caption"}
 _LI |= {"learning_rate": 1e-4, "warmup_epochs": 0.0, "epochs": 50, "embedding_size": 512}
 _ZHAO = _TRAINING | {"hidden_size": 512, "batch_size": 80, "batch_by": "image", "dropout": 0.1}

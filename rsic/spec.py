@@ -202,6 +202,8 @@ class Spec(BaseModel):
     """What training minimises for each word."""
     gamma: Axis[Annotated[Real, Field(ge=0, lt=1)]] = []
     """The margin of `tce`. It multiplies no other loss."""
+    label_smoothing: Axis[Annotated[Real, Field(ge=0, lt=1)]] = []
+    """The share of each word's loss that asks for an even spread over the vocabulary."""
     loss_args: Arguments = {}
     """Keyword arguments of a user's own loss."""
     model_args: Arguments = {}

@@ -47,6 +47,8 @@ def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
     if config.plugin != "none":
         bare = replace(config, plugin="none", search=None, layers=None, heads=None, feed_forward_size=None)
         found += [("plugin", bare), ("plugin", replace(bare, features="pooled", grid_size=None))]
+    if config.label_smoothing:
+        found.append(("label smoothing", replace(config, label_smoothing=0.0)))
     if config.views > 1:
         found.append(("views", replace(config, views=1)))
     if config.adapt_epochs:

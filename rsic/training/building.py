@@ -1,23 +1,21 @@
 """A trial's model and loss, from its settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-
-from torch import Tensor
 
 from rsic.components import LOSSES, Component
 from rsic.config import TrialConfig
 from rsic.models.base import Model, ModelSizes
 from rsic.recipes import MODELS, recipe_of
-
-Loss = Callable[[Tensor, Tensor], Tensor]
+from rsic.training.losses import Loss, smoothed
 
 _ARGUMENTS = ("dropout", "coverage_weight", "entropy_weight")
 
 
 def build_loss(loss: Component, config: TrialConfig) -> Loss:
     gamma = {} if config.gamma is None else {"gamma": config.gamma}
-    return partial(loss.load(LOSSES), **gamma, **config.loss_args)
+    plain = partial(loss.load(LOSSES), **gamma, **config.loss_args)
+    return partial(smoothed, loss=plain, share=config.label_smoothing) if config.label_smoothing else plain
 
 
 def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int], vocabulary_size: int) -> Model:

@@ -1,10 +1,13 @@
 """Losses. Each takes logits [N, K] and target words [N], and gives one value for each word, [N]."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def positive_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -29,3 +32,8 @@ def negative_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 def positive_negative_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return positive_cross_entropy(logits, targets) + negative_cross_entropy(logits, targets)
+
+
+def smoothed(logits: Tensor, targets: Tensor, loss: Loss, share: float) -> Tensor:
+    """Give a share of any loss to the cross entropy against an even spread of words."""
+    return (1 - share) * loss(logits, targets) - share * logits.log_softmax(dim=1).mean(dim=1)

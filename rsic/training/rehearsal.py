@@ -1,5 +1,7 @@
 """Trying a user's own loss or model on a toy batch, so that a mistake shows before any costly work."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -33,7 +35,8 @@ def rehearse(task: Task, feature_size: int, cells: int, vocabulary: Vocabulary) 
                 write_captions(model, inputs, vocabulary, Decoding(max_words=2))
         if task.loss and task.loss.source is not None:
             with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
-                losses = build_loss(task.loss, task.config)(logits, batch.targets)
+                # Smoothing would broadcast a wrong shape into the right one.
+                losses = build_loss(task.loss, replace(task.config, label_smoothing=0.0))(logits, batch.targets)
                 _expect("one value for each word", losses, batch.targets.shape)
 
 

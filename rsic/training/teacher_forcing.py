@@ -9,7 +9,7 @@ from torch import Tensor
 from rsic.config import TrialConfig
 from rsic.models.base import Batch, Model
 from rsic.training.batching import TrainingCaptions
-from rsic.training.building import Loss
+from rsic.training.losses import Loss
 
 
 def narrowed(batch: Batch, precision: str | None) -> torch.autocast:

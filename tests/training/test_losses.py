@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rsic.components import LOSSES, Component
+from rsic.spec_file import load_spec
+from rsic.training.building import build_loss
 from rsic.training.losses import negative_cross_entropy, truncated_cross_entropy
 
 
@@ -39,3 +41,12 @@ def test_tce_gives_a_likely_word_no_gradient():
     logits = torch.tensor([[0.95, 0.05], [0.85, 0.15]]).log().requires_grad_()
     truncated_cross_entropy(logits, torch.tensor([0, 0]), gamma=0.1).sum().backward()
     torch.testing.assert_close(logits.grad, torch.tensor([[0, 0], [-0.15, 0.15]]))
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.5])
+def test_smoothed_pce_is_torchs_label_smoothing(share):
+    torch.manual_seed(0)
+    logits, targets = 3 * torch.randn(6, 4), torch.randint(4, (6,))
+    (config,) = load_spec({"name": "a", "dataset": "d", "label_smoothing": share}).trials()
+    plain = torch.nn.functional.cross_entropy(logits, targets, reduction="none", label_smoothing=share)
+    torch.testing.assert_close(build_loss(Component("pce"), config)(logits, targets), plain)

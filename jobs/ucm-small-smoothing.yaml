@@ -1,0 +1,10 @@
+# Does label smoothing help the LSTM? It reads the features of jobs/best.yaml.
+name: ucm-small-smoothing
+dataset: data/ucm
+preset: small
+backbone: facebook/dinov2-small+resnet18
+views: 4
+label_smoothing: [0, 0.1]
+seed: [0, 1, 2]
+early_stopping: none
+test: false
