@@ -68,7 +68,9 @@ def refuse_the_impossible(trials: Sequence[TrialConfig]) -> None:
         if trial.folds and trial.adapt_epochs:
             problems.append("folds: an adapted backbone has seen every fold's captions. Remove folds or adapt_epochs.")
     if len({trial.folds for trial in trials}) > 1:
-        problems.append("folds: it ranks the sweep, so all trials need the same. Give one value, and model: consensus.")
+        problems.append(
+            "folds: it ranks the sweep, so all trials need the same. Give one value, and no model but consensus."
+        )
     _refuse(problems)
 
 

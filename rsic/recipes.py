@@ -100,7 +100,9 @@ def obstacle(key: str, value: Any, trial: Settings) -> str | None:
     model, backbone = trial["model"], value if key == "backbone" else trial["backbone"]
     recipe, has_regions, parts = recipe_of(model), backbone in REGION_BACKBONES, parts_of(backbone)
     match key, value:
-        case "backbone", _ if len(set(parts)) < len(parts) or {"", *REGION_BACKBONES} & {*parts}:
+        case "backbone", _ if len(set(parts)) < len(parts):
+            return "it joins a backbone to itself"
+        case "backbone", _ if {"", *REGION_BACKBONES} & {*parts}:
             return "+ joins different backbones that give pooled features, as in resnet18+resnet50"
         case "backbone", _ if parts and "pooled" not in recipe.reads:
             return f"{model} attends over a grid, and joined backbones give pooled features alone"

@@ -1,10 +1,11 @@
 """The two streams, and how a failure reaches the user."""
 
+import errno
 import json
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 from rich import box
@@ -53,9 +54,17 @@ def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
+        sys.stdout.flush()
     except RsicError as error:
         err.print("error: " + printable(str(error)).replace("\n", "\n       "), soft_wrap=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        err.print(f"error: the output cannot be written: {error.strerror}. Free some space.", soft_wrap=True)
+        with suppress(OSError):  # or Python would try again as it exits
+            sys.stdout.close()
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         err.print(if_interrupted, soft_wrap=True)
         raise typer.Exit(1) from None

@@ -63,7 +63,7 @@ def _verdict(view: View, row: Json) -> tuple[str, str]:
             return _told(view, row, comparison, "the pce control", "It")
         if comparison := row.get("against_ablation"):
             return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
-        return "", "It has no loss, and so no pce control to be tested against."
+        return "", "It is fitted without a loss function, so there is no control to test it against."
     tests = ((other, other["against_control"] or {}) for other in view.ranking)
     if not (rival := next((other for other, test in tests if test.get("control") == row["trials"]), None)):
         if comparison := row.get("against_ablation"):
@@ -90,7 +90,9 @@ def _context(view: View, row: Json) -> list[str]:
     split = view.split
     nearest = [each[split].get("cider") or 0 for each in view.results["baselines"] if each["name"] == "nearest"]
     copied = f"{row['captions'][split]['copied']:.0%} of its captions stand word for word in training."
-    return [f"{copied} Copying from the nearest training image scores a CIDEr of {max(nearest):.3f}."]
+    copying = f"Copying from the nearest training image scores a CIDEr of {max(nearest):.3f}"
+    is_unbeaten = (cider := row[split].get("cider")) is not None and round(cider, 3) <= round(max(nearest), 3)
+    return [f"{copied} {copying}{', so it does no better than copying' * is_unbeaten}."]
 
 
 def _warnings(view: View) -> list[str]:

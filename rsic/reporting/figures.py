@@ -112,7 +112,7 @@ def learning_curves(view: View) -> Figure | None:
     legend: list[tuple[str, int | None]] = [(view.labels(row["config"]), n) for n, row in enumerate(rows[:COLOURS])]
     legend += [(f"{len(rows) - COLOURS:,} more", None)] * (len(rows) > COLOURS)
     note = (
-        "The first epochs may lie off the chart. A dot is the epoch that is kept."
+        "Losses have a log axis, and the first epochs may lie off the chart. A dot is the epoch that is kept."
         + " A cross on a dashed line is where ASHA stopped a trial." * bool(stops)
     )
     note += " Validation cross entropy has one formula for every loss; where it rises, the model overfits."

@@ -7,6 +7,7 @@ from rsic.reporting import wording
 from rsic.reporting.published import known_dataset, published_rows
 from rsic.reporting.view import Json, View
 from rsic.reporting.wording import number
+from rsic.sweep.roles import roles_note
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}
 
@@ -74,7 +75,7 @@ def _plain(value: float | None, style: str = ".3f") -> Cell:
 
 def _score(entry: Json, split: str, metric: str) -> Cell:
     value, bounds = entry[split].get(metric), entry.get("intervals", {}).get(split, {}).get(metric)
-    detail = wording.interval(bounds, ".2f") if bounds and metric in ("bleu4", "cider") else ""
+    detail = wording.interval(bounds) if bounds and metric in ("bleu4", "cider") else ""
     return Cell() if value is None else Cell(number(value), value, detail)
 
 
@@ -91,14 +92,19 @@ def _notes(view: View) -> list[str]:
             "Each score is that of the best epoch so far, decoded greedily, as a mean over the seeds that have begun."
         ]
     split, results = view.split, view.results
+    roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
+    seeds = ", as the mean over seeds" * any(row["seeds"] > 1 for row in view.ranking)
+    stopped = any(row["status"] == "stopped" for row in view.ranking)
     notes = [
-        f"Scores are on {results['images'][split]:,} {SPLIT_NAMES[split]} images, as the mean over seeds, with 95% "
-        f"intervals over images. Configurations are ranked by {view.ranked_by}, complete ones first. "
+        f"Scores are on {results['images'][split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% "
+        f"intervals over images.{roles} Configurations are ranked by {view.ranked_by}, complete ones first. "
         "Copied is the share of captions that stand word for word in training."
+        + " A stopped row fell behind, and did not train to its end."
+        * stopped
     ]
     if baselines := results.get("baselines"):
         caveat = baselines[-1].get("reason", "it has one reference fewer to match.")
-        notes += [f'The constant caption is "{baselines[0]["caption"]}". * Each reference against the rest: {caveat}']
+        notes += [f"The constant caption is “{baselines[0]['caption']}”. * Each reference against the rest: {caveat}"]
     if (known := known_dataset(view.audit)) and split == "test":
         notes += [
             f"Published rows are the papers' own figures for {known.title}: one run each, by their own code, "

@@ -3,17 +3,19 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 
 from rsic.metrics.scores import METRICS
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
-from rsic.reporting.table import SPLIT_NAMES, Row, table_of
+from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import Json, View
 from rsic.reporting.wording import inert, printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
+_LATEX |= {"“": "``", "”": "''"}
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 
 
@@ -30,8 +32,7 @@ def markdown(name: str, views: dict[str, View]) -> str:
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
             named = f"{row.rank}. {row.title}" if row.rank else f"{row.kind}: {row.title}"
             lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
-        signature = [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
-        for note in [*table.notes, *signature]:
+        for note in [*table.notes, *_signature(view)]:
             lines += ["", _md(note)]
         lines += ["", "## Audit", "", *(f"- {_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
         command = command_of(view.results["spec"]).splitlines()
@@ -43,15 +44,17 @@ def latex(name: str, views: dict[str, View]) -> str:
     """It needs no package."""
     lines = []
     for dataset, view in views.items():
-        table = table_of(view)
+        answer, table = answer_of(view), table_of(view)
         columns = {title: table.columns[title] for title in _ON_PAPER if title in table.columns}
-        caption = f"{name} {dataset}".strip() + f", on the {SPLIT_NAMES[view.split]} split. {' '.join(table.notes)}"
+        chosen = ["The chosen configuration is in bold.", answer.verdict, answer.evidence] if view.chosen else []
+        caption = " ".join([f"{name} {dataset}".strip() + ".", *chosen, *table.notes])
         lines += [
+            *(f"% {_one_line(line)}" for line in _signature(view)),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_tex(caption)}}}",
         ]
-        lines += [rf"\begin{{tabular}}{{p{{0.33\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row(["", *columns])]
+        lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None
         for row, *cells in zip(table.rows, *columns.values(), strict=True):
             lines += [r"\hline"] * (row.kind != kind)
@@ -59,7 +62,8 @@ def latex(name: str, views: dict[str, View]) -> str:
                 cell.text + f" ({cell.detail.replace(' to ', '--')})" * bool(cell.detail and title == "CIDEr")
                 for title, cell in zip(columns, cells, strict=True)
             ]
-            lines.append(_tex_row([row.title, *texts], is_bold=row.rank == 1 and bool(view.chosen)))
+            title = _tex(f"baseline: {row.title}" if row.kind == "baseline" else row.title)
+            lines.append(_tex_row(rf"\textbf{{{title}}}" if row.rank == 1 and view.chosen else title, texts))
             kind = row.kind
         lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
     return "\n".join(lines)
@@ -84,6 +88,8 @@ def _columns(row: Row, view: View) -> Json:
     entry = row.entry
     found = {"kind": row.kind, "rank": row.rank, "name": row.name}
     found |= {key: entry.get(key) for key in ("status", "seeds", "folds_cider")}
+    if row.kind != "published":
+        found |= dict(zip(("validate_on", "test_on"), view.roles, strict=True))
     for split in ("val", "test"):
         for metric in METRICS:
             low, high = entry.get("intervals", {}).get(split, {}).get(metric) or (None, None)
@@ -99,6 +105,10 @@ def _columns(row: Row, view: View) -> Json:
     for key, value in entry.get("config", {}).items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
     return found | {"caption": entry.get("caption")}
+
+
+def _signature(view: View) -> list[str]:
+    return [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
 
 
 def _one_line(text: str) -> str:
@@ -117,5 +127,5 @@ def _tex(text: str) -> str:
     return _one_line(text).translate(str.maketrans(_LATEX))
 
 
-def _tex_row(cells: list[str], is_bold: bool = False) -> str:
-    return " & ".join(rf"\textbf{{{_tex(cell)}}}" if is_bold and cell else _tex(cell) for cell in cells) + r" \\"
+def _tex_row(title: str, texts: Iterable[str]) -> str:
+    return " & ".join([rf"\raggedright {title}", *map(_tex, texts)]) + r" \tabularnewline"

@@ -42,6 +42,11 @@ class View:
     def ranked_by(self) -> str:
         return "cross-validated CIDEr" if self.results["spec"].get("folds") else "validation CIDEr"
 
+    @property
+    def roles(self) -> tuple[str, str]:
+        """The dataset's own names for the splits that chose and that tested."""
+        return self.results["spec"].get("validate_on", "val"), self.results["spec"].get("test_on", "test")
+
     @cached_property
     def labels(self) -> Labels:
         return Labels(row["config"] for row in self.ranking)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from rsic.config import TrialConfig
@@ -23,8 +24,9 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
     folder = locate_run(str(run), store)
     lease = live_leases(folder.store).get(folder.name)
     if not (lease or folder.name in (names := folder.store.folders("runs"))):
+        _refuse_what_is_no_store(folder.store)
         raise InputError(
-            f"{folder.store.address()} has no run {folder.name}. "
+            f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
             f"`rsic runs` lists them; check --store.{suggestion(folder.name, names)}"
         )
     return _standing(folder, lease)
@@ -33,6 +35,7 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
 def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
     """Each as `status` gives it, without its trials. The latest comes last."""
     opened = open_store(store)
+    _refuse_what_is_no_store(opened)
     leases = live_leases(opened)
 
     def brief(name: str) -> Json:
@@ -63,6 +66,14 @@ def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAUL
     folder = locate_run(str(run), store)
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)
+
+
+def _refuse_what_is_no_store(store: Store) -> None:
+    address = store.address().rstrip("/")
+    if Path(address).is_file():
+        raise InputError(f"{address} is a file. Give --store the folder that holds runs/.")
+    if "/runs/" in address and store.exists("results.json"):
+        raise InputError(f"{address} is a run's folder. Give its store: --store {address.rpartition('/runs/')[0]}")
 
 
 def _standing(folder: RunFolder, lease: Record | None) -> Json:

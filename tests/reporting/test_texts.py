@@ -2,6 +2,7 @@ import csv
 import io
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ import rsic
 from rsic.auditing.captions import describe_captions
 from rsic.data.loading import read_dataset
 from rsic.reporting.published import known_dataset
-from tests.helpers import call_rsic, read_json, real_data, write_json
+from tests.helpers import call_rsic, read_json, real_data, rsic_command, write_json
 
 
 def edit(file, change):
@@ -62,6 +63,7 @@ def test_the_latex_table_compiles_with_no_package(swept, tmp_path):
     (tmp_path / "paper.tex").write_text(f"\\documentclass{{article}}\\begin{{document}}\n{table}\\end{{document}}")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
+    assert b"too wide" not in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -97,3 +99,36 @@ def test_published_rows_join_a_known_dataset_alone(store):
     markdown = rsic.report("tiny", store, "md")
     row = next(line for line in markdown.splitlines() if "googlenet tce gamma=0.1 (Li et al., table III)" in line)
     assert "| 0.670 |" in row and "| 2.855 |" in row and "splits are not the published ones" in markdown
+
+
+def test_every_format_says_which_splits_were_used(store):
+    edit(store / "runs/tiny/results.json", lambda results: results["spec"].update(validate_on="train", test_on="val"))
+    for form in ("html", "md", "tex"):
+        assert "test for its val split" in rsic.report("tiny", store, form)
+    rows = csv.DictReader(io.StringIO(rsic.report("tiny", store, "csv")))
+    assert {(row["validate_on"], row["test_on"]) for row in rows} == {("train", "val")}
+
+
+@pytest.mark.parametrize(("lead", "is_said"), [(0.1, False), (0, True), (-0.1, True)])
+def test_the_answer_says_when_copying_is_not_beaten(store, lead, is_said):
+    def plant(results):
+        (nearest,) = (each for each in results["baselines"] if each["name"] == "nearest")
+        results["ranking"][0]["test"]["cider"], nearest["test"]["cider"] = 2 + lead, 2
+
+    edit(store / "runs/tiny/results.json", plant)
+    assert ("no better than copying" in rsic.report("tiny", store, "md")) == is_said
+
+
+@pytest.mark.parametrize(("place", "said"), [("runs/tiny", "Give its store"), ("runs/tiny/audit.json", "is a file")])
+@pytest.mark.parametrize("command", [["runs"], ["dashboard"], ["report", "tiny"]])
+def test_what_is_no_store_is_refused(swept, command, place, said):
+    done = call_rsic(*command, "--store", swept[1] / place)
+    assert done.exit_code == 2 and said in done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full to stand for a full disk")
+@pytest.mark.parametrize("command", [["report", "tiny", "--format", "tex"], ["runs"]])
+def test_a_full_disk_under_standard_output_gets_one_message(swept, command):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(rsic_command(*command, "--store", swept[1]), stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and done.stderr.count(b"\n") == 1 and b"No space left" in done.stderr
