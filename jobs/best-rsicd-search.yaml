@@ -1,0 +1,10 @@
+# The search that found jobs/best-rsicd.yaml. It chooses on a tenth of the training split, and sees neither held-out one.
+name: best-rsicd-search
+dataset: data/rsicd
+validate_on: train
+model: consensus
+backbone: facebook/dinov2-small+resnet18
+kernel_scale: {loguniform: [0.3, 5]}
+ridge: {loguniform: [0.03, 3]}
+budget: {trials: 12}
+test: false
