@@ -51,7 +51,7 @@ def latex(name: str, views: dict[str, View]) -> str:
         lines += [
             *(f"% {_one_line(line)}" for line in _signature(view)),
             r"\begin{table*}",
-            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
             rf"\caption{{{_tex(caption)}}}",
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]

@@ -47,7 +47,7 @@ def test_every_figure_is_drawn_and_nothing_is_fetched(opened):
 def test_markup_in_a_caption_stays_text(opened):
     assert opened.locator("script").count() == 1
     assert all(text.startswith(HOSTILE) for text in opened.locator(".case li").all_inner_texts())
-    assert f'The constant caption is "{HOSTILE}' in opened.inner_text("main")
+    assert f"The constant caption is “{HOSTILE}" in opened.inner_text("main")
 
 
 def test_the_table_sorts_by_a_column_both_ways(opened, swept):
