@@ -1,12 +1,14 @@
 """Failures that a user can mend, and the wording that they share."""
 
 import difflib
+import errno
 import logging
 import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 MOST_LISTED = 200
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class RsicError(Exception):

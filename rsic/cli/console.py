@@ -1,6 +1,5 @@
 """The two streams, and how a failure reaches the user."""
 
-import errno
 import json
 import signal
 import sys
@@ -13,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rsic.errors import InputError, RsicError
+from rsic.errors import NO_SPACE, InputError, RsicError
 from rsic.reporting.wording import printable
 
 # A log has no width, and a wrapped table reads badly there.
@@ -59,7 +58,7 @@ def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
         err.print("error: " + printable(str(error)).replace("\n", "\n       "), soft_wrap=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in NO_SPACE:
             raise
         err.print(f"error: the output cannot be written: {error.strerror}. Free some space.", soft_wrap=True)
         with suppress(OSError):  # or Python would try again as it exits

@@ -94,13 +94,12 @@ def _notes(view: View) -> list[str]:
     split, results = view.split, view.results
     roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
     seeds = ", as the mean over seeds" * any(row["seeds"] > 1 for row in view.ranking)
-    stopped = any(row["status"] == "stopped" for row in view.ranking)
+    any_stopped = any(row["status"] == "stopped" for row in view.ranking)
+    stopped = " A stopped row fell behind, and did not train to its end." * any_stopped
     notes = [
         f"Scores are on {results['images'][split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% "
         f"intervals over images.{roles} Configurations are ranked by {view.ranked_by}, complete ones first. "
-        "Copied is the share of captions that stand word for word in training."
-        + " A stopped row fell behind, and did not train to its end."
-        * stopped
+        f"Copied is the share of captions that stand word for word in training.{stopped}"
     ]
     if baselines := results.get("baselines"):
         caveat = baselines[-1].get("reason", "it has one reference fewer to match.")

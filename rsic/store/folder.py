@@ -1,6 +1,5 @@
 """A store in a folder."""
 
-import errno
 import io
 import os
 import shutil
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from rsic.errors import describe
+from rsic.errors import NO_SPACE, describe
 from rsic.store.base import DiskFull, Entry, Store, StoreError
 
 
@@ -94,7 +93,7 @@ class Folder(Store):
             yield
         except OSError as error:
             message = f"cannot write {self.address(name)}: {describe(error)}"
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno in NO_SPACE:
                 raise DiskFull(
                     f"{message}\nFree some space, as `rsic prune` does, and run the same command."
                 ) from error

@@ -12,9 +12,13 @@ from rsic.training.losses import Loss, smoothed
 _ARGUMENTS = ("dropout", "coverage_weight", "entropy_weight")
 
 
-def build_loss(loss: Component, config: TrialConfig) -> Loss:
+def plain_loss(loss: Component, config: TrialConfig) -> Loss:
     gamma = {} if config.gamma is None else {"gamma": config.gamma}
-    plain = partial(loss.load(LOSSES), **gamma, **config.loss_args)
+    return partial(loss.load(LOSSES), **gamma, **config.loss_args)
+
+
+def build_loss(loss: Component, config: TrialConfig) -> Loss:
+    plain = plain_loss(loss, config)
     return partial(smoothed, loss=plain, share=config.label_smoothing) if config.label_smoothing else plain
 
 

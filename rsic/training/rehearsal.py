@@ -1,7 +1,5 @@
 """Trying a user's own loss or model on a toy batch, so that a mistake shows before any costly work."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -11,7 +9,7 @@ from rsic.data.vocabulary import Vocabulary
 from rsic.decoding.captions import write_captions
 from rsic.models.base import Model
 from rsic.training.batching import TrainingCaptions
-from rsic.training.building import build_loss, build_model
+from rsic.training.building import build_model, plain_loss
 from rsic.training.inputs import Inputs
 from rsic.training.task import Task
 from rsic.vision.features import widths_of
@@ -36,7 +34,7 @@ def rehearse(task: Task, feature_size: int, cells: int, vocabulary: Vocabulary) 
         if task.loss and task.loss.source is not None:
             with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
                 # Smoothing would broadcast a wrong shape into the right one.
-                losses = build_loss(task.loss, replace(task.config, label_smoothing=0.0))(logits, batch.targets)
+                losses = plain_loss(task.loss, task.config)(logits, batch.targets)
                 _expect("one value for each word", losses, batch.targets.shape)
 
 
