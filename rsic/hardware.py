@@ -1,5 +1,8 @@
 """What this machine's processors offer."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 
 from rsic.processor import cpu_name
@@ -7,6 +10,14 @@ from rsic.processor import cpu_name
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:
+    """Arrays of one type, in one copy. From pinned memory, it does not wait for the GPU's earlier work."""
+    joined = torch.from_numpy(np.concatenate(arrays, axis=None))
+    moved = (joined.pin_memory() if device.type == "cuda" else joined).to(device, non_blocking=True)
+    parts = moved.split([array.size for array in arrays])
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
 def processor_name(device: torch.device) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 
 from rsic.components import Component
@@ -18,11 +19,13 @@ WORDS = VOCABULARY.encode(tuple("abcd"))
 FEATURES, CLASSES, CELLS = 10, 9, 5
 TINY = {"embedding_size": 6, "hidden_size": 8, "layers": 2, "heads": 2, "feed_forward_size": 12}
 # Each is an image and its targets, longest first. Image 2 has none, and an image's captions do not lie together.
+# Two start alike, and two are the same.
 CAPTIONS = [
     (1, [3, 4, 4, 6, 5, END]),
     (3, [5, UNKNOWN, 3, 3, END]),
     (0, [6, 3, END]),
-    (1, [3, 5, END]),
+    (1, [3, 4, END]),
+    (0, [6, 3, END]),
     (3, [4, END]),
     (1, [END]),
 ]
@@ -99,7 +102,7 @@ def batch_of(features, captions=CAPTIONS):
     inputs = [[START, *words][step] for step, running in enumerate(steps) for words in running]
     targets = [words[step] for step, running in enumerate(steps) for words in running]
     image_of = [image for image, _ in captions]
-    return Batch(features, *map(torch.tensor, (image_of, inputs, targets)), list(map(len, steps)))
+    return Batch.of(features, *map(np.array, (image_of, inputs, targets)), list(map(len, steps)))
 
 
 def by_caption(batch, values):

@@ -8,8 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from rsic.hardware import send
+from rsic.metrics.ngrams import Ints
+from rsic.models.prefixes import Prefixes
 
 State = tuple[Any, ...]
 """Tensors or `PerImage`s, with one row for each caption. Decoders reorder the rows and know nothing else of them."""
@@ -88,11 +93,17 @@ class Batch:
     """[N], the end mark included."""
     running: list[int]
     """For each step, how many captions have a target there. They are always the first ones."""
+    caption_of: Tensor
+    """[N], the caption that each word belongs to."""
+    prefixes: Prefixes
 
-    @property
-    def caption_of(self) -> Tensor:
-        """[N], the caption that each word belongs to."""
-        return torch.cat([torch.arange(rows) for rows in self.running]).to(self.targets.device)
+    @classmethod
+    def of(cls, features: Tensor | Cells, image_of: Ints, inputs: Ints, targets: Ints, running: list[int]) -> "Batch":
+        """On the device of `features`."""
+        caption_of = np.concatenate([np.arange(rows) for rows in running])
+        images, before, after, captions = send([image_of, inputs, targets, caption_of], features.device)
+        prefixes = Prefixes.of(image_of, inputs, running, features.device)
+        return cls(features, images, before, after, running, captions, prefixes)
 
     def sum_by_caption(self, values: Tensor) -> Tensor:
         """[N, ...] to [B, ...]."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rsic.data.vocabulary import END
 from rsic.models.base import Cells, ModelSizes
+from rsic.models.products import Linear
 from rsic.models.sublayers import Attention, FeedForward, sinusoids
 
 
@@ -25,7 +26,7 @@ class _Layer(nn.Module):
 class VisualEncoder(nn.Module):
     def __init__(self, sizes: ModelSizes, dropout: float) -> None:
         super().__init__()
-        self.projection = nn.Linear(sizes.features, sizes.hidden)
+        self.projection = Linear(sizes.features, sizes.hidden)
         self.layers = nn.ModuleList(_Layer(sizes, dropout) for _ in range(sizes.layers))
 
     def forward(self, cells: Cells) -> Tensor:
@@ -49,9 +50,12 @@ class Denoiser(nn.Module):
             raise ValueError("the de-noising module needs retrieved captions")
         # A word at one position is projected once, however many of the batch's captions repeat it.
         length = words.shape[2]
-        codes, code_of = (words * length + torch.arange(length, device=words.device)).unique(return_inverse=True)
+        codes = (words * length + torch.arange(length, device=words.device)).flatten()
+        code_of = torch.arange(len(codes), device=words.device)
+        if codes.is_cpu:  # a GPU would wait to know how many there are
+            codes, code_of = codes.unique(return_inverse=True)
         embedded = self.embedding(codes // length) + sinusoids(codes % length, visual.shape[2])
-        memory = self.first.attention.keys_and_values(embedded).index_select(0, code_of.flatten())
+        memory = self.first.attention.keys_and_values(embedded).index_select(0, code_of)
         memory = memory.unflatten(0, (len(words), -1))  # [I, W, 2D]
         # The first layer has no residual: words and cells differ in number, and V must not enter T.
         text = self.first.feed_forward(self.first.attention(visual, memory, words.flatten(1) != END, 0.0))

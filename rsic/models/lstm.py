@@ -6,10 +6,10 @@ Shapes: B captions, H hidden values.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsic.models.base import Batch, Model, ModelSizes, Output, State
+from rsic.models.products import Linear, linear
 from rsic.models.recurrence import lstm_recurrence
 
 
@@ -28,10 +28,10 @@ class Lstm(Model[Tensor]):
         # Two biases, as in torch.nn.LSTM: Adam moves their sum twice as fast as it would move one.
         self.input_bias = parameter(gates)
         self.hidden_bias = parameter(gates)
-        self.output = nn.Linear(sizes.hidden, sizes.vocabulary)
+        self.output = Linear(sizes.hidden, sizes.vocabulary)
 
     def encode(self, features: Tensor) -> State:
-        return (F.linear(features, self.image_weight, self.input_bias + self.hidden_bias),)
+        return (linear(features, self.image_weight, self.input_bias + self.hidden_bias),)
 
     def start(self, encoded: State) -> State:
         (image_gates,) = encoded  # [B, 4H]
@@ -40,20 +40,17 @@ class Lstm(Model[Tensor]):
 
     def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         image_gates, hidden, cell = state
-        word_gates, word_of = self._word_gates(words)
-        gates = image_gates + word_gates[word_of] + F.linear(hidden, self.hidden_weight)
+        distinct, word_of = words.unique(return_inverse=True)
+        gates = image_gates + self._word_gates(distinct)[word_of] + linear(hidden, self.hidden_weight)
         admit, keep, show, candidate = gates.chunk(4, dim=1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
         hidden = show.sigmoid() * cell.tanh()
         return self.output(hidden), (image_gates, hidden, cell)
 
     def forward(self, batch: Batch) -> Output:
-        (image_gates,) = self.encode(batch.features)
-        word_gates, word_of = self._word_gates(batch.inputs)
-        caption_gates = image_gates.index_select(0, batch.image_of)
-        hidden = lstm_recurrence(caption_gates, word_gates, word_of, self.hidden_weight, batch.running)
-        return Output(self.output(hidden))
+        (image_gates,), prefixes = self.encode(batch.features), batch.prefixes
+        hidden = lstm_recurrence(image_gates, self._word_gates(prefixes.words), self.hidden_weight, prefixes)
+        return Output(self.output(hidden).index_select(0, prefixes.of_word))
 
-    def _word_gates(self, words: Tensor) -> tuple[Tensor, Tensor]:
-        distinct, word_of = words.unique(return_inverse=True)
-        return F.linear(self.embedding(distinct), self.word_weight), word_of
+    def _word_gates(self, words: Tensor) -> Tensor:
+        return linear(self.embedding(words), self.word_weight)

@@ -1,133 +1,108 @@
-"""An LSTM's recurrence over captions with no padding, with its backward pass written out.
+"""An LSTM's recurrence over the prefixes of a batch, with its backward pass written out.
 
 Autograd would add up the recurrent weights' gradient step by step, and keep a tensor for every operation. Here the
 gates lie in one buffer, which the backward pass overwrites with their gradients, and the weights' gradient is one
-product. Shapes: B captions, N words in step order, D distinct words, H hidden values.
+product. Shapes: I images, P prefixes in step order, D distinct words, H hidden values.
 """
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.utils.rnn import pad_sequence
 
-# The share of a batch's words below which picking them out pays.
+from rsic.models.prefixes import Prefixes
+from rsic.models.products import multiplier, product
+
+# The share of a batch's prefixes below which picking them out pays.
 _WORTH_COPYING = 0.95
 
 _sigmoid_gradient = torch.ops.aten.sigmoid_backward.grad_input
 _tanh_gradient = torch.ops.aten.tanh_backward.grad_input
 
 
-def lstm_recurrence(
-    caption_gates: Tensor, word_gates: Tensor, word_of: Tensor, weight: Tensor, running: list[int]
-) -> Tensor:
-    """The hidden state after each word, [N, H], from a zero state.
+def lstm_recurrence(image_gates: Tensor, word_gates: Tensor, weight: Tensor, prefixes: Prefixes) -> Tensor:
+    """The hidden state after each prefix, [P, H], from a zero state.
 
-    The gates of word `n` of caption `b` are `caption_gates[b] + word_gates[word_of[n]] + weight @ hidden`:
-    [B, 4H], [D, 4H], [N] and [4H, H]. Under autocast only the products are narrow; state and sums keep `weight`'s type.
+    A prefix's gates are the sum of its image's, its last word's, and `weight @ hidden` of its parent:
+    [I, 4H], [D, 4H] and [4H, H]. Under autocast only the products are narrow; state and sums keep `weight`'s type.
     """
-    device = weight.device.type
-    narrow = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    device, wide = weight.device.type, weight.dtype
+    narrow = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else wide
     with torch.autocast(device, enabled=False):
-        return _Recurrence.apply(
-            caption_gates.to(weight.dtype), word_gates.to(weight.dtype), word_of, weight, running, narrow
-        )
+        return _Recurrence.apply(image_gates.to(wide), word_gates.to(wide), weight, prefixes, narrow)
 
 
-def _multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """`rows @ weight.T`, for many calls with few rows."""
-    if weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        # A CPU product first copies its weights into blocks, which for few rows costs as much as the arithmetic.
-        blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-        return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, blocked, None, "none", [], "")
-    return lambda rows: rows.to(weight.dtype) @ weight.T
-
-
-def _without_idle_endings(d_hidden: Tensor, running: list[int]) -> tuple[Tensor, Tensor, list[int]] | None:
-    """The batch with each caption cut after its last word that has a gradient: its words, captions and `running`.
+def _with_a_gradient(d_hidden: Tensor, parents: Tensor, counts: list[int]) -> tuple[Tensor, Tensor, list[int]] | None:
+    """The prefixes that have a gradient or lead to one, with their own `parents` and `counts`.
 
     `tce` gives no gradient to a word that is already likely, and most captions end on such words.
     """
-    has_gradient = pad_sequence(list(d_hidden.abs().sum(dim=1).bool().split(running)))  # [B, steps]
-    lengths = (has_gradient * torch.arange(1, len(running) + 1)).amax(dim=1).clamp(min=1)
-    if lengths.sum() > _WORTH_COPYING * len(d_hidden):
+    is_needed, ends = d_hidden.abs().sum(dim=1).bool().numpy(), np.cumsum(counts)
+    is_needed[: counts[0]] = True
+    for first, end in zip(ends[-2::-1], ends[:0:-1], strict=True):
+        is_needed[parents.numpy()[first:end][is_needed[first:end]]] = True
+    if is_needed.mean() > _WORTH_COPYING:
         return None
-    lengths, captions = lengths.sort(descending=True, stable=True)
-    is_kept = torch.arange(int(lengths[0]))[:, None] < lengths  # [steps, B]
-    first_of_step = torch.tensor([0, *running]).cumsum(0)[: len(is_kept), None]
-    return (first_of_step + captions)[is_kept], captions, is_kept.sum(dim=1).tolist()
+    kept, so_far = torch.from_numpy(is_needed.nonzero()[0]), is_needed.cumsum()
+    fewer = np.diff(so_far[ends - 1], prepend=0)
+    return kept, torch.from_numpy(so_far - 1)[parents[kept]], fewer[fewer > 0].tolist()
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        caption_gates: Tensor,
-        word_gates: Tensor,
-        word_of: Tensor,
-        weight: Tensor,
-        running: list[int],
-        narrow: torch.dtype,
+        ctx: Any, image_gates: Tensor, word_gates: Tensor, weight: Tensor, prefixes: Prefixes, narrow: torch.dtype
     ) -> Tensor:
-        size = weight.shape[1]
-        gates, words = word_gates.new_empty(len(word_of), 4 * size), word_of.split(running)
-        cell, squashed, hidden = (gates.new_empty(len(gates), size) for _ in range(3))
-        weight = weight.to(narrow)
-        multiply = _multiplier(weight)
-        cells, hiddens = cell.split(running), hidden.split(running)
-        for t, (step, step_squashed) in enumerate(zip(gates.split(running), squashed.split(running), strict=True)):
-            rows = len(step)
-            torch.index_select(word_gates, 0, words[t], out=step).add_(caption_gates[:rows])
+        size, rows = weight.shape[1], len(prefixes.parents)
+        gates = word_gates.new_empty(rows, 4 * size)
+        cell, squashed, hidden, old_cell, old_hidden = (gates.new_empty(rows, size) for _ in range(5))
+        multiply = multiplier(weight := weight.to(narrow))
+        columns = prefixes.image_of, prefixes.word_of, prefixes.parents, gates, cell, squashed, hidden
+        steps = zip(*(column.split(prefixes.counts) for column in (*columns, old_cell, old_hidden)), strict=True)
+        for t, (images, words, parents, step, c, tanh_c, h, old_c, old_h) in enumerate(steps):
+            torch.index_select(word_gates, 0, words, out=step).add_(image_gates.index_select(0, images))
             if t:
-                step += multiply(hiddens[t - 1][:rows])
+                step += multiply(torch.index_select(hidden, 0, parents, out=old_h))
             admit, keep, show, candidate = step.chunk(4, dim=1)
             step[:, : 3 * size].sigmoid_()
-            candidate.tanh_()
-            torch.mul(admit, candidate, out=cells[t])
+            torch.mul(admit, candidate.tanh_(), out=c)
             if t:
-                cells[t].addcmul_(keep, cells[t - 1][:rows])
-            torch.mul(show, torch.tanh(cells[t], out=step_squashed), out=hiddens[t])
-        ctx.save_for_backward(gates, cell, squashed, hidden, word_of, weight)
-        ctx.running, ctx.distinct_words = running, len(word_gates)
+                c.addcmul_(keep, torch.index_select(cell, 0, parents, out=old_c))
+            torch.mul(show, torch.tanh(c, out=tanh_c), out=h)
+        ctx.save_for_backward(weight, gates, squashed, old_cell, old_hidden)
+        ctx.prefixes, ctx.images = prefixes, len(image_gates)
         return hidden
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        gates, cell, squashed, hidden, word_of, weight = ctx.saved_tensors
-        running, captions = ctx.running, torch.arange(ctx.running[0], device=gates.device)
-        if d_output.is_cpu and (fewer := _without_idle_endings(d_output, running)):  # a GPU would wait to find them
-            words, captions, running = fewer
-            gates, cell, squashed, hidden, word_of, d_output = (
-                part.index_select(0, words) for part in (gates, cell, squashed, hidden, word_of, d_output)
-            )
-        steps, cells, squasheds = gates.split(running), cell.split(running), squashed.split(running)
-        d_hiddens = d_output.clone().split(running)
-        d_cells = torch.zeros_like(cells[0])
-        d_caption_gates = torch.zeros_like(steps[0])
-        for t in reversed(range(len(running))):
-            rows = running[t]
-            admit, keep, show, candidate = steps[t].chunk(4, dim=1)
-            d_hidden, d_cell = d_hiddens[t], d_cells[:rows]
-            through = d_hidden * show
-            d_cell += _tanh_gradient(through, squasheds[t], grad_input=through)
-            _sigmoid_gradient(d_hidden.mul_(squasheds[t]), show, grad_input=show)
-            d_admit, d_candidate = torch.mul(d_cell, candidate, out=through), torch.mul(d_cell, admit, out=d_hidden)
+        (weight, *saved), prefixes = ctx.saved_tensors, ctx.prefixes
+        columns = [*saved, d_output.clone(), prefixes.image_of, prefixes.word_of]
+        parent_of, counts = prefixes.parents, prefixes.counts
+        if d_output.is_cpu and (fewer := _with_a_gradient(d_output, parent_of, counts)):  # a GPU would wait to know
+            kept, parent_of, counts = fewer
+            columns = [column.index_select(0, kept) for column in columns]
+        gates, squashed, old_cell, old_hidden, d_hidden, image_of, word_of = columns
+        d_cell = torch.zeros_like(d_hidden)
+        parts = (column.split(counts) for column in (parent_of, gates, squashed, old_cell, d_hidden, d_cell))
+        for t, (parents, step, tanh_c, old_c, d_h, d_c) in reversed(list(enumerate(zip(*parts, strict=True)))):
+            admit, keep, show, candidate = step.chunk(4, dim=1)
+            spare = d_h * show
+            d_c += _tanh_gradient(spare, tanh_c, grad_input=spare)
+            _sigmoid_gradient(d_h.mul_(tanh_c), show, grad_input=show)
+            d_admit, d_candidate = torch.mul(d_c, candidate, out=spare), torch.mul(d_c, admit, out=d_h)
             _sigmoid_gradient(d_admit, admit, grad_input=admit)
             _tanh_gradient(d_candidate, candidate, grad_input=candidate)
             if t:
-                d_keep = torch.mul(d_cell, cells[t - 1][:rows], out=through)
-                d_cell *= keep
-                _sigmoid_gradient(d_keep, keep, grad_input=keep)
-                d_hiddens[t - 1][:rows] += steps[t].to(weight.dtype) @ weight
+                d_cell.index_add_(0, parents, d_c * keep)
+                _sigmoid_gradient(torch.mul(d_c, old_c, out=spare), keep, grad_input=keep)
+                d_hidden.index_add_(0, parents, product(step.to(weight.dtype), weight).to(step.dtype))
             else:
                 keep.zero_()
-            d_caption_gates[:rows] += steps[t]
 
-        before = torch.cat([step[:rows] for step, rows in zip(hidden.split(running), [*running[1:], 0], strict=True)])
-        d_weight = gates[running[0] :].to(weight.dtype).T @ before.to(weight.dtype)
-        d_word_gates = gates.new_zeros(ctx.distinct_words, gates.shape[1]).index_add_(0, word_of, gates)
-        d_caption_gates = d_caption_gates.index_select(0, captions.argsort())
-        return d_caption_gates, d_word_gates, None, d_weight.to(gates.dtype), None, None
+        d_weight = product(gates[counts[0] :].to(weight.dtype).T, old_hidden[counts[0] :].to(weight.dtype))
+        d_image_gates = gates.new_zeros(ctx.images, gates.shape[1]).index_add_(0, image_of, gates)
+        d_word_gates = gates.new_zeros(len(prefixes.words), gates.shape[1]).index_add_(0, word_of, gates)
+        return d_image_gates, d_word_gates, d_weight.to(gates.dtype), None, None

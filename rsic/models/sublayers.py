@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsic.models.base import ModelSizes
+from rsic.models.products import Linear
 
 
 @dataclass(frozen=True)
@@ -20,30 +21,46 @@ class Groups:
     """[N], among G * Q."""
     groups: int
     longest: int
+    shared: tuple[Tensor, Tensor] | None = None
+    """Where a row stands in several groups: the row of each of `places`, and one of each row's places."""
 
     @classmethod
-    def of(cls, group_of: Tensor, groups: int) -> "Groups":
-        """Rows keep their order within a group."""
-        order, sizes = group_of.argsort(stable=True), group_of.bincount(minlength=groups)
-        ranks, longest = order.argsort() - (sizes.cumsum(0) - sizes)[group_of], int(sizes.max())
+    def of(cls, group_of: Tensor, groups: int, longest: int | None = None) -> "Groups":
+        """Rows keep their order within a group. Unless `longest` is given, a GPU is waited for."""
+        ordered, order = group_of.sort(stable=True)
+        ranks = order.argsort() - torch.searchsorted(ordered, group_of)
+        longest = longest or int(ranks.max()) + 1
         return cls(group_of * longest + ranks, groups, longest)
 
     def pad(self, rows: Tensor) -> Tensor:
+        rows = rows if self.shared is None else rows.index_select(0, self.shared[0])
         padded = rows.new_zeros(self.groups * self.longest, rows.shape[1]).index_copy_(0, self.places, rows)
         return padded.view(self.groups, self.longest, -1)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self.places)
+        return padded.flatten(0, 1).index_select(0, self.places if self.shared is None else self.places[self.shared[1]])
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, torch draws a random number for each value, one after another. Here a draw serves four values."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        is_kept = draws[: values.numel()].view(values.shape) >= dropped - 2**15
+        return values * is_kept.to(values.dtype).mul_(2**16 / (2**16 - dropped))
 
 
 class Attention(nn.Module):
     def __init__(self, sizes: ModelSizes, dropout: float) -> None:
         super().__init__()
         self.heads = sizes.heads
-        self.query = nn.Linear(sizes.hidden, sizes.hidden)
-        self.keys_and_values = nn.Linear(sizes.hidden, 2 * sizes.hidden)
-        self.output = nn.Linear(sizes.hidden, sizes.hidden)
-        self.dropout = nn.Dropout(dropout)
+        self.query = Linear(sizes.hidden, sizes.hidden)
+        self.keys_and_values = Linear(sizes.hidden, 2 * sizes.hidden)
+        self.output = Linear(sizes.hidden, sizes.hidden)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(sizes.hidden)
 
     def forward(self, asking: Tensor, memory: Tensor, is_real: Tensor, residual: Tensor | float) -> Tensor:
@@ -70,9 +87,9 @@ class Attention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, sizes: ModelSizes, dropout: float) -> None:
         super().__init__()
-        self.widen = nn.Linear(sizes.hidden, sizes.feed_forward)
-        self.narrow = nn.Linear(sizes.feed_forward, sizes.hidden)
-        self.dropout = nn.Dropout(dropout)
+        self.widen = Linear(sizes.hidden, sizes.feed_forward)
+        self.narrow = Linear(sizes.feed_forward, sizes.hidden)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(sizes.hidden)
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ Shapes: I images, B captions, N words in step order, C cells, D the model's widt
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from rsic.models.base import Batch, Cells, Model, ModelSizes, Output, PerImage, State
 from rsic.models.encoders import Denoiser, VisualEncoder
+from rsic.models.products import Linear
 from rsic.models.sublayers import Attention, FeedForward, Groups, sinusoids
 
 
@@ -30,7 +32,7 @@ class Transformer(Model[Cells]):
         self.denoiser = Denoiser(sizes, dropout) if retrieves else None
         self.embedding = nn.Embedding(sizes.vocabulary, sizes.hidden)
         self.layers: Any = nn.ModuleList(_DecoderLayer(sizes, dropout, 1 + retrieves) for _ in range(sizes.layers))
-        self.output = nn.Linear(sizes.hidden, sizes.vocabulary)
+        self.output = Linear(sizes.hidden, sizes.vocabulary)
 
     def encode(self, features: Cells) -> State:
         visual = self.encoder(features)
@@ -52,23 +54,32 @@ class Transformer(Model[Cells]):
     def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
         images, *pasts = state
         captions = Groups(torch.arange(len(words), device=words.device), len(words), 1)
-        logits, pasts = self._decode(words, words.new_full((1,), pasts[0].shape[1]), captions, images, pasts)
+        by_image = Groups.of(images.image_of, len(images.tensors[0]))
+        position = words.new_full((1,), pasts[0].shape[1])
+        logits, pasts = self._decode(words, position, captions, by_image, images.tensors, pasts)
         return logits, (images, *pasts)
 
     def forward(self, batch: Batch) -> Output:
-        (images,) = self.encode(batch.features)
-        caption_of = batch.caption_of
-        captions = Groups.of(caption_of, len(batch.image_of))
-        positions = captions.places % captions.longest
-        logits, _ = self._decode(batch.inputs, positions, captions, images[batch.image_of[caption_of]], pasts=())
-        return Output(logits)
+        """A row for each prefix, so captions that start alike share their dropout that far."""
+        (images,), prefixes = self.encode(batch.features), batch.prefixes
+        captions = Groups.of(batch.caption_of, len(batch.image_of), len(batch.running))
+        captions = replace(captions, shared=(prefixes.of_word, prefixes.owners))
+        by_image = Groups.of(prefixes.image_of, len(batch.features), prefixes.most_of_an_image)
+        words, positions = batch.inputs[prefixes.owners], captions.places[prefixes.owners] % captions.longest
+        logits, _ = self._decode(words, positions, captions, by_image, images.tensors, pasts=())
+        return Output(logits.index_select(0, prefixes.of_word))
 
     def _decode(
-        self, words: Tensor, positions: Tensor, captions: Groups, images: PerImage, pasts: Sequence[Tensor]
+        self,
+        words: Tensor,
+        positions: Tensor,
+        captions: Groups,
+        by_image: Groups,
+        encoded: Sequence[Tensor],
+        pasts: Sequence[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
         """Whole captions, or with `pasts` one more word of each. Gives logits, and each layer's keys and values."""
-        is_real, memories = images.tensors[0], iter(images.tensors[1:])
-        by_image = Groups.of(images.image_of, len(is_real))
+        is_real, memories = encoded[0], iter(encoded[1:])
         rows, seen = self.embedding(words) + sinusoids(positions, self.output.in_features), []
         for number, layer in enumerate(self.layers):
             own = captions.pad(layer.own.keys_and_values(rows))

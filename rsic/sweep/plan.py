@@ -36,7 +36,7 @@ from rsic.vision.features import MOST_REGIONS, Features, ImageRows, rows_by_id
 from rsic.vision.rendering import Rendering
 
 # Raise it with any change to what training computes: stored trials are then trained again.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 
 _SCORING = {"text": "tokens", "beam_width": 1, "length_penalty": 0.0, "test": True}
 _SCORING |= {"no_repeat_ngram": 0, "temperature": 0.0, "rerank": "none"}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rsic.data.dataset import Words
@@ -17,10 +16,7 @@ def pack(features: Tensor | Cells, image_of: Ints, words: Ints, first: Ints, ste
     step = np.arange(steps[0])[:, None]
     is_running = step < steps
     positions = (first + step)[is_running]
-    columns = (
-        torch.as_tensor(part, device=features.device) for part in (image_of, words[positions], words[positions + 1])
-    )
-    return Batch(features, next(columns), next(columns), next(columns), running=is_running.sum(axis=1).tolist())
+    return Batch.of(features, image_of, words[positions], words[positions + 1], is_running.sum(axis=1).tolist())
 
 
 class TrainingCaptions:

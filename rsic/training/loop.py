@@ -16,6 +16,7 @@ from rsic.decoding.captions import write_captions
 from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
 from rsic.models.base import Model
+from rsic.training.adam import Adam
 from rsic.training.batching import TrainingCaptions
 from rsic.training.building import build_loss, build_model
 from rsic.training.inputs import Inputs
@@ -53,7 +54,7 @@ class Trainer:
             self._stage = SelfCritical(config, inputs, Reward(train.captions, vocabulary))
         with seeded(self._seed, 0, self._device):
             self.model = build_model(task.model, config, widths_of(inputs.arrays), len(vocabulary)).to(self._device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
+        self.optimizer = Adam(self.model.parameters())
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """One pass over the training split. Gives the means of its measures. Epochs count from 1."""
@@ -61,10 +62,7 @@ class Trainer:
         seen = 0
         with seeded(self._seed, epoch, self._device) as random:
             for batch, (size, measures) in enumerate(self._stage.measures(self.model, random), 1):
-                self.optimizer.param_groups[0]["lr"] = self._stage.learning_rate(epoch, batch)
-                self.optimizer.zero_grad()
-                measures["loss"].backward()
-                self.optimizer.step()
+                self.optimizer.descend(measures["loss"], self._stage.learning_rate(epoch, batch))
                 totals = {name: totals.get(name, 0) + value.detach() * size for name, value in measures.items()}
                 seen += size
         means = {name: total.item() / seen for name, total in totals.items()}

@@ -8,13 +8,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from rsic.training.adam import Adam
+
 
 def as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     # Copies, because safetensors refuses tied weights.
     return safetensors.torch.save({key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})
 
 
-def save_state(model: nn.Module, optimizer: torch.optim.Optimizer) -> bytes:
+def save_state(model: nn.Module, optimizer: Adam | torch.optim.Adam) -> bytes:
     """The weights and the optimiser's moments, as one flat table."""
     moments = optimizer.state_dict()["state"]
     return as_bytes(
@@ -23,7 +25,7 @@ def save_state(model: nn.Module, optimizer: torch.optim.Optimizer) -> bytes:
     )
 
 
-def restore_state(model: nn.Module, optimizer: torch.optim.Optimizer, state: bytes) -> None:
+def restore_state(model: nn.Module, optimizer: Adam | torch.optim.Adam, state: bytes) -> None:
     weights: dict[str, Tensor] = {}
     moments: dict[int, dict[str, Tensor]] = {}
     for path, tensor in safetensors.torch.load(state).items():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rsic.data.vocabulary import Vocabulary
 from rsic.models.base import Model, ModelSizes
 from rsic.models.lstm import Lstm
-from rsic.models.recurrence import _without_idle_endings
+from rsic.models.recurrence import _with_a_gradient
 from rsic.training.batching import TrainingCaptions
 from rsic.training.losses import positive_cross_entropy
 from rsic.training.teacher_forcing import batch_loss
@@ -15,7 +15,7 @@ from tests.plain import PlainLstm, as_torch_lstm, padded
 
 VOCABULARY = Vocabulary.of([tuple("abcde")], 1)
 SIZES = ModelSizes(features=7, vocabulary=len(VOCABULARY), embedding=5, hidden=20)
-CAPTION = st.lists(st.sampled_from("abcdez"), max_size=8).map(tuple)
+CAPTION = st.one_of(st.text("abcdez", max_size=8), st.text("ab", max_size=8)).map(tuple)  # the second often start alike
 IMAGES = st.lists(st.lists(CAPTION, min_size=1, max_size=3), min_size=1, max_size=5)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -62,10 +62,10 @@ def test_words_with_no_gradient_are_skipped_and_change_nothing(images, share_wit
 
 
 def test_the_backward_pass_stops_at_each_captions_last_gradient():
-    # Captions of three, three and two words. Only the second's second word has a gradient.
-    d_hidden = torch.zeros(8, 2).index_fill_(0, torch.tensor(4), -1.0)
-    words, captions, running = _without_idle_endings(d_hidden, [3, 3, 2])
-    assert (words.tolist(), captions.tolist(), running) == ([1, 0, 2, 4], [1, 0, 2], [3, 1])
+    # Four steps of 2, 3, 2 and 1 prefixes. Only prefix 6 has a gradient; it follows 4, which follows 1.
+    d_hidden = torch.zeros(8, 2).index_fill_(0, torch.tensor(6), -1.0)
+    kept, parents, counts = _with_a_gradient(d_hidden, torch.tensor([0, 0, 0, 1, 1, 2, 4, 6]), [2, 3, 2, 1])
+    assert (kept.tolist(), parents[2:].tolist(), counts) == ([0, 1, 4, 6], [1, 2], [2, 1, 1])
 
 
 @given(IMAGES)
