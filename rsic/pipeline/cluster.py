@@ -40,6 +40,9 @@ _EMBEDDED = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
+    # The raylet's first call on its object store comes too early, and by default it tries again after a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "50",
+    "RAY_raylet_client_num_connect_attempts": "400",
 }
 
 
@@ -122,8 +125,9 @@ def _start(stack: ExitStack, cpus: int | None, verbose: bool) -> None:
 
     stack.enter_context(patch.dict(os.environ, _EMBEDDED))
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read the variable on import
-    if not verbose:  # it polls the workers' output, to pass it on
-        stack.enter_context(patch.object(Node, "start_log_monitor", lambda _: None))
+    # The dashboard's server and the autoscaler take seconds to start, and the third passes on the workers' output.
+    for unused in ["start_api_server", "start_monitor", *["start_log_monitor"] * (not verbose)]:
+        stack.enter_context(patch.object(Node, unused, lambda *_, **__: None))
     # Ray counts a container's quota but not the process's affinity, which taskset and Slurm set.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cpus = cpus or min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed)
