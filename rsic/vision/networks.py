@@ -83,8 +83,9 @@ def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:
 
 def normalised(pixels: Tensor, backbone: Backbone) -> Tensor:
     """[B, S, S, 3] to [B, 3, S, S]. It stays channels-last in memory, so the permutation copies nothing."""
-    mean, std = (255 * torch.tensor(values, device=pixels.device) for values in (backbone.mean, backbone.std))
-    return ((pixels - mean) / std).permute(0, 3, 1, 2)
+    # Repeated along a row of pixels, since a loop over three bands is too short for vector instructions.
+    mean, std = 255 * torch.tensor([backbone.mean, backbone.std], device=pixels.device).repeat(1, pixels.shape[2])
+    return ((pixels.flatten(2) - mean) / std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def look(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
