@@ -31,7 +31,7 @@ def report(
     with reported():
         from rsic.errors import InputError
         from rsic.reporting.reports import FORMATS, format_named
-        from rsic.sweep.stored_run import locate_run
+        from rsic.sweep.run_folder import locate_run
 
         if output and output.rpartition(".")[2].lower() in FORMATS:
             raise InputError(f"--output {output}: give a folder. For one file, use --format and redirect the output.")

@@ -8,8 +8,7 @@ from rsic.reporting.page import run_page
 from rsic.reporting.texts import latex, markdown, spreadsheet
 from rsic.reporting.view import View, views_of
 from rsic.store import DEFAULT_STORE
-from rsic.sweep.run_folder import RunFolder
-from rsic.sweep.stored_run import locate_run
+from rsic.sweep.run_folder import RunFolder, locate_run
 from rsic.upkeep.runs import status
 
 FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
@@ -24,7 +23,7 @@ _ALSO = {"markdown": "md", "latex": "tex"}
 def report(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE, format: str = "html") -> str:
     """The text of a run's report, as `html`, `md`, `csv` or `tex`. It reads the store alone, and writes nothing."""
     write = FORMATS[format_named(format)]
-    standing, folder = status(run, store), locate_run(str(run), store)
+    standing, folder = status(run, store), locate_run(run, store)
     if not (views := views_of(folder, standing)):
         raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows how far it came.")
     return write(folder.name, views)

@@ -1,9 +1,11 @@
 """`runs/NAME/` in the store."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
-from rsic.store import Store
+from rsic.errors import InputError
+from rsic.store import Store, open_store
 
 FORMAT = 1
 
@@ -51,3 +53,25 @@ class RunFolder:
         for name in moved:
             self.store.delete(self.file(name))
         return self.store.address(self.file(target))
+
+
+def open_run_store(address: str | os.PathLike[str]) -> Store:
+    """What `--store` names. It may be new, but not a file or one run's folder."""
+    store = open_store(address)
+    where = store.address().rstrip("/")
+    if os.path.isfile(where):  # noqa: PTH113  # unlike Path's, it passes over a folder that cannot be read
+        raise InputError(f"{where} is a file. Give --store the folder that holds runs/.")
+    if "/runs/" in where and store.exists("results.json") and not store.folders("runs"):
+        raise InputError(f"{where} is a run's folder. Give its store: --store {where.rpartition('/runs/')[0]}")
+    return store
+
+
+def locate_run(run: str | os.PathLike[str], store: str | os.PathLike[str]) -> RunFolder:
+    """From a name in `store`, or the address of a run's folder."""
+    run = str(run).removesuffix("/results.json").rstrip("/")
+    if "/" not in run and run not in (".", "..", ""):
+        return RunFolder(open_run_store(store), run)
+    root, marker, name = open_store(run).address().rstrip("/").rpartition("/runs/")
+    if not marker or "/" in name:
+        raise InputError(f"{open_store(run).address()} is not a run's folder. Give STORE/runs/NAME, inside its store.")
+    return RunFolder(open_store(root), name)

@@ -8,11 +8,12 @@ from rsic.errors import InputError, log_note
 from rsic.hardware import best_device
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.spec_file import SpecLike, load_spec
-from rsic.store import DEFAULT_STORE, open_store
+from rsic.store import DEFAULT_STORE
 from rsic.sweep.fitting import fit
 from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import trial_entry
+from rsic.sweep.run_folder import open_run_store
 from rsic.sweep.schedule import Schedule
 from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.second_stage import fallen
@@ -35,7 +36,7 @@ def train(
     configs = checked.trials()
     if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
         raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
-    plan = make_plan(checked, open_store(store), Progress())
+    plan = make_plan(checked, open_run_store(store), Progress())
     task = plan.tasks[-1]
     with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
         _prepare(plan)

@@ -6,8 +6,7 @@ from typing import Any
 
 from rsic.components import Component
 from rsic.errors import InputError, suggestion
-from rsic.store import open_store
-from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.run_folder import RunFolder, locate_run
 from rsic.training.split import Split
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import stored_digests
@@ -26,7 +25,7 @@ class StoredRun:
     @classmethod
     def open(cls, run: str | os.PathLike[str], store: str | os.PathLike[str]) -> "StoredRun":
         """`run` is a name in `store`, or the address of a run's folder."""
-        folder = locate_run(str(run), store)
+        folder = locate_run(run, store)
         if (results := folder.read_results()) is None:
             names = folder.store.folders("runs")
             raise InputError(
@@ -57,17 +56,6 @@ class StoredRun:
 def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
     """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
     return {name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()}
-
-
-def locate_run(run: str, store: str | os.PathLike[str]) -> RunFolder:
-    """From a name in `store`, or the address of a run's folder."""
-    run = run.removesuffix("/results.json").rstrip("/")
-    if "/" not in run and run not in (".", "..", ""):
-        return RunFolder(open_store(store), run)
-    root, marker, name = open_store(run).address().rstrip("/").rpartition("/runs/")
-    if not marker or "/" in name:
-        raise InputError(f"{open_store(run).address()} is not a run's folder. Give STORE/runs/NAME, inside its store.")
-    return RunFolder(open_store(root), name)
 
 
 def _unchanged(name: str, identity: str) -> Component:

@@ -11,9 +11,9 @@ from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.errors import InputError, log_note, some
-from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store, open_store
+from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store
 from rsic.sweep.lease import PRUNING, Lease, live_leases
-from rsic.sweep.run_folder import FORMAT
+from rsic.sweep.run_folder import FORMAT, open_run_store
 from rsic.sweep.stored_run import feature_keys
 from rsic.training.lookup import index_folder
 from rsic.training.record import TrialRecord
@@ -29,7 +29,7 @@ _NAMING = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluations/[^
 
 def prune(store: str | os.PathLike[str] = DEFAULT_STORE, *, dry_run: bool = False) -> dict[str, dict[str, int]]:
     """For each folder of the store: how many `files` are freed, and their `bytes`."""
-    opened = open_store(store)
+    opened = open_run_store(store)
     if not set(opened.folders("")) & {"runs", "leases", "splits"}:
         raise InputError(f"{opened.address()} is no store of rsic's: it has no runs. Check --store.")
     with Lease(opened, PRUNING, log_note) as lease:

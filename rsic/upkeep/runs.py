@@ -3,17 +3,15 @@
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.errors import InputError, suggestion
-from rsic.store import DEFAULT_STORE, Store, open_store
+from rsic.store import DEFAULT_STORE, Store
 from rsic.sweep.labels import Labels
 from rsic.sweep.lease import PRUNING, Record, holder_of, live_leases
-from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
-from rsic.sweep.stored_run import locate_run
 from rsic.training.record import TrialRecord
 
 Json = dict[str, Any]
@@ -21,10 +19,9 @@ Json = dict[str, Any]
 
 def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> Json:
     """A running or finished run, by its name in `store` or by its folder."""
-    folder = locate_run(str(run), store)
+    folder = locate_run(run, store)
     lease = live_leases(folder.store).get(folder.name)
     if not (lease or folder.name in (names := folder.store.folders("runs"))):
-        _refuse_what_is_no_store(folder.store)
         raise InputError(
             f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
             f"`rsic runs` lists them; check --store.{suggestion(folder.name, names)}"
@@ -34,8 +31,7 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
 
 def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
     """Each as `status` gives it, without its trials. The latest comes last."""
-    opened = open_store(store)
-    _refuse_what_is_no_store(opened)
+    opened = open_run_store(store)
     leases = live_leases(opened)
 
     def brief(name: str) -> Json:
@@ -63,17 +59,9 @@ def run_names(store: Store) -> list[str]:
 
 def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> str:
     """Of every attempt, in order."""
-    folder = locate_run(str(run), store)
+    folder = locate_run(run, store)
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)
-
-
-def _refuse_what_is_no_store(store: Store) -> None:
-    address = store.address().rstrip("/")
-    if Path(address).is_file():
-        raise InputError(f"{address} is a file. Give --store the folder that holds runs/.")
-    if "/runs/" in address and store.exists("results.json"):
-        raise InputError(f"{address} is a run's folder. Give its store: --store {address.rpartition('/runs/')[0]}")
 
 
 def _standing(folder: RunFolder, lease: Record | None) -> Json:

@@ -12,6 +12,7 @@ from rsic.errors import InputError, count, listing, log_note, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import DEFAULT_STORE, Entry, Store, open_store
 from rsic.store.bucket import ONE_PART_BYTES
+from rsic.sweep.run_folder import open_run_store
 from rsic.sweep.uploaded import FOLDER
 
 THREADS = 16
@@ -32,7 +33,7 @@ def upload(
         raise InputError(
             f"{folder} is not a folder on this machine. Give the one that holds the captions and the images."
         )
-    target = open_store(destination or open_store(store).address(f"{FOLDER}/{source.name}"))
+    target = open_store(destination or open_run_store(store).address(f"{FOLDER}/{source.name}"))
     if Path(target.address()).is_relative_to(source.resolve()):
         raise InputError(f"{target.address()} lies within {folder}. Give another destination.")
     hidden: list[str] = []

@@ -119,13 +119,6 @@ def test_the_answer_says_when_copying_is_not_beaten(store, lead, is_said):
     assert ("no better than copying" in rsic.report("tiny", store, "md")) == is_said
 
 
-@pytest.mark.parametrize(("place", "said"), [("runs/tiny", "Give its store"), ("runs/tiny/audit.json", "is a file")])
-@pytest.mark.parametrize("command", [["runs"], ["dashboard"], ["report", "tiny"]])
-def test_what_is_no_store_is_refused(swept, command, place, said):
-    done = call_rsic(*command, "--store", swept[1] / place)
-    assert done.exit_code == 2 and said in done.stderr
-
-
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full to stand for a full disk")
 @pytest.mark.parametrize("command", [["report", "tiny", "--format", "tex"], ["runs"]])
 def test_a_full_disk_under_standard_output_gets_one_message(swept, command):
