@@ -40,7 +40,7 @@ def report(
             sys.stdout.writelines(texts.values())
             return
         folder = locate_run(run, store)
-        target = open_store(output or folder.store.address(folder.file("")))
+        target = open_store(output or folder.address())
         target.check_writable("--output")
         for suffix, text in texts.items():
             target.write(f"report.{suffix}", text.encode())

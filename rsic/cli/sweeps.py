@@ -49,11 +49,10 @@ def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbo
         overrides = parse_overrides(assignments)
         results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
     folder = RunFolder(open_store(store), results["name"])
-    for part in results.get("datasets", {}).values():
-        own = RunFolder(folder.store, part["run"])
-        _print_outcome(own, own.read_results() or {})
+    for part in folder.parts(results).values():
+        _print_outcome(part, part.read_results() or {})
     if "datasets" in results:
-        say(f"\nAll datasets: {folder.store.address(folder.file('results.json'))}, and report.html beside it")
+        say(f"\nAll datasets: {folder.address('results.json')}, and report.html beside it")
     else:
         _print_outcome(folder, results)
     if results["status"] != "complete":
@@ -71,10 +70,10 @@ def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
         )
     if not results["spec"]["test"]:
         say(f"Test scores are out of sight. When you have chosen: rsic evaluate {results['name']} --set test=true")
-    say(f"Results:    {folder.store.address(folder.file('results.json'))}")
-    say(f"Report:     {folder.store.address(folder.file('report.html'))}")
+    say(f"Results:    {folder.address('results.json')}")
+    say(f"Report:     {folder.address('report.html')}")
     if results["best"]:
-        say(f"Best model: {folder.store.address(folder.file(results['best']['path']))}")
+        say(f"Best model: {folder.address(results['best']['path'])}")
     labels = Labels(trial["config"] for trial in results["trials"])
     for trial in results["trials"]:
         if trial["error"]:

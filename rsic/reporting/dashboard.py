@@ -26,7 +26,7 @@ class Dashboard(ThreadingHTTPServer):
     def __init__(self, store: Store, port: int) -> None:
         self.store = store
         # A trial's file is read again only when it has a new epoch.
-        self._read_trial = lru_cache(REMEMBERED_TRIALS)(trial_reader(RunFolder(store, "")))
+        self._read_trial = lru_cache(REMEMBERED_TRIALS)(trial_reader(store))
         try:
             super().__init__((HOST, port), _Handler)
         except OSError as error:

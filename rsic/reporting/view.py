@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from rsic.config import TrialConfig
-from rsic.sweep import examples
+from rsic.store import Store
+from rsic.sweep import audits, examples
 from rsic.sweep.labels import Labels
 from rsic.sweep.run_folder import RunFolder
 from rsic.training import record
@@ -67,18 +68,17 @@ def views_of(folder: RunFolder, standing: Json | None = None, read_trial: ReadTr
     if not results:
         return {}
     if "datasets" not in results:
-        return {"": _view(folder, results, standing, read_trial or trial_reader(folder))}
-    parts = {name: RunFolder(folder.store, part["run"]) for name, part in results["datasets"].items()}
+        return {"": _view(folder, results, standing, read_trial or trial_reader(folder.store))}
     return {
         name: view
-        for name, part in parts.items()
+        for name, part in folder.parts(results).items()
         for view in views_of(part, standing and _of_dataset(standing, name), read_trial).values()
     }
 
 
-def trial_reader(folder: RunFolder) -> ReadTrial:
+def trial_reader(store: Store) -> ReadTrial:
     def read(key: str, _epochs: int) -> Json:
-        stored = folder.store.read_record(TrialRecord(key).file("trial.json"), record.FORMAT) or {}
+        stored = store.read_record(TrialRecord(key).file("trial.json"), record.FORMAT) or {}
         return {name: value for name, value in stored.items() if name != "vocabulary"}
 
     return read
@@ -90,7 +90,7 @@ def _of_dataset(standing: Json, name: str) -> Json:
 
 
 def _view(folder: RunFolder, results: Json, standing: Json | None, read_trial: ReadTrial) -> View:
-    audit = folder.store.read_record(folder.file("audit.json"), 1) or {}
+    audit = folder.store.read_record(folder.file("audit.json"), audits.FORMAT) or {}
     if standing and results["status"] == "running":
         trials = [_so_far(row, read_trial) for row in standing["trials"]]
         return View(results, trials, _provisional_ranking(trials), audit, {}, standing)

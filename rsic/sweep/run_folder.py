@@ -9,16 +9,17 @@ from rsic.store import Store, open_store
 
 FORMAT = 1
 
-_BESIDE_RESULTS: tuple[str, ...] = (
+_BESIDE_RESULTS = (
     "audit.json",
-    "best/",
-    "evaluations/",
+    "examples.json",
     "splits.json",
     "status.json",
+    "report.",
+    "best/",
+    "evaluations/",
     "tensorboard/",
     "trials/",
 )
-_BESIDE_RESULTS += ("examples.json", "report.")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class RunFolder:
 
     def file(self, relative: str) -> str:
         return f"runs/{self.name}/{relative}".rstrip("/")
+
+    def address(self, relative: str = "") -> str:
+        return self.store.address(self.file(relative))
+
+    def parts(self, results: dict[str, Any]) -> dict[str, "RunFolder"]:
+        """The run of each dataset, if these results gather several."""
+        return {name: RunFolder(self.store, part["run"]) for name, part in results.get("datasets", {}).items()}
 
     def read_results(self) -> dict[str, Any] | None:
         return self.store.read_record(self.file("results.json"), FORMAT)
@@ -52,7 +60,7 @@ class RunFolder:
             self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
         for name in moved:
             self.store.delete(self.file(name))
-        return self.store.address(self.file(target))
+        return self.address(target)
 
 
 def open_run_store(address: str | os.PathLike[str]) -> Store:

@@ -29,10 +29,10 @@ class StoredRun:
         if (results := folder.read_results()) is None:
             names = folder.store.folders("runs")
             raise InputError(
-                f"{folder.store.address(folder.file('results.json'))} does not exist. "
+                f"{folder.address('results.json')} does not exist. "
                 f"Give a run's name with its --store, or its folder.{suggestion(folder.name, names)}"
             )
-        if runs := [part["run"] for part in results.get("datasets", {}).values()]:
+        if runs := [part.name for part in folder.parts(results).values()]:
             raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {', '.join(runs)}.")
         inputs = results.get("inputs", {"train": "", "backbones": {}})
         train = Split.read(folder.store, inputs["train"])
@@ -40,8 +40,7 @@ class StoredRun:
         digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
         if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
             raise InputError(
-                f"{folder.store.address(folder.file(''))} lacks what scoring needs. "
-                "Run its spec again, which trains nothing that is stored."
+                f"{folder.address()} lacks what scoring needs. Run its spec again, which trains nothing that is stored."
             )
         return cls(folder, results, train, features, digests[0])
 

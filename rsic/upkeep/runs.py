@@ -79,7 +79,7 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
     leader = max(scored, key=lambda trial: trial["best"], default=None)
     return {
         "name": folder.name,
-        "folder": folder.store.address(folder.file("")),
+        "folder": folder.address(),
         "status": state,
         "holder": lease and holder_of(lease),
         "stage": (live.get("stage") or first_stage) if state in ("running", "interrupted") else None,
@@ -96,10 +96,9 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
 def _trials(folder: RunFolder, results: Json, live: Json) -> list[Json]:
     if "datasets" not in results:
         return live["trials"] if live and live["fingerprint"] == results.get("fingerprint") else _rows(results)
-    parts = {name: RunFolder(folder.store, part["run"]) for name, part in results["datasets"].items()}
     return [
         row | {"label": f"{name}: {row['label']}"}
-        for name, part in parts.items()
+        for name, part in folder.parts(results).items()
         for row in _trials(part, part.read_results() or {}, part.read_status() or {})
     ]
 
