@@ -1,13 +1,9 @@
 """What `rsic audit` prints."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from rsic.cli.console import add_row, new_table, out, say
 from rsic.errors import listing
 from rsic.reporting.wording import AUDIT_ROWS
-
-Json = Mapping[str, Any]
+from rsic.store import Json
 
 
 def print_audit(audit: Json) -> None:

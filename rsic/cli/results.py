@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rich.table import Table
 
@@ -11,9 +10,8 @@ from rsic.errors import count
 from rsic.metrics.scores import METRICS
 from rsic.recipes import is_trained
 from rsic.reporting.wording import baseline_name, decoding, difference, interval, number, p_value, why_untested
+from rsic.store import Json
 from rsic.sweep.labels import Labels
-
-Json = Mapping[str, Any]
 
 
 def print_results(results: Json) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from rich.filesize import decimal
 
@@ -10,9 +9,7 @@ from rsic.cli.console import add_row, new_table, out, say
 from rsic.cli.tables import live_table
 from rsic.errors import count
 from rsic.reporting.wording import number
-from rsic.store import open_store
-
-Json = Mapping[str, Any]
+from rsic.store import Json, open_store
 
 
 def print_status(run: Json) -> None:

@@ -8,8 +8,9 @@ from rsic.errors import count
 from rsic.metrics.scores import METRICS
 from rsic.reporting import wording
 from rsic.reporting.table import SPLIT_NAMES
-from rsic.reporting.view import Json, View, merit
+from rsic.reporting.view import View, merit
 from rsic.reporting.wording import number
+from rsic.store import Json
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import shlex
 
 import yaml
 
-from rsic.reporting.view import Json
 from rsic.spec import Spec
+from rsic.store import Json
 
 
 def command_of(spec: Json) -> str:

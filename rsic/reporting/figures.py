@@ -7,7 +7,8 @@ from rsic import ranges
 from rsic.config import TrialConfig
 from rsic.reporting.charts import COLOURS, Chart, Mark, Series
 from rsic.reporting.table import SPLIT_NAMES
-from rsic.reporting.view import Json, View, merit
+from rsic.reporting.view import View, merit
+from rsic.store import Json
 
 MOST_CURVES = 300
 

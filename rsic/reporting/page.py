@@ -15,7 +15,8 @@ from rsic.reporting import charts, figures, wording
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
 from rsic.reporting.table import SPLIT_NAMES, table_of
-from rsic.reporting.view import Json, View
+from rsic.reporting.view import View
+from rsic.store import Json
 from rsic.sweep.roles import roles_note
 
 _VEIL = 215

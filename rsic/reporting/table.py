@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from rsic.metrics.scores import METRICS
 from rsic.reporting import wording
 from rsic.reporting.published import known_dataset, published_rows
-from rsic.reporting.view import Json, View
+from rsic.reporting.view import View
 from rsic.reporting.wording import number
+from rsic.store import Json
 from rsic.sweep.roles import roles_note
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}

@@ -9,8 +9,9 @@ from rsic.metrics.scores import METRICS
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
 from rsic.reporting.table import Row, table_of
-from rsic.reporting.view import Json, View
+from rsic.reporting.view import View
 from rsic.reporting.wording import inert, printable
+from rsic.store import Json
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}

@@ -4,17 +4,15 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from rsic.config import TrialConfig
-from rsic.store import Store
+from rsic.store import Json, Store
 from rsic.sweep import audits, examples
 from rsic.sweep.labels import Labels
 from rsic.sweep.run_folder import RunFolder
 from rsic.training import record
 from rsic.training.record import TrialRecord
 
-Json = dict[str, Any]
 ReadTrial = Callable[[str, int], Json]
 """From a trial's id and its epochs so far to its `trial.json`."""
 

@@ -1,9 +1,6 @@
 """The words and number formats that the terminal and the reports share."""
 
-from collections.abc import Mapping
-from typing import Any
-
-Json = Mapping[str, Any]
+from rsic.store import Json
 
 # A caption file must not be able to send a terminal its own commands.
 _CONTROLS = {

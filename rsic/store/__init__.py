@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from rsic.errors import InputError
-from rsic.store.base import DiskFull, Entry, Store, StoreAway, StoreError, key_of
+from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
 from rsic.store.bucket import Bucket, greet
 from rsic.store.folder import Folder, cache_folder
 
@@ -14,6 +14,7 @@ __all__ = [
     "DiskFull",
     "Entry",
     "Folder",
+    "Json",
     "Store",
     "StoreAway",
     "StoreError",

@@ -13,6 +13,8 @@ from typing import Any, BinaryIO
 
 from rsic.errors import InputError, RsicError, describe
 
+Json = dict[str, Any]
+
 
 class StoreError(RsicError):
     """A read or a write failed, for a reason other than an absent file."""
@@ -103,7 +105,7 @@ class Store(ABC):
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())
 
-    def read_record(self, name: str, version: int) -> dict[str, Any] | None:
+    def read_record(self, name: str, version: int) -> Json | None:
         """A JSON object of ours whose `format` is `version`, or None if it is absent."""
         try:
             record = json.loads(self.read(name))

@@ -7,7 +7,7 @@ from rsic.components import parts_of
 from rsic.config import TrialConfig, what_is_set
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, paired_test, verdict
-from rsic.sweep.scoreboard import Json
+from rsic.store import Json
 
 Runs = Mapping[str, Mapping[str, Measurement]]
 

@@ -13,9 +13,8 @@ from rsic.errors import explain
 from rsic.metrics.cider import Cider
 from rsic.recipes import is_trained
 from rsic.retrieval.similarity import Similarity
-from rsic.store import StoreError, key_of
+from rsic.store import Json, StoreError, key_of
 from rsic.sweep.run_folder import RunFolder
-from rsic.sweep.scoreboard import Json
 from rsic.sweep.state import RunState
 from rsic.training.lookup import Lookup
 from rsic.vision.features import open_arrays

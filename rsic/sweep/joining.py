@@ -2,12 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
-from rsic.store import key_of
+from rsic.store import Json, key_of
 from rsic.sweep.run_folder import FORMAT, RunFolder
-
-Json = dict[str, Any]
 
 _COPIED = ("trials", "best")
 

@@ -16,7 +16,7 @@ from rsic.metrics.java_metrics import JavaMetrics
 from rsic.retrieval.memory import need_faiss
 from rsic.spec import DECODING_KEYS, Spec
 from rsic.spec_file import load_spec, plain_keys
-from rsic.store import DEFAULT_STORE, key_of, open_store
+from rsic.store import DEFAULT_STORE, Json, key_of, open_store
 from rsic.sweep.captioning import Captioning
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
@@ -25,7 +25,7 @@ from rsic.sweep.progress import Progress
 from rsic.sweep.results import ranked
 from rsic.sweep.roles import roles_note, with_roles
 from rsic.sweep.run_folder import FORMAT
-from rsic.sweep.scoreboard import Json, Scoreboard
+from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.stored_run import StoredRun
 from rsic.training.record import TrialRecord
 from rsic.training.split import Split

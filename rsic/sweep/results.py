@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 
+from rsic.store import Json
 from rsic.sweep.comparisons import against_ablations, against_controls
 from rsic.sweep.plan import Plan
 from rsic.sweep.run_folder import FORMAT
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.scoreboard import Json, Scoreboard
+from rsic.sweep.scoreboard import Scoreboard
 
 _RANK_OF_STATUS = {Status.COMPLETE: 0, Status.STOPPED: 1}
 

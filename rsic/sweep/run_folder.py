@@ -2,10 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from rsic.errors import InputError
-from rsic.store import Store, open_store
+from rsic.store import Json, Store, open_store
 
 FORMAT = 1
 
@@ -33,20 +32,20 @@ class RunFolder:
     def address(self, relative: str = "") -> str:
         return self.store.address(self.file(relative))
 
-    def parts(self, results: dict[str, Any]) -> dict[str, "RunFolder"]:
+    def parts(self, results: Json) -> dict[str, "RunFolder"]:
         """The run of each dataset, if these results gather several."""
         return {name: RunFolder(self.store, part["run"]) for name, part in results.get("datasets", {}).items()}
 
-    def read_results(self) -> dict[str, Any] | None:
+    def read_results(self) -> Json | None:
         return self.store.read_record(self.file("results.json"), FORMAT)
 
-    def write_results(self, results: dict[str, Any]) -> None:
+    def write_results(self, results: Json) -> None:
         self.store.write_json(self.file("results.json"), results)
 
-    def read_status(self) -> dict[str, Any] | None:
+    def read_status(self) -> Json | None:
         return self.store.read_record(self.file("status.json"), FORMAT)
 
-    def write_status(self, status: dict[str, Any]) -> None:
+    def write_status(self, status: Json) -> None:
         self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
 
     def move_to_history(self) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 from rsic.errors import count
 from rsic.metrics.baselines import caption_statistics, one_against_the_rest
@@ -11,11 +10,10 @@ from rsic.metrics.intervals import Intervals, intervals
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, spreads
 from rsic.metrics.signature import signature
+from rsic.store import Json
 from rsic.sweep.baselines import baseline_captions
 from rsic.sweep.captioning import Captions
 from rsic.sweep.held_out import HeldOut
-
-Json = dict[str, Any]
 
 
 class Scoreboard:

@@ -9,7 +9,7 @@ from rsic.errors import RsicError, explain
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import cpu_name
 from rsic.saved_model import save_model
-from rsic.store import StoreError
+from rsic.store import Json, StoreError
 from rsic.sweep import made_splits
 from rsic.sweep.captioning import Captioning, Captions
 from rsic.sweep.fitting import fit
@@ -18,7 +18,7 @@ from rsic.sweep.progress import Progress
 from rsic.sweep.results import build_results
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.scoreboard import Json, Scoreboard
+from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.search import Search
 from rsic.sweep.second_stage import fallen
 from rsic.training.lookup import Lookup

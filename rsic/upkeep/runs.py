@@ -3,18 +3,15 @@
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.errors import InputError, suggestion
-from rsic.store import DEFAULT_STORE, Store
+from rsic.store import DEFAULT_STORE, Json, Store
 from rsic.sweep.labels import Labels
 from rsic.sweep.lease import PRUNING, Record, holder_of, live_leases
 from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
 from rsic.training.record import TrialRecord
-
-Json = dict[str, Any]
 
 
 def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> Json:
