@@ -11,7 +11,7 @@ from rsic.captioner import Record, Records
 from rsic.cli.display import Display
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count
-from rsic.reporting.wording import inert, printable
+from rsic.reporting.escaping import inert, printable
 from rsic.vision.features import SHARD_IMAGES
 
 

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rsic.errors import NO_SPACE, InputError, RsicError
-from rsic.reporting.wording import printable
+from rsic.reporting.escaping import printable
 
 # A log has no width, and a wrapped table reads badly there.
 out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)

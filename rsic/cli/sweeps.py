@@ -11,7 +11,7 @@ from rsic.cli.tables import plan_table
 from rsic.errors import count
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline import run as pipeline
-from rsic.reporting.wording import printable
+from rsic.reporting.escaping import printable
 from rsic.spec_file import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
 from rsic.sweep import reevaluation

@@ -14,6 +14,7 @@ from PIL import Image
 from rsic.reporting import charts, figures, wording
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
+from rsic.reporting.escaping import printable
 from rsic.reporting.table import SPLIT_NAMES, table_of
 from rsic.reporting.view import View
 from rsic.store import Json
@@ -36,7 +37,7 @@ def message_page(message: str) -> str:
 
 
 def _render(template: str, **values: object) -> str:
-    return wording.printable(_environment().get_template(template).render(**values))
+    return printable(_environment().get_template(template).render(**values))
 
 
 @cache

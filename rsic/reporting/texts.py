@@ -1,22 +1,17 @@
-"""A report as Markdown, CSV and LaTeX. Users' text stays text in each."""
+"""A report as Markdown, CSV and LaTeX."""
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 
 from rsic.metrics.scores import METRICS
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
+from rsic.reporting.escaping import as_latex, as_markdown, inert, one_line, printable
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
-from rsic.reporting.wording import inert, printable
 from rsic.store import Json
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
-_LATEX |= {"“": "``", "”": "''"}
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 
 
@@ -24,18 +19,28 @@ def markdown(name: str, views: dict[str, View]) -> str:
     lines = []
     for dataset, view in views.items():
         answer, table = answer_of(view), table_of(view)
-        lines += [f"# {_md(f'{name} {dataset}')}", "", f"**{_md(answer.title)}.** {_md(answer.lead)}", ""]
+        lines += [
+            f"# {as_markdown(f'{name} {dataset}')}",
+            "",
+            f"**{as_markdown(answer.title)}.** {as_markdown(answer.lead)}",
+            "",
+        ]
         lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in answer.scores]
-        verdict = f"**{_md(answer.verdict)}** " * bool(answer.verdict) + _md(answer.evidence)
-        for paragraph in filter(None, [verdict, *map(_md, answer.remarks)]):
+        verdict = f"**{as_markdown(answer.verdict)}** " * bool(answer.verdict) + as_markdown(answer.evidence)
+        for paragraph in filter(None, [verdict, *map(as_markdown, answer.remarks)]):
             lines += ["", paragraph]
         lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
             named = f"{row.rank}. {row.title}" if row.rank else f"{row.kind}: {row.title}"
             lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
         for note in [*table.notes, *_signature(view)]:
-            lines += ["", _md(note)]
-        lines += ["", "## Audit", "", *(f"- {_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
+            lines += ["", as_markdown(note)]
+        lines += [
+            "",
+            "## Audit",
+            "",
+            *(f"- {as_markdown(each)}" for each in view.audit.get("findings") or ["No findings."]),
+        ]
         command = command_of(view.results["spec"]).splitlines()
         lines += ["", "## To repeat it", "", *(f"    {printable(line)}" for line in command), ""]
     return "\n".join(lines)
@@ -50,10 +55,10 @@ def latex(name: str, views: dict[str, View]) -> str:
         chosen = ["The chosen configuration is in bold.", answer.verdict, answer.evidence] if view.chosen else []
         caption = " ".join([f"{name} {dataset}".strip() + ".", *chosen, *table.notes])
         lines += [
-            *(f"% {_one_line(line)}" for line in _signature(view)),
+            *(f"% {one_line(line)}" for line in _signature(view)),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-            rf"\caption{{{_tex(caption)}}}",
+            rf"\caption{{{as_latex(caption)}}}",
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None
@@ -63,7 +68,7 @@ def latex(name: str, views: dict[str, View]) -> str:
                 cell.text + f" ({cell.detail.replace(' to ', '--')})" * bool(cell.detail and title == "CIDEr")
                 for title, cell in zip(columns, cells, strict=True)
             ]
-            title = _tex(f"baseline: {row.title}" if row.kind == "baseline" else row.title)
+            title = as_latex(f"baseline: {row.title}" if row.kind == "baseline" else row.title)
             lines.append(_tex_row(rf"\textbf{{{title}}}" if row.rank == 1 and view.chosen else title, texts))
             kind = row.kind
         lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
@@ -112,21 +117,9 @@ def _signature(view: View) -> list[str]:
     return [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
 
 
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
-def _md(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", _one_line(text)).replace("&", "&amp;").replace("<", "&lt;")
-
-
 def _md_row(cells: list[str]) -> str:
-    return f"| {' | '.join(map(_md, cells))} |"
-
-
-def _tex(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
+    return f"| {' | '.join(map(as_markdown, cells))} |"
 
 
 def _tex_row(title: str, texts: Iterable[str]) -> str:
-    return " & ".join([rf"\raggedright {title}", *map(_tex, texts)]) + r" \tabularnewline"
+    return " & ".join([rf"\raggedright {title}", *map(as_latex, texts)]) + r" \tabularnewline"

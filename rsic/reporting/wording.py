@@ -2,24 +2,6 @@
 
 from rsic.store import Json
 
-# A caption file must not be able to send a terminal its own commands.
-_CONTROLS = {
-    code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160), *range(0xD800, 0xE000)] if code != 10
-}
-# A spreadsheet would run a cell that starts with one of these.
-_FORMULA_MARKS = ("=", "+", "-", "@")
-
-
-def printable(text: str) -> str:
-    return text.translate(_CONTROLS)
-
-
-def inert(cell: object) -> object:
-    """For a CSV file."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(_FORMULA_MARKS) + printable(cell)
-
 
 def number(value: float | None, style: str = ".3f") -> str:
     return "-" if value is None else format(value, style)
