@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 
 from rsic.metrics.scores import METRICS
+from rsic.recipes import is_trained
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
 from rsic.reporting.escaping import as_latex, as_markdown, inert, one_line, printable
@@ -13,6 +14,8 @@ from rsic.reporting.view import View
 from rsic.store import Json
 
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
+# A fit holds these at their defaults, and obeys none.
+_OF_TRAINING = ("label_smoothing", "plugin", "batch_by", "warmup_epochs", "scst")
 
 
 def markdown(name: str, views: dict[str, View]) -> str:
@@ -108,7 +111,10 @@ def _columns(row: Row, view: View) -> Json:
     for against in ("control", "ablation"):
         test = (entry.get(f"against_{against}") or {}).get(view.split, {})
         found |= {f"{against}_{key}": test.get(key) for key in ("difference", "corrected_p_value", "verdict")}
-    for key, value in entry.get("config", {}).items():
+    config = entry.get("config", {})
+    if config and not is_trained(config["model"]):
+        config = config | dict.fromkeys(_OF_TRAINING)
+    for key, value in config.items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
     return found | {"caption": entry.get("caption")}
 

@@ -8,9 +8,10 @@ import pytest
 
 import rsic
 from rsic.auditing.captions import describe_captions
+from rsic.config import TrialConfig
 from rsic.data.loading import read_dataset
 from rsic.reporting.published import known_dataset
-from tests.helpers import call_rsic, read_json, real_data, rsic_command, write_json
+from tests.helpers import call_rsic, finished_run, read_json, real_data, rsic_command, tiny_model_spec, write_json
 
 
 def edit(file, change):
@@ -48,6 +49,13 @@ def test_the_csv_has_the_unrounded_scores_and_no_formula(swept):
         scores = [entry["val"]["cider"], entry["test"]["bleu4"], *entry["intervals"]["test"]["cider"]]
         assert [float(row[key]) for key in ("val_cider", "test_bleu4", "test_cider_low", "test_cider_high")] == scores
     assert rows[6]["caption"].startswith("'=1+1 <script>")
+
+
+def test_the_csv_has_no_setting_that_consensus_ignores(own_scenes, tmp_path):
+    finished_run(tiny_model_spec(own_scenes, "consensus"), store := tmp_path / "store")
+    row = next(csv.DictReader(io.StringIO(rsic.report("tiny", store, "csv"))))
+    obeyed = {"model", "backbone", "features", "views", "adapt_epochs", "min_word_count", "max_words"}
+    assert row.keys() & TrialConfig.__annotations__.keys() == {*obeyed, "kernel_scale", "ridge"}
 
 
 def test_markdown_and_latex_keep_a_caption_as_text(swept):
