@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".g
 SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "training": "train", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 
+_DEEPEST = 16
 _HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|(?i:thumbs\.db|desktop\.ini)$)")
 
 T = TypeVar("T")
@@ -43,6 +44,15 @@ def is_image(name: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     return bool(_HIDDEN.search(name))
+
+
+def without_image_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def endings(parts: Sequence[str]) -> list[str]:
+    """Of a path, longest first: `a/b/c`, `b/c` and `c`."""
+    return ["/".join(parts[start:]) for start in range(len(parts))[-_DEEPEST:]]
 
 
 def split_name(value: Any) -> str:

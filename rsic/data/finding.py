@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.fields import IMAGE_SUFFIXES, Problems, is_hidden, is_image
+from rsic.data.fields import Problems, endings, is_hidden, is_image, without_image_suffix
 from rsic.data.formats.parquet import Unpacked
 from rsic.data.layout import split_in
 from rsic.errors import InputError, count, some, suggestion
@@ -17,7 +17,6 @@ from rsic.store import Store
 
 FOLDER = "images"
 _MOST_SUGGESTIONS = 3
-_DEEPEST = 16
 _ELSEWHERE = re.compile(r"/|~|\w+:")
 
 
@@ -83,7 +82,7 @@ class _Listing:
         by_ending, by_path = self._index
         for level, spelling in enumerate(_spellings(_within(image.file))):
             fit = by_ending.get((level, spelling)) or next(
-                filter(None, (by_path.get((level, ending)) for ending in _endings(spelling))), []
+                filter(None, (by_path.get((level, ending)) for ending in endings(spelling.split("/")))), []
             )
             if fit := [name for name in fit[:100] if name not in taken]:
                 in_its_split = [name for name in fit if split_in(posixpath.dirname(name)) == image.split]
@@ -99,19 +98,14 @@ class _Listing:
         for name in names:
             for level, (whole, below) in enumerate(zip(_spellings(name), _spellings(name[shared:]), strict=True)):
                 by_path[level, below].append(name)
-                for ending in _endings(whole):
+                for ending in endings(whole.split("/")):
                     by_ending[level, ending].append(name)
         return by_ending, by_path
 
 
 def _spellings(path: str) -> tuple[str, str, str]:
     folded = unicodedata.normalize("NFKC", path).casefold()
-    return path, folded, folded.rpartition(".")[0] if folded.endswith(IMAGE_SUFFIXES) else folded
-
-
-def _endings(path: str) -> list[str]:
-    parts = path.split("/")[-_DEEPEST:]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    return path, folded, without_image_suffix(folded)
 
 
 def _within(path: str) -> str:

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from rsic.data.dataset import UNSPLIT, Dataset
-from rsic.data.fields import SPLIT_NAMES, Problems, image_file, is_hidden, is_image
+from rsic.data.fields import SPLIT_NAMES, Problems, image_file, is_hidden, without_image_suffix
 from rsic.data.json_file import lines_of, read_text
 from rsic.errors import count, some
 
@@ -54,5 +54,4 @@ def with_listed_splits(dataset: Dataset, caption_file: str) -> Dataset:
 
 
 def _stem(path: str) -> str:
-    name = posixpath.basename(path).casefold()
-    return name.rpartition(".")[0] if is_image(name) else name
+    return without_image_suffix(posixpath.basename(path).casefold())

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.fields import Problems
+from rsic.data.fields import Problems, endings
 from rsic.data.formats.coco import read_pairs
 from rsic.data.json_file import locate, parse_json, read_json
 from rsic.errors import InputError, count, some
@@ -126,8 +126,7 @@ class _Finder:
             twins = [self._by_id.get(whole.lstrip("0") or "0"), *self.named(whole)] if whole[0] == "0" else []
             return list({image.id: image for image in twins if image}.values())
         path = PurePosixPath(whole)
-        endings = ["/".join(path.parts[start:]) for start in range(max(len(path.parts) - 16, 0), len(path.parts))]
-        return next(filter(None, map(self.named, [*endings, path.stem])), [])
+        return next(filter(None, map(self.named, [*endings(path.parts), path.stem])), [])
 
     def named(self, name: str) -> list[CaptionedImage]:
         return self._by_name.get(name, [])
