@@ -3,12 +3,10 @@
 import re
 import reprlib
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from rsic.data.dataset import SPLITS, CaptionedImage, Words
-from rsic.errors import InputError, count, listing, some
 
 MOST_CHARACTERS = 10_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
@@ -17,8 +15,6 @@ SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 
 _DEEPEST = 16
 _HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|(?i:thumbs\.db|desktop\.ini)$)")
-
-T = TypeVar("T")
 
 
 def image_id(value: Any) -> int | str:
@@ -83,33 +79,3 @@ def caption_text(value: Any) -> str:
     if len(value) > MOST_CHARACTERS:
         raise ValueError(f"the caption has {len(value):,} characters, and the limit is {MOST_CHARACTERS:,}. Cut it.")
     return unicodedata.normalize("NFC", value)  # an accent is the same whether it was saved joined or apart
-
-
-def repeats(field: str, values: Iterable[str]) -> list[str]:
-    return [
-        f'{n} images have the {field} "{value}". Each needs its own.' for value, n in Counter(values).items() if n > 1
-    ]
-
-
-class Problems(list[str]):
-    """All that is wrong with one file, to be told at once."""
-
-    def __init__(self, lines: Iterable[str] = ()) -> None:
-        super().__init__(lines)
-        self._places: dict[str, list[str]] = {}
-
-    def read(self, place: str, reader: Callable[..., T], *arguments: Any) -> list[T]:
-        """The value that `reader` gives, or none."""
-        try:
-            return [reader(*arguments)]
-        except ValueError as error:
-            self.add(place, str(error))
-            return []
-
-    def add(self, place: str, fault: str) -> None:
-        self._places.setdefault(fault, []).append(place)
-
-    def refuse(self, where: str) -> None:
-        """One fault in many places takes one line."""
-        if lines := [*(f"{some(places)}: {fault}" for fault, places in self._places.items()), *self]:
-            raise InputError(f"{where} has {count(len(lines), 'problem')}:{listing(lines)}")

@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.fields import Problems, endings, is_hidden, is_image, without_image_suffix
+from rsic.data.fields import endings, is_hidden, is_image, without_image_suffix
 from rsic.data.formats.parquet import Unpacked
 from rsic.data.layout import split_in
+from rsic.data.problems import Problems
 from rsic.errors import InputError, count, some, suggestion
 from rsic.store import Store
 

@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
-from rsic.data.fields import Problems
 from rsic.data.finding import find_images
 from rsic.data.formats import READERS
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.documents import images_in, read_document
 from rsic.data.formats.parquet import Unpacked
 from rsic.data.layout import caption_files, split_in
+from rsic.data.problems import Problems
 from rsic.data.split_lists import with_listed_splits
 from rsic.errors import InputError
 from rsic.store import Folder, open_store

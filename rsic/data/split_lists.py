@@ -5,8 +5,9 @@ import re
 from dataclasses import replace
 
 from rsic.data.dataset import UNSPLIT, Dataset
-from rsic.data.fields import SPLIT_NAMES, Problems, image_file, is_hidden, without_image_suffix
+from rsic.data.fields import SPLIT_NAMES, image_file, is_hidden, without_image_suffix
 from rsic.data.json_file import lines_of, read_text
+from rsic.data.problems import Problems
 from rsic.errors import count, some
 
 _LIST = re.compile(rf"(?:.*[^a-z])?({'|'.join(SPLIT_NAMES)})[\W_]?(?:images|list|files|names|ids)?\.txt")

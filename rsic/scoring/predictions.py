@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.fields import Problems, endings
+from rsic.data.fields import endings
 from rsic.data.formats.coco import read_pairs
 from rsic.data.json_file import locate, parse_json, read_json
+from rsic.data.problems import Problems
 from rsic.errors import InputError, count, some
 
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rsic.data.dataset import UNSPLIT
-from rsic.data.fields import Problems
+from rsic.data.problems import Problems
 from rsic.store import Store
 
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import Problems, caption_text, captioned, image_file, image_id, is_image, repeats, split_name
+from rsic.data.fields import caption_text, captioned, image_file, image_id, is_image, split_name
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.table import names_a_file
+from rsic.data.problems import Problems, repeats
 from rsic.data.ptb import tokenise
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage, Words
-from rsic.data.fields import caption_text, captioned, image_file, image_id, repeats, split_name
+from rsic.data.fields import caption_text, captioned, image_file, image_id, split_name
 from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.problems import repeats
 from rsic.data.ptb import tokenise
 
 

@@ -10,8 +10,9 @@ from itertools import chain
 from typing import Any
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Words
-from rsic.data.fields import SPLIT_NAMES, caption_text, captioned, image_file, image_id, repeats, split_name
+from rsic.data.fields import SPLIT_NAMES, caption_text, captioned, image_file, image_id, split_name
 from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.problems import repeats
 from rsic.data.ptb import tokenise
 from rsic.errors import InputError, some, suggestion
 
