@@ -55,8 +55,9 @@ def kinds_in(given: Mapping[str, Any]) -> dict[str, str]:
 
 
 def value_of(settings: Mapping[str, Any], name: str) -> Any:
+    """None for a trial that lacks it."""
     key, _, argument = name.partition(".")
-    return settings[key][argument] if argument else settings[key]
+    return settings[key].get(argument) if argument else settings.get(key)
 
 
 def replaced(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

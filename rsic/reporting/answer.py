@@ -49,7 +49,7 @@ def _so_far(view: View, standing: Json) -> Answer:
     remarks += ["The run was cut off. The same rsic run command resumes it."] * (not standing["holder"])
     if not (row := view.chosen):
         return Answer("No trial has ended an epoch yet", _counts(view), remarks=remarks)
-    score = (f"{view.ranked_by}", number(merit(row)), "best epoch so far")
+    score = (view.ranked_by, number(merit(row)), "best epoch so far")
     return Answer(view.labels(row["config"]), f"It leads so far. {_counts(view)}", [score], remarks=remarks)
 
 
@@ -59,21 +59,19 @@ def _counts(view: View) -> str:
 
 
 def _verdict(view: View, row: Json) -> tuple[str, str]:
+    if comparison := row["against_control"]:
+        return _told(view, row, comparison, "the pce control", "It")
+    tests = [(other, other["against_control"] or {}) for other in view.ranking]
+    if rival := next((other for other, test in tests if test.get("control") == row["trials"]), None):
+        name = f"The control itself leads. Its best rival, {view.labels(rival['config'])},"
+        return _told(view, rival, rival["against_control"], "it", name)
+    if comparison := row.get("against_ablation"):
+        return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
     if not TrialConfig(**row["config"]).is_control:
-        if comparison := row["against_control"]:
-            return _told(view, row, comparison, "the pce control", "It")
-        if comparison := row.get("against_ablation"):
-            return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
         return "", "It is fitted without a loss function, so there is no control to test it against."
-    tests = ((other, other["against_control"] or {}) for other in view.ranking)
-    if not (rival := next((other for other, test in tests if test.get("control") == row["trials"]), None)):
-        if comparison := row.get("against_ablation"):
-            return _told(view, row, comparison, f"the same without {comparison['without']}", "It")
-        if any((other["against_control"] or {}).get("reason") == "stopped early" for other in view.ranking):
-            return "The control itself leads.", "Its rivals were stopped early, and so are not tested against it."
-        return "", "It is the pce control, and no other loss ran to its end beside it."
-    name = f"The control itself leads. Its best rival, {view.labels(rival['config'])},"
-    return _told(view, rival, rival["against_control"], "it", name)
+    if any(test.get("reason") == "stopped early" for _, test in tests):
+        return "The control itself leads.", "Its rivals were stopped early, and so are not tested against it."
+    return "", "It is the pce control, and no other loss ran to its end beside it."
 
 
 def _told(view: View, row: Json, comparison: Json, other: str, subject: str) -> tuple[str, str]:

@@ -67,7 +67,7 @@ def against_ranges(view: View) -> Figure | None:
     """For a search: each drawn setting."""
     charts = []
     for name, kind in ranges.kinds_in(view.results["spec"]).items():
-        drawn = [(row, _setting(row["config"], name)) for row in view.ranking if row["val"]]
+        drawn = [(row, ranges.value_of(row["config"], name)) for row in view.ranking if row["val"]]
         marks = [_mark(view, row, value, merit(row) or 0) for row, value in drawn if value is not None]
         if marks:
             series = [Series("", 1, marks=marks[:1]), Series("", 0, marks=marks[1:MOST_CURVES])]
@@ -165,8 +165,3 @@ def _crosses(view: View) -> str:
 
 def _gamma(row: Json) -> float:
     return row["config"]["gamma"] or 0.0
-
-
-def _setting(config: Json, name: str) -> float | None:
-    key, _, argument = name.partition(".")
-    return config[key].get(argument) if argument else config.get(key)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rsic.config import Decoding, what_is_set
+from rsic.data.dataset import Words
 from rsic.data.vocabulary import Vocabulary
 from rsic.store import Store, key_of
 from rsic.training.lookup import Lookup
@@ -24,6 +25,11 @@ Captions = dict[str, list[str]]
 """For each split, a caption of each image."""
 
 _IN_EVERY_KEY = ("beam_width", "length_penalty")
+
+
+def words_of(caption: str) -> Words:
+    """As the model wrote them: a word may hold a no-break space."""
+    return tuple(filter(None, caption.split(" ")))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from rsic.metrics.cider import Cider
 from rsic.recipes import is_trained
 from rsic.retrieval.similarity import Similarity
 from rsic.store import Json, StoreError, key_of
+from rsic.sweep.captioning import words_of
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.state import RunState
 from rsic.training.lookup import Lookup
@@ -86,7 +87,7 @@ class _Examples:
 
     def _captions(self, trial: Json) -> list[Words]:
         file = self._state.folder.file(trial["predictions" if self._name == "test" else "val_predictions"])
-        return [tuple(filter(None, row["caption"].split(" "))) for row in json.loads(self._plan.store.read(file))]
+        return [words_of(row["caption"]) for row in json.loads(self._plan.store.read(file))]
 
     def _retrieved(self, trial: Json, images: list[int]) -> list[Json | None]:
         """The image that the model read the captions of or, if it retrieves none, the nearest."""

@@ -12,7 +12,7 @@ from rsic.metrics.scores import Measurement, Scorer, mean_scores, spreads
 from rsic.metrics.signature import signature
 from rsic.store import Json
 from rsic.sweep.baselines import baseline_captions
-from rsic.sweep.captioning import Captions
+from rsic.sweep.captioning import Captions, words_of
 from rsic.sweep.held_out import HeldOut
 
 
@@ -98,7 +98,7 @@ class Scoreboard:
         return {name: scorer.measure(list(map(tokeniser, captions[name]))) for name, scorer in self._scorers.items()}
 
     def _statistics(self, texts: list[str]) -> dict[str, float]:
-        return caption_statistics([tuple(filter(None, text.split(" "))) for text in texts], self._training)
+        return caption_statistics(list(map(words_of, texts)), self._training)
 
 
 def _file(key: str, split: str) -> str:
