@@ -29,9 +29,9 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def as_markdown(text: str) -> str:
+def as_md(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", one_line(text)).replace("&", "&amp;").replace("<", "&lt;")
 
 
-def as_latex(text: str) -> str:
+def as_tex(text: str) -> str:
     return one_line(text).translate(str.maketrans(_LATEX))

@@ -8,7 +8,7 @@ from rsic.metrics.scores import METRICS
 from rsic.recipes import is_trained
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
-from rsic.reporting.escaping import as_latex, as_markdown, inert, one_line, printable
+from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
 from rsic.store import Json
@@ -22,28 +22,18 @@ def markdown(name: str, views: dict[str, View]) -> str:
     lines = []
     for dataset, view in views.items():
         answer, table = answer_of(view), table_of(view)
-        lines += [
-            f"# {as_markdown(f'{name} {dataset}')}",
-            "",
-            f"**{as_markdown(answer.title)}.** {as_markdown(answer.lead)}",
-            "",
-        ]
+        lines += [f"# {as_md(f'{name} {dataset}')}", "", f"**{as_md(answer.title)}.** {as_md(answer.lead)}", ""]
         lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in answer.scores]
-        verdict = f"**{as_markdown(answer.verdict)}** " * bool(answer.verdict) + as_markdown(answer.evidence)
-        for paragraph in filter(None, [verdict, *map(as_markdown, answer.remarks)]):
+        verdict = f"**{as_md(answer.verdict)}** " * bool(answer.verdict) + as_md(answer.evidence)
+        for paragraph in filter(None, [verdict, *map(as_md, answer.remarks)]):
             lines += ["", paragraph]
         lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
             named = f"{row.rank}. {row.title}" if row.rank else f"{row.kind}: {row.title}"
             lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
         for note in [*table.notes, *_signature(view)]:
-            lines += ["", as_markdown(note)]
-        lines += [
-            "",
-            "## Audit",
-            "",
-            *(f"- {as_markdown(each)}" for each in view.audit.get("findings") or ["No findings."]),
-        ]
+            lines += ["", as_md(note)]
+        lines += ["", "## Audit", "", *(f"- {as_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
         command = command_of(view.results["spec"]).splitlines()
         lines += ["", "## To repeat it", "", *(f"    {printable(line)}" for line in command), ""]
     return "\n".join(lines)
@@ -61,7 +51,7 @@ def latex(name: str, views: dict[str, View]) -> str:
             *(f"% {one_line(line)}" for line in _signature(view)),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-            rf"\caption{{{as_latex(caption)}}}",
+            rf"\caption{{{as_tex(caption)}}}",
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None
@@ -71,7 +61,7 @@ def latex(name: str, views: dict[str, View]) -> str:
                 cell.text + f" ({cell.detail.replace(' to ', '--')})" * bool(cell.detail and title == "CIDEr")
                 for title, cell in zip(columns, cells, strict=True)
             ]
-            title = as_latex(f"baseline: {row.title}" if row.kind == "baseline" else row.title)
+            title = as_tex(f"baseline: {row.title}" if row.kind == "baseline" else row.title)
             lines.append(_tex_row(rf"\textbf{{{title}}}" if row.rank == 1 and view.chosen else title, texts))
             kind = row.kind
         lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
@@ -124,8 +114,8 @@ def _signature(view: View) -> list[str]:
 
 
 def _md_row(cells: list[str]) -> str:
-    return f"| {' | '.join(map(as_markdown, cells))} |"
+    return f"| {' | '.join(map(as_md, cells))} |"
 
 
 def _tex_row(title: str, texts: Iterable[str]) -> str:
-    return " & ".join([rf"\raggedright {title}", *map(as_latex, texts)]) + r" \tabularnewline"
+    return " & ".join([rf"\raggedright {title}", *map(as_tex, texts)]) + r" \tabularnewline"
