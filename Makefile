@@ -2,7 +2,8 @@
 PYTHON ?= python3
 EXTRA ?= cpu
 DATASET ?= ../shared/data/ucm
-BASELINE ?= ../shared/baseline/plain_lstm.py
+BASELINE ?= $(wildcard ../shared/baseline/plain_lstm.py)
+BENCH ?= bench.json
 CAPTIONS ?= ../shared/data/rsicd
 STORE ?= rsic-store
 
@@ -13,7 +14,7 @@ TOOLS := .tools/test
 VALIDATORS := .tools/deploy
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test soak tools lint wheel-check bench bench-scoring bench-retrieval bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
 
 install: $(INSTALLED)
 
@@ -45,14 +46,19 @@ lint: $(DEV)
 wheel-check: tools
 	$(WITH_TOOLS) bash .ci/wheel-check $(CURDIR)/$(BIN)/python
 
-bench: bench-scoring bench-retrieval
-	$(BIN)/python -m tests.benchmarks.speed $(DATASET) $(BASELINE)
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.speed $(DATASET) --script=$(BASELINE) --json $(BENCH)
+
+# If the benchmark fails, the night lacks its file, and says so in its verdict.
+nightly: $(INSTALLED)
+	-rm -f $(BENCH) && $(MAKE) bench
+	$(BIN)/rsic nightly jobs/ucm-nightly.yaml --set dataset=$(DATASET) --bench $(BENCH) $(ARGS)
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)
 
 bench-scoring: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.scoring $(DATASET) $(CAPTIONS)
-
-bench-retrieval: $(INSTALLED)
-	$(BIN)/python -m tests.benchmarks.retrieval $(DATASET)
 
 bench-captioning: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.captioning $(DATASET) $(ARGS)
@@ -64,7 +70,7 @@ bench-calibration: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)
 
 bench-stopping: $(INSTALLED)
-	$(BIN)/python -m tests.benchmarks.stopping jobs/ucm-tce.yaml $(DATASET) $(STORE)
+	$(BIN)/python -m tests.benchmarks.stopping $(DATASET) $(STORE) --script=$(BASELINE)
 
 bench-cluster: tools
 	$(WITH_TOOLS) $(BIN)/python -m tests.benchmarks.cluster $(DATASET) $(ARGS)

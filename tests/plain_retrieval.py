@@ -119,6 +119,22 @@ def plain_loss(logits, targets, is_word):
     return F.cross_entropy(logits[is_word], targets[is_word], reduction="sum") / len(targets)
 
 
+def plain_scst(plain, cells, reward, k, max_words):
+    """The loss of `k` samples for each image against their mean reward. Each step decodes the whole captions again."""
+    images = [part.repeat_interleave(k, dim=0) for part in (cells.values, cells.is_real, cells.retrieved)]
+    marks = torch.tensor([START, UNKNOWN], device=cells.device)
+    words = torch.full((len(images[0]), 1), START, device=cells.device)
+    with torch.no_grad():
+        encoded = plain.encode(*images)
+        while words.shape[1] <= max_words and (words[:, -1] != END).any():
+            logits = plain.output(plain.decode(words, *encoded)[:, -1]).index_fill(1, marks, -math.inf)
+            words = torch.cat([words, logits.softmax(1).multinomial(1).masked_fill(words[:, -1:] == END, END)], dim=1)
+    rewards = reward(words[:, 1:].unflatten(0, (-1, k)))
+    log_p = plain(*images, words[:, :-1]).index_fill(2, marks, -math.inf).log_softmax(2).gather(2, words[:, 1:, None])
+    log_p = (log_p[:, :, 0] * (words[:, :-1] != END)).sum(1)
+    return -((rewards - rewards.mean(1, keepdim=True)).flatten() * log_p).mean()
+
+
 def plain_twin(model, config):
     """The plain model with the weights, device and mode of rsic's."""
     plain = PlainRetrieval(config, model.encoder.projection.in_features, model.output.out_features)

@@ -8,16 +8,15 @@ import typer
 
 from rsic.cli.console import add_row, err, new_table, out, print_json, say
 from rsic.cli.display import Display
-from rsic.cli.scores import difference
 from rsic.nightly.night import RECENT_HOURS, accept_night, check_nights, run_night
-from rsic.reporting.wording import number, p_value
+from rsic.reporting.wording import difference, number, p_value
 
 Json = Mapping[str, Any]
 
 
-def run(spec: Path, store: str, overrides: Json, verbose: bool, as_json: bool) -> None:
+def run(spec: Path, store: str, overrides: Json, bench: Path | None, verbose: bool, as_json: bool) -> None:
     with Display(err) as display:
-        night = run_night(spec, store, overrides, verbose=verbose, progress=display)
+        night = run_night(spec, store, overrides, bench=bench, verbose=verbose, progress=display)
     (print_json if as_json else _print_night)(night)
     raise typer.Exit(0 if night["verdict"] == "passed" else 1)
 

@@ -128,6 +128,7 @@ def nightly(
     night: Annotated[str | None, typer.Option(metavar="RUN", help="An earlier night, for --accept.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Fail if no night has ended lately; train nothing.")] = False,
     hours: Annotated[float | None, typer.Option(help="How lately, for --check. By default, 26.")] = None,
+    bench: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep this JSON of `make bench`.")] = None,
     as_json: JsonOption = False,
     verbose: VerboseOption = False,
 ) -> None:
@@ -138,10 +139,12 @@ def nightly(
 
         if (accept and check) or (hours is not None and not check) or (night is not None and not accept):
             raise InputError("give --accept with any --night, or --check with any --hours, or none of them.")
+        if bench and (accept or check):
+            raise InputError("--bench belongs to a night that trains. Leave out --accept and --check.")
         overrides = parse_overrides(assignments or [])
         if accept:
             nights.accept(spec, store, overrides, night, as_json)
         elif check:
             nights.check(spec, store, overrides, hours, as_json)
         else:
-            nights.run(spec, store, overrides, verbose, as_json)
+            nights.run(spec, store, overrides, bench, verbose, as_json)

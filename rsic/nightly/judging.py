@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
-from typing import Any
 
 from rsic.data.dataset import Dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import some
 from rsic.metrics.scores import Scorer
 from rsic.metrics.significance import ALPHA, holm, paired_test
+from rsic.store import Json
 
 FEWEST_SEEDS = 3
 LEAST_DROP, DOUBTFUL = 0.02, 0.1
@@ -18,8 +18,6 @@ LEAST_SLOWDOWN = 1.25
 # Below this in all, a slowdown is a busy moment as often as not.
 LEAST_SECONDS_LOST = 3.0
 BEST = "the best of each"
-
-Json = dict[str, Any]
 
 
 @dataclass

@@ -2,15 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from rsic.nightly.trend import trend_page
-from rsic.store import Store
+from rsic.store import Json, Store
 
 FORMAT = 1
 SHOWN_NIGHTS = 365
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,10 @@
 
 import json
 import statistics
-from typing import Any
 
+from rsic.store import Json
 from rsic.sweep.labels import Labels
 from rsic.sweep.run_folder import RunFolder
-
-Json = dict[str, Any]
 
 
 def measures_of(results: Json) -> Json:

@@ -10,17 +10,18 @@ from typing import Any
 from rsic.data.loading import read_dataset
 from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.nightly import webhook
+from rsic.nightly.bench import read_bench
 from rsic.nightly.judging import FEWEST_SEEDS, Judgement, judge
-from rsic.nightly.ledger import FORMAT, Json, Ledger
+from rsic.nightly.ledger import FORMAT, Ledger
 from rsic.nightly.measures import captions_of, measures_of
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
 from rsic.pipeline.run import run
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_spec
-from rsic.store import DEFAULT_STORE, open_store
+from rsic.store import DEFAULT_STORE, Json
 from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
-from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.upkeep.environment import commit, versions
 
 RECENT_HOURS = 26.0
@@ -31,10 +32,14 @@ def run_night(
     store: str | os.PathLike[str] = DEFAULT_STORE,
     overrides: Mapping[str, Any] | None = None,
     *,
+    bench: str | os.PathLike[str] | None = None,
     verbose: bool = False,
     progress: Progress | None = None,
 ) -> Json:
-    """Train afresh, and give the night's record. An error is recorded as `incomplete`, and then raised."""
+    """Train afresh, and give the night's record. An error is recorded as `incomplete`, and then raised.
+
+    The record keeps `bench`, a file that `make bench` wrote.
+    """
     progress = progress or Progress()
     checked = _benchmark(spec, overrides, progress)
     if is_ray_job() and not os.environ.get(webhook.VARIABLE):
@@ -43,11 +48,12 @@ def run_night(
     dated = f"{checked.name}-{started:%Y%m%d-%H%M%S}"
     night = {"format": FORMAT, "name": checked.name, "run": dated, "started": started.isoformat(timespec="seconds")}
     night |= {"verdict": "incomplete", "baseline": None, **asdict(Judgement()), "measures": None, "hardware": None}
-    night |= {"commit": commit(), "versions": versions()}
+    night |= {"commit": commit(), "versions": versions(), "bench": None}
     ledger = None
     try:
-        refuse_a_store_in_the_job(opened := open_store(store))
+        refuse_a_store_in_the_job(opened := open_run_store(store))
         baseline = (ledger := Ledger(opened, checked.name)).baseline()
+        night["bench"] = None if bench is None else read_bench(bench)
         if checked.early_stopping != "none" and "early_stopping" in checked.model_fields_set:
             progress.note(
                 "early stopping is off in a benchmark: a trial that has regressed would be stopped, untested."
@@ -72,7 +78,7 @@ def accept_night(
     run: str | None = None,
 ) -> Json:
     """Make the night of this `run`, or else the latest, the baseline. Gives its record."""
-    ledger = Ledger(open_store(store), load_spec(spec, overrides).name)
+    ledger = Ledger(open_run_store(store), load_spec(spec, overrides).name)
     if run is not None and run not in ledger.runs():
         raise InputError(f"{ledger.name} has no night {run}. `rsic runs` lists them.{suggestion(run, ledger.runs())}")
     if (night := ledger.latest() if run is None else ledger.night(run)) is None:
@@ -98,7 +104,7 @@ def check_nights(
     if not 0 < hours < 1e6:
         raise InputError("--hours must be a number above 0.")
     try:
-        latest = Ledger(open_store(store), name).latest()
+        latest = Ledger(open_run_store(store), name).latest()
     except RsicError as error:
         webhook.post({"name": name, "verdict": "incomplete", "reasons": [str(error)]}, note)
         raise

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
+from rsic.store import Json
+
 WIDTH, HEIGHT = 400, 110
-MOST_CHARTS = 24
+MOST_CHARTS = 36
 
 _CIDER, _SECONDS = "Validation CIDEr of {}", "Seconds for {}"
-
-Json = dict[str, Any]
+_RATIO, _SHARE = ("ratio", "Speed over the yardstick's"), ("share", "Share of the matrix-multiply rate")
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,18 @@ def trend_page(name: str, nights: list[Json], baseline: Json | None) -> str:
 
 
 def _values(night: Json | None) -> dict[str, float]:
-    if not (measures := night and night["measures"]):
+    if not (night and (measures := night["measures"])):
         return {}
     return (
         {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}
         | {_SECONDS.format(what): seconds["each"] for what, seconds in measures["seconds"].items()}
         | {"Seconds for the whole run (not judged)": measures["wall_seconds"]}
+        | {
+            f"{title} (not judged): {row['work']}": row[key]
+            for row in (night.get("bench") or {}).get("rows", [])
+            for key, title in [_RATIO if row["ratio"] else _SHARE]
+            if row[key]
+        }
     )
 
 

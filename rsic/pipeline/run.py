@@ -13,14 +13,14 @@ from rsic.pipeline.cluster import is_ray_job, outside_the_jobs_folder, ray_clust
 from rsic.reporting.reports import write_page
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_specs
-from rsic.store import DEFAULT_STORE, Store, open_store
+from rsic.store import DEFAULT_STORE, Store
 from rsic.sweep.examples import store_examples
 from rsic.sweep.joining import join
 from rsic.sweep.journal import Journal
 from rsic.sweep.lease import PRUNING, Lease
 from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.progress import Progress
-from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.schedule import Status
 from rsic.sweep.state import RunState
 
@@ -39,7 +39,7 @@ def run(
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
     shown, specs = progress or Progress(), load_specs(spec, overrides)
-    refuse_a_store_in_the_job(opened := open_store(store))
+    refuse_a_store_in_the_job(opened := open_run_store(store))
     if len(specs) > 1:
         return _run_each(specs, opened, shown, fresh, verbose)
     return _run(specs[""], opened, shown, fresh, verbose)

@@ -1,23 +1,17 @@
-"""The `retrieval` model beside its plain twin, in turn, on the same batches and threads. Run it on an idle machine."""
+"""The `retrieval` model beside its plain twin, in turn, on the same batches and threads."""
 
-import argparse
 import copy
 import itertools
 import json
-import os
 import random
 import statistics
 import sys
 import tempfile
-import time
-from collections import Counter
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.table import Table
 
 from rsic.config import Decoding
 from rsic.decoding.captions import write_captions
@@ -26,6 +20,7 @@ from rsic.spec_file import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
+from rsic.training.adam import Adam
 from rsic.training.batching import TrainingCaptions
 from rsic.training.building import build_loss, build_model
 from rsic.training.inputs import Inputs, Retrieved
@@ -33,44 +28,33 @@ from rsic.training.lookup import Lookup
 from rsic.training.scst import Reward, SelfCritical
 from rsic.training.teacher_forcing import batch_loss
 from rsic.vision.features import open_arrays, widths_of
+from tests.benchmarks.measuring import CORES, Clock, Row
+from tests.benchmarks.operations import counting
 from tests.plain import padded
-from tests.plain_retrieval import for_each_caption, plain_loss, plain_twin
+from tests.plain_retrieval import for_each_caption, plain_loss, plain_scst, plain_twin
 
 IMAGES = {"train": 400, "val": 64, "test": 2}
-TIMED_BATCHES, MOST_BATCHES, SCST_STEPS, WIDTH, ROUNDS = 20, 150, 3, 4, 4
+TIMED_BATCHES, MOST_BATCHES, SCST_STEPS, WIDTH, ROUNDS = 15, 150, 2, 4, 4
 # The paper's rate needs a longer warm-up than there is time for. The rate does not change what a batch costs.
-RATES, WARM_UP = {"paper": 1.5e-4, "small": 2e-3}, 10
-
-
-class Clock(Counter):
-    """Seconds by name."""
-
-    @contextmanager
-    def timing(self, name):
-        started = self._now()
-        yield
-        self[name] += self._now() - started
-
-    def _now(self):
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        return time.perf_counter()
+RATE, WARM_UP = 1.5e-4, 10
 
 
 def write_subset(dataset, folder):
+    """Gives the number of the whole dataset's training captions."""
     entries = json.loads((dataset / "dataset.json").read_text())["images"]
     random.Random(0).shuffle(entries)
     chosen = [entry for split, n in IMAGES.items() for entry in [e for e in entries if e["split"] == split][:n]]
     folder.mkdir()
     (folder / "dataset.json").write_text(json.dumps({"images": chosen}))
     (folder / "images").symlink_to((dataset / "images").resolve())
+    return sum(len(entry["sentences"]) for entry in entries if entry["split"] == "train")
 
 
 class Bench:
-    """One preset's model, with real features and retrieved captions."""
+    """The model at the paper's sizes, with real features and retrieved captions."""
 
-    def __init__(self, dataset, store, preset, device):
-        self.spec = {"name": "bench", "dataset": str(dataset), "model": "retrieval", "grid_size": 4, "preset": preset}
+    def __init__(self, dataset, store, device):
+        self.spec = {"name": "bench", "dataset": str(dataset), "model": "retrieval", "grid_size": 4}
         plan = make_plan(load_spec(self.spec), store, Progress())
         task, train, val = plan.tasks[0], plan.splits["train"], plan.splits["val"]
         train.write(store)
@@ -85,8 +69,8 @@ class Bench:
 
         torch.manual_seed(0)
         self.model = build_model(task.model, config, widths_of(arrays), len(self.vocabulary)).to(device)
-        self.loss, self.rate = build_loss(task.loss, config), RATES[preset]
-        self.optimizer, self.steps = torch.optim.Adam(self.model.parameters(), fused=True), 0
+        self.loss = build_loss(task.loss, config)
+        self.optimizer, self.steps = Adam(self.model.parameters()), 0
         captions, order = (
             TrainingCaptions(train.captions, self.train, self.vocabulary, config.max_words),
             np.random.default_rng(0),
@@ -97,13 +81,7 @@ class Bench:
 
     def learn(self, batch):
         self.steps += 1
-        self.descend(self.optimizer, batch_loss(self.model.train(), self.loss, batch))
-
-    def descend(self, optimizer, loss, rate=None):
-        optimizer.param_groups[0]["lr"] = rate or self.rate * min(self.steps / WARM_UP, 1)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        self.optimizer.descend(batch_loss(self.model.train(), self.loss, batch), RATE * min(self.steps / WARM_UP, 1))
 
     def write(self, images):
         some = Inputs(self.val.arrays, self.val.rows[images], self.val.device, self.val.retrieved)
@@ -111,16 +89,17 @@ class Bench:
 
     def time_training(self):
         plain, clock = plain_twin(self.model.train(), self.config), Clock()
-        optimizer = torch.optim.Adam(plain.parameters(), fused=True)
+        optimizer, operations = torch.optim.Adam(plain.parameters(), RATE / WARM_UP, fused=True), 0
         for number, batch in enumerate(itertools.islice(self.batches, TIMED_BATCHES + 1)):
             (inputs, targets, is_word), images = padded(batch), for_each_caption(batch)
-            with clock.timing("rsic"):
+            with counting(self.model) as count, clock.timing("rsic"):
                 self.learn(batch)
+            operations += count["operations"] * bool(number)
             with clock.timing("plain"):
-                self.descend(optimizer, plain_loss(plain(*images, inputs), targets, is_word))
+                descend(optimizer, plain_loss(plain(*images, inputs), targets, is_word))
             if not number:
                 clock.clear()  # the first batch makes Adam's state
-        return clock
+        return clock, operations
 
     def learn_to_stop(self):
         """What decoding costs depends on the captions' length, so train until it is near that of the references."""
@@ -135,7 +114,7 @@ class Bench:
         """rsic takes all the images at once, so it runs once beside each part of the plain search, for a mean."""
         plain, clock, theirs = plain_twin(self.model.eval(), self.config), Clock(), []
         for part in np.array_split(images := np.arange(len(self.val)), ROUNDS):
-            with clock.timing("rsic"):
+            with counting(self.model) as count, clock.timing("rsic"):
                 ours = self.write(images)
             with clock.timing("plain"):
                 for image in part:
@@ -145,66 +124,54 @@ class Bench:
                     )
                     theirs.append(self.vocabulary.decode(beams[0][1]))
         clock["rsic"] /= ROUNDS
-        return clock, ours, theirs
+        if ours != theirs:
+            sys.exit("rsic and the plain search wrote different captions.")
+        return clock, count["operations"]
 
-    def time_scst(self, form):
-        config = load_spec(self.spec | {"scst": form}).trials()[-1]
+    def time_scst(self):
+        """Each side samples with its own copy of the same weights, and both have rsic's reward."""
+        config = load_spec(self.spec | {"scst": "sample"}).trials()[-1]
         model, reward, clock = copy.deepcopy(self.model), Reward(self.references, self.vocabulary), Clock()
-        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        plain, rate = plain_twin(model.eval(), config), config.scst_learning_rate
+        ours, theirs = Adam(model.parameters()), torch.optim.Adam(plain.parameters(), rate, fused=True)
+        measures = SelfCritical(config, self.train, reward).measures(model, np.random.default_rng(0))
+        order = np.random.default_rng(0).permutation(len(self.train))
+        with counting(model) as count:
+            for number, images in enumerate(
+                order[: (SCST_STEPS + 1) * config.scst_batch_size].reshape(SCST_STEPS + 1, -1)
+            ):
+                with clock.timing("rsic"):
+                    ours.descend(next(measures)[1]["loss"], rate)
+                with clock.timing("plain"):
+                    rewards = partial(reward, images=images)
+                    descend(
+                        theirs, plain_scst(plain, self.train[images], rewards, config.scst_captions, config.max_words)
+                    )
+                if not number:
+                    clock.clear(), count.clear()
+        return clock, count["operations"]
 
-        def timed_reward(captions, images):
-            with clock.timing("reward"):
-                return reward(captions, images)
 
-        measures = SelfCritical(config, self.train, timed_reward).measures(model, np.random.default_rng(0))
-        for number in range(SCST_STEPS + 1):
-            with clock.timing("step"):
-                self.descend(optimizer, next(measures)[1]["loss"], config.scst_learning_rate)
-            if not number:
-                clock.clear()
-        return clock
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset", type=Path, help="a folder with dataset.json and images/")
-    parser.add_argument("--preset", choices=list(RATES), default="paper")
-    parser.add_argument("--store", help="keeps the features for the next run")
-    args = parser.parse_args()
-    if not (args.dataset / "dataset.json").exists():
-        parser.error(f"{args.dataset} holds no dataset.json.")
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    device = claim_device(threads, has_gpu=True)  # as a trial's worker does
-    table = Table("work", "plain", "rsic", "ratio", "target", title=f"{args.preset}, {device.type}, {threads} threads")
+def measure(dataset, rates):
+    device, rows = claim_device(CORES, has_gpu=True), []  # as a trial's worker does
+
+    def add(work, clock, operations, scale, target=None):
+        share = rates.share(operations, clock["rsic"])
+        rows.append(Row(work, clock["rsic"] * scale, "its plain twin", clock["plain"] * scale, share, target))
 
     with tempfile.TemporaryDirectory() as scratch:
-        write_subset(args.dataset, subset := Path(scratch, "dataset"))
-        store = open_store(args.store or Path(scratch, "store"))
-        benches = {preset: Bench(subset, store, preset, device) for preset in dict.fromkeys([args.preset, "small"])}
-        bench = benches[args.preset]
-        training = bench.time_training()
-        for each in benches.values():
-            each.learn_to_stop()
-        decoding, ours, theirs = bench.time_decoding()
-        for work, clock, target in [
-            (f"{TIMED_BATCHES} training batches of {bench.config.batch_size} captions", training, 2),
-            (f"beam {WIDTH} on {len(ours)} images", decoding, 10),
-        ]:
-            plain, fast = clock["plain"], clock["rsic"]
-            table.add_row(work, f"{plain:.2f} s", f"{fast:.2f} s", f"{plain / fast:.2f}x", f"{target}x")
-        table.add_row("words in a caption", *(f"{statistics.fmean(map(len, side)):.1f}" for side in (theirs, ours)))
-        same = sum(one == other for one, other in zip(ours, theirs, strict=True))
-        table.add_row("captions that are the same", "", str(same), "", str(len(ours)))
-        for (preset, each), form in itertools.product(benches.items(), ("beam", "sample")):
-            clock = each.time_scst(form)
-            seconds = f"{clock['reward'] / SCST_STEPS:.4f} of {clock['step'] / SCST_STEPS:.2f} s"
-            share = f"{clock['reward'] / clock['step']:.1%}"
-            table.add_row(f"the reward in an SCST step: {form}, {preset}", "", seconds, share, "under 10%")
-    Console(width=110).print(table)
-    print(f"Decoded after {bench.steps} training batches. A reference has {bench.true_length:.1f} words.")
-    if ours != theirs:
-        sys.exit("rsic and the plain search wrote different captions.")
-
-
-if __name__ == "__main__":
-    main()
+        captions = write_subset(Path(dataset), subset := Path(scratch, "dataset"))
+        bench = Bench(subset, open_store(Path(scratch, "store")), device)
+        rates.measure()
+        add("retrieval epoch", *bench.time_training(), captions / bench.config.batch_size / TIMED_BATCHES, "3x")
+        bench.learn_to_stop()
+        rates.measure()
+        add("SCST step", *bench.time_scst(), 1 / SCST_STEPS)
+        add(f"beam {WIDTH} on {IMAGES['val']} images", *bench.time_decoding(), 1, "10x")
+    return rows

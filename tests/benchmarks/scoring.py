@@ -22,6 +22,7 @@ from rsic.data import ptb
 from rsic.data.loading import read_dataset
 from rsic.metrics.cider import Cider
 from rsic.metrics.scores import Scorer
+from tests.benchmarks.measuring import Row
 from tests.oracle import as_tables, oracle_scores
 
 IMAGES, REFERENCES, ROUNDS = 5_000, 5, 3
@@ -126,6 +127,11 @@ def command_seconds(dataset, folder):
     file.write_text(json.dumps({image.id: " ".join(images[i - 1].captions[0]) for i, image in enumerate(images)}))
     command = [sys.executable, "-m", "rsic", "score", file, dataset, "--no-meteor", "--no-spice"]
     return statistics.median(timed(lambda: subprocess.check_output(command))[0] for _ in range(7))
+
+
+def measure(dataset):
+    theirs, ours = side_by_side(texts := real(dataset))[0]
+    return [Row(f"scoring {len(texts):,} images", ours, "pycocoevalcap", theirs, target="10x")]
 
 
 def main():

@@ -13,6 +13,8 @@ import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.errors import InputError
 from rsic.store import open_store
+from tests.benchmarks.measuring import Row
+from tests.benchmarks.speed import record_of
 from tests.cluster.browsing import browser_page
 from tests.helpers import read_json, run_rsic, tiny_model_spec, write_spec
 
@@ -50,7 +52,10 @@ def nights(tmp_path_factory, hook):
     draw_dataset(data := (folder := tmp_path_factory.mktemp("nights")) / "data", 300)
     spec = tiny_model_spec(data, "consensus", backbone="bottom-up", bottom_up=str(data), weights={})
     command, done = ["nightly", write_spec(folder, spec), "--store", folder / "store"], []
-    for are_telling, flags in ((True, []), (False, []), (False, ["--set", "dataset=<script>alert(1)</script>"])):
+    rows = [Row("<b>epoch</b>", 2.0, "script", 5.0, 0.6), Row("extraction", 1.0, "script", None, 0.9)]
+    (folder / "bench.json").write_text(json.dumps(record_of(rows, {"memory": 3.5}, [1e11])))
+    gone = ["--set", "dataset=<script>alert(1)</script>"]
+    for are_telling, flags in ((True, ["--bench", folder / "bench.json"]), (False, []), (False, gone)):
         write_regions(data, are_telling)
         done.append(run_rsic(*command, *flags, env=os.environ | {"RSIC_WEBHOOK": hook.url, "RSIC_COMMIT": "abc123"}))
     ledger = folder / "store/nightly/tiny"
@@ -84,6 +89,25 @@ def test_the_trend_page_draws_each_night_and_keeps_text_as_text(nights):
         chart = page.locator("figure").first
         passed, regressed = (chart.locator(f"g.{verdict}").bounding_box() for verdict in ("passed", "regressed"))
         assert regressed["x"] > passed["x"] and regressed["y"] > passed["y"] + 50
+        titles = page.locator("figcaption").all_inner_texts()
+        assert "Speed over the yardstick's (not judged): <b>epoch</b>" in titles
+        assert "Share of the matrix-multiply rate (not judged): extraction" in titles
+
+
+def test_a_night_keeps_the_benchmarks_file_whole(nights):
+    kept = [night["bench"] for night in nights.records]
+    assert kept == [read_json(nights.store.parent / "bench.json"), None, None] and kept[0]["rows"][0]["ratio"] == 2.5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[]", "no JSON object"), ('{"format": 2, "rows": []}', "format"), ('{"format": 1, "rows": [{}]}', "rows.0.work")],
+)
+def test_a_file_that_is_no_benchmark_is_refused_before_training(nights, tmp_path, text, cause):
+    (tmp_path / "bench.json").write_text(text)
+    with pytest.raises(InputError, match=f"bench.json.*{cause}.*make bench"):
+        rsic.run_night(nights.spec, tmp_path / "store", bench=tmp_path / "bench.json")
+    assert not (tmp_path / "store/runs").exists()
 
 
 def test_check_fails_when_no_night_is_recent_and_tells_no_secret(nights, hook, tmp_path):

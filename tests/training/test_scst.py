@@ -7,6 +7,7 @@ from rsic.decoding.beam import beam
 from rsic.decoding.greedy import greedy, sample
 from rsic.training.scst import Reward, SelfCritical, log_likelihoods
 from tests.oracle import oracle_scores
+from tests.plain_retrieval import plain_scst, plain_twin
 from tests.zoo import (
     VOCABULARY,
     ZOO,
@@ -112,3 +113,11 @@ def test_the_sampling_form_weighs_each_caption_by_its_gain_over_its_images_mean(
             expected -= (reward - sum(rewards) / 4) * plain_log_p(model, features, image, row) / 4 / 3
     assert abs(expected) > 0.01
     assert_near((measures["loss"], gradients(model, measures["loss"])), (expected, gradients(model, expected)))
+
+
+def test_the_benchmarks_plain_step_has_the_same_loss_for_the_captions_that_it_draws():
+    model, cells, drawn = build("retrieval"), features_of("retrieval", 2), []
+    rewards = torch.tensor([[1.0, 0.0, 5.0], [2.0, 2.0, -1.0]])
+    plain = plain_twin(model, config_of("retrieval"))
+    loss = plain_scst(plain, cells, lambda captions: drawn.append(captions) or rewards, k=3, max_words=5)
+    assert_near(loss, -((rewards - rewards.mean(1, keepdim=True)) * log_likelihoods(model, cells, drawn[0])).mean())

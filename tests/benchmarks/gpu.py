@@ -1,0 +1,97 @@
+"""A sweep whose trials share one GPU, beside a plain LSTM run once for each. It needs only torch and timm.
+
+The captions and features are made up, at UCM's sizes. Without a GPU it runs on the CPU, which checks the code alone.
+"""
+
+import argparse
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from rsic.components import Component
+from rsic.config import TrialConfig
+from rsic.data.vocabulary import END, START
+from rsic.hardware import best_device, has_bf16, processor_name
+from rsic.models.base import ModelSizes
+from rsic.pipeline.worker import claim_device
+from rsic.recipes import defaults
+from rsic.training.inputs import Inputs
+from rsic.training.loop import Trainer
+from rsic.training.split import Split
+from rsic.training.task import Task
+from tests.benchmarks.measuring import CORES, Clock, apart
+from tests.plain import PlainLstm
+
+FEATURES, WORDS, CAPTIONS, AT_ONCE = 512, 330, 5, 4
+
+
+def made_up(images):
+    """Features, and the training and validation splits."""
+    random, rows = np.random.default_rng(0), np.arange(images + images // 8)
+    captions = [
+        tuple(tuple(f"w{n}" for n in random.zipf(1.3, random.integers(5, 17)) % WORDS) for _ in range(CAPTIONS))
+        for _ in rows
+    ]
+    splits = (Split(part.tolist(), [captions[row] for row in part], part.tolist()) for part in np.split(rows, [images]))
+    return random.random((len(rows), FEATURES), np.float32), *splits
+
+
+def config_of(**settings):
+    chosen = {"model": "lstm", "backbone": "made-up", "loss": "tce", "min_word_count": 1, "max_words": 30}
+    return TrialConfig(**defaults(chosen, "paper") | chosen | settings)
+
+
+def run_trials(configs, images):
+    """As a worker does, with validation after each epoch. Gives each trial's losses."""
+    device, (features, train, val), curves = claim_device(1, has_gpu=True), made_up(images), []
+    for config in configs:
+        task = Task("", config, Component(config.model), Component(config.loss), {}, "")
+        inputs = Inputs({"pooled": features}, np.array(train.rows), device)
+        trainer, losses = Trainer(task, train, val, train.vocabulary(1), inputs), []
+        for epoch in range(1, config.epochs + 1):
+            losses.append(trainer.train_epoch(epoch)["loss"])
+            trainer.validation_loss(), trainer.validate()
+        curves.append(losses)
+    return curves
+
+
+def run_plain(config, images):
+    """Seconds for one trial's steps, as the plain script takes them. It is spared the start and validation."""
+    device, (features, train, _), clock = best_device(), made_up(images), Clock()
+    vocabulary, features = train.vocabulary(1), torch.as_tensor(features, device=device)
+    rows = [torch.tensor([START, *vocabulary.encode(words), END]) for image in train.captions for words in image]
+    model = PlainLstm(ModelSizes(FEATURES, len(vocabulary), config.embedding_size, config.hidden_size)).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), config.learning_rate)
+    for epoch in range(config.epochs + 1):
+        with clock.timing("epochs" if epoch else "warming up"):
+            for batch in torch.randperm(len(rows)).split(config.batch_size):
+                words = torch.nn.utils.rnn.pad_sequence([rows[i] for i in batch], batch_first=True).to(device)
+                logits, is_word = model(features[batch // CAPTIONS], words[:, :-1]), words[:, :-1] != END
+                optimizer.zero_grad()
+                (F.cross_entropy(logits[is_word], words[:, 1:][is_word], reduction="sum") / len(batch)).backward()
+                optimizer.step()
+    return clock["epochs"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"trials": 20, "epochs": 10, "images": 1_680, "width": 512}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    args = parser.parse_args()
+    sizes = {"epochs": args.epochs, "hidden_size": args.width, "embedding_size": args.width}
+    workers, clock = min(AT_ONCE, CORES, args.trials), Clock()
+    plain = args.trials * run_plain(config_of(**sizes), args.images)
+    print(
+        f"{processor_name(best_device())}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x."
+    )
+    for precision in ["fp32", *["bf16"] * has_bf16()]:
+        configs = [config_of(gamma=n / args.trials / 2, precision=precision, **sizes) for n in range(args.trials)]
+        with clock.timing(precision):
+            found = apart(*((run_trials, configs[first::workers], args.images) for first in range(workers)))
+        first, *_, last = found[0][0]
+        print(f"{precision}: {clock[precision]:.1f} s, {plain / clock[precision]:.2f}x; loss {first:.2f} to {last:.2f}")
+
+
+if __name__ == "__main__":
+    main()
