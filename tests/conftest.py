@@ -1,5 +1,11 @@
+# ruff: noqa: E402
+import gc
 import os
 import uuid
+
+# Before the imports, which both speed up. Idle threads of BLAS and OpenMP spin on the core that another test needs.
+gc.set_threshold(100_000)
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import pytest
 import torch

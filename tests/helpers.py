@@ -77,9 +77,9 @@ def run_rsic(*arguments, timeout=400, **options):
     return subprocess.run(rsic_command(*arguments), capture_output=True, text=True, timeout=timeout, **options)
 
 
-def call_rsic(*arguments):
+def call_rsic(*arguments, env=None):
     """The command within this process, which spares its imports."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
 
 def finished_run(spec, store):

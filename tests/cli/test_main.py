@@ -13,7 +13,7 @@ from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.state import RunState
-from tests.helpers import OWN, edit_images, run_rsic, tiny_spec, write_spec
+from tests.helpers import OWN, call_rsic, edit_images, run_rsic, tiny_spec, write_spec
 
 
 def test_help_imports_neither_torch_nor_ray():
@@ -28,7 +28,7 @@ def test_a_dry_run_lists_what_is_stored_and_writes_nothing(own_scenes, tmp_path)
     before = sorted(store.rglob("*"))
     spec = write_spec(tmp_path, tiny_spec(own_scenes, backbone=[f"{OWN}:tiny_backbone", "vgg16"], loss=["pce", "tce"]))
     lines = [
-        " ".join(line.split()) for line in run_rsic("run", spec, "--store", store, "--dry-run").stdout.splitlines()
+        " ".join(line.split()) for line in call_rsic("run", spec, "--store", store, "--dry-run").stdout.splitlines()
     ]
     assert lines[:3] == [
         "tiny: 4 trials on 16 train, 2 val, 2 test images",
@@ -67,11 +67,12 @@ def lose_val(folder):
         (None, ["--store", "spec.yaml/store"], ["cannot be written"]),
     ],
 )
-def test_bad_input_gets_one_message_before_ray_starts(own_scenes, tmp_path, damage, flags, named):
+def test_bad_input_gets_one_message_before_ray_starts(own_scenes, tmp_path, monkeypatch, damage, flags, named):
+    monkeypatch.chdir(tmp_path)
     if damage:
         damage(own_scenes)
-    done = run_rsic("run", write_spec(tmp_path, tiny_spec(own_scenes, loss="tce")), *flags, cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (2, "")
+    done = call_rsic("run", write_spec(tmp_path, tiny_spec(own_scenes, loss="tce")), *flags)
+    assert (done.exit_code, done.stdout) == (2, "")
     assert done.stderr.startswith("error: ") and "Traceback" not in done.stderr
     assert [text for text in named if text not in done.stderr] == []
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import rsic
-from tests.helpers import read_json, run_rsic, tiny_spec, write_json
+from tests.helpers import call_rsic, read_json, run_rsic, tiny_spec, write_json
 
 
 @pytest.fixture
@@ -26,18 +26,18 @@ def test_score_prints_json_alone_and_imports_nothing_heavy(files, scenes):
 
 def test_score_compare_and_audit_print_their_tables(files, scenes):
     result = rsic.score(files[1], scenes, meteor=False)
-    words = " ".join(run_rsic("score", files[1], scenes, "--no-meteor").stdout.split())
+    words = " ".join(call_rsic("score", files[1], scenes, "--no-meteor").stdout.split())
     assert "CIDEr {:.3f} {:.3f} to {:.3f}".format(result["scores"]["cider"], *result["intervals"]["cider"]) in words
     assert words.startswith("15 images of the test split") and words.endswith(result["signature"])
-    assert "Verdict, by CIDEr: A is better" in run_rsic("compare", *files, scenes, "--no-meteor").stdout
-    assert "images 120 15 15 150 captions 600 75 75 750" in " ".join(run_rsic("audit", scenes).stdout.split())
+    assert "Verdict, by CIDEr: A is better" in call_rsic("compare", *files, scenes, "--no-meteor").stdout
+    assert "images 120 15 15 150 captions 600 75 75 750" in " ".join(call_rsic("audit", scenes).stdout.split())
 
 
 def test_evaluate_prints_validation_alone_while_test_is_false(own_scenes, tmp_path):
     spec = tiny_spec(own_scenes, test=False)
     trial = rsic.train(spec, tmp_path)
     rsic.run(spec, tmp_path)
-    said = run_rsic("evaluate", "tiny", "--store", tmp_path).stdout.replace(str(tmp_path), "")
+    said = call_rsic("evaluate", "tiny", "--store", tmp_path).stdout.replace(str(tmp_path), "")
     assert f"{trial['val']['cider']:.3f}" in said and "one constant caption" in said and "test" not in said
 
 

@@ -24,12 +24,12 @@ from tests.helpers import (
     ROOT,
     read_json,
     rsic_command,
-    run_rsic,
     survivors,
     tiny_model_spec,
     tiny_spec,
     write_spec,
 )
+from tests.pipeline.host import host
 
 
 def watch(process, until=lambda: False):
@@ -39,9 +39,12 @@ def watch(process, until=lambda: False):
     while process.poll() is None and not until():
         assert time.monotonic() < deadline, "the command hangs"
         with suppress(psutil.Error):
-            for member in [process, *process.children(recursive=True)]:
-                seen.processes.add(member)
-                seen.addresses |= {end.ip for c in member.net_connections() for end in (c.laddr, c.raddr) if end}
+            members = {member.pid: member for member in [process, *process.children(recursive=True)]}
+            seen.processes.update(members.values())
+            # Asking each process would read the kernel's tables once for each, which takes half a core.
+            ours = [each for each in psutil.net_connections() if each.pid in members]
+            seen.addresses |= {end.ip for each in ours for end in (each.laddr, each.raddr) if end}
+            for member in members.values():
                 if any(part.endswith("dashboard.py") for part in member.cmdline()) and (env := member.environ()):
                     probes_metadata = not Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
                     seen.usage.add((env["RAY_USAGE_STATS_ENABLED"], probes_metadata))
@@ -65,6 +68,13 @@ def swept(scenes, tmp_path_factory):
     store = folder / "store"
     results = read_json(store / "runs/tiny/results.json")
     return SimpleNamespace(spec=spec, store=store, results=results, seen=seen, out=out, err=err)
+
+
+@pytest.fixture(scope="module")
+def run_on_shared_ray(tmp_path_factory):
+    """For the tests that ask nothing of how Ray starts and ends."""
+    with host(tmp_path_factory.mktemp("host") / "err") as run:
+        yield run
 
 
 @pytest.fixture
@@ -134,24 +144,8 @@ def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_co
     assert not (store_copy / "runs/tiny/history").exists()
 
 
-def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(swept, store_copy, tmp_path):
-    changes = {"backbone": f"{OWN}:tiny_backbone", "seed": 0, "loss": ["pce", f"{OWN}:unsound", "nce"]}
-    spec = swept.spec | changes | {"loss_args": {"fault": ["raise", "die"]}, "early_stopping": "none", "epochs": 5}
-    done = run_rsic("run", write_spec(tmp_path, spec), "--store", store_copy)
-    results = read_json(store_copy / "runs/tiny/results.json")
-    assert (done.returncode, results["status"]) == (1, "incomplete")
-    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
-    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
-    assert "Traceback" not in done.stderr
-    assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
-    assert (store_copy / "runs/tiny/best/model.json").exists()
-    history = store_copy / "runs/tiny/history/1"
-    assert str(history) in done.stderr and read_json(history / "results.json") == swept.results
-    assert all((history / name).exists() for name in ["best/model.json", swept.results["trials"][0]["predictions"]])
-
-
 def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path):
-    spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 150}
+    spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 60, "cpus": 1}
     command = rsic_command("run", write_spec(tmp_path, spec), "--store", store_copy, "--set", "name=cut")
     before = set(store_copy.glob("trials/*/trial.json"))
     with (tmp_path / "err").open("w") as err:
@@ -168,7 +162,7 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
     assert "The run is incomplete" in (store_copy / "runs/cut/report.html").read_text()
     (record,) = set(store_copy.glob("trials/*/trial.json")) - before
     stored = read_json(record)["history"]
-    assert 2 <= len(stored) < 150
+    assert 2 <= len(stored) < 60
     assert rsic.train(spec, store_copy)["history"][: len(stored)] == stored
 
 
@@ -195,7 +189,25 @@ def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_be
     assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(scenes / "images/0.png")[0]
 
 
-def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path):
+def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(
+    swept, store_copy, tmp_path, run_on_shared_ray
+):
+    changes = {"backbone": f"{OWN}:tiny_backbone", "seed": 0, "loss": ["pce", f"{OWN}:unsound", "nce"]}
+    spec = swept.spec | changes | {"loss_args": {"fault": ["raise", "die"]}, "early_stopping": "none", "epochs": 5}
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store_copy)
+    results = read_json(store_copy / "runs/tiny/results.json")
+    assert (done.returncode, results["status"]) == (1, "incomplete")
+    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
+    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
+    assert (store_copy / "runs/tiny/best/model.json").exists()
+    history = store_copy / "runs/tiny/history/1"
+    assert str(history) in done.stderr and read_json(history / "results.json") == swept.results
+    assert all((history / name).exists() for name in ["best/model.json", swept.results["trials"][0]["predictions"]])
+
+
+def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray):
     """The detector's weights are random."""
     (regions := tmp_path / "regions").mkdir()
     for image in range(20):
@@ -204,7 +216,7 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
     spec = tiny_model_spec(own_scenes, "retrieval", backbone="bottom-up", bottom_up=str(regions), scst_epochs=1)
     spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, "faster-rcnn", "bottom-up"], "detector_size": 32}
     spec |= {"weights": {"faster-rcnn": "random"}, "adapt_epochs": [0, 1], "scst": ["none", "beam"]}
-    done = run_rsic("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
     assert done.returncode == 0, done.stderr
     trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
     assert Counter(trial["stage"] for trial in trials) == {"xe": 4, "scst": 4, "fit": 4}
@@ -218,7 +230,9 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
         np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
 
 
-def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path):
-    done = run_rsic("run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store")
+def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
+    done = run_on_shared_ray(
+        "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
+    )
     assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
     assert not (tmp_path / "store/features").exists()

@@ -1,0 +1,41 @@
+"""A program that starts one Ray, and runs command after command on it. That spares each the imports too."""
+
+import json
+import select
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from rsic.cli.main import app
+from rsic.pipeline.cluster import ray_cluster
+from rsic.pipeline.worker import collect_garbage_seldom
+
+
+@contextmanager
+def host(log):
+    """Gives a function like `run_rsic`. Whatever bypasses Python's streams counts as standard error."""
+    command = [sys.executable, "-m", "tests.pipeline.host"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
+    with log.open("w") as err, log.open() as said, subprocess.Popen(command, stderr=err, **pipes) as process:
+
+        def run(*arguments):
+            print(json.dumps(list(map(str, arguments))), file=process.stdin, flush=True)
+            if not select.select([process.stdout], [], [], 400)[0]:
+                process.terminate()
+            answer = process.stdout.readline()
+            assert answer, f"the command hangs, or its host has died:\n{said.read()}"
+            status, out, error = json.loads(answer)
+            return subprocess.CompletedProcess(arguments, status, out, error + said.read())
+
+        yield run
+
+
+if __name__ == "__main__":
+    collect_garbage_seldom()
+    with ray_cluster(cpus=1, verbose=False):
+        for line in sys.stdin:
+            done = CliRunner().invoke(app, json.loads(line), catch_exceptions=False)
+            print(json.dumps([done.exit_code, done.stdout, done.stderr]), flush=True)
