@@ -1,0 +1,111 @@
+"""A reader's desk: the files that the manual speaks of, and an rsic whose sweeps take a second.
+
+A spec is first checked as it stands, by a dry run. It then runs with a tiny backbone for one epoch, in this process.
+Ray, pretrained weights and METEOR are left to tests/pipeline, tests/cluster and .ci/wheel-check.
+"""
+
+import os
+import shutil
+import threading
+import urllib.request
+from contextlib import ExitStack, chdir, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.models import googlenet
+
+from rsic.components import is_user_code
+from rsic.data.synthetic import draw_dataset
+from rsic.recipes import is_trained
+from rsic.reporting.dashboard import Dashboard
+from rsic.spec_file import load_spec
+from rsic.sweep import single
+from rsic.sweep.plan import make_plan
+from rsic.sweep.progress import Progress
+from tests.helpers import ROOT, read_json, write_json
+from tests.rasters import geotiff
+
+IMAGES = 20
+
+
+def lay_out(desk):
+    """What a page may take for granted. A block that needs another file gets it here."""
+    for name in ("jobs", "examples"):
+        shutil.copytree(ROOT / name, desk / name)
+    for seed, name in enumerate(("data/ucm", "data/sydney", "my-data")):
+        draw_dataset(desk / name, IMAGES, seed)
+    images = read_json(desk / "data/ucm/dataset.json")["images"]
+
+    for name, number in (("mine.json", 0), ("theirs.json", 4)):
+        write_json(desk / name, {i["imgid"]: i["sentences"][number]["raw"] for i in images if i["split"] == "test"})
+
+    write_json(desk / "bench.json", {"format": 1, "rows": [{"work": "an epoch", "ratio": 2, "share": 0.5}]})
+
+    own = read_json(desk / "my-data/dataset.json")["images"]
+    rows = [f"{image['filename']},{sentence['raw']}" for image in own for sentence in image["sentences"]]
+    (desk / "my-data/captions.csv").write_text("\n".join(["image,caption", *rows]))
+    (desk / "my-data/dataset.json").unlink()
+
+    (regions := desk / "data/ucm/bottom-up").mkdir()
+    for number in range(IMAGES):
+        np.savez(regions / f"{number}.npz", feat=np.random.default_rng(number).random((3, 8)))
+
+    tile = np.asarray(Image.open(desk / "data/ucm/images/0.png"))
+    (desk / "my-scene.tif").write_bytes(geotiff(np.tile(tile, (3, 3, 1))))
+
+    (desk / "weights").mkdir()
+    torch.save(googlenet(aux_logits=False, init_weights=False).state_dict(), desk / "weights/googlenet.pth")
+
+    for name, text in ((".venv/bin/activate", ""), (".cluster/env", "export RSIC_STORE=shared-store")):
+        (desk / name).parent.mkdir(parents=True)
+        (desk / name).write_text(text)
+
+
+@contextmanager
+def at_desk(desk):
+    with ExitStack() as stack:
+        for change in (
+            chdir(desk),
+            patch.dict(os.environ, PATH="/nowhere"),  # no Java
+            patch("rsic.pipeline.demo.IMAGES", IMAGES),
+            patch("rsic.pipeline.run.make_plan", _trained_small),
+            patch("rsic.sweep.single.make_plan", _trained_small),
+            patch("rsic.pipeline.run.ray_cluster", side_effect=AssertionError("work is left for Ray")),
+            patch("rsic.reporting.dashboard.Dashboard", _VisitedOnce),
+        ):
+            stack.enter_context(change)
+        yield
+
+
+def _trained_small(spec, store, progress, fresh=False, dry_run=False):
+    """A run whose trials are stored starts no Ray."""
+    plan = make_plan(spec, store, Progress(), fresh, dry_run=True)
+    if not dry_run:
+        plan = make_plan(_small(spec), store, progress, fresh)
+        single._prepare(plan)
+        for task in plan.tasks:
+            captioning = plan.captioning(task, single._finish(plan, task))
+            captioning.stored() or captioning.compute()
+    return plan
+
+
+def _small(spec):
+    """A search becomes one of its draws."""
+    changes = {name: each.high for name, each in spec.ranges.items()} | {"budget": "default", "preset": "small"}
+    if any(map(is_trained, spec.model)):
+        changes |= {"epochs": 1, "max_words": 10}
+    if not any(map(is_user_code, spec.backbone)):
+        changes |= {"backbone": "test_resnet", "weights": "random"}
+    return load_spec(spec, changes)
+
+
+class _VisitedOnce(Dashboard):
+    def __init__(self, store, port):
+        super().__init__(store, 0)  # the usual port may be a developer's
+
+    def serve_forever(self):
+        threading.Thread(target=self.handle_request).start()
+        with urllib.request.urlopen(self.url, timeout=60) as page:
+            assert b"demo-synthetic" in page.read()
