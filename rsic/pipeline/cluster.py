@@ -84,8 +84,8 @@ def outside_the_jobs_folder() -> Iterator[None]:
 
 
 @contextmanager
-def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[None]:
-    """Use the caller's Ray, or the one at RAY_ADDRESS (which a Ray job sets), or else start one."""
+def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[bool]:
+    """Use the caller's Ray, or the one at RAY_ADDRESS (which a Ray job sets), or start one. Gives whether it did."""
     address = os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ALWAYS))
@@ -95,12 +95,19 @@ def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[None]:
             from rsic.pipeline.quiet import quiet
 
             stack.enter_context(quiet())
-        if not ray.is_initialized():
-            if address == "local":
-                _start(stack, cpus, verbose)
-            else:
-                _join(stack, address, verbose)
-        yield
+        if is_ours := address == "local" and not ray.is_initialized():
+            _start(stack, cpus, verbose)
+        elif not ray.is_initialized():
+            _join(stack, address, verbose)
+        yield is_ours
+
+
+def end_helpers() -> None:
+    """Ray Data's own actors outlive their work, and take from the trials' cores. Only for a Ray that is ours alone."""
+    import ray
+
+    for actor in ray.util.list_named_actors(all_namespaces=True):
+        ray.kill(ray.get_actor(**actor))
 
 
 def _join(stack: ExitStack, address: str, verbose: bool) -> None:

@@ -9,7 +9,13 @@ from typing import Any
 
 from rsic.errors import RsicError
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.pipeline.cluster import is_ray_job, outside_the_jobs_folder, ray_cluster, refuse_a_store_in_the_job
+from rsic.pipeline.cluster import (
+    end_helpers,
+    is_ray_job,
+    outside_the_jobs_folder,
+    ray_cluster,
+    refuse_a_store_in_the_job,
+)
 from rsic.reporting.reports import write_page
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_specs
@@ -130,7 +136,7 @@ def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -
         return
 
     journal.stage("Starting Ray")
-    with outside_the_jobs_folder(), ray_cluster(state.plan.spec.cpus, verbose):
+    with outside_the_jobs_folder(), ray_cluster(state.plan.spec.cpus, verbose) as is_ours:
         # These import Ray, which a run with nothing to compute is spared.
         from rsic.pipeline.captioning import caption_trials
         from rsic.pipeline.extraction import extract
@@ -146,6 +152,8 @@ def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -
                 adapt_backbones(state, nodes.resources, journal)
                 extract(state, nodes, journal)
                 build_indexes(state, nodes.resources, journal)
+            if is_ours:
+                end_helpers()
             _fit(state, journal)
             if state.schedule.having(Status.WAITING) or state.search.is_open():
                 journal.training(state.schedule, nodes.resources.parallel_trials)
