@@ -1,5 +1,7 @@
 """The `rsic` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
 
+import atexit
+import gc
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper
@@ -181,5 +183,6 @@ app.add_typer(operating.app)
 
 def main() -> None:
     collect_garbage_seldom()
+    atexit.register(gc.freeze)  # or Python would spend a second collecting torch's objects before it exits
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as standard error does
     app(prog_name="rsic")

@@ -16,7 +16,7 @@ def test_a_model_that_attends_gives_weights_over_its_real_cells(name):
     model, features = build(name), features_of(name)
     seen, _ = one_step(model, features)
     assert not any(module._forward_hooks for module in model.modules())
-    if name.startswith(("lstm", "nic")):
+    if name.startswith("nic") or isinstance(features, torch.Tensor):
         assert seen == []
         return
     (weights,) = seen
