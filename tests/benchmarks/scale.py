@@ -53,8 +53,7 @@ def main():
         trainer = Trial(open_store(scratch), task, splits, torch.device("cpu")).trainer
         peak = before = private_memory()
         for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
-            measures["loss"].backward()
-            trainer.optimizer.step()
+            trainer.optimizer.descend(measures["loss"], config.learning_rate)
             peak = max(peak, private_memory())
     print(f"A trial on {size / GIB:.1f} GiB of regions: {before:.2f} GiB of its own, {peak:.2f} in {BATCHES} batches")
 
