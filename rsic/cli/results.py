@@ -60,7 +60,7 @@ def _print_tests(named: Mapping[str, Json], field: str, rival: str, split: str) 
         say()
     else:
         for reason, times in Counter(map(why_untested, tested.values())).items():
-            say(f"{count(times, 'configuration')} untested: {reason}.")
+            say(f"{count(times, 'configuration')} had no significance test: {reason}.")
     return made
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rsic.data.json_file import locate, read_json
+from rsic.data.json_file import locate, read_text
 from rsic.errors import InputError
 from rsic.store import Json
 
@@ -29,14 +29,15 @@ class _Bench(BaseModel):
 
 
 def read_bench(file: str | os.PathLike[str]) -> Json:
-    advice = "Give the file that `make bench` writes."
-    if Path(file).is_file() and Path(file).stat().st_size > MOST_BYTES:
+    advice, path = "Give the file that `make bench` writes.", Path(file)
+    if path.is_dir():
+        raise InputError(f"{file} is a folder. {advice}")
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
         raise InputError(f"{file} is larger than {MOST_BYTES // 1024} KiB. {advice}")
     try:
-        return _Bench.model_validate(read_json(*locate(str(file)), advice)).model_dump(mode="json")
+        return _Bench.model_validate_json(read_text(*locate(str(file)), advice)).model_dump(mode="json")
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        raise InputError(
-            f"{file}, {place}: {first['msg']}. {advice}" if place else f"{file} is no JSON object. {advice}"
-        ) from None
+        cause = f'it has no "{place}"' if first["type"] == "missing" else f"{place}: {first['msg']}".lstrip(": ")
+        raise InputError(f"{file} is no benchmark's file ({cause}). {advice}") from None

@@ -41,6 +41,7 @@ def extract(state: RunState, nodes: Nodes, progress: Progress) -> None:
     failed_on = None
     while shards := sorted({shard for features in wanted for shard in features.missing_shards()}):
         done = total - sum(len(shard_rows(shard, total)) for shard in shards)
+        progress.stage("Starting the workers, which load torch and the backbones")
         progress.extracted(done, total)
         try:
             for row in _pipeline(plan, wanted, shards, nodes.resources).iter_batches(batch_size=1, prefetch_batches=0):

@@ -53,7 +53,7 @@ def nights(tmp_path_factory, hook):
     spec = tiny_model_spec(data, "consensus", backbone="bottom-up", bottom_up=str(data), weights={})
     command, done = ["nightly", write_spec(folder, spec), "--store", folder / "store"], []
     rows = [Row("<b>epoch</b>", 2.0, "script", 5.0, 0.6), Row("extraction", 1.0, "script", None, 0.9)]
-    (folder / "bench.json").write_text(json.dumps(record_of(rows, {"memory": 3.5}, [1e11])))
+    (folder / "bench.json").write_text(json.dumps(record_of(rows, {"memory, GiB": 3.5}, [1e11])))
     gone = ["--set", "dataset=<script>alert(1)</script>"]
     for are_telling, flags in ((True, ["--bench", folder / "bench.json"]), (False, []), (False, gone)):
         write_regions(data, are_telling)
@@ -101,10 +101,16 @@ def test_a_night_keeps_the_benchmarks_file_whole(nights):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("[]", "no JSON object"), ('{"format": 2, "rows": []}', "format"), ('{"format": 1, "rows": [{}]}', "rows.0.work")],
+    [
+        ("[]", "object"),
+        ("a: 1", "Invalid JSON"),
+        (None, "is a folder"),
+        ('{"format": 2, "rows": []}', "format"),
+        ('{"format": 1, "rows": [{}]}', "rows.0.work"),
+    ],
 )
 def test_a_file_that_is_no_benchmark_is_refused_before_training(nights, tmp_path, text, cause):
-    (tmp_path / "bench.json").write_text(text)
+    (tmp_path / "bench.json").write_text(text) if text else (tmp_path / "bench.json").mkdir()
     with pytest.raises(InputError, match=f"bench.json.*{cause}.*make bench"):
         rsic.run_night(nights.spec, tmp_path / "store", bench=tmp_path / "bench.json")
     assert not (tmp_path / "store/runs").exists()

@@ -91,7 +91,7 @@ def test_the_sweep_is_ranked_scored_and_printed(swept):
         assert len(read_json(swept.store / "runs/tiny" / trial["predictions"])) == 15
         assert f"{trial['test']['cider']:.3f}" in swept.out
     assert results["ranking"][0]["val"]["cider"] > 2
-    assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "untested: stopped early"))
+    assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "no significance test: stopped early"))
     assert read_json(swept.store / "runs/tiny" / results["audit"])["splits"] == results["images"]
 
 
