@@ -291,7 +291,7 @@ class Spec(BaseModel):
     early_stopping: Annotated[Literal["asha", "none"], _OPTIONAL] = "asha"
     """Whether trials that fall behind are stopped."""
     grace_epochs: Count | None = None
-    """No trial is stopped before this epoch. By default, 40% of `epochs`."""
+    """No trial is stopped before this epoch. By default, a tenth of `epochs`, within the limits of `halving`."""
     cpus: Count | None = None
     """Cores for a Ray that rsic starts itself. By default, all that the process may use."""
     cpus_per_trial: Count = 1

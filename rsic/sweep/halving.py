@@ -7,12 +7,13 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-GRACE_SHARE = 0.4
+# A tenth of the epochs, but five at least, since the first few tell little; and 40% of a short trial at most.
+GRACE_SHARE, LEAST_GRACE, MOST_GRACE_SHARE = 0.1, 5, 0.4
 
 
 def rungs(epochs: int, grace_epochs: int | None) -> list[int]:
     """The epochs after which a trial is judged: the grace period and its doublings, short of the last epoch."""
-    grace = grace_epochs or math.ceil(GRACE_SHARE * epochs)
+    grace = grace_epochs or math.ceil(min(max(GRACE_SHARE * epochs, LEAST_GRACE), MOST_GRACE_SHARE * epochs))
     return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]
 
 

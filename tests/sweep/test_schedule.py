@@ -34,7 +34,8 @@ def resumed(curves, stopped_before=(), **settings):
 
 
 def test_rungs_double_and_leave_out_the_last_epoch():
-    assert (rungs(50, None), rungs(40, 10), rungs(1, None), rungs(5, 9)) == ([20, 40], [10, 20], [], [])
+    assert (rungs(40, 10), rungs(5, 9)) == ([10, 20], [])
+    assert [rungs(epochs, None) for epochs in (1, 10, 20, 100)] == [[], [4, 8], [5, 10], [10, 20, 40, 80]]
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=9, max_size=9), min_size=2, max_size=7))
