@@ -91,7 +91,7 @@ def test_the_sweep_is_ranked_scored_and_printed(swept):
         assert len(read_json(swept.store / "runs/tiny" / trial["predictions"])) == 15
         assert f"{trial['test']['cider']:.3f}" in swept.out
     assert results["ranking"][0]["val"]["cider"] > 2
-    assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "no significance test: stopped early"))
+    assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "untested: stopped early"))
     assert read_json(swept.store / "runs/tiny" / results["audit"])["splits"] == results["images"]
 
 
@@ -107,8 +107,16 @@ def test_hopeless_trials_stop_and_controls_finish(swept):
 
 
 def test_ray_is_silent_stays_on_loopback_and_leaves_nothing(swept):
-    ours = ("Loading", "Starting Ray", "Extracting", "Training", "tiny_backbone ", "test_resnet ", "Scoring")
-    ours += ("Auditing", "note: ", "Captioning")
+    ours = (
+        "Loading",
+        "Starting Ray",
+        "Starting the workers",
+        "Extracting",
+        "Training",
+        "tiny_backbone ",
+        "test_resnet ",
+    )
+    ours += ("Scoring", "Auditing", "note: ", "Captioning")
     assert [line for line in swept.err.splitlines() if not line.startswith(ours)] == []
     assert swept.out.startswith("\ntiny, ranked")
     addresses = [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in swept.seen.addresses]
