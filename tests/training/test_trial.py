@@ -7,6 +7,7 @@ from rsic.spec_file import load_spec
 from rsic.store import Folder, StoreError, open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
+from rsic.training.loop import Trainer
 from rsic.training.record import TrialRecord
 from rsic.vision.features import open_features
 from tests.helpers import OWN, edit_images, read_json, tiny_spec
@@ -59,8 +60,17 @@ def test_a_trial_cut_short_while_storing_resumes_to_the_same_result(scenes, tmp_
     assert outcome(resumed) == outcome(rsic.train(spec, tmp_path / "whole"))
 
 
-def test_the_scored_model_is_the_best_epochs_and_not_the_last(scenes, tmp_path):
-    trial = rsic.train(tiny_spec(scenes, epochs=8, learning_rate=0.3), tmp_path)
+def test_the_scored_model_is_the_best_epochs_and_not_the_last(scenes, tmp_path, monkeypatch):
+    train_epoch = Trainer.train_epoch
+
+    def ruin_the_last(trainer, epoch):
+        measures = train_epoch(trainer, epoch)
+        if epoch == 8:
+            trainer.model.output.weight.data.zero_()
+        return measures
+
+    monkeypatch.setattr(Trainer, "train_epoch", ruin_the_last)
+    trial = rsic.train(tiny_spec(scenes, epochs=8), tmp_path)
     curve = [epoch["val_cider"] for epoch in trial["history"]]
     assert curve[-1] < max(curve), "this test needs a trial that peaks early"
     assert trial["val"]["cider"] == curve[trial["best_epoch"] - 1] == max(curve)
