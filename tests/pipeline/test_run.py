@@ -45,7 +45,9 @@ def watch(process, until=lambda: False):
             ours = [each for each in psutil.net_connections() if each.pid in members]
             seen.addresses |= {end.ip for each in ours for end in (each.laddr, each.raddr) if end}
             for member in members.values():
-                if any(part.endswith("dashboard.py") for part in member.cmdline()) and (env := member.environ()):
+                # Ray's other processes get the raylet's settings. The dashboard's server, which reports, never starts.
+                assert not any(part.endswith("dashboard.py") for part in member.cmdline())
+                if member.name() == "raylet" and (env := member.environ()):
                     probes_metadata = not Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
                     seen.usage.add((env["RAY_USAGE_STATS_ENABLED"], probes_metadata))
         time.sleep(0.3)

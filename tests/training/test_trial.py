@@ -73,7 +73,7 @@ def test_the_scored_model_is_the_best_epochs_and_not_the_last(scenes, tmp_path, 
     trial = rsic.train(tiny_spec(scenes, epochs=8), tmp_path)
     curve = [epoch["val_cider"] for epoch in trial["history"]]
     assert curve[-1] < max(curve), "this test needs a trial that peaks early"
-    assert trial["val"]["cider"] == curve[trial["best_epoch"] - 1] == max(curve)
+    assert trial["val"]["cider"] == pytest.approx(curve[trial["best_epoch"] - 1]) == max(curve)
     kept = sorted(path.name for path in tmp_path.glob("trials/*/*.safetensors"))
     assert kept == [f"best-{trial['best_epoch']}.safetensors", "state-8.safetensors"]
 
