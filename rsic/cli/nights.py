@@ -1,8 +1,6 @@
 """What `rsic nightly` does and prints."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -10,8 +8,7 @@ from rsic.cli.console import add_row, err, new_table, out, print_json, say
 from rsic.cli.display import Display
 from rsic.nightly.night import RECENT_HOURS, accept_night, check_nights, run_night
 from rsic.reporting.wording import difference, number, p_value
-
-Json = Mapping[str, Any]
+from rsic.store import Json
 
 
 def run(spec: Path, store: str, overrides: Json, bench: Path | None, verbose: bool, as_json: bool) -> None:

@@ -11,7 +11,6 @@ WIDTH, HEIGHT = 400, 110
 MOST_CHARTS = 36
 
 _CIDER, _SECONDS = "Validation CIDEr of {}", "Seconds for {}"
-_RATIO, _SHARE = ("ratio", "Speed over the yardstick's"), ("share", "Share of the matrix-multiply rate")
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,19 @@ def _values(night: Json | None) -> dict[str, float]:
         {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}
         | {_SECONDS.format(what): seconds["each"] for what, seconds in measures["seconds"].items()}
         | {"Seconds for the whole run (not judged)": measures["wall_seconds"]}
-        | {
-            f"{title} (not judged): {row['work']}": row[key]
-            for row in (night.get("bench") or {}).get("rows", [])
-            for key, title in [_RATIO if row["ratio"] else _SHARE]
-            if row[key]
-        }
+        | _bench_values(night.get("bench"))
     )
+
+
+def _bench_values(bench: Json | None) -> dict[str, float]:
+    """Each row's ratio, or its share where it has no yardstick."""
+    values = {}
+    for row in bench["rows"] if bench else []:
+        if row["ratio"]:
+            values[f"Speed over the yardstick's (not judged): {row['work']}"] = row["ratio"]
+        elif row["share"]:
+            values[f"Share of the matrix-multiply rate (not judged): {row['work']}"] = row["share"]
+    return values
 
 
 def _fell(title: str, night: Json) -> bool:
