@@ -17,20 +17,17 @@ from pathlib import Path
 import psutil
 
 from tests.benchmarks.measuring import CORES, Clock, Row, apart
+from tests.helpers import rsic_command
 
 GAMMAS, EPOCHS, TIMED_EPOCHS, STARTS = [0.1, 0.2, 0.3, 0.4], 10, 3, 3
 GIB = 1024**3
-
-
-def command(spec, store, *settings):
-    return [sys.executable, "-m", "rsic", "run", spec, "--store", store, *(f"--set={each}" for each in settings)]
 
 
 def run_sweep(spec, store):
     """Seconds from the command to its exit, and the peak memory of all its processes: proportional, and resident."""
     peak_pss = peak_rss = 0
     started = time.perf_counter()
-    with subprocess.Popen(command(spec, store), stdout=sys.stderr) as sweep:
+    with subprocess.Popen(rsic_command("run", spec, "--store", store), stdout=sys.stderr) as sweep:
         root = psutil.Process(sweep.pid)
         while sweep.poll() is None:
             with suppress(psutil.Error):
@@ -53,7 +50,9 @@ def time_start(spec, store):
         imports.append(clock["import"])
         known, started = set(store.glob("trials/*/trial.json")), time.time()
         # An epoch is seen when it is stored, so a short one is run, and its length taken off.
-        short = command(spec, store, "name=start", "preset=small", f"seed={seed}")
+        short = rsic_command(
+            "run", spec, "--store", store, "--set=name=start", "--set=preset=small", f"--set=seed={seed}"
+        )
         with subprocess.Popen(short, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
             while not (new := set(store.glob("trials/*/trial.json")) - known):
                 if run.poll() is not None:
