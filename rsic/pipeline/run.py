@@ -10,12 +10,12 @@ from typing import Any
 from rsic.errors import RsicError
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import (
-    end_helpers,
     is_ray_job,
     outside_the_jobs_folder,
     ray_cluster,
     refuse_a_store_in_the_job,
 )
+from rsic.pipeline.embedded import end_helpers
 from rsic.reporting.reports import write_page
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_specs
