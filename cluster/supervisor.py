@@ -9,11 +9,13 @@ import site
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from cluster.seaweed import Seaweed, free_ports
 
@@ -51,7 +53,8 @@ def supervise(folder: Path, shape: Shape) -> None:
             "wait": False,
         }
         with chdir(folder / "head"):
-            head = cluster.add_node(
+            head = _add_node(
+                cluster,
                 num_cpus=0,
                 num_gpus=0,
                 include_dashboard=True,
@@ -67,7 +70,7 @@ def supervise(folder: Path, shape: Shape) -> None:
             # With a folder of its own, it unpacks a job's files for itself.
             own: dict[str, Any] = options | {"env_vars": _own_disk(home), "temp_dir": f"{scratch}/{home.name}"}
             with chdir(home):
-                return cluster.add_node(num_cpus=shape.cpus, num_gpus=shape.gpus, **own)
+                return _add_node(cluster, num_cpus=shape.cpus, num_gpus=shape.gpus, **own)
 
         workers = [add_worker() for _ in range(shape.workers)]
         cluster.wait_for_nodes(120)
@@ -81,6 +84,23 @@ def supervise(folder: Path, shape: Shape) -> None:
             for lost in [worker for worker in workers if _raylet(worker).poll() is not None]:
                 cluster.remove_node(lost, allow_graceful=False)
                 workers[workers.index(lost)] = add_worker()
+
+
+def _add_node(cluster: Any, **options: Any) -> Any:
+    """A raylet gives its agents a fixed time to start, which on a busy machine they can miss."""
+    while True:
+        others = set(psutil.Process().children())
+        try:
+            return cluster.add_node(**options)
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+        print("A node took too long to start, and is started again.", flush=True)
+        for process in set(psutil.Process().children()) - others:
+            for member in [process, *process.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.wait()
 
 
 def _credentials(folder: Path) -> dict[str, str]:

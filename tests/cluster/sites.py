@@ -147,3 +147,4 @@ def local_site(folder, *flags):
             yield site
     finally:
         control("stop", folder / "cluster")
+        print((folder / "cluster/log").read_text())  # shown if the last test fails, as it does in a lost cluster
