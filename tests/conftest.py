@@ -35,8 +35,8 @@ os.environ.update(
 
 
 def pytest_collection_modifyitems(items):
-    """The tests on Ray take longest, so they start first."""
-    items.sort(key=lambda item: item.path.name not in ("test_run.py", "test_jobs.py"))
+    """The cluster's tests go first, and are over when test_run.py's turn comes: two busy Rays starve each other."""
+    items.sort(key=lambda item: item.path.name != "test_jobs.py")
 
 
 @pytest.fixture(scope="session")
