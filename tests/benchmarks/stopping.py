@@ -22,16 +22,16 @@ GRACES, TIMED_IMAGES = (2, 3, 5, 10, 20, 50), 128
 
 
 def replay(spec, tasks, histories, at_once, seconds=lambda task: 1):
-    """The schedule after a sweep whose epochs take these `seconds`. Its `ended` is the time of the last."""
+    """The schedule after a sweep whose epochs take these `seconds`, and the time at which it ends."""
     schedule = Schedule(spec, tasks, {task.key: TrialRecord(task.key) for task in tasks})
-    due, schedule.ended = {}, 0
+    due, now = {}, 0
     while schedule.having(Status.WAITING, Status.RUNNING):
         while len(due) < at_once and (task := schedule.start_next()):
-            due[task.key] = schedule.ended + seconds(task)
-        schedule.ended = due.pop(key := min(due, key=due.get))
+            due[task.key] = now + seconds(task)
+        now = due.pop(key := min(due, key=due.get))
         if schedule.report(TrialRecord(key, histories[key][: schedule.records[key].epochs + 1])) is Status.RUNNING:
-            due[key] = schedule.ended + seconds(schedule.tasks[key])
-    return schedule
+            due[key] = now + seconds(schedule.tasks[key])
+    return schedule, now
 
 
 def time_extraction(spec, store, backbone, script, features_file):
@@ -93,8 +93,8 @@ def main():
     table = Table("grace_epochs", "epochs trained", "stopped", "winner", "val CIDEr lost", "minutes", "ratio")
     for grace in GRACES:
         stopping = load_spec(spec, {"grace_epochs": grace})
-        schedule = replay(stopping, plan.tasks, histories, CORES, lambda task: ours[task.config.backbone])
-        winner, seconds = max(schedule.having(Status.COMPLETE), key=lambda key: records[key].merit), schedule.ended
+        schedule, seconds = replay(stopping, plan.tasks, histories, CORES, lambda task: ours[task.config.backbone])
+        winner = max(schedule.having(Status.COMPLETE), key=lambda key: records[key].merit)
         table.add_row(
             str(grace),
             str(sum(record.epochs for record in schedule.records.values())),

@@ -41,7 +41,9 @@ def test_rungs_double_and_leave_out_the_last_epoch():
 @given(st.lists(st.lists(st.integers(0, 9), min_size=9, max_size=9), min_size=2, max_size=7))
 def test_it_stops_the_trials_that_rays_asha_stops(curves):
     spec, tasks = sweep(loss="tce", gamma=[(i + 1) / 10 for i in range(len(curves))], epochs=9)
-    ours = replay(spec, tasks, {task.key: history(curve) for task, curve in zip(tasks, curves, strict=True)}, at_once=1)
+    histories = {task.key: history(curve) for task, curve in zip(tasks, curves, strict=True)}
+    ours, seconds = replay(spec, tasks, histories, at_once=1)
+    assert seconds == sum(record.epochs for record in ours.records.values())
     asha = ASHAScheduler("epoch", "best", "max", max_t=9, grace_period=2, reduction_factor=2)
     for task, curve in zip(tasks, curves, strict=True):
         asha.on_trial_add(None, trial := type("Trial", (), {"trial_id": task.key}))
@@ -52,7 +54,7 @@ def test_it_stops_the_trials_that_rays_asha_stops(curves):
 def test_only_first_seeds_compete_and_the_control_is_never_stopped():
     spec, tasks = sweep(gamma=[0.1, 0.2], seed=[0, 1])
     levels = {"None/0": 2, "None/1": 0, "0.1/0": 9, "0.1/1": 0, "0.2/0": 3, "0.2/1": 9}
-    schedule = replay(spec, tasks, {key: history([level] * 5) for key, level in levels.items()}, at_once=6)
+    schedule, _ = replay(spec, tasks, {key: history([level] * 5) for key, level in levels.items()}, at_once=6)
     epochs = {key: record.epochs for key, record in schedule.records.items()}
     assert epochs == {"None/0": 5, "None/1": 5, "0.1/0": 5, "0.1/1": 5, "0.2/0": 2, "0.2/1": 0}
     assert (schedule.having(Status.STOPPED), schedule.having(Status.SKIPPED)) == (["0.2/0"], ["0.2/1"])
