@@ -29,6 +29,7 @@ def start(folder: Path, shape: Shape) -> None:
   rsic upload data/ucm
   ray job submit --working-dir . -- rsic run jobs/ucm-search.yaml
 
+Without UCM: run `make demo`, upload data/synthetic, and add --set dataset=data/synthetic to the job.
 `make cluster-stop` ends it. Its S3 data stay in {shown}/s3.""")
 
 

@@ -82,6 +82,7 @@ def supervise(folder: Path, shape: Shape) -> None:
             (folder / "state.new").replace(folder / "state.json")
             time.sleep(1)
             for lost in [worker for worker in workers if _raylet(worker).poll() is not None]:
+                print(f"The worker {lost.node_id[:6]} has died, and is replaced.", flush=True)
                 cluster.remove_node(lost, allow_graceful=False)
                 workers[workers.index(lost)] = add_worker()
 

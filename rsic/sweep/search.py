@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
+from rsic.errors import count
 from rsic.expansion import MOST_TRIALS
 from rsic.ranges import Point
 from rsic.sweep.plan import Plan
@@ -66,6 +67,6 @@ class Search:
         return found
 
     def summary(self) -> str:
-        limits = [f"{self.trials:,} trials"] if self.trials else []
+        limits = [count(self.trials, "trial")] if self.trials else []
         limits += [f"{self.minutes:g} minutes"] if self.minutes else []
         return f"Drawing {', '.join(self.ranges)} with Optuna, for up to {' or '.join(limits)}"

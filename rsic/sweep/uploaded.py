@@ -20,10 +20,10 @@ def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) ->
         folder, file = (path.parent.name, path.name) if is_caption_file(path.name) else (path.name, "")
         if folder in (uploads := store.folders(FOLDER)):
             found[key] = store.address(f"{FOLDER}/{folder}/{file}".rstrip("/"))
-            note(f"{given} is not on this machine, so its upload is read: {found[key]}")
+            note(f"{given} is not in the working directory, so its upload is read: {found[key]}")
         elif isinstance(store, Bucket) or uploads:
             raise InputError(
-                f"{key}: {given} is not on this machine, nor among the uploads in {store.address(FOLDER)}. "
+                f"{key}: {given} is not in the working directory, nor among the uploads in {store.address(FOLDER)}. "
                 f"Run `rsic upload FOLDER` with this store where the data are, or pass --set {key}=FOLDER."
                 + suggestion(folder, uploads)
             )

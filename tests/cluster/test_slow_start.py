@@ -58,6 +58,6 @@ def test_the_local_cluster_starts_a_slow_head_and_a_slow_replacement_again(stall
         (lost,) = site.state()["workers"]
         site.kill_worker(lost)
         wait_for(lambda: lost not in site.state()["workers"], 200, said)
-        assert said().count("is started again") == 2
+        assert said().count("is started again") == 2 and f"{lost[:6]} has died" in said()
         nodes = site.get("/api/v0/nodes")["data"]["result"]["result"]
         assert sorted(node["state"] for node in nodes) == ["ALIVE", "ALIVE", "DEAD"]
