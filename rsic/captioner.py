@@ -148,11 +148,11 @@ class Captioner:
     def _extract(self) -> Callable[[Sequence[NDArray[Any]]], dict[str, Array]]:
         if (backbone := self.saved.backbone).is_precomputed:
             return regions_and_their_mean
-        from rsic.hardware import best_device
+        from rsic.device import choose_device
         from rsic.vision.extractor import Extractor
 
         weights = {part: self.saved.weights(part) for part in backbone.files}
-        extractor = Extractor(backbone, weights, self.config.kinds.values(), best_device())
+        extractor = Extractor(backbone, weights, self.config.kinds.values(), choose_device())
         return lambda images: extractor(np.stack(images))
 
     @cached_property

@@ -42,10 +42,10 @@ class Writer:
         if config.is_trained:
             import safetensors.torch
 
-            from rsic.hardware import best_device
+            from rsic.device import choose_device
             from rsic.training.building import build_model
 
-            self._device = device or best_device()
+            self._device = device or choose_device()
             self.model = build_model(model, config, widths, len(vocabulary)).to(self._device)
             self.model.load_state_dict(safetensors.torch.load(weights))
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rsic.hardware import send
+from rsic.device import send
 from rsic.metrics.ngrams import Ints
 from rsic.models.prefixes import Prefixes
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsic.hardware import send
+from rsic.device import send
 from rsic.metrics.ngrams import Ints
 
 

@@ -98,7 +98,7 @@ class _Backbones:
     def _extractors(self) -> list[tuple["Extractor", list[Features]]]:
         """Built on the first call, whose error Ray passes on. A constructor's makes it start actor after actor."""
         device = claim_device(self._threads, self._has_gpu)
-        from rsic.hardware import processor_name
+        from rsic.device import processor_name
         from rsic.vision.extractor import Extractor
 
         self._processor = processor_name(device)

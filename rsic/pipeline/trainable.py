@@ -61,7 +61,7 @@ class TrialActor(tune.Trainable):
     def _advanced(self) -> "Trial":
         if self._trial is None:
             device = self._device = claim_device(self._granted.trial_cpus, self._granted.trial_gpus > 0)
-            from rsic.hardware import processor_name
+            from rsic.device import processor_name
             from rsic.training.trial import Trial
 
             self._processor = processor_name(device)

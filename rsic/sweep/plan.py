@@ -217,9 +217,9 @@ def _note_cut_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None
 
 def _resolve_precision(configs: Iterable[TrialConfig]) -> list[TrialConfig]:
     def resolved(config: TrialConfig) -> TrialConfig:
-        from rsic.hardware import has_bf16
+        from rsic.device import choose_device, has_bf16
 
-        return replace(config, precision="bf16" if has_bf16() else "fp32")
+        return replace(config, precision="bf16" if has_bf16(choose_device()) else "fp32")
 
     return [resolved(config) if config.precision == "auto" else config for config in configs]
 

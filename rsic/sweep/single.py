@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rsic.errors import InputError, log_note
-from rsic.hardware import best_device
+from rsic.device import choose_device
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE
@@ -57,7 +57,7 @@ def _prepare(plan: Plan) -> None:
         from rsic.training.fine_tuning import adapt_one_epoch  # imports timm
 
         while not adaptation.is_done():
-            adapt_one_epoch(adaptation, best_device())
+            adapt_one_epoch(adaptation, choose_device())
     for features in plan.features.values():
         list(features.extract_here())
 
@@ -67,7 +67,7 @@ def _finish(plan: Plan, task: Task) -> TrialRecord:
         return record
     if not task.config.is_trained:
         return fit(plan, task)
-    trial = Trial(plan.store, task, plan.splits, best_device())
+    trial = Trial(plan.store, task, plan.splits, choose_device())
     while not trial.is_complete:
         trial.advance()
     return trial.record

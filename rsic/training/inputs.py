@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rsic.data.dataset import Words
 from rsic.data.vocabulary import END, UNKNOWN, Vocabulary
-from rsic.hardware import send
+from rsic.device import send
 from rsic.metrics.ngrams import Ints
 from rsic.models.base import Cells
 from rsic.vision.features import Array

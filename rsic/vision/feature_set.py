@@ -18,10 +18,10 @@ def open_reader(
     """A function from files to their features. It runs on the best device."""
     if backbone.is_precomputed:
         return lambda files, names: read_regions(files, names, backbone.feature_size)
-    from rsic.hardware import best_device  # these import torch and timm
+    from rsic.device import choose_device  # these import torch and timm
     from rsic.vision.extractor import Extractor
 
-    extractor = Extractor(backbone, weights, kinds, best_device())
+    extractor = Extractor(backbone, weights, kinds, choose_device())
     return lambda files, names: extractor(read_pixels(files, names, [backbone.side], rendering)[backbone.side])
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from rsic.components import Component
 from rsic.config import TrialConfig
 from rsic.data.vocabulary import END, START
-from rsic.hardware import best_device, has_bf16, processor_name
+from rsic.device import choose_device, has_bf16, processor_name
 from rsic.models.base import ModelSizes
 from rsic.pipeline.worker import claim_device
 from rsic.recipes import defaults
@@ -58,7 +58,7 @@ def run_trials(configs, images):
 
 def run_plain(config, images):
     """Seconds for one trial's steps, as the plain script takes them. It is spared the start and validation."""
-    device, (features, train, _), clock = best_device(), made_up(images), Clock()
+    device, (features, train, _), clock = choose_device(), made_up(images), Clock()
     vocabulary, features = train.vocabulary(1), torch.as_tensor(features, device=device)
     rows = [torch.tensor([START, *vocabulary.encode(words), END]) for image in train.captions for words in image]
     model = PlainLstm(ModelSizes(FEATURES, len(vocabulary), config.embedding_size, config.hidden_size)).to(device)
@@ -83,9 +83,9 @@ def main():
     workers, clock = min(AT_ONCE, CORES, args.trials), Clock()
     plain = args.trials * run_plain(config_of(**sizes), args.images)
     print(
-        f"{processor_name(best_device())}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x."
+        f"{processor_name(choose_device())}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x."
     )
-    for precision in ["fp32", *["bf16"] * has_bf16()]:
+    for precision in ["fp32", *["bf16"] * has_bf16(choose_device())]:
         configs = [config_of(gamma=n / args.trials / 2, precision=precision, **sizes) for n in range(args.trials)]
         with clock.timing(precision):
             found = apart(*((run_trials, configs[first::workers], args.images) for first in range(workers)))

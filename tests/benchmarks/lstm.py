@@ -114,12 +114,12 @@ def prepare(dataset):
     import torch
 
     from rsic.data.loading import read_dataset
-    from rsic.hardware import has_bf16
+    from rsic.device import choose_device, has_bf16
     from tests.benchmarks.operations import counting
 
     with torch.no_grad(), counting(network := timm.create_model("resnet18", pretrained=True, num_classes=0)) as count:
         network.eval()(torch.zeros(1, 3, 224, 224))
-    return count["operations"] * len(read_dataset(dataset).images), has_bf16()
+    return count["operations"] * len(read_dataset(dataset).images), has_bf16(choose_device())
 
 
 def gradient_gap(spec, store, script):

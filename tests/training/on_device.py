@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rsic.hardware import best_device
+from rsic.device import choose_device
 from rsic.models.base import Model, ModelSizes
 from rsic.models.lstm import Lstm
 from rsic.training.adam import Adam
@@ -28,7 +28,7 @@ def model_and_batches(device):
 class OnDevice(unittest.TestCase):
     def test_the_fast_path_has_the_gradients_of_plain_steps_on_the_cpu(self):
         found = []
-        for device, forward in ((best_device(), Lstm.forward), (torch.device("cpu"), Model.forward)):
+        for device, forward in ((choose_device(), Lstm.forward), (torch.device("cpu"), Model.forward)):
             model, (batch, *_) = model_and_batches(device)
             loss = positive_cross_entropy(forward(model, batch).logits, batch.targets).mean()
             found.append(torch.autograd.grad(loss, list(model.parameters())))
@@ -43,7 +43,7 @@ class OnDevice(unittest.TestCase):
 
     @unittest.skipUnless(torch.cuda.is_available(), "no GPU")
     def test_the_host_waits_in_no_step_after_the_first(self):
-        model, batches = model_and_batches(best_device())
+        model, batches = model_and_batches(choose_device())
         optimizer = Adam(model.parameters())
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
         for batch in batches:
