@@ -51,6 +51,7 @@ class Lease(ExitStack):
         self._me = {"format": FORMAT, "holder": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
         self._number = 0
         self._claims: list[str] = []
+        self._waiting: str | None = None
         self._lapsed: Record | None = None
         self._successor: Record | None = None
         self._renewing = threading.Lock()
@@ -101,12 +102,18 @@ class Lease(ExitStack):
                     return name
         return None
 
+    def announce(self, text: str | None) -> None:
+        """Tell `rsic status` what the run is waiting for, or with None that it waits no longer."""
+        self._waiting = text
+        with suppress(RsicError):  # the next renewal tells it
+            self._renew()
+
     def check(self) -> None:
         if self._successor is not None:
             raise LeaseLost(f"{self._name} was taken over by another process, while this one was out of touch.")
 
     def _record(self) -> Record:
-        return self._me | {"renewed": time.time(), "claims": self._claims}
+        return self._me | {"renewed": time.time(), "claims": self._claims, "waiting": self._waiting}
 
     def _renew(self) -> None:
         with self._renewing:

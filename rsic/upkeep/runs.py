@@ -17,13 +17,13 @@ from rsic.training.record import TrialRecord
 def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> Json:
     """A running or finished run, by its name in `store` or by its folder."""
     folder = locate_run(run, store)
-    lease = live_leases(folder.store).get(folder.name)
-    if not (lease or folder.name in (names := folder.store.folders("runs"))):
+    leases = live_leases(folder.store)
+    if not (folder.name in leases or folder.name in (names := folder.store.folders("runs"))):
         raise InputError(
             f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
             f"`rsic runs` lists them; check --store.{suggestion(folder.name, names)}"
         )
-    return _standing(folder, lease)
+    return _standing(folder, leases)
 
 
 def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
@@ -33,7 +33,7 @@ def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
 
     def brief(name: str) -> Json:
         try:
-            standing = _standing(RunFolder(opened, name), leases.get(name))
+            standing = _standing(RunFolder(opened, name), leases)
         except InputError as error:  # one damaged run must not hide the others
             return {
                 "name": name,
@@ -61,7 +61,8 @@ def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAUL
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)
 
 
-def _standing(folder: RunFolder, lease: Record | None) -> Json:
+def _standing(folder: RunFolder, leases: dict[str, Record]) -> Json:
+    lease = leases.get(folder.name)
     results, live = folder.read_results() or {}, folder.read_status() or {}
     stored = results.get("status", "failed to start")
     state = "running" if lease else "interrupted" if stored == "running" else stored
@@ -74,12 +75,13 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
         best = {"label": label, "val_cider": results["ranking"][0]["val"]["cider"]}
     scored = [trial for trial in trials if trial["best"] is not None and "datasets" not in results]
     leader = max(scored, key=lambda trial: trial["best"], default=None)
+    stage = _waiting(folder, results, leases) or live.get("stage") or first_stage
     return {
         "name": folder.name,
         "folder": folder.address(),
         "status": state,
         "holder": lease and holder_of(lease),
-        "stage": (live.get("stage") or first_stage) if state in ("running", "interrupted") else None,
+        "stage": stage if state in ("running", "interrupted") else None,
         "started": live.get("started"),
         "updated": lease["renewed"] if lease else live.get("updated"),
         "seconds": (live if stored == "running" and live else results).get("seconds", {}),
@@ -88,6 +90,12 @@ def _standing(folder: RunFolder, lease: Record | None) -> Json:
         "leader": best or (leader and {"label": leader["label"], "val_cider": leader["best"]}),
         "trials": trials,
     }
+
+
+def _waiting(folder: RunFolder, results: Json, leases: dict[str, Record]) -> str | None:
+    """What the run, or that of one of its datasets, says it is waiting for."""
+    names = (each.name for each in (folder, *folder.parts(results).values()))
+    return next(filter(None, (leases[name].get("waiting") for name in names if name in leases)), None)
 
 
 def _trials(folder: RunFolder, results: Json, live: Json) -> list[Json]:

@@ -4,7 +4,9 @@ import pytest
 
 import rsic
 from rsic.errors import InputError
-from tests.helpers import run_rsic
+from rsic.store import open_store
+from rsic.sweep.lease import Lease
+from tests.helpers import call_rsic, run_rsic
 
 
 def test_the_commands_show_a_run_with_neither_ray_nor_torch(store):
@@ -23,6 +25,17 @@ def test_results_alone_give_the_same_trials(store):
     alone = rsic.status("tiny", store)
     assert sorted(alone["trials"], key=lambda t: t["id"]) == sorted(whole["trials"], key=lambda t: t["id"])
     assert alone["best"] == whole["best"]
+
+
+@pytest.mark.parametrize("name", ["tiny", "not-yet-stored"])
+def test_what_a_run_waits_for_is_its_stage(store, name):
+    with Lease(open_store(store), name, print) as lease:
+        lease.take()
+        before = rsic.status(name, store)["stage"]
+        lease.announce("Waiting for a node with 1 GPU")
+        assert "Now: Waiting for a node with 1 GPU" in call_rsic("status", name, "--store", store).stdout
+        lease.announce(None)
+        assert rsic.status(name, store)["stage"] == before
 
 
 def test_a_damaged_run_hides_no_other(store):
