@@ -2,3 +2,4 @@
 name: li-tce-1
 dataset: data/ucm
 backbone: [alexnet, vgg16, resnet18, googlenet]
+early_stopping: none

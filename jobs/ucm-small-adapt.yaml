@@ -4,3 +4,4 @@ dataset: data/ucm
 preset: small
 model: [consensus, lstm]
 adapt_epochs: [0, 5]
+early_stopping: none

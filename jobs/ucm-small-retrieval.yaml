@@ -5,3 +5,4 @@ preset: small
 model: [transformer, retrieval]
 scst: [none, beam, sample]
 seed: [0, 1, 2]
+early_stopping: none

@@ -3,3 +3,4 @@ name: ucm-small
 dataset: data/ucm
 preset: small
 model: [consensus, lstm, soft, hard, fc-att, sm-att, nic, adaptive, updown, transformer, retrieval]
+early_stopping: none

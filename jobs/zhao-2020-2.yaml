@@ -10,3 +10,4 @@ exclude:
   - {model: nic, backbone: [resnet101, bottom-up]}
   - {model: adaptive, backbone: [googlenet, bottom-up]}
   - {model: updown, backbone: googlenet}
+early_stopping: none

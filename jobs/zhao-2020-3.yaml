@@ -7,3 +7,4 @@ model: updown
 plugin: [none, v, vt]
 backbone: [resnet101, bottom-up]
 scst: beam
+early_stopping: none

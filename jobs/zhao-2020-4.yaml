@@ -7,3 +7,4 @@ model: [transformer, retrieval]
 backbone: bottom-up
 scst: beam
 beam_width: 1
+early_stopping: none

@@ -15,26 +15,42 @@ Runs = Mapping[str, Mapping[str, Measurement]]
 def against_controls(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
     """For each row of a ranking: None if it needs no control, a `reason` for no test, or a test on each split."""
     configs = [TrialConfig(**row["config"]) for row in ranking]
-    controls = {
-        _all_but_the_loss(config): row for row, config in zip(ranking, configs, strict=True) if config.is_control
-    }
+    controls = {place: ranking[control] for place, control in _loss_controls(configs).items()}
     return _corrected(
         [
-            _test(row, controls.get(_all_but_the_loss(config)), runs) if config.loss and not config.is_control else None
-            for row, config in zip(ranking, configs, strict=True)
+            _test(row, controls.get(place), runs) if config.loss and not config.is_control else None
+            for place, (row, config) in enumerate(zip(ranking, configs, strict=True))
         ]
     )
 
 
 def against_ablations(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
     """The same, against the row that lacks this one's last addition. None if the sweep has no such row."""
-    configs = [TrialConfig(**row["config"]) for row in ranking]
-    rows = {repr(config): row for row, config in zip(ranking, configs, strict=True)}
-    found: list[Json | None] = []
-    for row, config in zip(ranking, configs, strict=True):
-        present = [(name, rows[repr(simpler)]) for name, simpler in _ablations(config) if repr(simpler) in rows]
-        found.append({"without": present[0][0], **_test(row, present[0][1], runs)} if present else None)
+    found: list[Json | None] = [None] * len(ranking)
+    for place, (name, control) in _ablation_controls([TrialConfig(**row["config"]) for row in ranking]).items():
+        found[place] = {"without": name, **_test(ranking[place], ranking[control], runs)}
     return _corrected(found)
+
+
+def tested_pairs(configs: Sequence[TrialConfig]) -> list[tuple[int, int]]:
+    """The places of each configuration that is tested, and of a control that it is tested against."""
+    ablations = [(place, control) for place, (_, control) in _ablation_controls(configs).items()]
+    return [*_loss_controls(configs).items(), *ablations]
+
+
+def _loss_controls(configs: Sequence[TrialConfig]) -> dict[int, int]:
+    controls = {_all_but_the_loss(config): place for place, config in enumerate(configs) if config.is_control}
+    wanted = {place: _all_but_the_loss(c) for place, c in enumerate(configs) if c.loss and not c.is_control}
+    return {place: controls[settings] for place, settings in wanted.items() if settings in controls}
+
+
+def _ablation_controls(configs: Sequence[TrialConfig]) -> dict[int, tuple[str, int]]:
+    """With what the control lacks."""
+    places, found = {repr(config): place for place, config in enumerate(configs)}, {}
+    for place, config in enumerate(configs):
+        if present := [(name, places[repr(each)]) for name, each in _ablations(config) if repr(each) in places]:
+            found[place] = present[0]
+    return found
 
 
 def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:

@@ -1,17 +1,20 @@
 """Which trial runs next, and which stops.
 
-Only first seeds compete, and the `pce` control is never stopped. A configuration's other seeds wait until its first
-has survived. SCST waits for its first stage, shares its fate, and does not compete.
+Only first seeds compete. A control is exempt while some trial that is tested against it has neither been stopped nor
+failed. A configuration's other seeds wait until its first has survived. SCST waits for its first stage, shares its
+fate, and does not compete.
 """
 
 from collections.abc import Collection, Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.spec import Spec
 from rsic.sweep import halving
+from rsic.sweep.comparisons import tested_pairs
 from rsic.sweep.labels import Labels
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
@@ -57,6 +60,11 @@ class Schedule:
         self.errors: dict[str, str] = {}
         self.seeds_of: dict[str, list[str]] = {}
         """For the first seed of each configuration, the keys of all its seeds."""
+        self.placed: set[str] = set()
+        """The running trials that have a worker. The others are handed to Ray, and wait for room."""
+        self.revived: set[str] = set()
+        """Stopped controls that a later draw needs, and whose captions are therefore out of date."""
+        self._tested_against: dict[str, list[str]] = {}
         self._firsts: dict[str, str] = {}
         self._first_of: dict[str, str] = {}
         self._competitors: set[str] = set()
@@ -82,10 +90,20 @@ class Schedule:
             elif first == task.key and task.config.is_trained:
                 self._competitors.add(first)
         # Controls go first, to set the bar for the rest.
-        for task in sorted(tasks, key=lambda t: (t.key not in self._competitors, not t.config.is_control)):
-            self._order.append(task.key)
-            if self.status[task.key] is Status.WAITING:
-                self._judge(task.key, task.key in stopped_before)
+        self._order += [
+            t.key for t in sorted(tasks, key=lambda t: (t.key not in self._competitors, not t.config.is_control))
+        ]
+        self._find_controls()
+        # A stored control is judged after the trials that are tested against it, which may be controls themselves.
+        unjudged = {task.key for task in tasks}
+        for key in TopologicalSorter(
+            {task.key: self._tested_against.get(task.key, []) for task in tasks}
+        ).static_order():
+            if key in unjudged and self.status[key] is Status.WAITING:
+                self._judge(key, key in stopped_before)
+        while needed := [key for key in self.having(Status.STOPPED) if self._is_exempt(key)]:
+            self.revived |= set(needed)
+            self.status |= {each: Status.WAITING for key in needed for each in self._sharing_the_fate_of(key)}
 
     @cached_property
     def labels(self) -> Labels:
@@ -99,11 +117,10 @@ class Schedule:
         return self._labels[key]
 
     def rows(self) -> list[dict[str, Any]]:
-        """A trial that is handed to Ray waits until it has an epoch to show."""
         rows = []
         for key, status in list(self.status.items()):
             record = self.records[key]
-            shown = Status.WAITING if status is Status.RUNNING and not record.epochs else status
+            shown = Status.WAITING if status is Status.RUNNING and key not in self.placed else status
             rows.append(trial_row(record, self.tasks[key].config, self.label(key), shown.value, self.errors.get(key)))
         return rows
 
@@ -131,6 +148,7 @@ class Schedule:
         place = key, self.records[key].epochs
         self._deaths[place] = self._deaths.get(place, 0) + 1
         self.status[key] = Status.WAITING
+        self.placed.discard(key)
         if self._deaths[place] >= MOST_DEATHS:
             cause = f"its process died {MOST_DEATHS} times in one epoch, perhaps for want of memory."
             self.fail(key, f"{cause} The same command resumes it.")
@@ -145,17 +163,29 @@ class Schedule:
         curve = self.records[key].curve
         if len(curve) >= self.tasks[key].config.stage_epochs:
             self.status[key] = Status.COMPLETE
-        elif len(curve) in self._rungs(key):
+        elif len(curve) in self._rungs(key) and not self._is_exempt(key):
             # Later trials move the median. An earlier stop stands for as long as any rival was ahead.
             stands = was_stopped and any(s > max(curve) for s in halving.standings(self._rivals(key), len(curve)))
             if stands or halving.is_behind(curve, self._rivals(key)):
-                later = [stage for seed in self.seeds_of[key] for stage in self._second_stages.get(seed, [])]
-                self.status |= dict.fromkeys([*self.seeds_of[key], *later], Status.SKIPPED) | {key: Status.STOPPED}
+                self.status |= dict.fromkeys(self._sharing_the_fate_of(key), Status.SKIPPED) | {key: Status.STOPPED}
+                self.placed.discard(key)
+
+    def _sharing_the_fate_of(self, key: str) -> list[str]:
+        seeds = self.seeds_of[key]
+        return [*seeds, *(stage for seed in seeds for stage in self._second_stages.get(seed, []))]
+
+    def _find_controls(self) -> None:
+        keys, self._tested_against = sorted(self._competitors), {}
+        for tested, control in tested_pairs([self.tasks[key].config for key in keys]):
+            self._tested_against.setdefault(keys[control], []).append(keys[tested])
+
+    def _is_exempt(self, key: str) -> bool:
+        tested = self._tested_against.get(key, [])
+        return any(self.status[each] not in (Status.STOPPED, Status.FAILED) for each in tested)
 
     def _rivals(self, key: str) -> Iterator[list[float]]:
         return (self.records[first].curve for first in self._competitors if first != key)
 
     def _rungs(self, key: str) -> list[int]:
-        config = self.tasks[key].config
-        competes = self._spec.early_stopping == "asha" and key in self._competitors and not config.is_control
-        return halving.rungs(config.stage_epochs, self._spec.grace_epochs) if competes else []
+        competes = self._spec.early_stopping == "asha" and key in self._competitors
+        return halving.rungs(self.tasks[key].config.stage_epochs, self._spec.grace_epochs) if competes else []

@@ -1,11 +1,13 @@
 """A run in progress: what the store already holds for it, and what it publishes."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 
 from rsic.errors import RsicError, explain
+from rsic.expansion import MOST_TRIALS
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import cpu_name
 from rsic.saved_model import save_model
@@ -68,6 +70,9 @@ class RunState:
 
     def uncaptioned(self) -> dict[str, Captioning]:
         """Take up the stored captions of the trials that have ended, and give the work for those that have none."""
+        for key in self.schedule.revived & self._captions.keys():
+            del self._captions[key]
+        self.schedule.revived.clear()
         ended = [key for key in self.schedule.having(Status.COMPLETE, Status.STOPPED) if key not in self._captions]
         work = {key: self.plan.captioning(self.schedule.tasks[key], self.schedule.records[key]) for key in ended}
         self._captions |= {key: captions for key, captioning in work.items() if (captions := captioning.stored())}
@@ -88,6 +93,12 @@ class RunState:
         keys = [*self.uncaptioned(), *self.schedule.having(Status.WAITING)]
         tasks = [self.schedule.tasks[key] for key in keys] + self.plan.tasks * self.search.is_open()
         return self.plan.lacks_features() or any(task.config.is_trained for task in tasks)
+
+    def most_at_once(self) -> int:
+        """How many trials could run side by side, given the room. SCST runs after its first stage."""
+        stages = Counter(bool(self.schedule.tasks[key].first_stage) for key in self.schedule.having(Status.WAITING))
+        undrawn = (self.search.trials or MOST_TRIALS) - len(self.schedule.tasks) if self.search.is_open() else 0
+        return max(stages.values(), default=0) + undrawn
 
     def fit_here(self, progress: Progress) -> None:
         """Do what is left of the `consensus` trials."""

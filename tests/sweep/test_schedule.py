@@ -1,3 +1,6 @@
+from functools import partial
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
@@ -9,6 +12,7 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from tests.benchmarks.stopping import replay
+from tests.helpers import ROOT
 
 
 def sweep(**settings):
@@ -51,13 +55,71 @@ def test_it_stops_the_trials_that_rays_asha_stops(curves):
         assert ours.records[task.key].epochs == next(n for n, verdict in enumerate(verdicts, 1) if verdict == "STOP")
 
 
-def test_only_first_seeds_compete_and_the_control_is_never_stopped():
+def test_only_first_seeds_compete_and_a_control_that_is_needed_is_not_stopped():
     spec, tasks = sweep(gamma=[0.1, 0.2], seed=[0, 1])
     levels = {"None/0": 2, "None/1": 0, "0.1/0": 9, "0.1/1": 0, "0.2/0": 3, "0.2/1": 9}
     schedule, _ = replay(spec, tasks, {key: history([level] * 5) for key, level in levels.items()}, at_once=6)
     epochs = {key: record.epochs for key, record in schedule.records.items()}
     assert epochs == {"None/0": 5, "None/1": 5, "0.1/0": 5, "0.1/1": 5, "0.2/0": 2, "0.2/1": 0}
     assert (schedule.having(Status.STOPPED), schedule.having(Status.SKIPPED)) == (["0.2/0"], ["0.2/1"])
+
+
+def epochs_at(levels, **settings):
+    """How far each trial gets, one after another, if its curve is flat at the level of its place in the sweep."""
+    spec = load_spec({"name": "a", "dataset": "d", "epochs": 5, "grace_epochs": 2} | settings)
+    tasks = [Task(str(n), c, Component(c.model), None, {}, "", None) for n, c in enumerate(spec.trials())]
+    histories = {task.key: history([level] * 5) for task, level in zip(tasks, levels, strict=True)}
+    return [record.epochs for record in replay(spec, tasks, histories, at_once=1)[0].records.values()]
+
+
+@pytest.mark.parametrize(
+    "axis",
+    [{"learning_rate": [0.1, 0.2, 0.3]}, {"model": ["lstm", "nic", "soft"]}, {"backbone": ["a", "b", "c"]}],
+    ids=str,
+)
+def test_a_sweep_of_the_default_loss_stops_its_weak_trials(axis):
+    assert epochs_at([5, 1, 6], **axis) == [5, 2, 5]
+
+
+def test_the_control_of_an_ablation_is_exempt_too():
+    axes = {"label_smoothing": [0, 0.1], "learning_rate": [0.1, 0.2]}
+    assert (epochs_at([9, 1, 9, 9], **axes), epochs_at([9, 9, 9, 1], **axes)) == ([5, 5, 5, 5], [5, 5, 5, 2])
+
+
+@pytest.mark.parametrize("fate", ["stopped", "failed", "alive"])
+def test_a_control_is_exempt_until_each_trial_that_is_tested_against_it_is_stopped_or_has_failed(fate):
+    schedule = resumed({"0.1/0/nic": [9] * 5, "None/0/nic": [9] * 5}, model=["lstm", "nic"])
+    list(iter(schedule.start_next, None))
+    if fate == "failed":
+        schedule.fail("0.1/0", "a fault")
+    else:
+        schedule.report(TrialRecord("0.1/0", history([1 if fate == "stopped" else 10] * 2)))
+    assert schedule.report(TrialRecord("None/0", history([1] * 2))) == ("running" if fate == "alive" else "stopped")
+
+
+def test_a_stopped_control_goes_on_once_a_new_trial_is_tested_against_it():
+    curves = {"0.1/0/nic": [9] * 5, "None/0/nic": [9] * 5, "None/0": [1] * 2, "0.1/0": [1] * 2}
+    again = partial(resumed, curves, ["None/0", "0.1/0"], model=["lstm", "nic"])
+    assert again().having(Status.STOPPED) == ["0.1/0", "None/0"]
+    assert again(gamma=[0.1, 0.2]).having(Status.STOPPED) == ["0.1/0"]
+
+
+def test_a_later_draw_revives_the_control_that_it_needs():
+    spec, tasks = sweep(model=["lstm", "nic"])
+    curves = {"0.1/0/nic": [9] * 5, "None/0/nic": [9] * 5, "None/0": [1] * 2}
+    records = {task.key: TrialRecord(task.key, history(curves.get(task.key, []))) for task in tasks}
+    schedule = Schedule(spec, [task for task in tasks if task.key in curves], records)
+    assert schedule.having(Status.STOPPED) == ["None/0"]
+    schedule.add([task for task in tasks if task.key not in curves], records, ())
+    assert (schedule.having(Status.WAITING), schedule.revived) == (["None/0", "0.1/0"], {"None/0"})
+
+
+@pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda job: job.stem)
+def test_shipped_jobs_that_compare_models_or_give_a_papers_table_stop_no_trial(job):
+    spec = load_spec(job)
+    compares = len(spec.model) > 1 or job.stem.startswith(("li-", "zhao-"))
+    first_stages = [config for config in spec.trials() if not config.first_stage]
+    assert spec.early_stopping == "none" or not compares or len(first_stages) == 1
 
 
 def test_a_stop_stands_when_weak_trials_are_added_and_ends_with_its_rivals():
