@@ -1,9 +1,12 @@
-"""The name of this machine's CPU, with no torch."""
+"""What rsic knows of CPUs, with no torch."""
 
 import platform
 import re
 from functools import cache
 from pathlib import Path
+
+# A trial's matrices are too small to keep more threads busy.
+MOST_TRIAL_CORES = 16
 
 
 @cache

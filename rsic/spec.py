@@ -247,7 +247,7 @@ class Spec(BaseModel):
     epochs: Axis[Count] = []
     """Passes over every training caption."""
     precision: Axis[Annotated[Literal["fp32", "bf16", "auto"], _NAMED]] = []
-    """The type of training's matrix products. `auto` is bf16 where this machine has it natively."""
+    """The type of training's matrix products. `auto` is bf16 where the trials' device has it natively."""
     seed: Axis[Annotated[Whole, Field(ge=0, lt=2**32)]] = []
     """Sets the first weights and the order of the captions. Early stopping judges the first seed."""
 
@@ -294,10 +294,14 @@ class Spec(BaseModel):
     """No trial is stopped before this epoch. By default, a tenth of `epochs`, within the limits of `halving`."""
     cpus: Count | None = None
     """Cores for a Ray that rsic starts itself. By default, all that the process may use."""
-    cpus_per_trial: Count = 1
-    """Cores, and so threads, for each trial."""
+    cpus_per_trial: Count | None = None
+    """Cores, and so threads, for each trial. By default one, or an equal share where trials are fewer than cores."""
     gpus_per_trial: Annotated[Real, Field(ge=0, le=1)] | None = None
     """The share of one GPU for each trial. By default, 0.25 where there are GPUs."""
+    epoch_timeout_minutes: Positive | None = None
+    """A trial fails if one epoch takes longer."""
+    node_timeout_minutes: Positive = 20
+    """The run fails if it has waited this long for a node that can hold its work."""
 
     _ranged: dict[str, str] = PrivateAttr({})
     """The kind of each range. The setting's list holds its two ends, so all that checks a list checks them."""

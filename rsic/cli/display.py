@@ -46,6 +46,10 @@ class Display(Progress):
         self._logged_tenths = -1
         self._say(text)
 
+    def waiting(self, text: str | None) -> None:
+        if text:
+            self._say(text)
+
     def extracted(self, done: int, total: int) -> None:
         self.counted("Extracting features", "images", done, total)
 
@@ -61,9 +65,12 @@ class Display(Progress):
             left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
             self._say(f"{work}: {done:,}/{total:,} {units}{left}")
 
-    def training(self, schedule: Schedule, at_once: int) -> None:
+    def training(self, schedule: Schedule, at_once: int, cores: int) -> None:
         trials = "the draws" if schedule.is_search else count(len(schedule.having(Status.WAITING)), "trial")
-        self.stage(f"Training {trials}, up to {at_once} at a time")
+        self.stage(f"Training {trials}, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
+        self.started(schedule)
+
+    def started(self, schedule: Schedule) -> None:
         if self._console.is_terminal:
             self._show_trials(schedule)
 

@@ -47,7 +47,7 @@ def write_scenes(
         from rsic.pipeline.archive import caption_archive
 
         (folder := open_store(output)).check_writable("--output")
-        for tally in caption_archive(captioner, scenes, size, folder, verbose):
+        for tally in caption_archive(captioner, scenes, size, folder, verbose, progress=display):
             ended(tally)
     else:
         write(geojson_lines(features(), tallies), output, lambda: any(t.captioned or not t.error for t in tallies))

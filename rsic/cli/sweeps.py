@@ -16,7 +16,7 @@ from rsic.spec_file import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
 from rsic.sweep import reevaluation
 from rsic.sweep.labels import Labels
-from rsic.sweep.plan import Plan, make_plan
+from rsic.sweep.plan import Plan
 from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.state import RunState
 
@@ -24,7 +24,7 @@ from rsic.sweep.state import RunState
 def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
     display = Display(err)
     for each in load_specs(spec, parse_overrides(assignments)).values():
-        _print_plan(make_plan(each, open_run_store(store), display, fresh, dry_run=True), display)
+        _print_plan(pipeline.preview_plan(each, open_run_store(store), display, fresh), display)
 
 
 def _print_plan(plan: Plan, display: Display) -> None:

@@ -1,7 +1,7 @@
 """An archive of scenes on Ray Data: a pool of actors takes a scene each, and the driver stores what they give."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -11,24 +11,38 @@ from typing import Any
 from rsic.captioner import Captioner
 from rsic.errors import RsicError, count, some
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
+from rsic.pipeline.resources import Terms
 from rsic.pipeline.worker import claim_device
 from rsic.reading_ahead import read_ahead
 from rsic.saved_model import SavedModel
 from rsic.scenes.captioning import Tally, caption_scene
 from rsic.scenes.geoparquet import Archive, as_geoparquet
 from rsic.scenes.tiling import TileSize
+from rsic.spec import Spec
 from rsic.spec_file import checked_settings
 from rsic.store import Store
+from rsic.sweep.progress import Progress
 from rsic.vision.images import MISSING, READERS
 from rsic.vision.sources import Source
 
 SCENE_RETRIES = 5
+_TERMS = Terms(work="captioning", smaller="give --device cpu", longer="raise --node-timeout-minutes")
 
 
 def caption_archive(
-    captioner: Captioner, scenes: Sequence[Source], size: TileSize, output: Store, verbose: bool = False
+    captioner: Captioner,
+    scenes: Sequence[Source],
+    size: TileSize,
+    output: Store,
+    verbose: bool = False,
+    *,
+    progress: Progress,
+    device: str = "auto",
+    node_timeout_minutes: float | None = None,
 ) -> Iterator[Tally]:
     """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
+    asked = {"gpus_per_trial": {"auto": None, "cpu": 0}.get(device, 1), "node_timeout_minutes": node_timeout_minutes}
+    spec = checked_settings({key: value for key, value in asked.items() if value is not None})
     refuse_a_store_in_the_job(output)
     saved, archive = captioner.saved, Archive(output)
     archive.claim(
@@ -58,7 +72,7 @@ def caption_archive(
         captioner.note(f"{len(whole):,} of {len(scenes):,} scenes were captioned before, and are kept.")
     if left:
         with ray_cluster(None, verbose):
-            for number, tally, table in _on_ray(saved, left, size, captioner.note):
+            for number, tally, table in _on_ray(saved, left, size, spec, progress):
                 if not tally.error:
                     archive.keep(left[number][0], table)
                     whole.append(left[number][0])
@@ -71,21 +85,18 @@ def caption_archive(
 
 
 def _on_ray(
-    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, note: Callable[[str], None]
+    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, spec: Spec, progress: Progress
 ) -> Iterator[tuple[int, Tally, bytes]]:
-    from rsic.pipeline.pools import Pool, rows_of
-    from rsic.pipeline.resources import cluster_resources
+    from rsic.pipeline.nodes import Nodes
+    from rsic.pipeline.pools import rows_of, through_pool
 
-    pool = Pool.of(resources := cluster_resources(checked_settings({})), len(scenes))
-    rows, cpus = rows_of([{"number": number} for number in range(len(scenes))]), min(pool.threads, resources.node_cpus)
-    done = pool.map(rows, _Scenes, saved, scenes, size, cpus=cpus, in_flight=1, retries=SCENE_RETRIES)
+    nodes = Nodes(spec, progress, terms=_TERMS)
+    pool, rows = nodes.capacity().pool(len(scenes)), rows_of([{"number": number} for number in range(len(scenes))])
     with worker_errors("captioning", "Run the same command to resume."):
-        batch: Any
-        for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
-            (row,) = batch.to_pylist()
+        for row in through_pool(rows, pool, nodes, _Scenes, saved, scenes, size, in_flight=1, retries=SCENE_RETRIES):
             told = json.loads(row["told"])
             for text in told["notes"]:
-                note(text)
+                progress.note(text)
             yield row["number"], Tally(**told["tally"]), row["table"]
 
 

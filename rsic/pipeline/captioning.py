@@ -1,31 +1,35 @@
-"""Captioning the held-out images as Ray tasks, each on the resources that its trial had."""
+"""Captioning the held-out images as Ray tasks, for the trials that did not do it as they ended."""
 
 import ray
 
 from rsic.errors import explain
 from rsic.pipeline.cluster import cause_of
-from rsic.pipeline.resources import Resources
+from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.resources import Request
+from rsic.pipeline.shared_folders import SharedFolders
 from rsic.pipeline.worker import claim_device
 from rsic.store import StoreError
 from rsic.sweep.captioning import Captioning
 from rsic.sweep.state import RunState
 
 
-def caption_trials(state: RunState, resources: Resources) -> None:
+def caption_trials(state: RunState, nodes: Nodes) -> None:
+    request = nodes.least
     # Ray ends a GPU task's worker after each call unless told otherwise.
-    remote = ray.remote(num_cpus=resources.trial_cpus, num_gpus=resources.trial_gpus, max_calls=0)(_caption)
+    remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=0)(_caption)
     calls = {
-        key: remote.options(name=f"captions of {state.schedule.label(key)}").remote(captioning, resources)
+        key: remote.options(name=f"captions of {state.schedule.label(key)}").remote(captioning, request, nodes.shared)
         for key, captioning in state.uncaptioned().items()
     }
     for key, call in calls.items():
         try:
-            ray.get(call)
+            nodes.get(call, request)
         except ray.exceptions.RayError as error:
             if isinstance(cause := cause_of(error), StoreError):
                 raise cause from None
             state.schedule.fail(key, f"evaluation failed: {explain(cause)}")
 
 
-def _caption(captioning: Captioning, resources: Resources) -> None:
-    captioning.compute(claim_device(resources.trial_cpus, resources.trial_gpus > 0))
+def _caption(captioning: Captioning, granted: Request, shared: SharedFolders) -> None:
+    shared.check()
+    captioning.compute(claim_device(granted.cpus, granted.gpus > 0))

@@ -1,13 +1,14 @@
 """Working on a Ray cluster: the caller's, a job's, or one that a run starts for itself."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from unittest.mock import patch
 
 from rsic.errors import InputError, RsicError, describe
-from rsic.pipeline.embedded import signals_kept, start_ray
+from rsic.pipeline.embedded import shut_down_ray, signals_kept, start_ray
 from rsic.store import Folder, Store
 
 _ALWAYS = {
@@ -21,6 +22,12 @@ _ALWAYS = {
 
 def is_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def has_cluster() -> bool:
+    """Whether work goes to a Ray that rsic does not start."""
+    ray = sys.modules.get("ray")
+    return (os.environ.get("RAY_ADDRESS") or "local") != "local" or bool(ray and ray.is_initialized())
 
 
 def cause_of(error: Exception) -> Exception:
@@ -78,7 +85,7 @@ def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[bool]:
 def _join(stack: ExitStack, address: str, verbose: bool) -> None:
     import ray
 
-    stack.callback(ray.shutdown)
+    stack.callback(shut_down_ray)
     try:
         with signals_kept():
             ray.init(address, log_to_driver=verbose, configure_logging=verbose)

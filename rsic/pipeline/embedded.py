@@ -1,9 +1,12 @@
 """The Ray that a run starts for itself. It stays on this machine, and leaves nothing behind."""
 
+import gc
 import os
 import secrets
+import shutil
 import signal
 import site
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +18,7 @@ from unittest.mock import patch
 
 import psutil
 
-from rsic.errors import RsicError, describe
+from rsic.errors import InputError, RsicError, describe
 
 # Decoded images wait here for the backbone. A small store keeps reading from running far ahead of it.
 OBJECT_STORE_BYTES_PER_CPU = 128 * 1024**2
@@ -23,6 +26,8 @@ OBJECT_STORE_BYTES_PER_GPU = 1024**3
 
 _ENDING = (signal.SIGINT, signal.SIGTERM)
 _UNUSED_PORT = -1
+# A socket's path has 103 bytes at most on macOS, and Ray adds up to 68 to this folder's.
+_LONGEST_TEMP_BYTES = 35
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on 127.0.0.1
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
@@ -48,7 +53,15 @@ def start_ray(stack: ExitStack, cpus: int | None, verbose: bool) -> None:
     from ray._private.node import Node
     from ray._private.utils import get_num_cpus
 
+    if not shutil.which("bash"):
+        raise InputError("Ray starts its workers with bash, which is not on PATH. Add its folder, such as /bin.")
     stack.enter_context(patch.dict(os.environ, _EMBEDDED))
+    temp = Path(os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp")
+    if len(os.fsencode(temp)) > _LONGEST_TEMP_BYTES:
+        link = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rsic-", dir="/tmp")), "tmp")
+        temp.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(temp.absolute())
+        os.environ["RAY_TMPDIR"] = str(link)
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # Ray read the variable on import
     # The dashboard's server and the autoscaler take seconds to start, and the third passes on the workers' output.
     for unused in ["start_api_server", "start_monitor", *["start_log_monitor"] * (not verbose)]:
@@ -79,7 +92,7 @@ def start_ray(stack: ExitStack, cpus: int | None, verbose: bool) -> None:
         except Exception as error:  # Ray raises a bare one when its start takes too long
             raise RsicError(
                 f"Ray did not start: {describe(error)}\nIf the machine is busy, run the same command again. "
-                "Ray's logs are in ray/session_latest/logs under $RAY_TMPDIR, $TMPDIR or /tmp."
+                f"Ray's logs are in the latest session's folder in {temp / 'ray'}."
             ) from error
 
 
@@ -107,13 +120,28 @@ def _without_waiting(start_raylet: Callable[..., None]) -> Callable[..., None]:
     return start
 
 
-def _stop(others: set[psutil.Process]) -> None:
-    """`ray.shutdown` leaves a busy worker to notice for itself that its node is gone."""
+def shut_down_ray() -> None:
+    """Without garbage collection, which any thread may start, such as the one that writes the run's log.
+
+    Ray Data leaves generators in reference cycles. If one is freed while Ray shuts down, it calls the core worker that
+    has just ended, and Ray kills the process.
+    """
     import ray
 
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _stop(others: set[psutil.Process]) -> None:
+    """`ray.shutdown` leaves a busy worker to notice for itself that its node is gone."""
     with _uninterrupted():
         ours = set(psutil.Process().children(recursive=True)) - others
-        ray.shutdown()
+        shut_down_ray()
         for process in ours:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

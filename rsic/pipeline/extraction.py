@@ -1,6 +1,7 @@
 """Features on Ray Data: tasks read and resize a shard of images, and a pool of actors runs every backbone on it."""
 
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from rsic.errors import RsicError, describe
 from rsic.pipeline.cluster import cause_of
-from rsic.pipeline.nodes import Nodes, alive_nodes
-from rsic.pipeline.pools import Pool, rows_of
-from rsic.pipeline.resources import Resources
+from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.pools import READER_CPUS, rows_of, through_pool
+from rsic.pipeline.shared_folders import SharedFolders
 from rsic.pipeline.worker import claim_device
 from rsic.store import Store
 from rsic.sweep.plan import Plan
@@ -44,11 +45,11 @@ def extract(state: RunState, nodes: Nodes, progress: Progress) -> None:
         progress.stage("Starting the workers, which load torch and the backbones")
         progress.extracted(done, total)
         try:
-            for row in _pipeline(plan, wanted, shards, nodes.resources).iter_batches(batch_size=1, prefetch_batches=0):
-                done += (images := int(row["images"][0]))
-                state.work.extracted_images += images
-                state.work.extraction_seconds += float(row["seconds"][0])
-                state.work.ran_on(str(row["processor"][0]))
+            for row in _pipeline(plan, wanted, shards, nodes):
+                done += row["images"]
+                state.work.extracted_images += row["images"]
+                state.work.extraction_seconds += row["seconds"]
+                state.work.ran_on(row["processor"])
                 progress.extracted(done, total)
             break
         except ray.exceptions.RayError as error:
@@ -64,24 +65,25 @@ def extract(state: RunState, nodes: Nodes, progress: Progress) -> None:
         features.join_shards(plan.images.digests)
 
 
-def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], resources: Resources) -> ray.data.Dataset:
-    total = len(plan.images.names)
+def _pipeline(plan: Plan, wanted: list[Features], shards: list[int], nodes: Nodes) -> Iterator[dict[str, Any]]:
+    total, pool = len(plan.images.names), nodes.capacity().pool(len(shards))
     items = [
         {"shard": shard, "files": [plan.images.names[row] for row in shard_rows(shard, total)]} for shard in shards
     ]
-    # An actor's own share places it on a node that has CPUs, and is small, so that it cannot starve its readers.
+    sides = {features.backbone.side for features in wanted}
     pixels = rows_of(items).map_batches(
         _read,  # type: ignore[arg-type]
-        fn_args=(plan.images.files, {features.backbone.side for features in wanted}, plan.images.rendering),
+        fn_args=(plan.images.files, sides, plan.images.rendering, nodes.shared),
         batch_size=None,
-        compute=ray.data.TaskPoolStrategy(size=resources.readers),
-        num_cpus=0.9,
+        compute=ray.data.TaskPoolStrategy(size=pool.readers),
+        num_cpus=0.9 if pool.each.gpus else READER_CPUS,  # a GPU's actor leaves the cores to its readers
     )
-    retries = SHARD_RETRIES["several" if len(alive_nodes()) > 1 else "one node"]
-    return Pool.of(resources, len(shards)).map(pixels, _Backbones, wanted, cpus=0.01, in_flight=2, retries=retries)
+    retries = SHARD_RETRIES["one node" if nodes.is_one_machine else "several"]
+    return through_pool(pixels, pool, nodes, _Backbones, wanted, nodes.shared, in_flight=2, retries=retries)
 
 
-def _read(shard: Columns, files: Store, sides: set[int], rendering: Rendering) -> Columns:
+def _read(shard: Columns, files: Store, sides: set[int], rendering: Rendering, shared: SharedFolders) -> Columns:
+    shared.check()
     (number,), (names,) = shard["shard"], shard["files"]
     pixels = read_pixels(files, list(names), sides, rendering)
     # A shard is one row, so Ray cannot split it or mix it with another.
@@ -91,12 +93,13 @@ def _read(shard: Columns, files: Store, sides: set[int], rendering: Rendering) -
 class _Backbones:
     """Each stores its shards itself, so none wait in the driver to be lost."""
 
-    def __init__(self, wanted: list[Features], threads: int, has_gpu: bool) -> None:
-        self._wanted, self._threads, self._has_gpu = wanted, threads, has_gpu
+    def __init__(self, wanted: list[Features], shared: SharedFolders, threads: int, has_gpu: bool) -> None:
+        self._wanted, self._shared, self._threads, self._has_gpu = wanted, shared, threads, has_gpu
 
     @cached_property
     def _extractors(self) -> list[tuple["Extractor", list[Features]]]:
         """Built on the first call, whose error Ray passes on. A constructor's makes it start actor after actor."""
+        self._shared.check()
         device = claim_device(self._threads, self._has_gpu)
         from rsic.device import processor_name
         from rsic.vision.extractor import Extractor

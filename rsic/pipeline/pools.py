@@ -1,46 +1,20 @@
 """A pool of Ray Data actors that each hold a backbone."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import ray.data
 
-from rsic.pipeline.resources import Resources
+from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.resources import Pool
 
+# The part of a core that an actor leaves free, so that the tasks that read for it can always be placed.
+READER_CPUS = 0.01
 
-@dataclass(frozen=True)
-class Pool:
-    least: int
-    most: int
-    threads: int
-    gpus: int
-
-    @classmethod
-    def of(cls, resources: Resources, items: int) -> "Pool":
-        """With fewer items than actors, each gets more threads."""
-        least, most = (min(actors, items) for actors in (resources.extractors, resources.most_extractors))
-        threads = resources.extractor_threads * (1 if resources.extractor_gpus else resources.extractors // least)
-        return cls(least, most, threads, resources.extractor_gpus)
-
-    def map(
-        self, rows: ray.data.Dataset, actor: type, *arguments: Any, cpus: float, in_flight: int, retries: int
-    ) -> ray.data.Dataset:
-        """Each row through `actor(*arguments, threads, has_gpu)`."""
-        # Ray offers no other way to bound the retries. By default, a row that kills every actor is tried for ever.
-        warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
-        return rows.map_batches(
-            actor,
-            fn_constructor_args=(*arguments, self.threads, bool(self.gpus)),
-            batch_size=1,
-            compute=ray.data.ActorPoolStrategy(
-                min_size=self.least, max_size=self.most, max_tasks_in_flight_per_actor=in_flight
-            ),
-            num_cpus=cpus,
-            num_gpus=self.gpus,
-            ray_remote_args_fn=lambda: {"max_task_retries": retries},
-        )
+_POLL: ContextVar[Callable[[], None]] = ContextVar("poll")
 
 
 def rows_of(items: Sequence[dict[str, Any]]) -> ray.data.Dataset:
@@ -48,4 +22,50 @@ def rows_of(items: Sequence[dict[str, Any]]) -> ray.data.Dataset:
     dataset = ray.data.from_items(list(items), override_num_blocks=len(items))
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.target_max_block_size = None
+    # Ray's own limit would end a long scene, or a wait for a node, after half an hour.
+    dataset.context.execution_no_progress_timeout_s = -1
+    dataset.context.custom_execution_callback_classes = [_Polling]  # type: ignore[list-item]
     return dataset
+
+
+def through_pool(
+    rows: ray.data.Dataset, pool: Pool, nodes: Nodes, actor: type, *arguments: Any, in_flight: int, retries: int
+) -> Iterator[dict[str, Any]]:
+    """What `actor(*arguments, threads, has_gpu)` gives for each row, as it comes."""
+    # Ray offers no other way to bound the retries. By default, a row that kills every actor is tried for ever.
+    warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
+    done = rows.map_batches(
+        actor,
+        fn_constructor_args=(*arguments, pool.each.cpus, bool(pool.each.gpus)),
+        batch_size=1,
+        # Of a fixed size: Ray Data would grow a pool only within the nodes that are there already.
+        compute=ray.data.ActorPoolStrategy(size=pool.actors, max_tasks_in_flight_per_actor=in_flight),
+        num_cpus=READER_CPUS if pool.each.gpus else pool.each.cpus - READER_CPUS,
+        num_gpus=pool.each.gpus,
+        ray_remote_args_fn=lambda: {"max_task_retries": retries},
+    )
+    # Before its loop begins, Ray Data starts helpers on the driver's node, and would wait for them for ever.
+    nodes.wait_for_own_check()
+    nodes.poll(pool.each)
+    token = _POLL.set(partial(nodes.poll, pool.each))
+    try:
+        batch: Any
+        for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
+            yield from batch.to_pylist()
+    finally:
+        _POLL.reset(token)
+
+
+class _Polling:
+    """A callback of Ray Data's loop. Ray builds it with no arguments, and sends the class to the workers."""
+
+    def __init__(self) -> None:
+        self._poll = _POLL.get()
+
+    def on_execution_step(self, executor: object) -> None:
+        self._poll()
+
+    def _ignore(self, *_: object) -> None:
+        pass
+
+    before_execution_starts = after_execution_succeeds = after_execution_fails = _ignore

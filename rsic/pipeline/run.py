@@ -10,12 +10,14 @@ from typing import Any
 from rsic.errors import RsicError
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import (
+    has_cluster,
     is_ray_job,
     outside_the_jobs_folder,
     ray_cluster,
     refuse_a_store_in_the_job,
 )
 from rsic.pipeline.embedded import end_helpers
+from rsic.pipeline.resources import declared_workers, trial_request
 from rsic.reporting.reports import write_page
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_specs
@@ -46,6 +48,7 @@ def run(
     """
     shown, specs = progress or Progress(), load_specs(spec, overrides)
     refuse_a_store_in_the_job(opened := open_run_store(store))
+    declared_workers()  # a mistake in it shows before any work
     if len(specs) > 1:
         return _run_each(specs, opened, shown, fresh, verbose)
     return _run(specs[""], opened, shown, fresh, verbose)
@@ -90,10 +93,10 @@ class _Unheard(Progress):
 def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
     with Lease(opened, checked.name, shown.note) as lease:
         lease.wait_until_free()
-        with Journal(RunFolder(opened, checked.name), shown, lease.check, keeps_refusals=is_ray_job()) as journal:
+        with Journal(RunFolder(opened, checked.name), shown, lease, keeps_refusals=is_ray_job()) as journal:
             plan = make_plan(checked, opened, journal, fresh)
             lease.take()
-            state = _claimed(plan, lease, journal)
+            state = _claimed(_for_the_cluster(plan, journal, verbose), lease, journal)
             with JavaMetrics(checked.meteor, checked.spice, opened, journal.note) as java:
                 try:
                     _work(state, journal, java, verbose)
@@ -113,6 +116,25 @@ def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bo
             write_page(state.folder)
             journal.log(_outcome(state, results))
             return results
+
+
+def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> Plan:
+    """Without joining the cluster, so only what it declares is known of it."""
+    plan = make_plan(spec, store, progress, fresh, dry_run=True)
+    if not has_cluster():
+        return plan
+    return plan.on_other_machines(trial_request(spec, declared_workers() or []).gpus > 0)
+
+
+def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
+    """The precision is part of a trial's key, so `auto` must know what the trials ask for before anything runs."""
+    if "auto" not in plan.spec.precision or not has_cluster():
+        return plan
+    with ray_cluster(None, verbose):
+        from rsic.pipeline.nodes import Nodes
+
+        nodes = Nodes(plan.spec, progress)
+        return plan if nodes.is_one_machine else plan.on_other_machines(nodes.least.gpus > 0)
 
 
 def _claimed(plan: Plan, lease: Lease, progress: Progress) -> RunState:
@@ -140,28 +162,30 @@ def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -
         # These import Ray, which a run with nothing to compute is spared.
         from rsic.pipeline.captioning import caption_trials
         from rsic.pipeline.extraction import extract
-        from rsic.pipeline.nodes import Nodes, refuse_unshared_folders
+        from rsic.pipeline.nodes import Nodes
         from rsic.pipeline.preparation import adapt_backbones, build_indexes
+        from rsic.pipeline.shared_folders import shared_folders
         from rsic.pipeline.tuning import run_trials
 
-        with Nodes(state.plan.spec, journal.note) as nodes:
-            refuse_unshared_folders(state.plan)
+        with shared_folders(state.plan) as shared:
+            nodes = Nodes(state.plan.spec, journal, shared)
+            nodes.capacity()  # it refuses a trial that can never fit
+            nodes.wait_for_checks()
             _begin(state, journal, java)
             # The stages run one after another, so Data and Tune never compete for CPUs.
             with state.timing("features"):
-                adapt_backbones(state, nodes.resources, journal)
+                adapt_backbones(state, nodes, journal)
                 extract(state, nodes, journal)
-                build_indexes(state, nodes.resources, journal)
+                build_indexes(state, nodes, journal)
             if is_ours:
                 end_helpers()
             _fit(state, journal)
             if state.schedule.having(Status.WAITING) or state.search.is_open():
-                journal.training(state.schedule, nodes.resources.parallel_trials)
                 with state.timing("trials"):
                     run_trials(state, nodes, journal)
             journal.stage("Captioning with each trial's best epoch")
             with state.timing("evaluation"):
-                caption_trials(state, nodes.resources)
+                caption_trials(state, nodes)
     journal.stage("Scoring the captions and the baselines")
 
 

@@ -3,18 +3,22 @@
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
 from rsic.errors import explain
-from rsic.pipeline.resources import Resources
+from rsic.pipeline.resources import Request
+from rsic.pipeline.shared_folders import SharedFolders
 from rsic.pipeline.worker import claim_device
 from rsic.store import Store, StoreError
 from rsic.sweep.captioning import Captioning
 from rsic.training.split import Split
 
 if TYPE_CHECKING:
+    import torch
+
     from rsic.training.trial import Trial
 
 
@@ -27,10 +31,19 @@ class TrialActor(tune.Trainable):
         store: Store,
         splits: Mapping[str, Split],
         rows: Mapping[str, list[int]],
-        resources: Resources,
+        granted: Request,
+        shared: SharedFolders,
     ) -> None:
-        self._store, self._splits, self._rows, self._granted = store, splits, rows, resources
+        self._store, self._splits, self._rows, self._granted, self._shared = store, splits, rows, granted, shared
         self._trial: Trial | None = None
+        # A trial's clock starts after this. If it fails, the first step reports why.
+        with suppress(Exception):
+            self._device  # noqa: B018
+
+    @cached_property
+    def _device(self) -> "torch.device":
+        self._shared.check()
+        return claim_device(self._granted.cpus, self._granted.gpus > 0)
 
     def __repr__(self) -> str:
         return f"trials of {self.config['run']}"
@@ -41,6 +54,8 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         """A failure is reported, not raised: Tune would throw the actor away."""
+        if not self.config["task"]:
+            raise RuntimeError("This is no fault: Tune frees an idle actor's node only when the actor raises.")
         try:
             trial = self._advanced()
         except StoreError as error:  # it would fail every other trial too
@@ -60,7 +75,7 @@ class TrialActor(tune.Trainable):
 
     def _advanced(self) -> "Trial":
         if self._trial is None:
-            device = self._device = claim_device(self._granted.trial_cpus, self._granted.trial_gpus > 0)
+            device = self._device
             from rsic.device import processor_name
             from rsic.training.trial import Trial
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,25 +19,39 @@ from ray.tune.search import Searcher
 from rsic.errors import RsicError
 from rsic.pipeline.drawing import draw
 from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.resources import Request
 from rsic.pipeline.trainable import TrialActor
 from rsic.sweep.journal import Journal
 from rsic.sweep.schedule import Status
 from rsic.sweep.state import RunState
 from rsic.training.record import TrialRecord
 
+# Each pending trial asks the autoscaler for room, and costs Tune's loop a little time.
+MOST_PENDING = 256
+IDLE_SECONDS = 10
+
 
 def run_trials(state: RunState, nodes: Nodes, journal: Journal) -> None:
-    plan, resources, halt = state.plan, nodes.resources, _Halt()
+    plan, capacity, halt = state.plan, nodes.capacity(), _Halt()
+    request = capacity.least if plan.spec.cpus_per_trial else capacity.trial(state.most_at_once())
+    journal.training(state.schedule, request.slots(capacity.nodes), request.cpus)
+    monitor = _Monitor(state, nodes, request, journal, halt)
     trainable = tune.with_resources(
         tune.with_parameters(
-            TrialActor, store=plan.store, splits=plan.splits, rows=plan.held_out.rows, resources=resources
+            TrialActor,
+            store=plan.store,
+            splits=plan.splits,
+            rows=plan.held_out.rows,
+            granted=request,
+            shared=nodes.shared,
         ),
-        {"cpu": resources.trial_cpus, "gpu": resources.trial_gpus},
+        {"cpu": request.cpus, "gpu": request.gpus},
     )
     trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # for the dashboard
     # Tune would copy the AWS keys into each actor's runtime environment, which Ray logs and shows.
     shared_variables = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
-    settings = {"TUNE_MAX_PENDING_TRIALS_PG": str(resources.parallel_trials), "TUNE_GLOBAL_CHECKPOINT_S": "1000000"}
+    pending = min(capacity.most_at_once(request), MOST_PENDING)
+    settings = {"TUNE_MAX_PENDING_TRIALS_PG": str(pending), "TUNE_GLOBAL_CHECKPOINT_S": "1000000"}
     next_event = RayActorManager.next
     with (
         tempfile.TemporaryDirectory(prefix="rsic-tune-") as scratch,  # Tune's own state is pickled, and never read
@@ -48,7 +63,7 @@ def run_trials(state: RunState, nodes: Nodes, journal: Journal) -> None:
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Starter(state, nodes, journal, halt),
+                search_alg=_Starter(state, monitor, journal, halt),
                 scheduler=_Referee(state, journal, halt),
                 num_samples=-1,
                 reuse_actors=True,
@@ -59,7 +74,7 @@ def run_trials(state: RunState, nodes: Nodes, journal: Journal) -> None:
                 storage_path=scratch,
                 verbose=0,
                 stop=halt,
-                callbacks=[_Labeller()],
+                callbacks=[monitor],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
@@ -96,9 +111,9 @@ class _Halt(_NeverRestored, tune.Stopper):
 
 
 class _Starter(_NeverRestored, Searcher):
-    def __init__(self, state: RunState, nodes: Nodes, journal: Journal, halt: _Halt) -> None:
+    def __init__(self, state: RunState, monitor: "_Monitor", journal: Journal, halt: _Halt) -> None:
         super().__init__()
-        self._state, self._nodes, self._journal, self._halt = state, nodes, journal, halt
+        self._state, self._monitor, self._journal, self._halt = state, monitor, journal, halt
 
     def suggest(self, trial_id: str) -> Any:
         schedule, search = self._state.schedule, self._state.search
@@ -111,12 +126,16 @@ class _Starter(_NeverRestored, Searcher):
                 return {"task": task, "decoding": decoding, "reported": schedule.records[task.key].epochs, **labels}
         # A running trial may yet lose its machine, and have to start again.
         is_open = schedule.having(Status.WAITING, Status.RUNNING) or search.is_open()
-        return None if is_open and not self._halt.error else Searcher.FINISHED
+        if not is_open or self._halt.error:
+            return Searcher.FINISHED
+        if self._monitor.gives_up_idle_actor():
+            return {"task": None, "run": self._state.plan.spec.name, "label": "releasing an idle worker"}
+        return None
 
     def _wants_a_draw(self) -> bool:
         """Draws wait for results. One trial more than fits keeps the actors busy, and tells an autoscaler to grow."""
         running = len(self._state.schedule.having(Status.RUNNING))
-        return running <= self._nodes.resources.parallel_trials and self._state.search.is_open()
+        return running <= self._monitor.slots and self._state.search.is_open()
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """The referee has told the schedule already."""
@@ -131,7 +150,8 @@ class _Referee(_NeverRestored, FIFOScheduler):
         self._state, self._schedule, self._journal, self._halt = state, state.schedule, journal, halt
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        key = trial.config["task"].key
+        if self._schedule.status[key := trial.config["task"].key] is not Status.RUNNING:  # it has just timed out
+            return self.STOP
         with self._halt.on_error():
             if "halt" in result:
                 raise result["halt"]
@@ -145,7 +165,7 @@ class _Referee(_NeverRestored, FIFOScheduler):
         return self.CONTINUE if self._schedule.status[key] is Status.RUNNING and not self._halt.error else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
-        if self._schedule.status[key := trial.config["task"].key] is not Status.RUNNING:
+        if not (task := trial.config["task"]) or self._schedule.status[key := task.key] is not Status.RUNNING:
             return
         self._schedule.lose(key)
         with self._halt.on_error():
@@ -155,10 +175,64 @@ class _Referee(_NeverRestored, FIFOScheduler):
                 self._journal.trained(self._schedule, key)
 
 
-class _Labeller(_NeverRestored, tune.Callback):
-    """Ray fixes an actor's text when it starts, and ours goes on to other trials. So its tasks bear the label."""
+class _Monitor(_NeverRestored, tune.Callback):
+    """Follows the nodes, and the time that each epoch and each idle actor takes."""
+
+    def __init__(self, state: RunState, nodes: Nodes, request: Request, journal: Journal, halt: _Halt) -> None:
+        self._schedule, self._minutes = state.schedule, state.plan.spec.epoch_timeout_minutes
+        self._nodes, self._request, self._journal, self._halt = nodes, request, journal, halt
+        self._epoch_started: dict[TuneTrial, float] = {}
+        self._idle_since: float | None = None
+
+    def __deepcopy__(self, _: object) -> "_Monitor":
+        return self
+
+    @property
+    def slots(self) -> int:
+        """Trials that the present nodes hold."""
+        return self._request.slots(self._nodes.present)
+
+    def gives_up_idle_actor(self) -> bool:
+        """Tune keeps one actor for a trial that may yet come, and so keeps its node from being released."""
+        if self._nodes.is_one_machine or not self._idle_since or time.monotonic() - self._idle_since < IDLE_SECONDS:
+            return False
+        self._idle_since = None
+        return True
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        # Ray fixes an actor's text when it starts, and ours goes on to other trials. So its tasks bear the label.
         actor: Any = trial.temporary_state.ray_actor
         method: Any = ray.actor.ActorHandle.__getattr__(actor, "train")
         actor.train = method.options(name=trial.config["label"])
+        self._idle_since = None
+        if task := trial.config["task"]:
+            self._epoch_started[trial] = time.monotonic()
+            self._schedule.placed.add(task.key)
+            self._journal.started(self._schedule)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._epoch_started[trial] = time.monotonic()
+
+    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._idle_since = time.monotonic()
+
+    def on_step_begin(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        self._epoch_started = {t: since for t, since in self._epoch_started.items() if t.status == TuneTrial.RUNNING}
+        with self._halt.on_error():
+            self._nodes.poll(self._request)
+            for trial, since in self._epoch_started.items():
+                if self._minutes and time.monotonic() - since > 60 * self._minutes:
+                    self._time_out(trial)
+
+    def _time_out(self, trial: TuneTrial) -> None:
+        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:
+            epoch = self._schedule.records[key].epochs + 1
+            self._schedule.fail(
+                key,
+                f"epoch {epoch} took longer than epoch_timeout_minutes ({self._minutes:g}). "
+                "If the trial was only slow, raise that limit, and the same command resumes it.",
+            )
+            ray.kill(trial.temporary_state.ray_actor)  # type: ignore[arg-type]
+            self._journal.trained(self._schedule, key)

@@ -2,13 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
 from rsic.errors import RsicError, explain
 from rsic.sweep import curves
-from rsic.sweep.lease import LeaseLost
+from rsic.sweep.lease import Lease, LeaseLost
 from rsic.sweep.progress import Progress, epoch_line
 from rsic.sweep.repeating import every
 from rsic.sweep.run_folder import RunFolder
@@ -23,11 +22,9 @@ LOG_PART_BYTES = 256 * 1024
 class Journal(Progress):
     """It passes all progress on to `shown`."""
 
-    def __init__(
-        self, folder: RunFolder, shown: Progress, check_lease: Callable[[], None], keeps_refusals: bool
-    ) -> None:
+    def __init__(self, folder: RunFolder, shown: Progress, lease: Lease, keeps_refusals: bool) -> None:
         """With `keeps_refusals`, the log is stored even if the run fails before it begins."""
-        self._folder, self._shown, self._check_lease, self._keeps_refusals = folder, shown, check_lease, keeps_refusals
+        self._folder, self._shown, self._lease, self._keeps_refusals = folder, shown, lease, keeps_refusals
         self._state: RunState | None = None
         self._stage = ""
         self._logged_tenths = -1
@@ -67,6 +64,13 @@ class Journal(Progress):
         self._logged_tenths = -1
         self._shown.stage(text)
 
+    def waiting(self, text: str | None) -> None:
+        """In the lease, since a run that has not begun writes no status."""
+        self._lease.announce(text)
+        if text:
+            self.log(text)
+        self._shown.waiting(text)
+
     def extracted(self, done: int, total: int) -> None:
         self._enter(
             f"Extracting features: {done:,}/{total:,} images", is_logged=10 * done // total > self._logged_tenths
@@ -74,12 +78,15 @@ class Journal(Progress):
         self._logged_tenths = 10 * done // total
         self._shown.extracted(done, total)
 
-    def training(self, schedule: Schedule, at_once: int) -> None:
-        self._enter(f"Training, up to {at_once} at a time")
-        self._shown.training(schedule, at_once)
+    def training(self, schedule: Schedule, at_once: int, cores: int) -> None:
+        self._enter(f"Training, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
+        self._shown.training(schedule, at_once, cores)
+
+    def started(self, schedule: Schedule) -> None:
+        self._shown.started(schedule)
 
     def trained(self, schedule: Schedule, key: str) -> None:
-        self._check_lease()
+        self._lease.check()
         self.log(epoch_line(schedule, key) + (f": {schedule.errors[key]}" if key in schedule.errors else ""))
         if schedule.status[key] is Status.STOPPED:  # or a killed driver would forget it
             self.save_status()
@@ -87,7 +94,7 @@ class Journal(Progress):
 
     def save_status(self) -> None:
         with self._flushing:
-            self._check_lease()
+            self._lease.check()
             if self._state:
                 self._folder.write_status(self._state.status() | {"stage": self._stage, "updated": time.time()})
 
@@ -99,7 +106,7 @@ class Journal(Progress):
             self._write_curves(self._state)
 
     def _enter(self, stage: str, is_logged: bool = True) -> None:
-        self._check_lease()
+        self._lease.check()
         self._stage = stage
         if is_logged:
             self.log(stage)

@@ -1,7 +1,7 @@
 """From a spec to its keyed features and trials. Every check of the user's input happens here, before costly work."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -58,6 +58,7 @@ class Plan:
     keyed: Callable[[list[TrialConfig]], list[Task]]
     made_splits: dict[str, Any] | None
     training_files: list[str]
+    auto_precision: str
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
@@ -77,7 +78,12 @@ class Plan:
         return {name: each.low for name, each in ranges}, {name: each.high for name, each in ranges}
 
     def tasks_at(self, point: Point) -> list[Task]:
-        return self.keyed(_resolve_precision(self.spec.at(point).trials()))
+        return self.keyed(_trials_of(self.spec.at(point), self.auto_precision))
+
+    def on_other_machines(self, has_gpus: bool) -> "Plan":
+        """For trials that do not run on this machine, whose hardware therefore says nothing about `precision: auto`."""
+        precision = "bf16" if has_gpus else "fp32"
+        return replace(self, auto_precision=precision, tasks=self.keyed(_trials_of(self.spec, precision)))
 
     @property
     def held_out(self) -> HeldOut:
@@ -119,7 +125,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     for note in spec.unused():
         progress.note(note)
     spec = with_uploaded_data(spec, store, progress.note)
-    configs = _resolve_precision(spec.trials())
+    configs = _trials_of(spec, auto_precision := _precision_here(spec))
     if any(config.search for config in configs):
         need_faiss()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
@@ -167,6 +173,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         keyed,
         made_splits,
         names_in_training,
+        auto_precision,
     )
     _check_budget(plan)
     _rehearse_user_code(plan)
@@ -215,13 +222,19 @@ def _note_cut_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None
         progress.note(f"cut {count(cut, 'training caption')} to {limit} words; max_words sets the limit.")
 
 
-def _resolve_precision(configs: Iterable[TrialConfig]) -> list[TrialConfig]:
-    def resolved(config: TrialConfig) -> TrialConfig:
-        from rsic.device import choose_device, has_bf16
+def _trials_of(spec: Spec, auto_precision: str) -> list[TrialConfig]:
+    return [replace(each, precision=auto_precision) if each.precision == "auto" else each for each in spec.trials()]
 
-        return replace(config, precision="bf16" if has_bf16(choose_device()) else "fp32")
 
-    return [resolved(config) if config.precision == "auto" else config for config in configs]
+def _precision_here(spec: Spec) -> str:
+    """What `auto` means for trials on this machine."""
+    if "auto" not in spec.precision:
+        return "fp32"
+    from rsic.device import choose_device, has_bf16
+
+    device = choose_device("cpu" if spec.gpus_per_trial == 0 else "auto")
+    is_for_another_machine = spec.gpus_per_trial and device.type == "cpu"
+    return "bf16" if is_for_another_machine or has_bf16(device) else "fp32"
 
 
 def _rehearse_user_code(plan: Plan) -> None:

@@ -1,8 +1,10 @@
 """What a run tells whoever watches it."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from rsic.errors import log_note
+from rsic.vision.features import SHARD_IMAGES
 
 if TYPE_CHECKING:
     from rsic.sweep.schedule import Schedule
@@ -27,11 +29,33 @@ class Progress:
     def stage(self, text: str) -> None:
         """A step begins."""
 
+    def waiting(self, text: str | None) -> None:
+        """The step cannot go on for want of a node; with None, it can again."""
+        if text:
+            self.note(text)
+
     def extracted(self, done: int, total: int) -> None:
         """`done` of `total` images have their features."""
 
-    def training(self, schedule: "Schedule", at_once: int) -> None:
-        """The trials begin."""
+    def training(self, schedule: "Schedule", at_once: int, cores: int) -> None:
+        """The trials begin, each on this many cores."""
+
+    def started(self, schedule: "Schedule") -> None:
+        """A trial has got its worker."""
 
     def trained(self, schedule: "Schedule", key: str) -> None:
         """The trial `key` finished an epoch or failed."""
+
+
+class Lines(Progress):
+    """Prints each step and epoch to standard error."""
+
+    def stage(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def extracted(self, done: int, total: int) -> None:
+        if done == total or 10 * done // total > 10 * (done - SHARD_IMAGES) // total:
+            self.stage(f"Extracting features: {done:,}/{total:,} images")
+
+    def trained(self, schedule: "Schedule", key: str) -> None:
+        self.stage(epoch_line(schedule, key))

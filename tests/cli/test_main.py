@@ -84,5 +84,5 @@ def test_a_terminal_shows_a_bar_and_a_table_that_fits(own_scenes, tmp_path, monk
     screen = io.StringIO()
     with Display(Console(file=screen, force_terminal=True, color_system=None, width=80, height=15)) as display:
         display.extracted(64, 200)
-        display.training(schedule, at_once=2)
+        display.training(schedule, at_once=2, cores=1)
     assert all(text in screen.getvalue() for text in ("64/200", "left", "tiny_backbone pce seed=9", "and 20 more"))

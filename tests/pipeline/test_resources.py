@@ -1,33 +1,99 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rsic.errors import InputError
-from rsic.pipeline.resources import Node, share
-from rsic.spec_file import load_spec
+from rsic.pipeline.resources import (
+    Capacity,
+    Node,
+    Pool,
+    Request,
+    Terms,
+    declared_workers,
+    refuse_what_never_fits,
+    trial_request,
+    when_grown,
+)
+from rsic.spec_file import checked_settings
 
 
-def spec(**settings):
-    return load_spec({"name": "a", "dataset": "d"} | settings)
+def capacity(nodes, may_grow=False, taken=0, **settings):
+    least = trial_request(checked_settings(settings), nodes)
+    return Capacity(least, least.fitting(nodes), may_grow, taken)
 
 
 def test_each_gpu_gets_one_extractor_and_several_trials():
-    resources = share(spec(), [Node(4, 0), Node(16, 2), Node(2, 1)], [])
-    assert (resources.extractors, resources.extractor_gpus, resources.trial_gpus) == (3, 1, 0.25)
-    assert resources.parallel_trials == 8 + 2
+    cluster = capacity([Node(4, 0), Node(16, 2), Node(2, 1)])
+    assert (cluster.pool(100).actors, cluster.pool(100).each) == (3, Request(1, 1))
+    assert cluster.trial(1) == Request(1, 0.25) and cluster.most_at_once(cluster.least) == 8 + 2
 
 
-def test_extraction_may_grow_to_all_that_the_autoscaler_can_add():
-    resources = share(spec(), [Node(0, 0)], [Node(0, 0), *[Node(8, 1)] * 4])
-    assert (resources.extractors, resources.most_extractors, resources.readers) == (1, 4, 32)
+def test_no_gpu_is_asked_for_at_a_share_of_zero():
+    cluster = capacity([Node(4, 1)], gpus_per_trial=0)
+    assert (cluster.pool(100).each.gpus, cluster.trial(4), cluster.one_process()) == (0, Request(1, 0), Request(4, 0))
+
+
+def test_extraction_asks_for_all_that_the_autoscaler_can_add_and_that_it_has_work_for():
+    cluster = capacity(when_grown([Node(0, 0), Node(8, 1)], [Node(8, 1)] * 4))
+    assert (cluster.pool(100), cluster.pool(2).actors) == (Pool(4, Request(1, 1), 32), 2)
+
+
+def test_one_worker_of_a_cluster_that_declares_nothing_does_not_cap_the_work():
+    cluster = capacity([Node(8, 1)], may_grow=True)
+    assert cluster.pool(33).actors == 33 and cluster.most_at_once(cluster.least) > 100
 
 
 def test_cpu_extractors_use_every_core_and_no_more():
-    resources = share(spec(), [Node(16, 0)], [])
-    assert (resources.extractors, resources.extractor_threads, resources.parallel_trials) == (4, 4, 16)
+    cluster = capacity([Node(16, 0)])
+    assert [(pool.actors, pool.each.cpus) for pool in map(cluster.pool, (100, 2))] == [(4, 4), (2, 8)]
+
+
+@pytest.mark.parametrize(
+    ("cores", "trials", "each"),
+    [([2], 1, 2), ([2], 2, 1), ([2], 9, 1), ([8], 3, 2), ([8, 8], 3, 4), ([8, 2], 1, 2), ([64], 1, 16)],
+)
+def test_trials_share_the_cores_that_would_stand_idle(cores, trials, each):
+    assert capacity([Node(n, 0) for n in cores]).trial(trials) == Request(each, 0)
+
+
+def test_cores_that_other_work_holds_are_not_spare():
+    assert [capacity([Node(8, 0)], taken=taken).trial(1).cpus for taken in (2, 8)] == [6, 1]
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.integers(1, 60))
+def test_spare_cores_never_make_a_trial_wait(cores, trials):
+    cluster = capacity([Node(n, 0) for n in cores])
+    assert cluster.most_at_once(cluster.trial(trials)) >= min(trials, sum(cores))
 
 
 @pytest.mark.parametrize("settings", [{"cpus_per_trial": 3}, {"gpus_per_trial": 0.5}], ids=str)
 def test_a_request_is_refused_unless_the_autoscaler_can_meet_it(settings):
     present = [Node(2, 0), Node(2, 0)]
+    request = trial_request(checked_settings(settings), present)
     with pytest.raises(InputError, match="largest node has 2 CPUs and 0 GPUs"):
-        share(spec(**settings), present, [])
-    assert share(spec(**settings), present, [Node(8, 1)]).parallel_trials == 2
+        refuse_what_never_fits(request, present, Terms())
+    assert request.slots(when_grown(present, [Node(8, 1)])) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "workers"),
+    [
+        ("", None),
+        ("None", []),
+        ("cpus=8,gpus=1,max=2", [Node(8, 1)] * 2),
+        (" MAX = 1, CPUs = 4 ; gpus=2,cpus=16,max=1;", [Node(4, 0), Node(16, 2)]),
+    ],
+)
+def test_a_cluster_declares_its_workers(monkeypatch, text, workers):
+    monkeypatch.setenv("RSIC_WORKERS", text)
+    assert declared_workers() == workers
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["4", "cpus=8", "cpus=8,gpu=1,max=2", "cpus=8,max=2,max=3", "cpus=0,max=1", "cpus=1,max=-1", "cpus=1,max=9999"],
+)
+def test_a_declaration_that_is_unclear_is_refused_with_an_example(monkeypatch, text):
+    monkeypatch.setenv("RSIC_WORKERS", text)
+    with pytest.raises(InputError, match=f'RSIC_WORKERS is "{text}".*cpus=8,gpus=1,max=4'):
+        declared_workers()

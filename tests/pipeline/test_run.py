@@ -155,7 +155,7 @@ def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_co
 
 
 def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path):
-    spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 60, "cpus": 1}
+    spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 60, "cpus": 2}
     command = rsic_command("run", write_spec(tmp_path, spec), "--store", store_copy, "--set", "name=cut")
     before = set(store_copy.glob("trials/*/trial.json"))
     with (tmp_path / "err").open("w") as err:
@@ -167,13 +167,13 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
         assert process.wait(60) == 1
     assert survivors(seen.processes) == []
     said = (tmp_path / "err").read_text()
-    assert "Interrupted" in said and "Traceback" not in said
+    assert "up to 1 at a time, on 2 cores each" in said and "Interrupted" in said and "Traceback" not in said
     assert read_json(store_copy / "runs/cut/results.json")["status"] == "incomplete"
     assert "The run is incomplete" in (store_copy / "runs/cut/report.html").read_text()
     (record,) = set(store_copy.glob("trials/*/trial.json")) - before
     stored = read_json(record)["history"]
     assert 2 <= len(stored) < 60
-    assert rsic.train(spec, store_copy)["history"][: len(stored)] == stored
+    assert rsic.train(spec | {"cpus": 1}, store_copy)["history"][: len(stored)] == stored
 
 
 def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_behind(scenes, s3, tmp_path):

@@ -7,6 +7,7 @@ from rsic.spec_file import load_spec
 from rsic.store import open_store
 from rsic.sweep import curves, journal
 from rsic.sweep.journal import Journal
+from rsic.sweep.lease import Lease
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
@@ -40,7 +41,7 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
     spec = tiny_spec(own_scenes, loss="tce", gamma=[0.1, 0.2, 0.3, 0.4], epochs=4, grace_epochs=2)
     plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
     (state := RunState(plan)).begin(Progress(), JavaMetrics(False, False))
-    with Journal(state.folder, Progress(), lambda: None, keeps_refusals=False) as kept:
+    with Journal(state.folder, Progress(), Lease(plan.store, "tiny", print), keeps_refusals=False) as kept:
         kept.follow(state)
         for score in (3.0, 2.0, 0.5, 0.4):
             task = state.schedule.start_next()
@@ -55,8 +56,8 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
 @pytest.mark.parametrize("is_job", [False, True])
 def test_a_job_keeps_the_whole_log_even_of_a_refusal(tmp_path, monkeypatch, is_job):
     monkeypatch.setattr(journal, "LOG_PART_BYTES", 100)
-    folder = RunFolder(open_store(tmp_path), "a")
-    with pytest.raises(InputError), Journal(folder, Progress(), lambda: None, keeps_refusals=is_job) as kept:
+    folder, lease = RunFolder(open_store(tmp_path), "a"), Lease(open_store(tmp_path), "a", print)
+    with pytest.raises(InputError), Journal(folder, Progress(), lease, keeps_refusals=is_job) as kept:
         for number in range(30 * is_job):
             kept.stage(f"step {number}")
             kept.flush()

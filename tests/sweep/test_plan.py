@@ -7,6 +7,7 @@ from PIL import Image
 
 from rsic.components import Component
 from rsic.errors import InputError
+from rsic.pipeline.run import preview_plan
 from rsic.spec_file import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import _what_matters, make_plan
@@ -34,6 +35,23 @@ def changed(before, after):
 def test_names_places_and_scheduling_are_no_part_of_a_key(keys, own_scenes, tmp_path):
     moved = shutil.copytree(own_scenes, tmp_path / "moved")
     assert keys(name="other", dataset=str(moved), early_stopping="none", cpus_per_trial=2) == keys()
+    assert keys(epoch_timeout_minutes=1, node_timeout_minutes=1) == keys()
+
+
+@pytest.mark.parametrize("is_native_here", [False, True])
+def test_auto_precision_follows_the_trials_device_and_not_the_drivers(
+    own_scenes, tmp_path, monkeypatch, is_native_here
+):
+    def precision(workers=None, **changes):
+        monkeypatch.setenv("RAY_ADDRESS", "local" if workers is None else "127.0.0.1:9")
+        monkeypatch.setenv("RSIC_WORKERS", workers or "")
+        spec = load_spec(tiny_spec(own_scenes, precision="auto", **changes))
+        return preview_plan(spec, open_store(tmp_path), Progress(), fresh=False).tasks[0].config.precision
+
+    monkeypatch.setattr("rsic.device.has_bf16", lambda device: is_native_here)
+    assert precision(gpus_per_trial=0) == ("bf16" if is_native_here else "fp32")
+    assert precision("cpus=8,gpus=1,max=2") == "bf16"
+    assert precision("cpus=8,gpus=1,max=2", gpus_per_trial=0) == precision("cpus=8,max=2") == "fp32"
 
 
 @pytest.mark.parametrize(
