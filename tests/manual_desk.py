@@ -21,9 +21,9 @@ from rsic.data.synthetic import draw_dataset
 from rsic.recipes import is_trained
 from rsic.reporting.dashboard import Dashboard
 from rsic.spec_file import load_spec
-from rsic.sweep import single
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
+from rsic.sweep.single import finish_here
 from tests.helpers import ROOT, read_json, write_json
 from tests.rasters import geotiff
 
@@ -84,10 +84,7 @@ def _trained_small(spec, store, progress, fresh=False, dry_run=False):
     plan = make_plan(spec, store, Progress(), fresh, dry_run=True)
     if not dry_run:
         plan = make_plan(_small(spec), store, progress, fresh)
-        single._prepare(plan)
-        for task in plan.tasks:
-            captioning = plan.captioning(task, single._finish(plan, task))
-            captioning.stored() or captioning.compute()
+        finish_here(plan, torch.device("cpu"), Progress())
     return plan
 
 

@@ -1,20 +1,25 @@
 """One trial in this process, with no Ray."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from rsic.errors import InputError, log_note
+import torch
+
 from rsic.device import choose_device
+from rsic.errors import InputError
 from rsic.metrics.java_metrics import JavaMetrics
+from rsic.processor import MOST_TRIAL_CORES
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE
+from rsic.sweep.captioning import Captions
 from rsic.sweep.fitting import fit
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.progress import Progress
+from rsic.sweep.progress import Lines, Progress
 from rsic.sweep.results import trial_entry
 from rsic.sweep.run_folder import open_run_store
-from rsic.sweep.schedule import Schedule
+from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.second_stage import fallen
 from rsic.training.record import TrialRecord
@@ -23,51 +28,82 @@ from rsic.training.trial import Trial
 
 
 def train(
-    spec: SpecLike, store: str | os.PathLike[str] = DEFAULT_STORE, overrides: Mapping[str, Any] | None = None
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Train and score the spec's one trial, for a debugger or a notebook. It shares the store with sweeps.
 
     Gives the trial as `results.json` lists it, but with the captions themselves in place of their paths.
     With SCST it is the second stage; the same call with `scst: none` gives the first.
     """
-    checked = load_spec(spec, overrides)
+    checked, progress = load_spec(spec, overrides), progress or Lines()
     if checked.ranges:
         raise InputError(f"rsic.train runs one trial, and {', '.join(checked.ranges)} is a range. Give it one value.")
     configs = checked.trials()
     if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
         raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
-    plan = make_plan(checked, open_run_store(store), Progress())
-    task = plan.tasks[-1]
-    with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
-        _prepare(plan)
-        records = {stage.key: _finish(plan, stage) for stage in plan.tasks}
-        work = {stage.key: plan.captioning(stage, records[stage.key]) for stage in plan.tasks}
-        captions = {key: captioning.stored() or captioning.compute() for key, captioning in work.items()}
-        board = Scoreboard(plan.held_out, captions, java, fallen(plan.held_out, plan.tasks, captions))
+    device = choose_device({None: "auto", 0: "cpu"}.get(checked.gpus_per_trial, "cuda"))  # type: ignore[arg-type]
+    with _threads(checked.cpus or torch.get_num_threads()):
+        plan = make_plan(checked, open_run_store(store), progress)
+        task = plan.tasks[-1]
+        with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
+            schedule, captions = finish_here(plan, device, progress)
+            board = Scoreboard(plan.held_out, captions, java, fallen(plan.held_out, plan.tasks, captions))
     for note in board.notes():
-        log_note(note)
-    entry = trial_entry(Schedule(checked, plan.tasks, records), task.key) | board.trial(task.key)
+        progress.note(note)
+    entry = trial_entry(schedule, task.key) | board.trial(task.key)
     predictions = board.predictions(task.key, "test") if checked.test else None
     return entry | {"predictions": predictions, "val_predictions": board.predictions(task.key, "val")}
 
 
-def _prepare(plan: Plan) -> None:
+def finish_here(plan: Plan, device: torch.device, progress: Progress) -> tuple[Schedule, dict[str, Captions]]:
+    """Store the plan's features, and each trial to its last epoch with its captions."""
+    _prepare(plan, device, progress)
+    records = {task.key: TrialRecord.read(plan.store, task.key) for task in plan.tasks}
+    schedule, captions = Schedule(plan.spec.model_copy(update={"early_stopping": "none"}), plan.tasks, records), {}
+    with _threads(plan.spec.cpus_per_trial or min(torch.get_num_threads(), MOST_TRIAL_CORES)):
+        while task := schedule.start_next():
+            for record in _epochs(plan, task, device):
+                schedule.report(record)
+                progress.trained(schedule, task.key)
+        for key in schedule.having(Status.COMPLETE):
+            captioning = plan.captioning(schedule.tasks[key], schedule.records[key])
+            captions[key] = captioning.stored() or captioning.compute(device)
+    return schedule, captions
+
+
+def _prepare(plan: Plan, device: torch.device, progress: Progress) -> None:
     plan.splits["train"].write(plan.store)
-    for adaptation in plan.adaptations.values():
+    for name, adaptation in plan.adaptations.items():
         from rsic.training.fine_tuning import adapt_one_epoch  # imports timm
 
         while not adaptation.is_done():
-            adapt_one_epoch(adaptation, choose_device())
+            progress.stage(f"Adapting {name}: epoch {len(adaptation.history()) + 1}/{adaptation.epochs}")
+            adapt_one_epoch(adaptation, device)
     for features in plan.features.values():
-        list(features.extract_here())
+        for done in features.extract_here():
+            progress.extracted(done, len(plan.images.names))
 
 
-def _finish(plan: Plan, task: Task) -> TrialRecord:
-    if (record := TrialRecord.read(plan.store, task.key)).epochs >= task.config.stage_epochs:
-        return record
+def _epochs(plan: Plan, task: Task, device: torch.device) -> Iterator[TrialRecord]:
     if not task.config.is_trained:
-        return fit(plan, task)
-    trial = Trial(plan.store, task, plan.splits, choose_device())
+        yield fit(plan, task)
+        return
+    trial = Trial(plan.store, task, plan.splits, device)
     while not trial.is_complete:
         trial.advance()
-    return trial.record
+        yield trial.record
+
+
+@contextmanager
+def _threads(cores: int) -> Iterator[None]:
+    """The caller gets its own setting back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(cores)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
