@@ -9,11 +9,13 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import psutil
 
-from cluster.supervisor import Shape, supervise
+from cluster.shape import Shape
+from cluster.supervisor import supervise
 
 START_SECONDS = 240
 
@@ -61,7 +63,7 @@ def _launch(folder: Path, shape: Shape) -> None:
     folder.chmod(0o700)  # it holds the token and the keys
     shutil.rmtree(folder / "workers", ignore_errors=True)
     (folder / "state.json").unlink(missing_ok=True)
-    flags = [f"--{name}={value}" for name, value in vars(shape).items()]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in vars(shape).items()]
     with (folder / "log").open("w") as log:
         command = [sys.executable, "-m", "cluster.local", "supervise", f"--folder={folder}", *flags]
         supervisor = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
@@ -95,12 +97,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["start", "stop", "supervise"])
     parser.add_argument("--folder", type=Path, default=Path(".cluster"))
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--workers", type=int, default=2, help="with an autoscaler, the most")
     parser.add_argument("--cpus", type=int, default=1, help="of each worker")
     parser.add_argument("--gpus", type=int, default=0, help="of each worker; they need not exist")
     parser.add_argument("--port", type=int, default=8265, help="of the dashboard; 0 takes a free one")
+    parser.add_argument("--autoscaler", choices=["none", "v1", "v2"], default="none", help="it starts from no worker")
+    parser.add_argument("--idle-seconds", type=int, default=60, help="after which the autoscaler releases a worker")
     given = parser.parse_args()
-    folder, shape = given.folder.resolve(), Shape(given.workers, given.cpus, given.gpus, given.port)
+    folder, shape = given.folder.resolve(), Shape(*(getattr(given, field.name) for field in fields(Shape)))
     if given.action == "stop":
         stop(folder)
     elif given.action == "start":

@@ -1,4 +1,4 @@
-"""The process that holds the local cluster: SeaweedFS, a Ray head, and workers that it replaces if they die."""
+"""The process that holds the local cluster: SeaweedFS, a Ray head, and workers or their autoscaler."""
 
 import json
 import os
@@ -10,25 +10,18 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from cluster.autoscaling import autoscaler_options, autoscaler_variables
 from cluster.seaweed import Seaweed, free_ports
+from cluster.shape import Shape
 
 BUCKET = "rsic"
 OBJECT_STORE_BYTES = 256 * 1024**2
-
-
-@dataclass(frozen=True)
-class Shape:
-    workers: int
-    cpus: int
-    gpus: int
-    port: int
 
 
 def supervise(folder: Path, shape: Shape) -> None:
@@ -36,13 +29,17 @@ def supervise(folder: Path, shape: Shape) -> None:
     for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_ADDRESS", "RAY_API", "RAY_AUTH"))]:
         del os.environ[name]
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rsic-"))  # short, for Ray's socket paths
+        # Not in TMPDIR, which may be too long for Ray's socket paths.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rsic-", dir="/tmp"))
         shared = _credentials(folder)
         os.environ.update(shared)
         seaweed = stack.enter_context(Seaweed(folder / "s3", BUCKET))
         port = shape.port or free_ports(1)[0]
         shared |= {"AWS_ENDPOINT_URL": seaweed.endpoint, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
-        os.environ.update(shared | _head_variables(folder / "head", scratch))
+        os.environ.update(shared | _head_variables(folder / "head", scratch) | _worker_variables(shape))
+        scales = shape.autoscaler != "none"
+        if scales:
+            os.environ.update(autoscaler_variables(shape))
 
         from ray.cluster_utils import Cluster  # Ray reads the environment as it is imported
 
@@ -62,7 +59,9 @@ def supervise(folder: Path, shape: Shape) -> None:
                 dashboard_port=port,
                 _system_config={"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000},
                 **options,
+                **(autoscaler_options(folder / "head/cluster.json", shape, OBJECT_STORE_BYTES) if scales else {}),
             )
+        stack.callback(_end_autoscaled_workers, head)
         numbers = count(1)
 
         def add_worker() -> Any:
@@ -72,10 +71,10 @@ def supervise(folder: Path, shape: Shape) -> None:
             with chdir(home):
                 return _add_node(cluster, num_cpus=shape.cpus, num_gpus=shape.gpus, **own)
 
-        workers = [add_worker() for _ in range(shape.workers)]
+        workers = [add_worker() for _ in range(0 if scales else shape.workers)]
         cluster.wait_for_nodes(120)
         _write_env(folder / "env", shared)
-        while _raylet(head).poll() is None:
+        while _raylet(head).poll() is None and _monitor(head).poll() is None:
             state = {"address": cluster.address, "logs": scratch}
             state["workers"] = {worker.node_id: _raylet(worker).pid for worker in workers}
             (folder / "state.new").write_text(json.dumps(state))
@@ -98,10 +97,20 @@ def _add_node(cluster: Any, **options: Any) -> Any:
                 raise
         print("A node took too long to start, and is started again.", flush=True)
         for process in set(psutil.Process().children()) - others:
-            for member in [process, *process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
+            _kill_tree(process)
             process.wait()
+
+
+def _end_autoscaled_workers(head: Any) -> None:
+    """They are the autoscaler's children, and would outlive it."""
+    with suppress(psutil.NoSuchProcess):
+        _kill_tree(psutil.Process(_monitor(head).pid))
+
+
+def _kill_tree(process: psutil.Process) -> None:
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
 
 
 def _credentials(folder: Path) -> dict[str, str]:
@@ -138,6 +147,12 @@ def _head_variables(home: Path, scratch: str) -> dict[str, str]:
     }
 
 
+def _worker_variables(shape: Shape) -> dict[str, str]:
+    """What rsic is told of the workers. The user's own RSIC_WORKERS, even an empty one, goes first."""
+    declared = os.environ.get("RSIC_WORKERS", f"cpus={shape.cpus},gpus={shape.gpus},max={shape.workers}")
+    return {"RSIC_WORKERS": declared} | ({"RSIC_LOGICAL_GPUS": "1"} if shape.gpus else {})
+
+
 def _own_disk(home: Path) -> dict[str, str]:
     """A worker shares no cache, and downloads no weights: they must reach it through the store."""
     caches = {name: str(home / ".cache" / name) for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")}
@@ -149,6 +164,10 @@ def _write_env(file: Path, variables: dict[str, str]) -> None:
     lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     lines += [f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"']
     file.write_text("\n".join(lines) + "\n")
+
+
+def _monitor(head: Any) -> Any:
+    return head.all_processes["monitor"][0].process
 
 
 def _raylet(node: Any) -> Any:

@@ -41,16 +41,15 @@ class NamespacedSite(Site):
 
     def boot(self):
         self._start(HEAD, "--head", "--num-cpus=0", f"--dashboard-host={HEAD}", "--disable-usage-stats")
-        wait_for(lambda: self.nodes(), 120, (self.folder / "log").read_text)
+        wait_for(self.addresses, 120, (self.folder / "log").read_text)
         for _ in range(2):
             self.add_worker()
-        wait_for(lambda: len(self.nodes()) == 3, 120, (self.folder / "log").read_text)
+        wait_for(lambda: len(self.addresses()) == 3, 120, (self.folder / "log").read_text)
 
-    def nodes(self):
-        """The address of each that is alive, by its id."""
+    def addresses(self):
+        """Of each node that is alive, by its id."""
         with suppress(OSError):
-            rows = self.get("/api/v0/nodes")["data"]["result"]["result"]
-            return {row["node_id"]: row["node_ip"] for row in rows if row["state"] == "ALIVE"}
+            return {row["node_id"]: row["node_ip"] for row in self.nodes()}
         return {}
 
     def add_worker(self):

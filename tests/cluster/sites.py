@@ -85,12 +85,24 @@ class Site:
         with urllib.request.urlopen(urllib.request.Request(self.url + path, headers=headers), timeout=60) as answer:
             return json.load(answer)
 
+    def nodes(self):
+        """Those that are alive."""
+        return [row for row in self.get("/api/v0/nodes")["data"]["result"]["result"] if row["state"] == "ALIVE"]
+
+    def workers(self):
+        return [row["node_id"] for row in self.nodes() if not row["is_head_node"]]
+
+    def stage_of(self, run):
+        with suppress(rsic.InputError):  # it has not begun
+            return rsic.status(run, self.store.address())["stage"]
+
     def submit(self, command, spec, *flags):
         write_json(self.work / f"{spec['name']}.yaml", spec)
+        return self.start(command, f"{spec['name']}.yaml", *flags)
+
+    def start(self, *arguments):
         submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--no-wait", "--working-dir", self.work, "--"]
-        done = subprocess.run(
-            [*submit, "rsic", command, f"{spec['name']}.yaml", *flags], capture_output=True, text=True
-        )
+        done = subprocess.run([*submit, "rsic", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return Job(self, re.search(r"raysubmit_\w+", done.stdout)[0])
 

@@ -1,9 +1,8 @@
-"""`ray job submit` on the cluster of `make cluster`. One sweep loses a worker twice and then its driver."""
+"""`ray job submit` on the cluster of `make cluster`, with Ray's autoscaler, a head without CPUs, and no worker yet."""
 
 import ipaddress
 import json
 import os
-import signal
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -20,93 +19,69 @@ from tests.cluster.browsing import browser_page, tensorboard
 from tests.cluster.sites import SHARDS, captions_in, control, local_site, undisturbed, witnessed_spec
 from tests.helpers import ROOT, survivors, wait_for
 
-SPEC = witnessed_spec("shaken", [0.0, 0.1], seed=0)
+SPEC = witnessed_spec("grown", [0.0, 0.1], seed=0, epochs=4, precision="auto")
 LABELS = [f"backbone loss smoothing={smoothing}" for smoothing in (0.0, 0.1)]
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, scenes):
-    with local_site(tmp_path_factory.mktemp("site"), "--gpus=1") as site:
+    with local_site(tmp_path_factory.mktemp("site"), "--autoscaler=v2", "--gpus=1", "--idle-seconds=10") as site:
         site.upload(scenes)
         yield site
 
 
 @pytest.fixture(scope="module")
-def shaken(site):
-    witness, store = site.witness, site.store.address()
-    for trap in (("shard", 2), ("epoch", 4), ("epoch", 11)):
-        witness.trap(*trap)
-    first = site.submit("run", SPEC)
-    for trap in (("shard", 2), ("epoch", 4)):
-        step = witness.caught(*trap, first.log)[0]
-        title = " ".join(psutil.Process(step["pid"]).cmdline())
-        site.kill_worker(step["node"])
-        witness.release(*trap)
-
-    witness.caught("epoch", 11, first.log)
-    wait_for(lambda: "It resumes" in read_log("shaken", store), 120, first.log)
-    wait_for(lambda: site.store.names("runs/shaken/tensorboard"), 30, first.log)
-    live = rsic.status("shaken", store)
-    (lease,) = site.store.names("leases")
-    os.kill(json.loads(site.store.read(f"leases/{lease}"))["pid"], signal.SIGKILL)
-    assert first.wait() != 0
-    killed = rsic.status("shaken", store)
-    witness.release("epoch", 11)
-
-    second = site.submit("run", SPEC)
-    assert second.wait() == 0, second.log()
-    return SimpleNamespace(first=first, second=second, live=live, killed=killed, title=title)
+def grown(site):
+    """Each stage is held until both workers are at it."""
+    witness, store, at_first = site.witness, site.store.address(), site.workers()
+    for kind in ("shard", "epoch"):
+        witness.trap(kind, 1)
+    job = site.submit("run", SPEC)
+    wait_for(lambda: "Waiting for a node" in str(site.stage_of("grown")), 300, job.log)
+    extracting = witness.caught("shard", 1, job.log, times=2)
+    witness.release("shard", 1)
+    training = witness.caught("epoch", 1, job.log, times=2)
+    title = " ".join(psutil.Process(training[0]["pid"]).cmdline())
+    wait_for(lambda: rsic.status("grown", store)["counts"] == {"running": 2}, 60, job.log)
+    live = rsic.status("grown", store)
+    witness.release("epoch", 1)
+    assert job.wait() == 0, job.log()
+    at_once = {"shard": extracting, "epoch": training}
+    return SimpleNamespace(job=job, at_first=at_first, at_once=at_once, live=live, title=title)
 
 
-def test_the_sweep_ends_with_the_captions_of_an_undisturbed_one(site, shaken, scenes, tmp_path):
-    assert captions_in(site.store, "shaken") == undisturbed(SPEC, scenes, tmp_path)
+def test_the_sweep_goes_from_no_worker_to_a_report_with_the_captions_of_one_process(site, grown, scenes, tmp_path):
+    assert grown.at_first == []
+    assert captions_in(site.store, "grown") == undisturbed(SPEC | {"precision": "bf16"}, scenes, tmp_path)
+    assert b"The worst cases" in site.store.read("runs/grown/report.html")
 
 
-def test_each_fault_repeats_one_shard_or_one_epoch_of_each_trial_that_it_hits(site, shaken):
-    assert len(site.witness.steps("shard")) == SHARDS + 1, shaken.first.log()
-    assert 2 * 8 + 1 < len(site.witness.steps("epoch")) <= 2 * 8 + 1 + 2
-    assert len({step["node"] for step in site.witness.steps("epoch")}) > 1
+def test_extraction_and_trials_each_fill_the_cluster_and_repeat_nothing(site, grown):
+    assert [len({step["node"] for step in steps}) for steps in grown.at_once.values()] == [2, 2]
+    assert (len(site.witness.steps("shard")), len(site.witness.steps("epoch"))) == (SHARDS, 2 * 4)
 
 
-def test_extractors_and_trials_ask_for_the_workers_logical_gpus(site, shaken):
+def test_the_work_asks_for_the_workers_gpus_and_auto_precision_follows_it(site, grown):
     asked = [{step["resources"]["GPU"] for step in site.witness.steps(kind)} for kind in ("shard", "epoch")]
     assert asked == [{1}, {0.25}]
+    trials = site.store.read_record("runs/grown/results.json", 1)["trials"]
+    assert {trial["config"]["precision"] for trial in trials} == {"bf16"}
 
 
-def test_the_store_alone_shows_the_run_live_killed_and_finished(site, shaken):
-    assert (shaken.live["status"], shaken.killed["status"]) == ("running", "interrupted")
-    assert [trial["label"] for trial in shaken.live["trials"]] == LABELS
-    assert 0 < sum(trial["epochs"] for trial in shaken.live["trials"]) < 16
+def test_the_store_alone_shows_a_trial_running_in_its_first_epoch_and_the_run_finished(site, grown):
+    assert grown.live["status"] == "running"
+    assert [(t["label"], t["status"], t["epochs"]) for t in grown.live["trials"]] == [(n, "running", 0) for n in LABELS]
     (listed,) = rsic.runs(site.store.address())
     assert (listed["status"], listed["counts"]) == ("complete", {"complete": 2})
     assert site.store.names("leases") == []
 
 
-def test_the_logs_are_plain_lines_and_are_kept_in_the_store(site, shaken):
-    stored = read_log("shaken", site.store.address())
-    shown = shaken.first.log() + shaken.second.log()
+def test_the_logs_are_plain_lines_and_are_kept_in_the_store(site, grown):
+    stored, shown = read_log("grown", site.store.address()), grown.job.log()
     assert not any(text in shown for text in ("\x1b", "\r", "Traceback")), shown
-    for text in ("its upload is read", "left the cluster", "It resumes from its last epoch", f"{LABELS[1]}: epoch 8/8"):
+    waiting = "Waiting for a node with 1 CPU and 1 GPU, for up to 20 minutes"
+    for text in ("its upload is read", waiting, "joined the cluster", f"{LABELS[1]}: epoch 4/4"):
         assert text in shown and text in stored
-
-
-def test_workers_get_the_weights_from_the_store_and_share_no_cache(site, shaken):
-    homes = list((site.folder / "workers").iterdir())
-    assert len(homes) == 4 and sum(bool(list(home.rglob("features.npy"))) for home in homes) >= 2
-    assert len([name for name in site.store.names("backbones") if name.endswith(".safetensors")]) == 1
-
-
-def test_doctor_checks_every_node_and_gives_a_cure(site, shaken):
-    job = site.submit("doctor", SPEC | {"name": "sick", "dataset": "s3://rsic/nothing"}, "--json")
-    assert job.wait() == 1
-    report = json.loads(job.log()[job.log().index("{\n") :])
-    assert len(report["nodes"]) == 3
-    for node in report["nodes"]:
-        results = {check["check"]: check["result"] for check in node["checks"]}
-        lacks_its_gpu = "driver" not in node["node"] and not torch.cuda.is_available()
-        failed = [name for name, result in results.items() if result != "ok"]
-        assert failed == [*["GPU"] * lacks_its_gpu, "dataset"], node
-        assert [check["check"] for check in node["checks"] if check["cure"]] == failed
 
 
 def test_a_store_that_the_job_would_lose_is_refused(site):
@@ -122,7 +97,7 @@ def test_the_jobs_api_needs_the_token(site, token, code):
     assert refusal.value.code == code
 
 
-def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, shaken):
+def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, grown):
     logs = [path.read_bytes() for path in Path(site.state()["logs"]).glob("*/session_2*/logs/**/*") if path.is_file()]
     shown = [
         json.dumps(site.get(path)).encode()
@@ -134,19 +109,19 @@ def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, shaken):
         assert not any(secret.encode() in data for data in [*logs, *shown, *stored, site.said.encode()])
 
 
-def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, shaken, tmp_path):
+def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, grown, tmp_path):
     actors = site.get("/api/v0/actors?detail=1")["data"]["result"]["result"]
-    job = shaken.second.details()["job_id"]
-    with tensorboard(site.store.address("runs/shaken/tensorboard"), tmp_path / "log") as url, browser_page() as page:
+    job = grown.job.details()["job_id"]
+    with tensorboard(site.store.address("runs/grown/tensorboard"), tmp_path / "log") as url, browser_page() as page:
         page.goto(f"{site.url}/#/actors")
         page.get_by_role("dialog").locator("input").fill(site.token)
         page.get_by_role("dialog").get_by_role("button", name="Submit").click()
-        page.get_by_text("trials of shaken").first.wait_for()
+        page.get_by_text("trials of grown").first.wait_for()
         actor = next(actor for actor in actors if actor["job_id"] == job and actor["repr_name"])
         page.goto(f"{site.url}/#/actors/{actor['actor_id']}")
         page.get_by_text("Tasks History").click()
         page.get_by_text("backbone loss smoothing=").first.wait_for()
-        assert shaken.title.strip().removeprefix("ray::") in LABELS, "the Cluster page lists each process by its title"
+        assert grown.title.strip().removeprefix("ray::") in LABELS, "the Cluster page lists each process by its title"
 
         page.goto(f"{url}/#timeseries")
         for text in (*LABELS, "best_val_cider"):
@@ -155,6 +130,20 @@ def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboa
         table = page.locator("tf-hparams-table-view")
         table.get_by_text("0.10000", exact=True).wait_for()
         assert all(table.get_by_text(column, exact=True).count() for column in ("smoothing", "best_val_cider"))
+
+
+def test_idle_workers_are_released_and_doctor_waits_for_one_to_check(site, grown):
+    wait_for(lambda: site.workers() == [], 120)
+    job = site.submit("doctor", SPEC | {"name": "sick", "dataset": "s3://rsic/nothing"}, "--json")
+    assert job.wait() == 1
+    report = json.loads(job.log()[job.log().index("{\n") :])
+    assert len(report["nodes"]) == 2
+    for node in report["nodes"]:
+        results = {check["check"]: check["result"] for check in node["checks"]}
+        lacks_its_gpu = "driver" not in node["node"] and not torch.cuda.is_available()
+        failed = [name for name, result in results.items() if result != "ok"]
+        assert failed == [*["GPU"] * lacks_its_gpu, "dataset"], node
+        assert [check["check"] for check in node["checks"] if check["cure"]] == failed
 
 
 def test_the_checkout_is_far_below_rays_upload_limit(tmp_path):

@@ -42,7 +42,7 @@ def test_a_worker_is_lost_in_extraction_and_another_in_a_trial(site, expected):
         site.witness.trap(*trap)
     job = site.submit("run", witnessed_spec("workers", SMOOTHINGS), "--fresh")
     for trap in traps:
-        site.lose(site.nodes()[site.witness.caught(*trap, job.log)[0]["node"]])
+        site.lose(site.addresses()[site.witness.caught(*trap, job.log)[0]["node"]])
         site.witness.release(*trap)
         site.add_worker()
     assert job.wait(900) == 0, job.log()
@@ -82,6 +82,19 @@ def test_a_folder_that_the_workers_cannot_see_is_refused_and_doctor_says_so_too(
     assert run.wait() == 2 and "cannot see the folder /tmp/store" in run.log(), run.log()
     assert doctor.wait() == 1 and doctor.log().count("is not the store that the driver sees") == 2, doctor.log()
     assert "2 checks failed" in doctor.log() and site.witness.steps("shard") == []
+
+
+def test_a_worker_that_joins_late_and_cannot_see_the_folder_is_refused_too(site):
+    for address in set(site.machines) - {HEAD}:
+        site.lose(address)
+    wait_for(lambda: site.workers() == [], 200)
+    spec = witnessed_spec("late", SMOOTHINGS, dataset="s3://rsic/store/datasets/scenes", gpus_per_trial=0)
+    job = site.submit("run", spec, "--store", "/tmp/store")
+    wait_for(lambda: "Waiting for a node" in job.log(), 120, job.log)
+    for _ in range(2):
+        site.add_worker()
+    assert job.wait() == 2 and "cannot see the folder /tmp/store" in job.log(), job.log()
+    assert site.witness.steps("shard") == []
 
 
 def test_the_head_is_lost_and_a_new_cluster_resumes(site, expected):

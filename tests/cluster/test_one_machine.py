@@ -105,6 +105,29 @@ def test_a_killed_search_keeps_its_draws(witness, scenes, tmp_path):
     assert len(witness.steps("epoch")) <= 30 + len(os.sched_getaffinity(0))
 
 
+@pytest.mark.parametrize(
+    ("smoothings", "settings", "threads"), [([0.0], {}, 2), ([0.0, 0.1], {}, 1), ([0.0], {"cpus_per_trial": 1}, 1)]
+)
+def test_spare_cores_go_to_the_trials(witness, scenes, tmp_path, smoothings, settings, threads):
+    spec = witnessed_spec("spare", smoothings, dataset=str(scenes), epochs=1, cpus=2, **settings)
+    assert start(tmp_path, spec, tmp_path / "store").wait(300) == 0, (tmp_path / "err").read_text()
+    assert {(step["threads"], step["resources"]["CPU"]) for step in witness.steps("epoch")} == {(threads, threads)}
+
+
+def test_a_hung_trial_shows_as_running_and_then_fails_alone(witness, scenes, tmp_path):
+    spec = witnessed_spec("hung", [0.0, 0.1], dataset=str(scenes), epochs=2, cpus=1, epoch_timeout_minutes=0.4)
+    store, said = tmp_path / "store", (tmp_path / "err").read_text
+    witness.trap("epoch", 1)
+    process = start(tmp_path, spec, store)
+    (step,) = witness.caught("epoch", 1, said)
+    wait_for(lambda: rsic.status("hung", store)["counts"] == {"running": 1, "waiting": 1}, 15, said)
+    wait_for(lambda: not psutil.pid_exists(step["pid"]), 60, said)
+    witness.release("epoch", 1)
+    assert process.wait(300) == 1 and "epoch 1 took longer than epoch_timeout_minutes (0.4)" in said(), said()
+    assert rsic.status("hung", store)["counts"] == {"failed": 1, "complete": 1} and "Traceback" not in said()
+    assert start(tmp_path, spec, store).wait(300) == 0, said()
+
+
 def test_a_backbone_that_kills_every_worker_ends_the_run(scenes, tmp_path):
     deadly = "import os, sys, torch\nclass Net(torch.nn.AdaptiveAvgPool2d):\n"
     deadly += "    def forward(self, x): return os._exit(1) if len(x) > 1 else super().forward(x)\n"

@@ -6,6 +6,7 @@ import sys
 import time
 import uuid
 
+import torch
 import torch.nn.functional as F
 from torch import nn
 
@@ -37,7 +38,8 @@ def _step(kind, **details):
         return
     notes, name = open_store(os.environ.get("WITNESS", "s3://rsic/witness")), uuid.uuid4().hex
     step = details | {"node": context.get_node_id(), "pid": os.getpid(), "gpus": ray.get_gpu_ids()}
-    notes.write_json(f"{kind}/{name}", step | {"resources": context.get_assigned_resources()})
+    step |= {"resources": context.get_assigned_resources(), "threads": torch.get_num_threads()}
+    notes.write_json(f"{kind}/{name}", step)
     for trap in notes.names(f"traps/{kind}"):
         if len(notes.names(kind)) >= int(trap):
             notes.write(f"caught/{kind}/{trap}/{name}", json.dumps(step).encode())
