@@ -30,7 +30,7 @@ NOT_RUN = {
     r"rsic doctor": "it examines a cluster, as in tests/cluster",
     r"rsic fetch": "it downloads weights",
     r"rsic .*s3://": "it needs the reader's bucket",
-    r"ray (up|dashboard|down) ": "it needs an AWS account",
+    r"(ray (up|dashboard|down)|aws) ": "it needs an AWS account",
     r"(docker|git rev-parse) ": "it builds an image for the reader's registry",
     r"(kubectl|base64) ": "it needs Kubernetes",
 }
