@@ -1,11 +1,11 @@
 #!/bin/bash
 # With rsic's environment active, and from a folder that every node shares:
-#   sbatch [--nodes=N] [--gpus-per-node=N] cluster/slurm.sbatch SPEC [flags of rsic run]
+#   sbatch [--nodes=N] [--gpus-per-node=N] --mem-per-cpu=4G cluster/slurm.sbatch SPEC [flags of rsic run]
 # Shortly before its time limit the job requeues itself, and then resumes. See docs/deployment.md.
+# It sets no memory itself, because sbatch refuses a flag such as --mem beside a script's --mem-per-cpu.
 #SBATCH --job-name=rsic
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --signal=B:USR1@120
@@ -14,10 +14,18 @@ set -euo pipefail
 
 # An epoch that outlasts the time limit would otherwise be requeued for ever.
 MAX_REQUEUES=20
+LOW_MB_PER_CPU=2000
 
 fail() {
     echo "$*" >&2
     exit 2
+}
+
+# A site's default may be far too little, and the kernel kills without a word.
+warn_of_little_memory() {
+    local each=${SLURM_MEM_PER_CPU:-$((${SLURM_MEM_PER_NODE:-0} / SLURM_CPUS_ON_NODE))}
+    ((each == 0 || each >= LOW_MB_PER_CPU)) ||
+        echo "This job has $each MB for each CPU. If trials are killed, submit it with --mem-per-cpu=4G." >&2
 }
 
 # Where Slurm does not hide other jobs' GPUs, a job that asked for none would see them all.
@@ -72,8 +80,9 @@ start_cluster() {
     export RAY_ADDRESS
 
     export -f hide_unallocated_gpus start_node start_worker
-    # Since Slurm 22.05, srun does not inherit --cpus-per-task.
-    srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c start_worker &
+    # A step that names no CPUs gets all that the job has on each node, which --exclusive makes more than it asked for.
+    env -u SLURM_CPUS_PER_TASK -u SRUN_CPUS_PER_TASK -u SLURM_TRES_PER_TASK \
+        srun --ntasks-per-node=1 --cpu-bind=none bash -c start_worker &
     workers=$!
     # rsic plans for the nodes that it finds, so all must have joined.
     timeout 300 python -c '
@@ -109,8 +118,10 @@ for argument; do
 done
 
 export RSIC_STORE=${RSIC_STORE:-$PWD/rsic-store}
+export RSIC_WORKERS=none  # an allocation never grows
 unset RAY_ADDRESS  # sbatch passes on the login shell's
 hide_unallocated_gpus
+warn_of_little_memory
 
 workers='' head='' scratch='' driver='' late=''
 trap stop_cluster EXIT

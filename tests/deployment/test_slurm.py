@@ -88,6 +88,42 @@ def test_sbatch_rejects_a_planted_mistake(slurm, tmp_path):
     assert "unrecognized option" in slurm("sbatch", "--test-only", tmp_path / "wrong", check=False)
 
 
+@pytest.mark.parametrize("memory", ["--mem=8G", "--mem=0", "--mem-per-cpu=4G", "--mem-per-gpu=8G"])
+def test_sbatch_takes_any_memory_flag(slurm, memory):
+    assert "to start at" in slurm("sbatch", "--test-only", "--gpus-per-node=1", memory, SCRIPT)
+
+
+def log_with_a_stand_in(slurm, folder, code, *allocation, **variables):
+    """Of a job whose `rsic` is this Python code."""
+    (folder / "rsic").write_text(f"#!{sys.executable}\nimport os, sys\n{code}\n")
+    (folder / "rsic").chmod(0o755)
+    path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
+    job = slurm.submit(folder, *allocation, SCRIPT, "spec.yaml", PATH=path, **variables)
+    wait_for(lambda: slurm.ended(job), 400, log_of(folder))
+    assert slurm.field(job, "JobState") == "COMPLETED", log_of(folder)()
+    return log_of(folder)()
+
+
+@pytest.mark.parametrize(
+    ("memory", "warnings"),
+    [("--mem=4G", ["1024"]), ("--mem-per-cpu=500M", ["500"]), ("--mem=16G", []), ("--mem=0", [])],
+)
+def test_a_job_with_little_memory_says_so(slurm, tmp_path, memory, warnings):
+    assert re.findall(r"has (\d+) MB for each CPU", log_with_a_stand_in(slurm, tmp_path, "", memory)) == warnings
+
+
+def test_an_exclusive_job_uses_its_whole_node(slurm, tmp_path):
+    assert "--set cpus=16" in log_with_a_stand_in(slurm, tmp_path, "print(*sys.argv)", "--exclusive")
+
+
+def test_exclusive_workers_use_their_whole_nodes_and_no_others_are_declared(slurm, tmp_path):
+    code = "import ray\nray.init()\nprint(ray.cluster_resources()['CPU'], 'CPUs, and', os.environ['RSIC_WORKERS'])"
+    inherited = {"RSIC_WORKERS": "cpus=8,max=4", "SRUN_CPUS_PER_TASK": "4"}
+    allocation = ["--nodes=2", "--exclusive", "--mem=48G"]
+    log = log_with_a_stand_in(slurm, tmp_path, code, *allocation, RAY_enable_worker_prestart="0", **inherited)
+    assert "32.0 CPUs, and none" in log
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_job_keeps_to_its_allocation_requeues_itself_and_resumes(slurm, scenes, tmp_path, nodes):
     watched = {"loss": f"{HERE}/watched_loss.py:watched", "loss_args": {"folder": str(tmp_path), "wait_at": WAIT_AT}}
