@@ -23,6 +23,8 @@ docker:
     - --ulimit nofile=65536:65536
     - --env RSIC_STORE=s3://YOUR-BUCKET/rsic
     - --env AWS_DEFAULT_REGION=YOUR-REGION
+    # Keep it in step with the worker types below. The quotes protect a ; between two types from the shell.
+    - --env RSIC_WORKERS="cpus=8,gpus=1,max=4"
   worker_run_options:
     - --env NVIDIA_VISIBLE_DEVICES=all
 
@@ -48,6 +50,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      # The account must have the role AWSServiceRoleForEC2Spot, which a new one lacks.
       InstanceMarketOptions: {MarketType: spot}
       ImageId: YOUR-AMI
       # Reaches the bucket and the registry. Ray gives workers no profile of its own.

@@ -1,5 +1,7 @@
 # One image for heads, workers and nightly runs. From the root of the checkout:
-#   docker build -f cluster/Dockerfile --build-arg RSIC_COMMIT=$(git rev-parse HEAD) -t YOUR-REGISTRY/rsic:YOUR-TAG .
+#   docker build --platform linux/amd64 -f cluster/Dockerfile --build-arg RSIC_COMMIT=$(git rev-parse HEAD) \
+#       -t YOUR-REGISTRY/rsic:YOUR-TAG .
+# Add --build-arg EXTRA=gpu for faiss-gpu.
 # PyTorch's wheels bring CUDA, so a GPU host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 
@@ -26,6 +28,8 @@ RUN pip install --no-cache-dir --no-deps --force-reinstall .
 RUN useradd --create-home --uid 1000 rsic \
     && install --directory --owner rsic --group rsic /home/rsic/.ray /home/rsic/work
 USER 1000
+# `ray up` mounts the token under the HOME that the image declares, or else under /root.
+ENV HOME=/home/rsic
 WORKDIR /home/rsic/work
 COPY --chown=1000:1000 jobs jobs
 COPY --chown=1000:1000 examples examples

@@ -26,8 +26,10 @@ spec:
     - from:
         - podSelector:
             matchLabels: {ray.io/is-ray-node: "yes"}
-    # The operator asks a RayJob's dashboard how the job is going.
+    # A RayJob's submitter sends the job to its dashboard, and the operator asks there how it is going.
     - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: submitter}
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: ray-system}
           podSelector:

@@ -9,7 +9,8 @@ spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}
   enableInTreeAutoscaling: true
-  autoscalerOptions: {idleTimeoutSeconds: 600}
+  # Naming v2 makes KubeRay set restartPolicy: Never, without which an idle worker would restart instead of leaving.
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}
   headGroupSpec:
     serviceType: ClusterIP
     rayStartParams:
@@ -25,6 +26,7 @@ spec:
             image: &image YOUR-REGISTRY/rsic:YOUR-TAG
             env: &env
               - {name: RSIC_STORE, value: "s3://YOUR-BUCKET/rsic"}
+              - {name: RSIC_WORKERS, value: "cpus=6,gpus=1,max=4"}  # keep in step with workerGroupSpecs
             resources:
               limits: {cpu: "2", memory: 12Gi}
   workerGroupSpecs:

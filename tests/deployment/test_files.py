@@ -1,8 +1,12 @@
 """What can be checked of the deployment files with nothing but rsic's own dependencies."""
 
+import json
 import re
 import shlex
+import tomllib
 from importlib.metadata import version
+from itertools import pairwise
+from unittest.mock import Mock
 
 import botocore.session
 import jsonschema
@@ -11,11 +15,14 @@ import typer.main
 import yaml
 from botocore.exceptions import ParamValidationError
 from botocore.validate import validate_parameters
+from ray.autoscaler._private.auth_token import AUTH_TOKEN_REMOTE_PATH
+from ray.autoscaler._private.command_runner import DockerCommandRunner
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start as ray_start
 
 from rsic.cli.main import app
-from tests.deployment.tools import KUBERNETES, manifests, planted, values_of
+from tests.deployment.tools import KUBERNETES, manifests, planted, pod_templates, values_of
 from tests.helpers import ROOT
 
 AWS = ROOT / "ray-cluster.yaml"
@@ -41,6 +48,40 @@ def start_options(commands):
 
 def ray_clusters():
     return [each["spec"].get("rayClusterSpec", each["spec"]) for each in manifests() if each["kind"].startswith("Ray")]
+
+
+def only(kind):
+    [found] = [each["spec"] for each in manifests() if each["kind"] == kind]
+    return found
+
+
+def docker_run(config, dockerfile):
+    """The words of the command with which `ray up` starts the head's container, as its shell would split them."""
+    lines = re.findall(r"^ENV (.+)", dockerfile.replace("\\\n", " "), re.MULTILINE)
+    answers = {"command -v": "docker", ".Config.Env": json.dumps(" ".join(lines).split())}
+    ssh = Mock(cluster_name=config["cluster_name"])
+    ssh.run.side_effect = lambda line, **_: "".join(text for part, text in answers.items() if part in line).encode()
+    where = {"log_prefix": "", "node_id": "head", "provider": None, "cluster_name": ssh.cluster_name}
+    docker = config["docker"] | {"disable_shm_size_detection": True}
+    runner = DockerCommandRunner(docker, auth_config=config["auth"], process_runner=None, use_internal_ip=True, **where)
+    runner.ssh_command_runner = ssh
+    runner.run_init(as_head=True, file_mounts={AUTH_TOKEN_REMOTE_PATH: "token"}, sync_run_yet=True)
+    [line] = [call.args[0] for call in ssh.run.call_args_list if call.args[0].startswith("docker run")]
+    words = shlex.shlex(line, posix=True, punctuation_chars=";")
+    words.whitespace_split = True
+    return list(words)
+
+
+def after(flag, words):
+    return [word for before, word in pairwise(words) if before == flag]
+
+
+def declaration(config):
+    """What RSIC_WORKERS must say of the autoscaler's own configuration."""
+    workers = [kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]]
+    assert sum(kind["max_workers"] for kind in workers) <= config["max_workers"]
+    kinds = [(kind["resources"]["CPU"], kind["resources"].get("GPU"), kind["max_workers"]) for kind in workers]
+    return ";".join(f"cpus={cpus}," + f"gpus={gpus}," * bool(gpus) + f"max={most}" for cpus, gpus, most in kinds)
 
 
 def test_the_aws_cluster_is_valid_under_rays_schema():
@@ -80,6 +121,54 @@ def test_aws_trials_run_on_spot_gpus_that_scale_from_nothing():
     assert start_options(aws_config()["head_start_ray_commands"])["autoscaling_config"]
 
 
+def test_ray_up_mounts_the_token_in_the_home_of_the_images_user():
+    def mounted(dockerfile):
+        return [mount.partition(":")[2] for mount in after("-v", docker_run(aws_config(), dockerfile))]
+
+    text = DOCKERFILE.read_text()
+    [user] = re.findall(r"useradd --create-home --uid 1000 (\w+)", text)
+    assert mounted(text) == [f"/home/{user}/.ray/auth_token"]
+    assert mounted(planted(text, "ENV HOME=", "ENV HOUSE=")) == ["/root/.ray/auth_token"]
+
+
+def test_the_aws_head_is_told_of_the_workers_that_may_come():
+    def variables(config):
+        return after("--env", docker_run(config, DOCKERFILE.read_text()))
+
+    assert f"RSIC_WORKERS={declaration(aws_config())}" in variables(aws_config())
+    two_kinds = aws_config(planted(AWS.read_text(), "max=4", "max=4;cpus=2,max=1"))
+    assert "RSIC_WORKERS=cpus=8,gpus=1,max=4;cpus=2,max=1" in variables(two_kinds)
+
+
+def test_each_kuberay_head_is_told_of_the_workers_that_may_come():
+    for cluster in ray_clusters():
+        config = _derive_autoscaling_config_from_ray_cr({"metadata": {"name": "a", "namespace": "b"}, "spec": cluster})
+        [head] = cluster["headGroupSpec"]["template"]["spec"]["containers"]
+        assert {"name": "RSIC_WORKERS", "value": declaration(config)} in head["env"]
+
+
+def test_a_slurm_job_declares_that_no_worker_may_come():
+    assert re.findall(r"(?m)^export RSIC_WORKERS=(\S+)", (ROOT / "cluster/slurm.sbatch").read_text()) == ["none"]
+
+
+def test_kuberay_is_told_to_restart_no_pod_of_an_autoscaled_cluster():
+    for cluster in ray_clusters():
+        assert cluster["enableInTreeAutoscaling"] and cluster["autoscalerOptions"]["version"] == "v2"
+        assert set(values_of("restartPolicy", cluster)) <= {"Never"}, "KubeRay refuses any other with v2"
+
+
+def test_a_rayjob_keeps_its_log_and_only_its_submitter_is_retried():
+    job = only("RayJob")
+    assert (job["submissionMode"], job["shutdownAfterJobFinishes"]) == ("K8sJobMode", True)
+    assert job["backoffLimit"] == 0 < job["submitterConfig"]["backoffLimit"]
+
+
+def test_a_rayjobs_submitter_is_let_through_to_the_dashboard_alone():
+    peer = {"podSelector": {"matchLabels": only("RayJob")["submitterPodTemplate"]["metadata"]["labels"]}}
+    ports = [rule.get("ports") for rule in only("NetworkPolicy")["ingress"] if peer in rule["from"]]
+    assert ports == [[{"protocol": "TCP", "port": 8265}]]
+
+
 def test_kuberay_clusters_need_a_token_and_start_the_installed_ray():
     assert len(ray_clusters()) == 2
     for cluster in ray_clusters():
@@ -107,9 +196,9 @@ def test_kubernetes_exposes_no_dashboard():
 
 
 def test_every_pod_has_the_service_account_and_is_not_root():
-    pods = [template["spec"] for template in values_of("template", manifests())]
+    pods = [template["spec"] for template in pod_templates(manifests())]
     user = int(re.findall(r"^USER (\d+)$", DOCKERFILE.read_text(), re.MULTILINE)[-1])
-    assert user and len(pods) == 6
+    assert user and len(pods) == 7
     for pod in pods:
         assert pod["serviceAccountName"] == "rsic"
         assert pod["securityContext"] == {"runAsNonRoot": True, "runAsUser": user}
@@ -129,6 +218,19 @@ def test_the_image_copies_what_exists_and_is_let_through():
     sources = {source for copy in copies for source in copy.split()}
     assert rules[0] == "*" and sources == {rule[1:] for rule in rules if rule.startswith("!")}
     assert all((ROOT / source).exists() for source in sources)
+
+
+@pytest.mark.parametrize("path", [DOCKERFILE, MANUAL], ids=lambda path: path.name)
+def test_the_image_is_built_for_the_nodes_processor(path):
+    builds = re.findall(r"docker build .*", path.read_text())
+    assert builds and all("--platform linux/amd64" in build for build in builds)
+
+
+def test_whichever_faiss_the_image_takes_is_pinned():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for requirement in extras["cpu"] + extras["gpu"]:
+        name = re.match(r"[\w-]+", requirement)[0]
+        assert re.search(rf"(?m)^{name}==", f"{requirement}\n{(ROOT / 'constraints.txt').read_text()}"), name
 
 
 def rsic_lines(path):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from cluster.seaweed import free_ports
-from tests.deployment.tools import call, manifests, need, planted, values_of
+from tests.deployment.tools import call, manifests, need, planted, pod_templates
 from tests.helpers import ROOT, wait_for
 
 pytestmark = pytest.mark.soak
@@ -73,7 +73,7 @@ def admissible():
     rays = [each for each in manifests() if each["kind"].startswith("Ray")]
     pods = [
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"pod-{number}", "namespace": "rsic"}} | template
-        for number, template in enumerate(values_of("template", rays))
+        for number, template in enumerate(pod_templates(rays))
     ]
     return [each for each in manifests() if each not in rays] + pods
 
@@ -81,7 +81,7 @@ def admissible():
 def test_kubernetes_admits_the_manifests(admit):
     done = admit(admissible())
     assert done.returncode == 0, done.stdout
-    assert done.stdout.count("(server dry run)") == len(admissible()) == 9
+    assert done.stdout.count("(server dry run)") == len(admissible()) == 10
 
 
 @pytest.mark.parametrize(

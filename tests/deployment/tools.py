@@ -45,3 +45,7 @@ def values_of(key, tree):
     if isinstance(tree, list):
         for branch in tree:
             yield from values_of(key, branch)
+
+
+def pod_templates(tree):
+    return [*values_of("template", tree), *values_of("submitterPodTemplate", tree)]
