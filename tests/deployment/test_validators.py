@@ -72,7 +72,12 @@ def admissible():
     """KubeRay's definitions are in no package, so its objects are checked by the pods that they would make."""
     rays = [each for each in manifests() if each["kind"].startswith("Ray")]
     pods = [
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"pod-{number}", "namespace": "rsic"}} | template
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": template.get("metadata", {}) | {"name": f"pod-{number}", "namespace": "rsic"},
+            "spec": template["spec"],
+        }
         for number, template in enumerate(pod_templates(rays))
     ]
     return [each for each in manifests() if each not in rays] + pods
