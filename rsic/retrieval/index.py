@@ -1,14 +1,18 @@
-"""The nearest training image by cosine, with faiss. An image never finds itself or a copy of itself."""
+"""The nearest training image by cosine. An image never finds itself or a copy of itself.
+
+Only a large or an approximate search imports faiss: on macOS, its OpenMP runtime and torch's crash a process that
+loads both.
+"""
 
 import math
+from functools import cached_property
 from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
 from rsic.metrics.ngrams import Ints
-from rsic.retrieval.memory import Memory, Vectors, unit_length
+from rsic.retrieval.memory import Memory, Vectors, need_faiss, unit_length
 from rsic.vision.likeness import are_copies
 
 NOTHING = -1
@@ -16,31 +20,41 @@ NOTHING = -1
 
 # An approximate search reads this share of the lists, but no fewer than FEWEST_PROBES.
 PROBED_SHARE, FEWEST_PROBES = 1 / 16, 4
+# Training images. An exact search among this many or fewer is a NumPy product.
+MOST_WITHOUT_FAISS = 50_000
 
 _FIRST_HITS = 8
 _HITS_AT_ONCE = 2**16
+_COSINES_AT_ONCE = 2**23
 _SAME_FEATURES = 1e-5
 
 
 def find_centroids(features: Vectors) -> Vectors:
     """Of about as many lists as each has images."""
     lists = math.isqrt(len(features))
-    means = faiss.Kmeans(features.shape[1], lists, spherical=True, seed=0, min_points_per_centroid=1)
+    means = _faiss().Kmeans(features.shape[1], lists, spherical=True, seed=0, min_points_per_centroid=1)
     means.train(unit_length(features))
     return np.asarray(means.centroids)
 
 
+def highest_products(queries: Vectors, vectors: Vectors, hits: int) -> Ints:
+    """For each query, rows of `vectors`, best first. Ties fall as in faiss: the first rows are kept, last one first."""
+    hits, at_once, found = min(hits, len(vectors)), max(_COSINES_AT_ONCE // len(vectors), 1), []
+    for start in range(0, len(queries), at_once):
+        products = queries[start : start + at_once] @ vectors.T
+        bars = np.partition(products, -hits)[:, -hits]
+        for row, bar in zip(products, bars, strict=True):
+            near = np.flatnonzero(~(row < bar))  # this form keeps `hits` rows even if some are NaN
+            kept = near[np.argsort(-row[near], kind="stable")[:hits]]
+            found.append(kept[np.lexsort((-kept, -row[kept]))])
+    return np.array(found)
+
+
 class Index:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, has_gpu: bool = False) -> None:
+        """`has_gpu` says that the work was granted one. faiss-gpu would otherwise take any that it sees."""
         self._vectors, self._sketches = unit_length(memory.features), memory.sketches
-        size = self._vectors.shape[1]
-        index: Any = faiss.IndexFlatIP(size)
-        if memory.centroids is not None:
-            index.add(memory.centroids)
-            index = faiss.IndexIVFFlat(index, size, len(memory.centroids), faiss.METRIC_INNER_PRODUCT)
-            index.nprobe = max(math.ceil(PROBED_SHARE * len(memory.centroids)), FEWEST_PROBES)
-        index.add(self._vectors)
-        self._index = faiss.index_cpu_to_all_gpus(index, ngpu=1) if faiss.get_num_gpus() else index
+        self._centroids, self._has_gpu = memory.centroids, has_gpu
 
     def nearest(self, features: Vectors, sketches: Vectors | None) -> Ints:
         """For each image, a row of the memory, or NOTHING."""
@@ -57,10 +71,24 @@ class Index:
             hits *= 8
 
     def _search(self, queries: Vectors, hits: int) -> Ints:
+        if self._centroids is None and len(self._vectors) <= MOST_WITHOUT_FAISS:
+            return highest_products(queries, self._vectors, hits)
         if hits == _FIRST_HITS:
             return self._index.search(queries, hits)[1]
         # Few images come this far. The approximate lists may hold nothing but their copies, and a GPU limits `hits`.
+        faiss = _faiss()
         return faiss.knn(queries, self._vectors, min(hits, len(self._vectors)), faiss.METRIC_INNER_PRODUCT)[1]
+
+    @cached_property
+    def _index(self) -> Any:
+        faiss, size = _faiss(), self._vectors.shape[1]
+        index = faiss.IndexFlatIP(size)
+        if self._centroids is not None:
+            index.add(self._centroids)
+            index = faiss.IndexIVFFlat(index, size, len(self._centroids), faiss.METRIC_INNER_PRODUCT)
+            index.nprobe = max(math.ceil(PROBED_SHARE * len(self._centroids)), FEWEST_PROBES)
+        index.add(self._vectors)
+        return faiss.index_cpu_to_all_gpus(index, ngpu=1) if self._has_gpu and faiss.get_num_gpus() else index
 
     def _first_other(self, queries: Vectors, sketches: Vectors | None, ranked: Ints) -> Ints:
         found = np.full(len(queries), NOTHING)
@@ -79,3 +107,10 @@ class Index:
         if sketches is not None and self._sketches is not None:
             is_same[~is_same] = are_copies(sketches[~is_same], self._sketches[rows[~is_same]])
         return is_same
+
+
+def _faiss() -> Any:
+    need_faiss()
+    import faiss
+
+    return faiss

@@ -10,6 +10,7 @@ import numpy as np
 
 from rsic.errors import InputError
 from rsic.metrics.ngrams import Ints
+from rsic.retrieval.index import Index, find_centroids
 from rsic.retrieval.memory import Memory
 from rsic.store import Store, key_of
 from rsic.training.split import Split
@@ -59,20 +60,14 @@ class Lookup:
     def has_nearest(self, features: Mapping[str, str]) -> bool:
         return self.store.exists(self._nearest_file(features))
 
-    def nearest(self, features: Mapping[str, str]) -> Ints:
+    def nearest(self, features: Mapping[str, str], has_gpu: bool = False) -> Ints:
         """For each row of these features, a training image or NOTHING."""
         if not self.has_nearest(features):
-            from rsic.retrieval.index import Index  # imports faiss, which the trials are spared
-
-            arrays = open_arrays(self.store, features)
-            self._write(
-                self._nearest_file(features), Index(self.memory()).nearest(arrays["pooled"], arrays.get("sketches"))
-            )
+            arrays, index = open_arrays(self.store, features), Index(self.memory(), has_gpu)
+            self._write(self._nearest_file(features), index.nearest(arrays["pooled"], arrays.get("sketches")))
         return self._read(self._nearest_file(features))
 
     def _build(self, exact: Memory) -> None:
-        from rsic.retrieval.index import Index, find_centroids
-
         approximate = replace(exact, centroids=(centroids := find_centroids(exact.features)))
         rows = np.random.default_rng(0).permutation(len(exact.features))[:RECALL_IMAGES]
         queries = exact.features[rows], None if exact.sketches is None else exact.sketches[rows]

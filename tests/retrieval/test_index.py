@@ -1,7 +1,9 @@
 import io
 import subprocess
 import sys
+from unittest.mock import Mock, patch
 
+import faiss
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rsic.data.vocabulary import END, UNKNOWN, Vocabulary
-from rsic.retrieval.index import NOTHING, Index, find_centroids
+from rsic.errors import InputError
+from rsic.retrieval import index as search
+from rsic.retrieval.index import NOTHING, Index, find_centroids, highest_products
 from rsic.retrieval.memory import Memory
 from rsic.training.inputs import Retrieved
 from rsic.vision.likeness import sketch
@@ -31,6 +35,40 @@ def test_it_finds_the_nearest_by_cosine_that_is_no_copy(seed, distinct, images, 
     for kind, row in enumerate(found):
         others = set(kinds) - {kind}
         assert (kinds[row] if row != NOTHING else None) == max(others, key=lambda k: unit[k] @ unit[kind], default=None)
+
+
+@given(st.integers(0, 99), st.integers(1, 60), st.sampled_from([1, 8, 64]))
+def test_numpys_search_gives_the_highest_products_and_breaks_ties_as_faiss_does(seed, images, hits):
+    queries, vectors = (np.float32(np.random.default_rng([seed, n]).integers(-2, 3, (n, 3))) for n in (25, images))
+    with patch.object(search, "_COSINES_AT_ONCE", 100):
+        found = highest_products(queries, vectors, hits)
+    products = queries @ vectors.T
+    assert (np.take_along_axis(products, found, axis=1) == -np.sort(-products)[:, :hits]).all()
+    assert [len(set(rows)) for rows in found] == [min(hits, images)] * 25
+
+    # Copies tie. Which one is retrieved decides the captions of a model that was saved before.
+    best = np.float32(np.random.default_rng(seed).integers(2, size=(images, 1)))
+    theirs = faiss.knn(np.ones((1, 1), np.float32), best, min(hits, images), faiss.METRIC_INNER_PRODUCT)[1]
+    assert highest_products(np.ones((1, 1), np.float32), best, hits)[0, 0] == theirs[0, 0]
+
+
+def test_a_large_search_needs_faiss_and_finds_the_same(monkeypatch):
+    features = np.float32(np.random.default_rng(0).normal(size=(200, 12))).repeat(np.arange(200) % 12 + 1, axis=0)
+    with patch.dict(sys.modules, faiss=None):
+        small = index_of(features).nearest(features, None)
+        monkeypatch.setattr(search, "MOST_WITHOUT_FAISS", 10)
+        with pytest.raises(InputError, match="needs faiss"):
+            index_of(features).nearest(features, None)
+    assert (features[index_of(features).nearest(features, None)] == features[small]).all()
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_faiss_takes_a_gpu_only_if_the_work_was_granted_one(has_gpu, monkeypatch):
+    features = np.eye(3, dtype=np.float32)
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    monkeypatch.setattr(faiss, "index_cpu_to_all_gpus", move := Mock(side_effect=lambda index, ngpu: index))
+    Index(Memory([0, 1, 2], [], features, centroids=features), has_gpu).nearest(features, None)
+    assert move.called == has_gpu
 
 
 def test_a_copy_that_was_saved_again_and_turned_is_not_retrieved():
