@@ -16,20 +16,20 @@ from rsic.config import Decoding
 from rsic.data.fields import IMAGE_SUFFIXES
 from rsic.errors import InputError, log_note
 from rsic.reading_ahead import read_ahead
+from rsic.retrieval.index import Index
 from rsic.retrieval.memory import need_faiss
 from rsic.retrieval.similarity import Similarity
 from rsic.saved_model import SavedModel
-from rsic.spec_file import checked_settings
 from rsic.store import Bucket
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 from rsic.vision.images import READERS, decode, inspect_file, resize
 from rsic.vision.rendering import BadImage
 from rsic.vision.sources import Paths, Source, find_sources
-from rsic.writer import Writer, needs_memory
+from rsic.writer import Writer, check_device, needs_memory
 
 if TYPE_CHECKING:
-    from rsic.retrieval.index import Index
+    import torch
 
 MOST_LISTED = 100
 
@@ -60,9 +60,12 @@ class Records:
 
 
 class Captioner:
-    def __init__(self, saved: SavedModel, note: Callable[[str], None] = log_note) -> None:
+    def __init__(
+        self, saved: SavedModel, note: Callable[[str], None] = log_note, device: "str | torch.device" = "auto"
+    ) -> None:
         """The weights are read when they are first needed."""
         self.saved, self.note = saved, cache(note)  # each note is told once
+        self._device = device
         self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
 
     def caption(self, images: Paths) -> list[str]:
@@ -152,19 +155,19 @@ class Captioner:
         from rsic.vision.extractor import Extractor
 
         weights = {part: self.saved.weights(part) for part in backbone.files}
-        extractor = Extractor(backbone, weights, self.config.kinds.values(), choose_device())
+        extractor = Extractor(backbone, weights, self.config.kinds.values(), choose_device(self._device))
         return lambda images: extractor(np.stack(images))
 
     @cached_property
     def _writer(self) -> Writer:
         saved = self.saved
         memory = saved.memory if needs_memory(self.config, self.decoding) else None
-        return Writer(self.config, saved.model, saved.weights("model"), saved.widths, self.vocabulary, memory)
+        return Writer(
+            self.config, saved.model, saved.weights("model"), saved.widths, self.vocabulary, memory, self._device
+        )
 
     @cached_property
-    def _index(self) -> "Index":
-        from rsic.retrieval.index import Index
-
+    def _index(self) -> Index:
         return Index(self.saved.memory)
 
     @cached_property
@@ -183,20 +186,25 @@ def load(
     beam_width: int | None = None,
     bands: Sequence[int] | str | None = None,
     stretch: Sequence[float] | str | None = None,
+    device: str = "auto",
     note: Callable[[str], None] = log_note,
 ) -> Captioner:
     """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted.
 
-    `beam_width`, `bands` and `stretch` are as in a spec, and take the place of the run's.
+    `beam_width`, `bands` and `stretch` are as in a spec, and take the place of the run's. `device` is `auto`,
+    `cpu`, `cuda` or `cuda:N`.
     """
+    from rsic.spec_file import checked_settings  # imports pydantic, which a bare GPU machine lacks
+
+    check_device(device)
     given = {"beam_width": beam_width, "bands": bands, "stretch": stretch}
     asked = checked_settings({key: value for key, value in given.items() if value is not None})
     saved = SavedModel.open(address, trust_code)
-    if saved.config.search:
+    if saved.config.search == "approximate":
         need_faiss()
     decoding = saved.decoding if beam_width is None else _with_beam(saved, asked.beam_width)
     return Captioner(
-        replace(saved, decoding=decoding, rendering=saved.rendering.changed(asked.bands, asked.stretch)), note
+        replace(saved, decoding=decoding, rendering=saved.rendering.changed(asked.bands, asked.stretch)), note, device
     )
 
 

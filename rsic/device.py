@@ -1,17 +1,93 @@
-"""What this machine's processors offer."""
+"""Choosing the device that torch computes on, and setting its numerics."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
+from rsic.errors import InputError, RsicError, count
 from rsic.processor import cpu_name
 
+# For each major release of CUDA, the oldest NVIDIA driver that runs it.
+OLDEST_DRIVER = {"12": 525, "13": 580}
 
-def choose_device(wanted: str = "auto") -> torch.device:
-    if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
-    return torch.device(wanted)
+_NAME = re.compile(r"auto|cpu|cuda(?::(0|[1-9][0-9]{0,3}))?")
+# Only torch's own allocator raises OutOfMemoryError. The driver and NVIDIA's libraries have words of their own.
+_FULL = re.compile(r"CUDA.*out of memory|CU\w+_ALLOC(ATION)?_FAILED")
+_FREE_IT = "End other programs that use it, which nvidia-smi lists."
+
+
+def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool = False) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. A GPU is tried first, and its numerics are set for the whole process."""
+    if not (named := _NAME.fullmatch(name := str(wanted))):
+        why = "is not supported: rsic uses only NVIDIA's GPUs" if name.startswith("mps") else "is unknown"
+        raise InputError(f'the device "{name}" {why}. Give auto, cpu, cuda or cuda:N.')
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products; read at the first one
+    if not (fault := gpu_fault(int(named[1] or 0))):
+        _set_gpu_numerics()
+        return torch.device("cuda" if name == "auto" else name)
+    cause, cure = fault
+    if not granted_by_ray:
+        instead = "pass --device cpu, or set gpus_per_trial: 0 for rsic.train"
+        raise InputError(f"the GPU cannot be used: {cause}.\n{cure} To use the CPU, {instead}.")
+    if os.environ.get("RSIC_LOGICAL_GPUS") == "1":
+        return torch.device("cpu")
+    raise RsicError(f"Ray granted a GPU that cannot be used: {cause}.\n{cure} To use CPUs, set gpus_per_trial: 0.")
+
+
+def gpu_fault(index: int) -> tuple[str, str] | None:
+    """Why torch cannot compute on this GPU, and the cure; None if it can."""
+    if 0 < (seen := torch.cuda.device_count()) <= index:
+        cure = "Count from cuda:0, check CUDA_VISIBLE_DEVICES, and pass every GPU to any container."
+        return f"PyTorch sees {count(seen, 'GPU')}, so there is no cuda:{index}", cure
+    try:
+        torch.ones(1, device=f"cuda:{index}").item()
+    except (AssertionError, RuntimeError) as error:
+        if _FULL.search(str(error)):
+            return "its memory is full", _FREE_IT
+        if not (cuda := torch.version.cuda):
+            return f"PyTorch {torch.__version__} is built without CUDA", "Install a PyTorch that is built with CUDA."
+        oldest = OLDEST_DRIVER.get(cuda.partition(".")[0])
+        driver = f"NVIDIA driver {oldest} or later" if oldest else "an NVIDIA driver for that release"
+        first_sentence = re.split(r"\.\s|\n", str(error))[0]
+        return first_sentence, (
+            f"This PyTorch is built for CUDA {cuda}, which needs {driver}; nvidia-smi shows yours. Update the driver, "
+            "or install a PyTorch that is built for your driver and GPU, and pass the GPU to any container."
+        )
+    return None
+
+
+def _set_gpu_numerics() -> None:
+    """Results that repeat, that equal the CPU's within rounding, and that need no C compiler."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    torch.set_deterministic_debug_mode("warn")  # an error would refuse a user's model for one such operation
+    # In that mode, only plain attention has a backward pass that repeats.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    # Recent releases of torch send some products to Triton, which compiles with gcc.
+    if python_native := getattr(torch.backends, "python_native", None):
+        python_native.disable_dispatch_keys("CUDA")
+
+
+@contextmanager
+def full_gpu_reported() -> Iterator[None]:
+    """Around work on a device. It also decorates a function."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
+            raise
+        raise RsicError(
+            f"the GPU's memory is full.\n{_FREE_IT} In a run, lower batch_size, or raise gpus_per_trial so that "
+            "fewer trials share a GPU. With caption or evaluate, pass --device cpu."
+        ) from error
 
 
 def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:

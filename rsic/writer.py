@@ -26,6 +26,14 @@ def needs_memory(config: TrialConfig, decoding: Decoding) -> bool:
     return bool(config.search) or not config.is_trained or decoding.rerank != "none"
 
 
+def check_device(device: str) -> None:
+    """Refuse a bad one before any work. The default is spared the import of torch."""
+    if device != "auto":
+        from rsic.device import choose_device
+
+        choose_device(device)
+
+
 class Writer:
     def __init__(
         self,
@@ -35,19 +43,21 @@ class Writer:
         widths: Mapping[str, int],
         vocabulary: Vocabulary,
         memory: Memory | None,
-        device: "torch.device | None" = None,
+        device: "str | torch.device" = "auto",
     ) -> None:
         self._config, self._vocabulary, self._memory = config, vocabulary, memory
         self._consensus: Any = None
         if config.is_trained:
             import safetensors.torch
 
-            from rsic.device import choose_device
+            from rsic.device import choose_device, full_gpu_reported
             from rsic.training.building import build_model
 
-            self._device = device or choose_device()
-            self.model = build_model(model, config, widths, len(vocabulary)).to(self._device)
+            self._device = choose_device(device)
+            self.model = build_model(model, config, widths, len(vocabulary))
             self.model.load_state_dict(safetensors.torch.load(weights))
+            with full_gpu_reported():
+                self.model.to(self._device)
 
     def __call__(
         self,
@@ -65,10 +75,12 @@ class Writer:
         if not self._config.is_trained:
             return self._fitted().choose(arrays["pooled"][rows], self._vocabulary, decoding)
         from rsic.decoding.captions import write_candidates
+        from rsic.device import full_gpu_reported
 
         seeds = [int(digests[row][:8], 16) for row in rows] if decoding.temperature else []
         inputs = self._inputs(arrays, rows, nearest)
-        candidates = list(write_candidates(self.model, inputs, self._vocabulary, decoding, seeds))
+        with full_gpu_reported():
+            candidates = list(write_candidates(self.model, inputs, self._vocabulary, decoding, seeds))
         if decoding.rerank == "none":
             return [captions[0] for captions in candidates]
         expected = self._fitted().expected(arrays["pooled"][rows], candidates)
@@ -82,9 +94,11 @@ class Writer:
             expected = self._fitted().expected(arrays["pooled"], [[words] for words in captions])
             return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
         from rsic.decoding.replay import replay
+        from rsic.device import full_gpu_reported
 
         inputs = self._inputs(arrays, np.arange(len(captions)), nearest)
-        return replay(self.model, inputs, captions, self._vocabulary, decoding.max_words, top)
+        with full_gpu_reported():
+            return replay(self.model, inputs, captions, self._vocabulary, decoding.max_words, top)
 
     def _inputs(self, arrays: Mapping[str, Array], rows: Ints, nearest: Ints | None) -> "Inputs":
         from rsic.training.inputs import Inputs, Retrieved

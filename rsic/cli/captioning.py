@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rsic.cli.console import err, reported
-from rsic.cli.options import BandsOption, JsonOption, VerboseOption
+from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOption
 from rsic.errors import InputError
 from rsic.pipeline.worker import keep_freed_memory
 
@@ -42,6 +42,7 @@ def caption(
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Caption scenes on Ray, into the folder --output as GeoParquet.")
     ] = False,
+    device: DeviceOption = "auto",
     trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the model holds.")] = False,
     verbose: VerboseOption = False,
 ) -> None:
@@ -54,6 +55,8 @@ def caption(
         form = _form(output, as_json, as_csv, bool(tile), distributed)
         if form.startswith("geo") and (words or nearest):
             raise InputError("--words and --nearest are for single images, and a map has no place for them.")
+        if distributed and device not in ("auto", "cpu", "cuda"):
+            raise InputError(f"--device {device}: with --distributed, give auto, cpu or cuda. Ray assigns the GPUs.")
         keep_freed_memory()
         with Display(err) as display:
             captioner = load(
@@ -62,6 +65,7 @@ def caption(
                 beam_width=beam_width,
                 bands=bands,
                 stretch=stretch,
+                device="auto" if distributed else device,  # the driver of GPU workers needs no GPU
                 note=display.note,
             )
             if not form.startswith("geo"):
@@ -70,7 +74,9 @@ def caption(
             else:
                 from rsic.cli.scenes import write_scenes
 
-                failures = write_scenes(captioner, paths, tile or DEFAULT_TILE, output, distributed, verbose, display)
+                failures = write_scenes(
+                    captioner, paths, tile or DEFAULT_TILE, output, distributed, device, verbose, display
+                )
     if failures:
         raise typer.Exit(1)
 

@@ -17,4 +17,7 @@ VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's
 BandsOption = Annotated[
     str | None, typer.Option(metavar="R,G,B", help="The bands that are red, green and blue, from 1; or one, for grey.")
 ]
+DeviceOption = Annotated[
+    str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute. auto takes a GPU if there is one.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]

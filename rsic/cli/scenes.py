@@ -19,6 +19,7 @@ def write_scenes(
     tile: str,
     output: str | None,
     distributed: bool,
+    device: str,
     verbose: bool,
     display: Display,
 ) -> int:
@@ -47,7 +48,7 @@ def write_scenes(
         from rsic.pipeline.archive import caption_archive
 
         (folder := open_store(output)).check_writable("--output")
-        for tally in caption_archive(captioner, scenes, size, folder, verbose):
+        for tally in caption_archive(captioner, scenes, size, folder, verbose, device=device):
             ended(tally)
     else:
         write(geojson_lines(features(), tallies), output, lambda: any(t.captioned or not t.error for t in tallies))

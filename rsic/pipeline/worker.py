@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import platform
 from typing import TYPE_CHECKING
 
@@ -13,18 +12,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def claim_device(threads: int, has_gpu: bool) -> "torch.device":
-    """Keep torch to what Ray granted, and to arithmetic that repeats."""
+    """Keep torch to what Ray granted. Ray leaves a node's GPUs visible to work that asked for none."""
     collect_garbage_seldom()
     import torch
 
+    from rsic.device import choose_device
+
     keep_freed_memory()
     torch.set_num_threads(threads)
-    if not (has_gpu and torch.cuda.is_available()):
-        return torch.device("cpu")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    torch.backends.cudnn.allow_tf32 = False
-    return torch.device("cuda")
+    return choose_device("cuda" if has_gpu else "cpu", granted_by_ray=True)
 
 
 def collect_garbage_seldom() -> None:

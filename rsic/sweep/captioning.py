@@ -47,15 +47,15 @@ class Captioning:
         captions = {split: texts for split in self.rows if (texts := self._stored(split)) is not None}
         return captions if len(captions) == len(self.rows) else None
 
-    def writer(self, device: "torch.device | None" = None) -> Writer:
-        """With the trial's stored model, by default on the best device."""
+    def writer(self, device: "str | torch.device" = "auto") -> Writer:
+        """With the trial's stored model."""
         config, widths = self.task.config, widths_of(open_arrays(self.store, self.features))
         weights = self.store.read(self.record.best_file)
         vocabulary = Vocabulary(self.record.read_vocabulary(self.store))
         memory = Lookup(self.store, self.task).memory() if needs_memory(config, self.decoding) else None
         return Writer(config, self.task.model, weights, widths, vocabulary, memory, device)
 
-    def compute(self, device: "torch.device | None" = None, writer: Writer | None = None) -> Captions:
+    def compute(self, device: "str | torch.device" = "auto", writer: Writer | None = None) -> Captions:
         arrays, lookup, config = open_arrays(self.store, self.features), Lookup(self.store, self.task), self.task.config
         writer = writer or self.writer(device)
         nearest = lookup.nearest(self.features) if config.search else None

@@ -25,6 +25,7 @@ from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.stored_run import StoredRun
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
+from rsic.writer import check_device
 
 _OF_THE_DATASET = ("images", "columns", "validate_on", "test_on")
 _WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
@@ -37,9 +38,14 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     *,
     dataset: str | os.PathLike[str] | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Score a run with other decoding settings or on another dataset. Gives what it stores in `evaluations/`."""
+    """Score a run with other decoding settings or on another dataset. Gives what it stores in `evaluations/`.
+
+    `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
+    """
+    check_device(device)
     progress, stored = progress or Progress(), StoredRun.open(run, store)
     spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
     for note in spec.unused_among(plain_keys(overrides or {})):
@@ -47,7 +53,7 @@ def evaluate(
     trials = [trial for trial in stored.results["trials"] if trial["val"]]
     models = {trial["config"]["model"]: stored.model(trial["config"]["model"]) for trial in trials}
     records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
-    if any(trial["config"].get("search") for trial in trials):
+    if any(trial["config"].get("search") == "approximate" for trial in trials):
         need_faiss()
     data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns)
     data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
@@ -59,7 +65,7 @@ def evaluate(
 
     with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
         stored.folder.store.check_writable()
-        held_out, features = held_out_of(stored, spec, data, splits, progress)
+        held_out, features = held_out_of(stored, spec, data, splits, progress, device)
         progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
         captions = {}
         for trial in trials:
@@ -71,7 +77,7 @@ def evaluate(
             task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
             decoding = spec.decoding(max_words or config.max_words)
             captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
-            captions[key] = captioning.stored() or captioning.compute()
+            captions[key] = captioning.stored() or captioning.compute(device)
         progress.stage("Scoring the captions and the baselines")
         # The run has chosen between the stages, on its own validation split.
         kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}

@@ -32,7 +32,12 @@ def splits_to_score(dataset: Dataset, spec: Spec, progress: Progress) -> dict[st
 
 
 def held_out_of(
-    stored: StoredRun, spec: Spec, dataset: Dataset, splits: dict[str, list[CaptionedImage]], progress: Progress
+    stored: StoredRun,
+    spec: Spec,
+    dataset: Dataset,
+    splits: dict[str, list[CaptionedImage]],
+    progress: Progress,
+    device: str,
 ) -> tuple[HeldOut, dict[str, dict[str, str]]]:
     """With the keys of each kind of their features. The run's own serve if they hold every image."""
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
@@ -45,14 +50,14 @@ def held_out_of(
     keys, known = stored.features, stored.digests
     is_read_alike = rendering == trained and spec.bottom_up == stored.results["spec"].get("bottom_up")
     if not (is_read_alike and set(known).issuperset(files.digests)):
-        keys, known = {name: _extract(stored, name, files, progress) for name in keys}, files.rows.digests
+        keys, known = {name: _extract(stored, name, files, progress, device) for name in keys}, files.rows.digests
     row_of = rows_by_id(images, files.digests, among=known)
     located = {name: Split.of(split, row_of) for name, split in splits.items()}
     pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
     return HeldOut(store, located, Tokeniser.of(dataset), pooled, stored.train, train_pooled), keys
 
 
-def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress) -> dict[str, str]:
+def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress, device: str) -> dict[str, str]:
     backbone, rows = (trained := stored.backbone(name)), files.rows
     if trained.is_precomputed and files.regions:
         backbone, rows = files.regions
@@ -64,6 +69,6 @@ def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress
     features = FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])
     if features.missing():
         progress.stage(f"Running {name} on {count(len(rows.names), 'image')}")
-        for done in features.extract_here():
+        for done in features.extract_here(device):
             progress.extracted(done, len(rows.names))
     return features.keys

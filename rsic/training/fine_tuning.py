@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rsic.data.dataset import Words
+from rsic.device import full_gpu_reported
 from rsic.errors import RsicError
 from rsic.training.adaptation import Adaptation
 from rsic.training.resuming import as_bytes, restore_state, save_state, seeded
@@ -28,6 +29,7 @@ HEAD_SPEED = 10
 WARM_UP_SHARE = 0.1
 
 
+@full_gpu_reported()
 def adapt_one_epoch(adaptation: Adaptation, device: torch.device) -> list[dict[str, float]]:
     """Go on from the stored state, store the next, and give the history."""
     started, store, history = time.perf_counter(), adaptation.store, adaptation.history()

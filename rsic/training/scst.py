@@ -43,7 +43,8 @@ def log_likelihoods(model: Model, features: Tensor | Cells, captions: Tensor, pr
     steps = (words[:, :-1] != END).sum(axis=1)
     order = np.argsort(-steps, kind="stable")
     batch = pack(features, order // captions.shape[1], words.ravel(), order * words.shape[1], steps[order])
-    with narrowed(batch, precision):
+    # The model is in eval mode, in which cuDNN's nn.LSTM and nn.GRU have no backward pass.
+    with narrowed(batch, precision), torch.backends.cudnn.flags(enabled=False):
         logits = model(batch).logits
     allowed = logits.float().index_fill(1, batch.targets.new_tensor([START, UNKNOWN]), -torch.inf)
     log_p = batch.sum_by_caption(-F.cross_entropy(allowed, batch.targets, reduction="none"))

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from rsic.device import full_gpu_reported
 from rsic.errors import RsicError
 from rsic.store import Store
 from rsic.training.inputs import Inputs, Retrieved
@@ -21,6 +22,7 @@ from rsic.vision.features import open_arrays
 
 
 class Trial:
+    @full_gpu_reported()
     def __init__(self, store: Store, task: Task, splits: Mapping[str, Split], device: torch.device) -> None:
         self._store, self._task = store, task
         train, config = splits["train"], task.config
@@ -40,6 +42,7 @@ class Trial:
     def is_complete(self) -> bool:
         return self.record.epochs >= self._task.config.stage_epochs
 
+    @full_gpu_reported()
     def advance(self) -> None:
         """Train one epoch, validate it, and store it."""
         started, before, trainer = time.perf_counter(), self.record, self.trainer

@@ -1,5 +1,7 @@
 """Regions from torchvision's Faster R-CNN: the whole image, then the most confident detections."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -36,7 +38,20 @@ def find_regions(network: Any, image: Tensor) -> Tensor:
     padded = nn.functional.pad(image[None], (0, -side % _STRIDE, 0, -side % _STRIDE))
     maps = network.backbone(padded)
     proposals, _ = network.rpn(ImageList(padded, sizes), maps)
-    (found,), _ = network.roi_heads(maps, proposals, sizes)
+    with _built_in_roi_align():
+        (found,), _ = network.roi_heads(maps, proposals, sizes)
     boxes = found["boxes"][nms(found["boxes"], found["scores"], SAME_REGION)[: MOST_REGIONS - 1]]
     boxes = torch.cat([boxes.new_tensor([[0, 0, side, side]]), boxes])
-    return network.roi_heads.box_head(network.roi_heads.box_roi_pool(maps, [boxes], sizes))
+    with _built_in_roi_align():
+        return network.roi_heads.box_head(network.roi_heads.box_roi_pool(maps, [boxes], sizes))
+
+
+@contextmanager
+def _built_in_roi_align() -> Iterator[None]:
+    """In deterministic mode, torchvision compiles another with gcc, for the sake of a backward pass that is not run."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("default")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from rsic.components import DETECTOR
+from rsic.device import full_gpu_reported
 from rsic.vision.backbones import Backbone
 from rsic.vision.detector import find_regions
 from rsic.vision.features import Array, regions_and_their_mean
@@ -25,6 +26,7 @@ PIXELS_AT_ONCE = {"cpu": 16 * 224**2, "cuda": 64 * 224**2}
 
 
 class Extractor:
+    @full_gpu_reported()
     def __init__(
         self, backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], device: torch.device
     ) -> None:
@@ -43,6 +45,7 @@ class Extractor:
         self._at_once = max(PIXELS_AT_ONCE[device.type] // backbone.side**2, 1)
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @full_gpu_reported()
     @torch.inference_mode()
     def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, Array]:
         """[B, S, S, 3] to B rows of each kind."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
@@ -9,19 +10,26 @@ from rsic.vision.bottom_up import read_regions
 from rsic.vision.features import Array, Features, ImageRows, read_pixels, shard_rows
 from rsic.vision.rendering import Rendering
 
+if TYPE_CHECKING:
+    import torch
+
 Reader = Callable[[Store, Sequence[str]], dict[str, Array]]
 
 
 def open_reader(
-    backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], rendering: Rendering
+    backbone: Backbone,
+    weights: Mapping[str, bytes],
+    kinds: Collection[str],
+    rendering: Rendering,
+    device: "str | torch.device",
 ) -> Reader:
-    """A function from files to their features. It runs on the best device."""
+    """A function from files to their features."""
     if backbone.is_precomputed:
         return lambda files, names: read_regions(files, names, backbone.feature_size)
     from rsic.device import choose_device  # these import torch and timm
     from rsic.vision.extractor import Extractor
 
-    extractor = Extractor(backbone, weights, kinds, choose_device())
+    extractor = Extractor(backbone, weights, kinds, choose_device(device))
     return lambda files, names: extractor(read_pixels(files, names, [backbone.side], rendering)[backbone.side])
 
 
@@ -48,7 +56,7 @@ class FeatureSet:
     def missing(self) -> list[Features]:
         return [features for features in self.kinds.values() if not features.is_stored()]
 
-    def extract_here(self) -> Iterator[int]:
+    def extract_here(self, device: "str | torch.device" = "auto") -> Iterator[int]:
         """Store the missing features. Yields how many images are done, after each shard."""
         if not (wanted := self.missing()):
             return
@@ -57,6 +65,7 @@ class FeatureSet:
             read_weights(self.store, self.backbone),
             [features.kind for features in wanted],
             self.images.rendering,
+            device,
         )
         for shard in sorted({shard for features in wanted for shard in features.missing_shards()}):
             rows = shard_rows(shard, len(self.images.names))

@@ -90,6 +90,10 @@ def test_model_images_and_output_on_s3(model, folder, s3):
         (["--tile", "5 miles"], "as 256, or metres, as 150m"),
         (["--tile", "256"], "holds no file that ends in .tif"),
         (["--distributed"], "Give --output FOLDER"),
+        (["--device", "gpu"], "Give auto, cpu, cuda or cuda:N"),
+        (["--device", "mps"], "is not supported"),
+        (["--device", "cuda:99"], "pass --device cpu"),
+        (["--distributed", "-o", "out", "--device", "cuda:0"], "Ray assigns the GPUs"),
     ],
 )
 def test_a_bad_option_gets_one_message(model, folder, monkeypatch, flags, message):
