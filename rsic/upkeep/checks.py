@@ -101,19 +101,31 @@ def _versions(node: _Node) -> str:
 def _gpu(node: _Node) -> str:
     import torch
 
+    from rsic.device import choose_device, full_gpu_reported, gpu_fault, processor_name
+
     seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if seen < (node.gpus or 0) or (node.gpus is None and not seen and shutil.which("nvidia-smi")):
-        counted = f"Ray counts {count(node.gpus, 'GPU')}" if node.gpus else "NVIDIA's tools are installed"
-        cure = f"Install a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "Install PyTorch with CUDA"
-        raise _Failed(f"{counted}, and PyTorch can use {seen}", f"{cure}, and pass the GPUs to any container.")
-    if not seen or node.gpus == 0:
-        return "none" if not seen else "none that Ray may use"
-    try:
-        for index in range(seen):
-            (torch.ones(2, 2, device=index) @ torch.ones(2, 2, device=index)).sum().item()
-    except RuntimeError as error:
-        raise _Failed(describe(error), "Free the GPU, or install a PyTorch that is built for it.") from error
-    return f"{seen} x {torch.cuda.get_device_name(0)}"
+    gpus = (seen or int(bool(shutil.which("nvidia-smi")))) if node.gpus is None else node.gpus
+    if not gpus:
+        return "none that Ray may use" if seen else "none"
+    from rsic.upkeep.gpu_comparison import quick_differences
+
+    other_build = "Install another build of PyTorch or another driver, and test the GPU itself."
+    for index in range(gpus):
+        if fault := gpu_fault(index):
+            counted = f"Ray counts {count(node.gpus, 'GPU')}" if node.gpus else "NVIDIA's tools are installed"
+            cause, cure = fault
+            raise _Failed(f"{counted}, and cuda:{index} cannot be used: {cause}", f"{cure} Or set gpus_per_trial: 0.")
+        try:
+            with full_gpu_reported():
+                differing = quick_differences(device := choose_device(f"cuda:{index}"))
+        except RsicError as error:
+            cause, _, cure = str(error).partition(".\n")
+            raise _Failed(f"on cuda:{index}, {cause}", cure) from error
+        except RuntimeError as error:
+            raise _Failed(f"training fails on cuda:{index}: {describe(error)}", other_build) from error
+        if differing:
+            raise _Failed(f"cuda:{index} disagrees with the CPU: {'; '.join(differing)}", other_build)
+    return f"{gpus} x {processor_name(device)}; training agrees with the CPU"
 
 
 def _weights(node: _Node) -> str:

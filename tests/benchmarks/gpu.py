@@ -44,7 +44,7 @@ def config_of(**settings):
 
 def run_trials(configs, images):
     """As a worker does, with validation after each epoch. Gives each trial's losses."""
-    device, (features, train, val), curves = claim_device(1, has_gpu=True), made_up(images), []
+    device, (features, train, val), curves = claim_device(1, torch.cuda.is_available()), made_up(images), []
     for config in configs:
         task = Task("", config, Component(config.model), Component(config.loss), {}, "")
         inputs = Inputs({"pooled": features}, np.array(train.rows), device)
@@ -58,7 +58,8 @@ def run_trials(configs, images):
 
 def run_plain(config, images):
     """Seconds for one trial's steps, as the plain script takes them. It is spared the start and validation."""
-    device, (features, train, _), clock = choose_device(), made_up(images), Clock()
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # with torch's own numerics, which are faster than rsic's
+    (features, train, _), clock = made_up(images), Clock()
     vocabulary, features = train.vocabulary(1), torch.as_tensor(features, device=device)
     rows = [torch.tensor([START, *vocabulary.encode(words), END]) for image in train.captions for words in image]
     model = PlainLstm(ModelSizes(FEATURES, len(vocabulary), config.embedding_size, config.hidden_size)).to(device)
@@ -82,10 +83,9 @@ def main():
     sizes = {"epochs": args.epochs, "hidden_size": args.width, "embedding_size": args.width}
     workers, clock = min(AT_ONCE, CORES, args.trials), Clock()
     plain = args.trials * run_plain(config_of(**sizes), args.images)
-    print(
-        f"{processor_name(choose_device())}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x."
-    )
-    for precision in ["fp32", *["bf16"] * has_bf16(choose_device())]:
+    processor = processor_name(device := choose_device())  # only now, since it sets this process's numerics
+    print(f"{processor}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x.")
+    for precision in ["fp32", *["bf16"] * has_bf16(device)]:
         configs = [config_of(gamma=n / args.trials / 2, precision=precision, **sizes) for n in range(args.trials)]
         with clock.timing(precision):
             found = apart(*((run_trials, configs[first::workers], args.images) for first in range(workers)))

@@ -1,10 +1,6 @@
 """What a CPU can prove of the GPU path."""
 
-import os
-import subprocess
-import sys
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,13 +48,3 @@ def test_training_asks_the_device_for_no_value(name, monkeypatch):
         optimizer.descend(loss := batch_loss(model, positive_cross_entropy, batch), 1e-3)
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
-
-
-def test_the_gpus_checks_and_benchmark_run_with_only_torch_and_timm(tmp_path):
-    for absent in ("ray", "pyarrow", "boto3", "pydantic", "rich", "scipy", "rasterio", "faiss", "psutil", "pytest"):
-        (tmp_path / f"{absent}.py").write_text(f"raise ModuleNotFoundError(name={absent!r})")
-    tiny = ["tests.benchmarks.gpu", "--trials=1", "--epochs=2", "--images=16", "--width=8"]
-    for arguments, expected in ((["unittest", "tests.training.on_device"], "Ran 3 tests"), (tiny, "fp32: ")):
-        env, root = os.environ | {"PYTHONPATH": str(tmp_path)}, Path(__file__).parents[2]
-        done = subprocess.run([sys.executable, "-m", *arguments], cwd=root, env=env, capture_output=True, text=True)
-        assert done.returncode == 0 and expected in done.stdout + done.stderr, done.stderr

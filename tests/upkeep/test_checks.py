@@ -8,9 +8,11 @@ from rsic.spec_file import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.progress import Progress
-from rsic.upkeep.checks import Examination, examine
+from rsic.upkeep import gpu_comparison
+from rsic.upkeep.checks import Examination, Finding, examine
 from rsic.upkeep.environment import versions
 from rsic.vision.fetching import BackboneRequest
+from tests.gpu.fake_cuda import fake_cuda
 from tests.helpers import tiny_spec
 
 
@@ -46,6 +48,41 @@ def test_a_worker_is_held_to_the_drivers_versions_and_store_and_to_rays_gpus(tmp
     asked = replace(asked, versions=versions() | {"timm": "0.1"}, probe="written-elsewhere")
     found = {f.check: f.detail for f in examine(asked, gpus + 1, is_driver=False) if f.result == "failed"}
     assert list(found) == ["versions", "GPU", "store"] and "0.1 on the driver" in found["versions"]
+
+
+def gpu_finding(store, gpus):
+    asked = Examination(open_store(store), [], [], versions(), probe=None)
+    return next(finding for finding in examine(asked, gpus, is_driver=False) if finding.check == "GPU")
+
+
+def test_a_gpu_trains_beside_the_cpu_and_each_one_that_ray_counts_must_be_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("RSIC_LOGICAL_GPUS", "1")
+    with fake_cuda():
+        assert gpu_finding(tmp_path, 1) == Finding("GPU", "ok", "1 x fake GPU; training agrees with the CPU")
+        monkeypatch.setattr(gpu_comparison, "QUICK_MODELS", ())
+        short = gpu_finding(tmp_path, 2)
+    assert short.result == "failed" and "there is no cuda:1" in short.detail and "gpus_per_trial: 0" in short.cure
+
+
+@pytest.mark.parametrize(
+    ("fault", "detail", "cure"),
+    [
+        (None, "disagrees with the CPU: lstm: gradients differ", "another build"),
+        (RuntimeError("Failed to find C compiler"), "training fails on cuda:0", "another build"),
+        (torch.OutOfMemoryError(), "memory is full", "nvidia-smi"),
+    ],
+)
+def test_a_gpu_whose_backward_pass_is_faulty_fails(tmp_path, monkeypatch, fault, detail, cure):
+    def planted(loss):
+        if loss.is_cuda and fault:
+            raise fault
+        torch.autograd.backward(loss * (1.01 if loss.is_cuda else 1))
+
+    monkeypatch.setattr(gpu_comparison, "QUICK_MODELS", ("lstm",))
+    with fake_cuda():
+        monkeypatch.setattr(torch.Tensor, "backward", planted)
+        found = gpu_finding(tmp_path, 1)
+    assert found.result == "failed" and detail in found.detail and cure in found.cure
 
 
 @pytest.mark.parametrize("fresh", [False, True])

@@ -1,0 +1,64 @@
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+from rsic.training.adaptation import Adaptation
+from rsic.training.fine_tuning import adapt_one_epoch
+from rsic.upkeep.gpu_comparison import TRAIN, convolutions, differences
+from rsic.vision.detector import faster_rcnn, find_regions
+from rsic.vision.feature_set import FeatureSet
+from rsic.vision.features import open_arrays
+from tests.gpu.cases import OWN, Slow, drawn_images, stored_backbone
+
+# TF32 is off by about 4e-4, and must not pass.
+FP32 = 1e-4
+
+
+def test_convolutions_have_the_cpus_gradients(gpu):
+    assert differences(convolutions, gpu) == []
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit", *map(Slow, ("resnet18", "alexnet", "googlenet"))])
+def test_extraction_stores_the_cpus_features(gpu, name, tmp_path):
+    images = drawn_images(tmp_path / "images", 2)
+    store, backbone = stored_backbone(tmp_path, name, with_classifier=True, views=2)
+
+    def features(device):
+        wanted = FeatureSet.of(store, backbone, images, ["pooled", "grid", "grid2", "classes"], salt=device.type)
+        assert list(wanted.extract_here(device)) == [2]
+        return open_arrays(store, wanted.keys)
+
+    assert differences(features, gpu, FP32) == []
+
+
+@pytest.mark.parametrize("name", [Slow("faster-rcnn")])
+def test_the_detector_gives_the_cpus_region_and_compiles_nothing(gpu, name, monkeypatch):
+    monkeypatch.delattr(sys.modules["torchvision.ops.roi_align"], "_roi_align")
+
+    @torch.no_grad()
+    def whole_image(device):
+        """Random weights rank their detections by rounding, so only the first region is the same everywhere."""
+        torch.manual_seed(0)
+        network, image = faster_rcnn(pretrained=False).eval(), torch.randn(3, 64, 64)
+        network.rpn._post_nms_top_n["testing"] = 20
+        return {"values": find_regions(network.to(device), image.to(device))[0].cpu().numpy()}
+
+    assert differences(whole_image, gpu, FP32) == []
+    assert torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_backbone_is_fine_tuned_as_on_the_cpu(gpu, tmp_path):
+    images = drawn_images(tmp_path / "images", len(TRAIN.rows))
+    store, backbone = stored_backbone(tmp_path, f"{OWN}:backbone")
+
+    def fine_tuned(device):
+        adaptation = Adaptation.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
+        *_, history = (adapt_one_epoch(adaptation, device) for _ in range(3))
+        before, after = (safetensors.numpy.load(store.read(b.weights_file)) for b in (backbone, adaptation.backbone))
+        assert np.abs(after["1.weight"] - before["1.weight"]).min() > 0
+        return {"losses": np.array([epoch["loss"] for epoch in history]), "scales": after["1.weight"]}
+
+    assert differences(fine_tuned, gpu) == []

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from rsic.config import Decoding
+from rsic.decoding.captions import write_candidates
+from rsic.decoding.replay import replay
+from rsic.upkeep.gpu_comparison import VOCABULARY, differences, toy_trainer
+from tests.gpu.cases import config_of, slow_except
+
+DECODERS = {
+    "greedy": Decoding(5, no_repeat_ngram=2),
+    "beam": Decoding(5, beam_width=3, length_penalty=0.7, no_repeat_ngram=2),
+    "sampling": Decoding(5, temperature=0.8),
+}
+
+
+@pytest.mark.parametrize("model", slow_except("lstm", "updown", "transformer"))
+def test_each_decoder_writes_the_cpus_captions(gpu, model):
+    def captions(device):
+        trainer, inputs = toy_trainer(config_of(model), device)
+        found = {name: list(write_candidates(trainer.model, inputs, VOCABULARY, how)) for name, how in DECODERS.items()}
+        told = replay(trainer.model, inputs, [beam[0] for beam in found["beam"]], VOCABULARY, 5, top=2)
+        assert found["greedy"] != found["sampling"] and {len(beam) for beam in found["beam"]} == {3}
+        return found | {"confidences": np.array([confidence for confidence, _ in told])}
+
+    assert differences(captions, gpu) == []

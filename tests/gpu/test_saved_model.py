@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from rsic.captioner import Captioner
+from rsic.components import Component
+from rsic.config import Decoding
+from rsic.saved_model import SavedModel, save_model
+from rsic.training.lookup import Lookup
+from rsic.training.task import Task
+from rsic.training.trial import Trial
+from rsic.upkeep.gpu_comparison import TRAIN, VAL, differences
+from rsic.vision.feature_set import FeatureSet
+from tests.gpu.cases import OWN, Slow, config_of, drawn_images, stored_backbone
+
+
+@pytest.mark.parametrize("model", ["lstm", Slow("retrieval")])
+def test_a_model_that_a_gpu_trained_and_saved_captions_alike_on_both(gpu, model, tmp_path):
+    images, config = drawn_images(tmp_path / "images", 6), config_of(model, learning_rate=0.02)
+    store, backbone = stored_backbone(tmp_path, f"{OWN}:backbone")
+    features = FeatureSet.of(store, backbone, images, config.kinds.values(), salt="")
+    list(features.extract_here(gpu))
+    TRAIN.write(store)
+    keys = {role: features.keys[kind] for role, kind in config.kinds.items()}
+    task = Task("toy", config, Component(config.model), Component("pce"), keys, TRAIN.key)
+    trial = Trial(store, task, {"train": TRAIN, "val": VAL}, gpu)
+    for _ in range(3):
+        trial.advance()
+    memory = Lookup(store, task).memory()
+    save_model(store, "best", task, trial.record, backbone, images.rendering, memory, Decoding(5, beam_width=2))
+
+    def described(device):
+        captioner = Captioner(SavedModel.open(tmp_path / "best", trust_code=True), device=device)
+        records = list(captioner.describe(tmp_path / "images", confidence=True))
+        assert len(records) == 6 and next(captioner._writer.model.parameters()).device.type == device.type
+        numbers = np.array([(record["confidence"], record["similarity"]) for record in records])
+        return {"captions": [record["caption"] for record in records], "confidences and similarities": numbers}
+
+    assert differences(described, gpu) == []

@@ -1,0 +1,68 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from rsic.components import LOSSES
+from rsic.device import has_bf16
+from rsic.training.batching import TrainingCaptions
+from rsic.training.losses import positive_cross_entropy
+from rsic.training.resuming import as_bytes, restore_state, save_state
+from rsic.training.teacher_forcing import batch_loss
+from rsic.upkeep.gpu_comparison import TRAIN, VOCABULARY, differences, toy_trainer, training
+from tests.gpu.cases import MODELS, Slow, config_of, slow_except
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_trains_as_on_the_cpu(gpu, model):
+    assert differences(partial(training, config_of(model)), gpu) == []
+
+
+@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "pce"])
+def test_a_loss_trains_as_on_the_cpu(gpu, loss):
+    assert differences(partial(training, config_of("lstm", loss=loss, label_smoothing=0.1)), gpu) == []
+
+
+@pytest.mark.parametrize("form", ["beam", "sample"])
+@pytest.mark.parametrize("model", [*slow_except("lstm"), "Lstm", "Gru"])
+def test_scst_trains_as_on_the_cpu(gpu, model, form):
+    assert differences(partial(training, config_of(model, scst=form)), gpu) == []
+
+
+@pytest.mark.parametrize("model", slow_except("lstm", "soft"))
+def test_mixed_precision_stays_near_the_cpus_fp32(gpu, model):
+    def losses(device):
+        results = training(config_of(model, precision="bf16" if device.type == "cuda" else "fp32"), device)
+        return {"losses": results["losses"]}
+
+    if not has_bf16(gpu):
+        pytest.skip("this GPU has no native bf16")
+    assert differences(losses, gpu, tolerance=0.05) == []
+
+
+@pytest.mark.parametrize("model", ["lstm", Slow("hard"), Slow("adaptive+vt"), Slow("retrieval")])
+def test_a_resumed_trial_equals_an_unbroken_one_to_the_bit(gpu, model):
+    config = config_of(model, **({} if model in ("lstm", "hard") else {"dropout": 0.2}))
+    (unbroken, _), (resumed, _), (stopped, _) = (toy_trainer(config, gpu) for _ in range(3))
+    stopped.train_epoch(1)
+    restore_state(resumed.model, resumed.optimizer, save_state(stopped.model, stopped.optimizer))
+    unbroken.train_epoch(1)
+    ends = [(each.train_epoch(2), each.validation_loss(), each.validate()) for each in (unbroken, resumed)]
+    assert ends[0] == ends[1]
+    assert as_bytes(unbroken.model.state_dict()) == as_bytes(resumed.model.state_dict())
+
+
+@pytest.mark.parametrize("gpu", ["real"], indirect=True)
+def test_the_host_waits_in_no_step_after_the_first(gpu):
+    """tests/training/test_device.py shows on a CPU that a step asks for no value."""
+    trainer, inputs = toy_trainer(config_of("lstm"), gpu)
+    losses = []
+    try:
+        for batch in TrainingCaptions(TRAIN.captions, inputs, VOCABULARY, 5).shuffled(2, np.random.default_rng(0)):
+            losses.append(batch_loss(trainer.model, positive_cross_entropy, batch))
+            trainer.optimizer.descend(losses[-1], 1e-3)
+            torch.cuda.set_sync_debug_mode("error")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().tolist() == [True] * 4
