@@ -40,7 +40,8 @@ _SHAPES = {"pooled": [10], "cells": [5, 10], "classes": [9]}
 
 def toy_config(model: str, **settings: Any) -> TrialConfig:
     features = "pooled" if "pooled" in recipe_of(model).reads and not settings.get("plugin") else "grid"
-    chosen = {"model": model, "backbone": "toy", "features": features, "min_word_count": 1, "max_words": 5} | settings
+    chosen: dict[str, Any] = {"model": model, "backbone": "toy", "features": features, "min_word_count": 1}
+    chosen |= {"max_words": 5} | settings
     return TrialConfig(**{key: _TINY.get(key, value) for key, value in defaults(chosen, "paper").items()} | chosen)
 
 
