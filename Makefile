@@ -14,7 +14,7 @@ TOOLS := .tools/test
 VALIDATORS := .tools/deploy
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
 
 install: $(INSTALLED)
 
@@ -30,6 +30,9 @@ cluster-stop:
 # One process waits on Ray for most of the time, while the other runs the rest.
 test: lint tools
 	$(WITH_TOOLS) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-gpu: $(DEV)
+	$(BIN)/pytest tests/gpu -m "soak or not soak" $(ARGS)
 
 # Network namespaces need root. A test that lacks root or a tool skips, saying so.
 soak: tools $(VALIDATORS)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rsic.cli.console import err, reported
-from rsic.cli.options import BandsOption, JsonOption, VerboseOption
+from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOption
 from rsic.errors import InputError
 from rsic.pipeline.worker import keep_freed_memory
 
@@ -42,6 +42,10 @@ def caption(
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Caption scenes on Ray, into the folder --output as GeoParquet.")
     ] = False,
+    node_timeout_minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="With --distributed, wait this long for a node; by default 20.")
+    ] = None,
+    device: DeviceOption = "auto",
     trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the model holds.")] = False,
     verbose: VerboseOption = False,
 ) -> None:
@@ -54,6 +58,13 @@ def caption(
         form = _form(output, as_json, as_csv, bool(tile), distributed)
         if form.startswith("geo") and (words or nearest):
             raise InputError("--words and --nearest are for single images, and a map has no place for them.")
+        on_ray = None
+        if distributed:
+            from rsic.pipeline.archive import RayOptions
+
+            on_ray = RayOptions(device, node_timeout_minutes, verbose)
+        elif node_timeout_minutes is not None:
+            raise InputError("--node-timeout-minutes is for a cluster's nodes. Add --distributed, or leave it out.")
         keep_freed_memory()
         with Display(err) as display:
             captioner = load(
@@ -62,6 +73,7 @@ def caption(
                 beam_width=beam_width,
                 bands=bands,
                 stretch=stretch,
+                device="auto" if distributed else device,  # the driver of GPU workers needs no GPU
                 note=display.note,
             )
             if not form.startswith("geo"):
@@ -70,7 +82,7 @@ def caption(
             else:
                 from rsic.cli.scenes import write_scenes
 
-                failures = write_scenes(captioner, paths, tile or DEFAULT_TILE, output, distributed, verbose, display)
+                failures = write_scenes(captioner, paths, tile or DEFAULT_TILE, output, on_ray, display)
     if failures:
         raise typer.Exit(1)
 

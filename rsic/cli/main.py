@@ -14,6 +14,7 @@ from rsic.cli import captioning, operating, reports
 from rsic.cli.console import err, note, print_json, reported, say
 from rsic.cli.options import (
     BandsOption,
+    DeviceOption,
     JsonOption,
     RunArgument,
     SetOption,
@@ -91,12 +92,13 @@ def evaluate(
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
     as_json: JsonOption = False,
+    device: DeviceOption = "auto",
 ) -> None:
     """Score a run's stored models again, as with --set beam_width=3 or on another dataset. Nothing is trained."""
     with reported():
         from rsic.cli import sweeps
 
-        sweeps.evaluate(run, store, assignments or [], dataset, as_json)
+        sweeps.evaluate(run, store, assignments or [], dataset, as_json, device)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rsic.captioner import Captioner
 from rsic.cli.captions import write
@@ -12,14 +13,16 @@ from rsic.scenes.geojson import geojson_lines
 from rsic.scenes.tiling import TileSize
 from rsic.store import open_store
 
+if TYPE_CHECKING:
+    from rsic.pipeline.archive import RayOptions
+
 
 def write_scenes(
     captioner: Captioner,
     paths: list[str],
     tile: str,
     output: str | None,
-    distributed: bool,
-    verbose: bool,
+    distributed: "RayOptions | None",
     display: Display,
 ) -> int:
     """Gives how many scenes failed."""
@@ -47,7 +50,7 @@ def write_scenes(
         from rsic.pipeline.archive import caption_archive
 
         (folder := open_store(output)).check_writable("--output")
-        for tally in caption_archive(captioner, scenes, size, folder, verbose, progress=display):
+        for tally in caption_archive(captioner, scenes, size, folder, distributed, display):
             ended(tally)
     else:
         write(geojson_lines(features(), tallies), output, lambda: any(t.captioned or not t.error for t in tallies))

@@ -80,9 +80,10 @@ def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
             err.print(printable(f"error: trial {labels(trial['config'])} failed: {trial['error']}"), soft_wrap=True)
 
 
-def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, as_json: bool) -> None:
+def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, as_json: bool, device: str) -> None:
     with Display(err) as display:
-        results = reevaluation.evaluate(run, store, parse_overrides(assignments), dataset=dataset, progress=display)
+        overrides = parse_overrides(assignments)
+        results = reevaluation.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
     if as_json:
         print_json(results)
     else:

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from rsic.captioner import Captioner
-from rsic.errors import RsicError, count, some
+from rsic.errors import InputError, RsicError, count, some
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
 from rsic.pipeline.resources import Terms
 from rsic.pipeline.worker import claim_device
@@ -29,20 +29,24 @@ SCENE_RETRIES = 5
 _TERMS = Terms(work="captioning", smaller="give --device cpu", longer="raise --node-timeout-minutes")
 
 
+@dataclass(frozen=True)
+class RayOptions:
+    device: str = "auto"
+    node_timeout_minutes: float | None = None
+    verbose: bool = False
+
+    def as_spec(self) -> Spec:
+        if self.device not in (gpus := {"auto": None, "cpu": 0, "cuda": 1}):
+            raise InputError(f"--device {self.device}: with --distributed, give auto, cpu or cuda. Ray assigns GPUs.")
+        asked = {"gpus_per_trial": gpus[self.device], "node_timeout_minutes": self.node_timeout_minutes}
+        return checked_settings({key: value for key, value in asked.items() if value is not None})
+
+
 def caption_archive(
-    captioner: Captioner,
-    scenes: Sequence[Source],
-    size: TileSize,
-    output: Store,
-    verbose: bool = False,
-    *,
-    progress: Progress,
-    device: str = "auto",
-    node_timeout_minutes: float | None = None,
+    captioner: Captioner, scenes: Sequence[Source], size: TileSize, output: Store, ray: RayOptions, progress: Progress
 ) -> Iterator[Tally]:
     """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
-    asked = {"gpus_per_trial": {"auto": None, "cpu": 0}.get(device, 1), "node_timeout_minutes": node_timeout_minutes}
-    spec = checked_settings({key: value for key, value in asked.items() if value is not None})
+    spec = ray.as_spec()
     refuse_a_store_in_the_job(output)
     saved, archive = captioner.saved, Archive(output)
     archive.claim(
@@ -71,7 +75,7 @@ def caption_archive(
     if whole:
         captioner.note(f"{len(whole):,} of {len(scenes):,} scenes were captioned before, and are kept.")
     if left:
-        with ray_cluster(None, verbose):
+        with ray_cluster(None, ray.verbose):
             for number, tally, table in _on_ray(saved, left, size, spec, progress):
                 if not tally.error:
                     archive.keep(left[number][0], table)
@@ -109,12 +113,12 @@ class _Scenes:
 
     @cached_property
     def _captioner(self) -> Captioner:
-        claim_device(self._threads, self._has_gpu)
+        device = claim_device(self._threads, self._has_gpu)
         if not self._saved.store.exists("model.json"):
             raise RsicError(
                 f"a node cannot see {self._saved.store.address()}. Put the model on S3 or in a shared folder."
             )
-        return Captioner(self._saved, self._notes.append)
+        return Captioner(self._saved, self._notes.append, device)
 
     def __call__(self, columns: dict[str, Any]) -> Any:
         import pyarrow

@@ -46,8 +46,5 @@ def _adapt(adaptation: Adaptation, granted: Request, shared: SharedFolders) -> N
 
 
 def _search(lookup: Lookup, granted: Request, shared: SharedFolders) -> None:
-    import faiss
-
     shared.check()
-    faiss.omp_set_num_threads(granted.cpus)
-    lookup.nearest(lookup.task.features)
+    lookup.nearest(lookup.task.features, bool(granted.gpus))

@@ -45,7 +45,7 @@ def train(
     configs = checked.trials()
     if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
         raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
-    device = choose_device({None: "auto", 0: "cpu"}.get(checked.gpus_per_trial, "cuda"))  # type: ignore[arg-type]
+    device = choose_device("cpu" if checked.gpus_per_trial == 0 else "auto")
     with _threads(checked.cpus or torch.get_num_threads()):
         plan = make_plan(checked, open_run_store(store), progress)
         task = plan.tasks[-1]
@@ -84,7 +84,7 @@ def _prepare(plan: Plan, device: torch.device, progress: Progress) -> None:
             progress.stage(f"Adapting {name}: epoch {len(adaptation.history()) + 1}/{adaptation.epochs}")
             adapt_one_epoch(adaptation, device)
     for features in plan.features.values():
-        for done in features.extract_here():
+        for done in features.extract_here(device):
             progress.extracted(done, len(plan.images.names))
 
 

@@ -92,7 +92,7 @@ def time_epoch(spec, store, threads, settings, epochs=TIMED_EPOCHS):
     # tce skips words as it learns them, which would flatter the share.
     plan = plan_of(spec, store, settings | {"loss": "pce", "gamma": "default"})
     task, clock = replace(plan.tasks[0], key=uuid.uuid4().hex), Clock()
-    trial = Trial(plan.store, task, plan.splits, claim_device(threads, has_gpu=True))
+    trial = Trial(plan.store, task, plan.splits, claim_device(threads, torch.cuda.is_available()))
     with clock.timing("epochs"):
         for _ in range(epochs):
             trial.advance()

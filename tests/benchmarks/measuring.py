@@ -69,7 +69,7 @@ def matmul_rate():
     from rsic.models.products import multiplier
     from rsic.pipeline.worker import claim_device
 
-    device = claim_device(CORES, has_gpu=True)
+    device = claim_device(CORES, torch.cuda.is_available())
     square = torch.randn([_SIDE * (8 if device.type == "cuda" else 1)] * 2, device=device)
     seconds, end = {square.mm: [], multiplier(square): []}, time.perf_counter() + _SECONDS
     while time.perf_counter() < end:

@@ -159,7 +159,7 @@ def descend(optimizer, loss):
 
 
 def measure(dataset, rates):
-    device, rows = claim_device(CORES, has_gpu=True), []  # as a trial's worker does
+    device, rows = claim_device(CORES, torch.cuda.is_available()), []  # as a trial's worker does
 
     def add(work, clock, operations, scale, target=None):
         share = rates.share(operations, clock["rsic"])

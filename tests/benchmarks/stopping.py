@@ -43,7 +43,7 @@ def time_extraction(spec, store, backbone, script, features_file):
     from rsic.vision.feature_set import read_weights
     from rsic.vision.features import open_features, read_pixels
 
-    plan, clock, device = plan_of(spec, store), Clock(), claim_device(CORES, has_gpu=True)
+    plan, clock, device = plan_of(spec, store), Clock(), claim_device(CORES, torch.cuda.is_available())
     features, images, extract = plan.features[backbone], plan.images, runpy.run_path(script)["extract"]
     names = images.names[:TIMED_IMAGES]
     paths = [images.files.local(name) for name in names]
