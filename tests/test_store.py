@@ -7,7 +7,7 @@ import pytest
 
 from cluster.seaweed import free_ports
 from rsic.errors import InputError
-from rsic.store import Bucket, StoreAway, bucket, open_store
+from rsic.store import Bucket, StoreAway, open_store, s3_client
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -103,9 +103,9 @@ def test_a_server_that_never_answered_is_not_waited_for():
 
 
 def test_a_server_that_goes_away_is_waited_for_and_then_given_up(monkeypatch):
-    monkeypatch.setattr(bucket, "S3_PATIENCE_SECONDS", 3)
-    pauses, pause = [], bucket._Patience.__call__
-    monkeypatch.setattr(bucket._Patience, "__call__", lambda *a, **k: pauses.append(pause(*a, **k)) or pauses[-1])
+    monkeypatch.setattr(s3_client, "PATIENCE_SECONDS", 3)
+    pauses, pause = [], s3_client._Patience.__call__
+    monkeypatch.setattr(s3_client._Patience, "__call__", lambda *a, **k: pauses.append(pause(*a, **k)) or pauses[-1])
     store = Bucket("bucket", "", f"http://127.0.0.1:{free_ports(1)[0]}")
     with pytest.raises(StoreAway, match="Run the same command when it is back"):
         store.read("file")

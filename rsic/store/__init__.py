@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 
 from rsic.errors import InputError
-from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
-from rsic.store.bucket import Bucket, greet
+from rsic.store.base import CannotLock, DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
+from rsic.store.bucket import Bucket, open_bucket
 from rsic.store.folder import Folder, cache_folder
 
 __all__ = [
     "DEFAULT_STORE",
     "Bucket",
+    "CannotLock",
     "DiskFull",
     "Entry",
     "Folder",
@@ -40,6 +41,4 @@ def open_store(address: str | os.PathLike[str]) -> Store:
             f"this {scheme}:// address is not supported. Give a folder or s3://BUCKET/PREFIX; "
             "credentials and AWS_ENDPOINT_URL go in the environment."
         )
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    greet(endpoint, bucket)
-    return Bucket(bucket, prefix.strip("/"), endpoint)
+    return open_bucket(bucket, prefix.strip("/"))

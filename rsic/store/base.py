@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from rsic.errors import InputError, RsicError, describe
 
 Json = dict[str, Any]
 
+_PROBE = re.compile(r"probe-[0-9a-f]{32}")
+
 
 class StoreError(RsicError):
     """A read or a write failed, for a reason other than an absent file."""
@@ -26,6 +29,10 @@ class StoreAway(StoreError):
 
 class DiskFull(StoreError):
     """Or the user's quota is."""
+
+
+class CannotLock(StoreError):
+    """The store cannot promise that only one of several creates a file. The message is the reason alone."""
 
 
 def key_of(*parts: object) -> str:
@@ -59,7 +66,11 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, name: str, data: bytes) -> None:
-        """Write a file unless it exists. Of several that try at once, one succeeds."""
+        """Write a file unless it exists. Of several that try at once, one succeeds, if `check_lockable` passes."""
+
+    @abstractmethod
+    def check_lockable(self) -> None:
+        """Raises `CannotLock`."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
@@ -68,6 +79,10 @@ class Store(ABC):
     @abstractmethod
     def revision(self, name: str) -> str:
         """A text that changes when the file does. The file is not read."""
+
+    @abstractmethod
+    def modified(self, name: str) -> float:
+        """When a file was last written, in seconds since the epoch."""
 
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Entry]:
@@ -126,6 +141,10 @@ class Store(ABC):
             yield name
         finally:
             self.delete(name)
+
+    def probes(self) -> list[str]:
+        """Those in use, and those that killed processes left."""
+        return list(filter(_PROBE.fullmatch, self.files("")))
 
     def check_writable(self, option: str = "--store") -> None:
         try:

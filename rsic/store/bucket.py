@@ -1,86 +1,50 @@
 """A store in an S3 bucket."""
 
 import io
-import time
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from rsic.errors import InputError, describe
-from rsic.store.base import Entry, Store, StoreAway, StoreError, key_of
+from rsic.store import s3_client
+from rsic.store.base import CannotLock, Entry, Store, StoreAway, StoreError, key_of
 from rsic.store.folder import Folder, cache_folder
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-S3_PATIENCE_SECONDS = 120
 ONE_PART_BYTES = 8 * 1024**2
 
 _READ_AHEAD_BYTES = 1024**2
-_S3_PAUSE_SECONDS = 2
 _REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "NoSuchBucket"}
 _REFUSALS |= {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
+_CURE = (
+    "Check the bucket's name, your AWS credentials and any AWS_ENDPOINT_URL. "
+    "To read a public bucket, set AWS_NO_SIGN_REQUEST=YES; for a requester-pays bucket, AWS_REQUEST_PAYER=requester."
+)
+_UNSIGNED_CURE = (
+    "The request was not signed, because AWS_NO_SIGN_REQUEST is set. Check the address. "
+    "If it is not public, unset that variable and check your AWS credentials."
+)
 
 
 class _Refused(StoreError, InputError):
     """The address or the credentials are wrong."""
 
 
-@cache
-def _s3(endpoint: str | None) -> "S3Client":
-    client = _impatient_s3(endpoint)
-    client.meta.events.register("needs-retry.s3", _Patience())
-    return client
+@dataclass(frozen=True)
+class MultipartUpload:
+    """One that has not ended. Its parts are billed, and no listing of files shows them."""
 
-
-def _impatient_s3(endpoint: str | None) -> "S3Client":
-    import boto3
-    from botocore.config import Config
-
-    config = Config(connect_timeout=5, max_pool_connections=64, retries={"mode": "standard"})
-    return boto3.Session().client("s3", endpoint_url=endpoint, config=config)
-
-
-class _Patience:
-    """boto3's own retries are spent within seconds, and no setting bounds them by time.
-
-    The time is shared by a process's requests, so a run that gives up does not wait again for each of its last writes.
-    """
-
-    def __init__(self) -> None:
-        self._away_since: float | None = None
-
-    def __call__(self, attempts: int, response: Any, caught_exception: Exception | None, **_: object) -> Any:
-        if not (_is_no_answer(caught_exception) or (response and response[0].status_code in (500, 502, 503, 504))):
-            self._away_since = None
-            return None
-        since = self._away_since = self._away_since or time.monotonic()
-        waited = max(time.monotonic() - since, attempts * _S3_PAUSE_SECONDS)
-        return _S3_PAUSE_SECONDS if waited <= S3_PATIENCE_SECONDS else None
-
-
-def _is_no_answer(error: BaseException | None) -> bool:
-    from botocore import exceptions
-
-    return isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-
-
-@cache
-def greet(endpoint: str | None, bucket: str) -> None:
-    """A server that has never answered is likelier mistyped than away, so it is not waited for."""
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        _impatient_s3(endpoint).head_bucket(Bucket=bucket)
-    except (BotoCoreError, ClientError, ValueError) as error:
-        if _is_no_answer(error):
-            raise InputError(
-                f"the S3 server of s3://{bucket} does not answer ({type(error).__name__}). "
-                "Check the network and AWS_ENDPOINT_URL."
-            ) from error
+    name: str
+    id: str
+    size: int
+    modified: float | None
+    """When it began or last got a part, if the server tells."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +54,9 @@ class Bucket(Store):
     bucket: str
     prefix: str
     endpoint: str | None
+    is_public: bool = False
+    """Then reads are not signed. Writes always are."""
+    requester_pays: bool = False
 
     def address(self, name: str = "") -> str:
         return f"s3://{self.bucket}/{self._key(name)}"
@@ -97,7 +64,7 @@ class Bucket(Store):
     def read(self, name: str, **part: Any) -> bytes:
         from botocore.exceptions import BotoCoreError
 
-        with self._client(name) as s3:
+        with self._reader(name) as s3:
             body = s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"]
             with suppress(BotoCoreError):  # boto3 retries a request, but not a body that breaks off
                 return body.read()
@@ -124,19 +91,33 @@ class Bucket(Store):
             try:
                 s3.put_object(Bucket=self.bucket, Key=self._key(name), Body=data, IfNoneMatch="*")
             except s3.exceptions.ClientError as error:
-                if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (409, 412):
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                if status == 501 or error.response["Error"]["Code"] == "NotImplemented":
+                    raise CannotLock("its server refuses conditional writes") from error
+                if status not in (409, 412):
                     raise
+
+    def check_lockable(self) -> None:
+        """Only trying shows it: some servers accept the condition and then ignore it."""
+        with self.probe() as name:
+            self.create(name, b"second")
+            if self.read(name) == b"second":
+                raise CannotLock("its server ignores conditional writes")
 
     def size(self, name: str) -> int | None:
         try:
-            with self._client(name) as s3:
+            with self._reader(name) as s3:
                 return s3.head_object(Bucket=self.bucket, Key=self._key(name))["ContentLength"]
         except FileNotFoundError:
             return None
 
     def revision(self, name: str) -> str:
-        with self._client(name) as s3:
+        with self._reader(name) as s3:
             return s3.head_object(Bucket=self.bucket, Key=self._key(name))["ETag"]
+
+    def modified(self, name: str) -> float:
+        with self._reader(name) as s3:
+            return s3.head_object(Bucket=self.bucket, Key=self._key(name))["LastModified"].timestamp()
 
     def entries(self, folder: str) -> dict[str, Entry]:
         found = self._list(folder, "Contents", "Key")
@@ -159,7 +140,7 @@ class Bucket(Store):
         if not copies.exists(name):
             # A node's trials start together, and one download serves them all.
             copies.grow(lock := f"{name}.lock", b"")
-            with FileLock(copies.local(lock)), self._client(name) as s3, copies.writing(name):
+            with FileLock(copies.local(lock)), self._reader(name) as s3, copies.writing(name):
                 if not copies.exists(name):
                     s3.download_file(self.bucket, self._key(name), copies.address(name))
         return copies.local(name)
@@ -169,36 +150,90 @@ class Bucket(Store):
         """Where this machine keeps what `local` gave."""
         return cache_folder(key_of(self.endpoint, self.bucket, self.prefix))
 
+    def multipart_uploads(self) -> list[MultipartUpload]:
+        found, top = [], self._top("")
+        with self._client("") as s3:
+            pages = s3.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket, Prefix=top)
+            uploads = [upload for page in pages for upload in page.get("Uploads", [])]
+        for upload in uploads:
+            name, upload_id = upload["Key"].removeprefix(top), upload["UploadId"]
+            with suppress(FileNotFoundError), self._client(name) as s3:  # it may have ended since
+                listed = s3.get_paginator("list_parts").paginate(
+                    Bucket=self.bucket, Key=upload["Key"], UploadId=upload_id
+                )
+                parts = [part for page in listed for part in page.get("Parts", [])]
+                latest = max((part["LastModified"] for part in parts), default=upload.get("Initiated"))
+                size = sum(part["Size"] for part in parts)
+                found.append(MultipartUpload(name, upload_id, size, latest.timestamp() if latest else None))
+        return found
+
+    def abort(self, upload: MultipartUpload) -> None:
+        with suppress(FileNotFoundError), self._client(upload.name) as s3:
+            s3.abort_multipart_upload(Bucket=self.bucket, Key=self._key(upload.name), UploadId=upload.id)
+
+    def can_list(self) -> bool:
+        try:
+            with self._reader("") as s3:
+                s3.list_objects_v2(Bucket=self.bucket, Prefix=self._top(""), MaxKeys=1)
+        except StoreAway:
+            raise
+        except (StoreError, FileNotFoundError):
+            return False
+        return True
+
     def _list(self, folder: str, part: str, field: str, **options: Any) -> dict[str, Any]:
-        top = f"{self._key(folder)}/".lstrip("/")
-        with self._client(folder) as s3:
+        top = self._top(folder)
+        with self._reader(folder) as s3:
             pages: Any = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=top, **options)
             return {item[field].removeprefix(top): item for page in pages for item in page.get(part, [])}
 
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}".strip("/")
 
+    def _top(self, folder: str) -> str:
+        return f"{self._key(folder)}/".lstrip("/")
+
+    def _reader(self, name: str) -> AbstractContextManager["S3Client"]:
+        return self._client(name, is_signed=not self.is_public)
+
     @contextmanager
-    def _client(self, name: str) -> Iterator["S3Client"]:
+    def _client(self, name: str, is_signed: bool = True) -> Iterator["S3Client"]:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
-            yield _s3(self.endpoint)
+            yield s3_client.client(self.endpoint, is_signed, self.requester_pays and is_signed)
         except (BotoCoreError, ClientError, ValueError) as error:
-            if isinstance(error, ClientError) and error.response["Error"]["Code"] in ("404", "NoSuchKey"):
+            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else type(error).__name__
+            if code in ("404", "NoSuchKey", "NoSuchUpload"):
                 raise FileNotFoundError(self.address(name)) from None
-            if _is_no_answer(error):
+            if s3_client.is_no_answer(error):
                 raise StoreAway(
-                    f"the S3 server of s3://{self.bucket} gave no answer for {S3_PATIENCE_SECONDS} s. "
+                    f"the S3 server of s3://{self.bucket} gave no answer for {s3_client.PATIENCE_SECONDS} s. "
                     "Run the same command when it is back."
                 ) from error
             message = f"cannot use {self.address(name)}: {describe(error)}"
-            if (
-                error.response["Error"]["Code"] if isinstance(error, ClientError) else type(error).__name__
-            ) in _REFUSALS:
-                cure = "Check the bucket's name, your AWS credentials and any AWS_ENDPOINT_URL."
-                raise _Refused(f"{message}\n{cure}") from error
+            if code in _REFUSALS:
+                raise _Refused(f"{message}\n{_CURE if is_signed else _UNSIGNED_CURE}") from error
             raise StoreError(message) from error
+
+
+def open_bucket(name: str, prefix: str) -> Bucket:
+    """The environment is read here, so that workers reach the bucket as the driver does."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    signed = Bucket(name, prefix, endpoint, requester_pays=s3_client.requester_pays())
+    may_be_public = s3_client.allows_unsigned_reads()
+    s3_client.greet(endpoint, name, not may_be_public)
+    return _public_unless_ours(signed) if may_be_public else signed
+
+
+@cache
+def _public_unless_ours(signed: Bucket) -> Bucket:
+    """One variable serves a run whose dataset is public and whose store is private.
+
+    A bucket that nobody may list counts as public, since some let anyone read a file by its name.
+    """
+    public = replace(signed, is_public=True)
+    return public if public.can_list() or not signed.can_list() else signed
 
 
 class _Ranges(io.RawIOBase):

@@ -37,6 +37,9 @@ class Folder(Store):
         with self._staged(name, io.BytesIO(data)) as partial, suppress(FileExistsError):
             (self.root / name).hardlink_to(partial)
 
+    def check_lockable(self) -> None:
+        """A hard link never replaces a file, even on NFS."""
+
     def grow(self, name: str, data: bytes) -> None:
         with self.writing(name), (self.root / name).open("ab") as file:
             file.write(data[file.tell() :])
@@ -50,6 +53,10 @@ class Folder(Store):
         with self._explained(name):
             status = (self.root / name).stat()
         return f"{status.st_size}-{status.st_mtime_ns}"
+
+    def modified(self, name: str) -> float:
+        with self._explained(name):
+            return (self.root / name).stat().st_mtime
 
     def entries(self, folder: str) -> dict[str, Entry]:
         top, found = self.root / folder, {}
