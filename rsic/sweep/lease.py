@@ -1,30 +1,32 @@
 """One process at a time for a run's name, and for each unfinished result.
 
 `leases/NAME/N.json` is created exclusively, and renewed while its holder lives. A successor creates N + 1, so of
-several that find a holder dead, one wins.
+several that find a holder dead, one wins. On a store that cannot create a file exclusively, they take turns.
 """
 
 import json
 import os
+import random
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import psutil
 
 from rsic.errors import InputError, RsicError
-from rsic.store import Store, StoreError
+from rsic.store import CannotLock, Store, StoreError
 from rsic.sweep.repeating import every
 
 FORMAT = 1
 RENEW_SECONDS = 5.0
 LAPSE_SECONDS = 60.0
 PRUNING = "_prune"
-"""No run can have this name."""
+"""No run's name begins with an underscore."""
 
 Record = dict[str, Any]
 
@@ -38,6 +40,10 @@ def live_leases(store: Store) -> dict[str, Record]:
     names = {file.partition("/")[0] for file in store.names("leases")}
     records = ((name, _newest(store, name)[1]) for name in sorted(names))
     return {name: r for name, r in records if r and not _died_here(r) and time.time() - r["renewed"] < LAPSE_SECONDS}
+
+
+def live_runs(store: Store) -> dict[str, Record]:
+    return {name: record for name, record in live_leases(store).items() if not name.startswith("_")}
 
 
 def holder_of(record: Record) -> str:
@@ -75,9 +81,10 @@ class Lease(ExitStack):
         return number
 
     def take(self) -> None:
+        create = self._creator()
         while not self._number:
             number = self.wait_until_free() + 1
-            self._store.create(_file(self._name, number), json.dumps(self._record()).encode())
+            create(_file(self._name, number), json.dumps(self._record()).encode())
             newest, record = _newest(self._store, self._name)
             if record and record["holder"] == self._me["holder"]:
                 self._number = number
@@ -112,6 +119,18 @@ class Lease(ExitStack):
         if self._successor is not None:
             raise LeaseLost(f"{self._name} was taken over by another process, while this one was out of touch.")
 
+    def _creator(self) -> Callable[[str, bytes], None]:
+        try:
+            self._store.check_lockable()
+        except CannotLock as reason:
+            self._note(
+                f"the store {self._store.address()} cannot lock: {reason}. Runs take turns through plain files "
+                "instead, which is safe only if the server lists a new file at once. "
+                "If it does not, start one run or prune at a time."
+            )
+            return partial(_create_in_turn, self._store)
+        return self._store.create
+
     def _record(self) -> Record:
         return self._me | {"renewed": time.time(), "claims": self._claims, "waiting": self._waiting}
 
@@ -129,6 +148,26 @@ class Lease(ExitStack):
         if self._successor is None:
             with suppress(StoreError):  # it lapses
                 self._store.delete(_file(self._name, number))
+
+
+def _create_in_turn(store: Store, file: str, data: bytes) -> None:
+    """`Store.create` from plain writes. Each bids before it looks, so of two at once, at least one sees the other."""
+    folder = file.rpartition("/")[0]
+    first_seen: dict[str, float] = {}
+    while not store.exists(file):
+        store.write(bid := f"{folder}/{uuid.uuid4().hex}.bid", b"")
+        try:
+            rivals = {f"{folder}/{name}" for name in store.names(folder) if name.endswith(".bid")} - {bid}
+            if not rivals:
+                if not store.exists(file):
+                    store.write(file, data)
+                return
+        finally:
+            store.delete(bid)
+        for rival in rivals:
+            if time.monotonic() - first_seen.setdefault(rival, time.monotonic()) > LAPSE_SECONDS:
+                store.delete(rival)  # its process was killed
+        time.sleep(random.uniform(0, RENEW_SECONDS))
 
 
 def _file(name: str, number: int) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,18 @@ from typing import Any
 
 from rsic.config import TrialConfig
 from rsic.errors import InputError, log_note, some
-from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store
-from rsic.sweep.lease import PRUNING, Lease, live_leases
+from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store, StoreAway, StoreError
+from rsic.store.bucket import MultipartUpload
+from rsic.sweep.lease import PRUNING, Lease, live_runs
 from rsic.sweep.run_folder import FORMAT, open_run_store
 from rsic.sweep.stored_run import feature_keys
+from rsic.sweep.uploaded import FOLDER as DATASETS
 from rsic.training.lookup import index_folder
 from rsic.training.record import TrialRecord
+
+UPLOADS, PROBES = "multipart uploads", "probes"
+IDLE_SECONDS = 24 * 3600.0
+"""`upload`, `fetch` and `doctor` hold no lease, so only its age shows that what they left is abandoned."""
 
 # Only what rsic itself would have named so is ever deleted.
 _KEYED = re.compile(
@@ -28,14 +35,14 @@ _NAMING = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluations/[^
 
 
 def prune(store: str | os.PathLike[str] = DEFAULT_STORE, *, dry_run: bool = False) -> dict[str, dict[str, int]]:
-    """For each folder of the store: how many `files` are freed, and their `bytes`."""
+    """For each folder of the store, `PROBES` and `UPLOADS`: how many `files` are freed, and their `bytes`."""
     opened = open_run_store(store)
     if not set(opened.folders("")) & {"runs", "leases", "splits"}:
         raise InputError(f"{opened.address()} is no store of rsic's: it has no runs. Check --store.")
     with Lease(opened, PRUNING, log_note) as lease:
         if not dry_run:
             _make_way(opened, lease)
-        doomed = _unnamed(opened)
+        doomed = _unnamed(opened) | (probes := _stale_probes(opened))
         if not dry_run:
             lease.check()
             # What vouches for the other files goes first, so a prune that is cut short leaves nothing half named.
@@ -49,18 +56,58 @@ def prune(store: str | os.PathLike[str] = DEFAULT_STORE, *, dry_run: bool = Fals
                 for folder in sorted({above for name in doomed for above in Path(name).parents[:-2]}, reverse=True):
                     with suppress(OSError):  # it is not empty
                         (opened.root / folder).rmdir()
+        aborted = _abort_uploads(opened, lease, dry_run) if isinstance(opened, Bucket) else []
     freed: dict[str, dict[str, int]] = defaultdict(lambda: {"files": 0, "bytes": 0})
-    for name, size in doomed.items():
-        freed[name.partition("/")[0]]["files"] += 1
-        freed[name.partition("/")[0]]["bytes"] += size
+    for name, size in [*doomed.items(), *((UPLOADS, upload.size) for upload in aborted)]:
+        amount = freed[PROBES if name in probes else name.partition("/")[0]]
+        amount["files"] += 1
+        amount["bytes"] += size
     return dict(freed)
 
 
 def _make_way(store: Store, lease: Lease) -> None:
     with suppress(DiskFull):  # no run can begin on it either
         lease.take()
-    if running := sorted(set(live_leases(store)) - {PRUNING}):
+    if running := sorted(live_runs(store)):
         raise InputError(f"a run is at work in this store: {some(running)}. Prune when it has ended.")
+
+
+def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool) -> list[MultipartUpload]:
+    """They need permissions that nothing else does, so a refusal leaves the rest of the prune standing."""
+    aborted = []
+    try:
+        for upload in filter(_is_abandoned, bucket.multipart_uploads()):
+            if not dry_run:
+                lease.check()
+                bucket.abort(upload)
+            aborted.append(upload)
+    except StoreAway:
+        raise
+    except StoreError as error:
+        log_note(
+            f"unfinished multipart uploads were left ({str(error).splitlines()[0]}). Allow "
+            "s3:ListBucketMultipartUploads, s3:ListMultipartUploadParts and s3:AbortMultipartUpload."
+        )
+    return aborted
+
+
+def _is_abandoned(upload: MultipartUpload) -> bool:
+    if _KEYED.match(upload.name) or upload.name.startswith("runs/"):
+        return True  # no run is at work during a prune
+    return upload.name.startswith((f"{DATASETS}/", "backbones/")) and _is_idle(upload.modified)
+
+
+def _stale_probes(store: Store) -> dict[str, int]:
+    stale = {}
+    for name in store.probes():
+        with suppress(FileNotFoundError):  # its process has ended since
+            if _is_idle(store.modified(name)):
+                stale[name] = store.size(name) or 0
+    return stale
+
+
+def _is_idle(modified: float | None) -> bool:
+    return modified is not None and time.time() - modified > IDLE_SECONDS
 
 
 def _unnamed(store: Store) -> dict[str, int]:

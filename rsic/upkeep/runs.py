@@ -8,7 +8,7 @@ from rsic.config import TrialConfig
 from rsic.errors import InputError, suggestion
 from rsic.store import DEFAULT_STORE, Json, Store
 from rsic.sweep.labels import Labels
-from rsic.sweep.lease import PRUNING, Record, holder_of, live_leases
+from rsic.sweep.lease import Record, holder_of, live_runs
 from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
 from rsic.training.record import TrialRecord
@@ -17,7 +17,7 @@ from rsic.training.record import TrialRecord
 def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> Json:
     """A running or finished run, by its name in `store` or by its folder."""
     folder = locate_run(run, store)
-    leases = live_leases(folder.store)
+    leases = live_runs(folder.store)
     if not (folder.name in leases or folder.name in (names := folder.store.folders("runs"))):
         raise InputError(
             f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
@@ -29,7 +29,7 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
 def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
     """Each as `status` gives it, without its trials. The latest comes last."""
     opened = open_run_store(store)
-    leases = live_leases(opened)
+    leases = live_runs(opened)
 
     def brief(name: str) -> Json:
         try:
@@ -51,7 +51,7 @@ def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
 
 
 def run_names(store: Store) -> list[str]:
-    return sorted({*store.folders("runs"), *live_leases(store)} - {PRUNING})
+    return sorted({*store.folders("runs"), *live_runs(store)})
 
 
 def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> str:

@@ -7,10 +7,11 @@ from contextlib import ExitStack
 import pytest
 
 from rsic.errors import InputError
-from rsic.store import open_store
+from rsic.store import open_store, s3_client
 from rsic.sweep import lease as leases
 from rsic.sweep.lease import PRUNING, Lease, LeaseLost, live_leases
 from tests.helpers import wait_for
+from tests.s3_providers import b2, gcs, provider, r2
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -30,7 +31,7 @@ def plant(store, **fields):
     store.write_json("leases/a/7.json", record | fields)
 
 
-def test_of_several_that_start_at_once_one_runs(store):
+def race(store):
     def attempt(_):
         try:
             return held(store)
@@ -40,7 +41,43 @@ def test_of_several_that_start_at_once_one_runs(store):
     with ThreadPoolExecutor(6) as pool:
         (winner,) = filter(None, pool.map(attempt, range(6)))
     winner.close()
-    assert store.names("leases") == []
+    assert store.names("") == []
+
+
+def test_of_several_that_start_at_once_one_runs(store):
+    race(store)
+
+
+@pytest.mark.parametrize(("rule", "reason"), [(b2, "refuses"), (gcs, "ignores")])
+def test_a_store_that_cannot_lock_says_so_and_still_lets_one_run(s3, monkeypatch, capsys, rule, reason):
+    def with_slow_writes(request):
+        """Each of the rivals has then found the name free before any has taken it."""
+        if request.command == "PUT" and request.path.endswith(".json"):
+            time.sleep(next(delays, 0))
+        return rule(request)
+
+    delays = iter([0.1, 0.2, 0.3])
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.2)
+    with provider(with_slow_writes):
+        race(open_store(s3))
+    assert f"the store {s3} cannot lock: its server {reason} conditional writes" in capsys.readouterr().out
+
+
+def test_a_process_killed_in_its_turn_does_not_block_the_name_for_ever(s3, monkeypatch):
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(leases, "LAPSE_SECONDS", 0.2)
+    with provider(b2):
+        (store := open_store(s3)).write("leases/a/killed.bid", b"")
+        with held(store):
+            assert store.names("leases") == ["a/1.json"]
+
+
+def test_quick_writes_that_get_a_429_are_sent_again(s3, monkeypatch):
+    monkeypatch.setattr(s3_client, "_PAUSE_SECONDS", 0.1)
+    with provider(r2(0.2)) as refusals, Lease(store := open_store(s3), "a", pytest.fail) as lease:
+        lease.take()
+        assert lease.claim({"x"}) is None and live_leases(store)["a"]["claims"] == ["x"]
+    assert set(refusals) == {429}
 
 
 def test_a_holder_that_died_on_this_machine_is_not_waited_for(store):

@@ -1,5 +1,7 @@
+import os
 import shutil
 
+import boto3
 import pytest
 
 import rsic
@@ -7,7 +9,9 @@ from rsic.data.synthetic import draw_dataset
 from rsic.errors import InputError
 from rsic.store import open_store
 from rsic.sweep.lease import Lease
-from tests.helpers import read_json
+from rsic.upkeep import pruning
+from tests.helpers import call_rsic, read_json
+from tests.s3_providers import DENIED, provider
 
 
 def contents(store):
@@ -77,3 +81,45 @@ def test_nothing_is_deleted_beside_a_running_or_unreadable_run_or_in_another_fol
     with pytest.raises(InputError, match="is no store"):
         rsic.prune(tmp_path)
     assert contents(store) == before
+
+
+def test_only_an_old_probe_is_freed(store):
+    old, in_use, foreign = f"probe-{'0' * 32}", f"probe-{'1' * 32}", "probe-of-my-own"
+    for name in (old, in_use, foreign):
+        (store / name).write_bytes(b"rsic")
+    for name in (old, foreign):
+        os.utime(store / name, (0, 0))
+    assert rsic.prune(store) == {"probes": {"files": 1, "bytes": 4}}
+    assert open_store(store).files("") == [in_use, foreign]
+
+
+def test_the_multipart_uploads_of_killed_workers_are_aborted_and_no_others(s3, monkeypatch):
+    client, bucket = boto3.client("s3"), open_store(s3)
+    of_runs = [f"/features/{'0' * 16}/features.npy", "/runs/tiny/best/backbone.safetensors"]
+    of_upload, foreign = "/datasets/ucm/train.parquet", ["/mine.bin", f"-2{of_runs[0]}", f"/nested{of_runs[0]}"]
+    for name in [*of_runs, of_upload, *foreign]:
+        where = {"Bucket": bucket.bucket, "Key": bucket.prefix + name}
+        upload_id = client.create_multipart_upload(**where)["UploadId"]
+        client.upload_part(**where, UploadId=upload_id, PartNumber=1, Body=bytes(1000))
+
+    def left():
+        uploads = client.list_multipart_uploads(Bucket=bucket.bucket, Prefix=bucket.prefix)["Uploads"]
+        return {upload["Key"].removeprefix(bucket.prefix) for upload in uploads}
+
+    bucket.write("runs/tiny/logs/1.log", b"")
+    bucket.write(f"probe-{'0' * 32}", b"rsic")
+    with Lease(bucket, "tiny", print) as lease, pytest.raises(InputError, match="at work"):
+        lease.take()
+        rsic.prune(s3)
+    assert rsic.prune(s3, dry_run=True) == {"multipart uploads": {"files": 2, "bytes": 2000}} and len(left()) == 6
+    assert "multipart uploads: 2 files, 2.0 kB" in call_rsic("prune", "--store", s3).stdout
+    assert left() == {of_upload, *foreign}
+    monkeypatch.setattr(pruning, "IDLE_SECONDS", 0)
+    assert set(rsic.prune(s3)) == {"multipart uploads", "probes"} and left() == set(foreign) and not bucket.files("")
+
+
+def test_a_role_that_may_not_list_uploads_still_prunes(s3, caplog):
+    with provider(lambda request: DENIED if "?uploads" in request.path else None):
+        open_store(s3).write(f"splits/{'0' * 16}.json", b"{}")
+        assert rsic.prune(s3) == {"splits": {"files": 1, "bytes": 2}}
+    assert "s3:ListBucketMultipartUploads" in caplog.text
