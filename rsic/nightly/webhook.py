@@ -1,16 +1,29 @@
 """Posting a verdict. The address is a secret, so it comes from the environment and enters no message."""
 
 import html
-import json
+import logging
 import os
-import urllib.request
-from collections.abc import Callable
-from http.client import HTTPException
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from rsic.errors import InputError
 
 VARIABLE = "RSIC_WEBHOOK"
+TIMEOUT_SECONDS = 10
+RETRY = Retry(
+    total=4,
+    allowed_methods=["POST"],  # an alert that comes twice is better than none
+    status_forcelist=[429, *range(500, 600)],
+    backoff_factor=2,
+    retry_after_max=30,
+    raise_on_status=False,
+)
 
 
 def check_address() -> None:
@@ -19,15 +32,28 @@ def check_address() -> None:
 
 
 def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
-    """Chat services show `text`, in which they would read < and > as mentions and links."""
+    """In the form of Slack's incoming webhooks. Slack shows `text`, and would read < and > as mentions and links."""
     if not (address := os.environ.get(VARIABLE, "").strip()):
         return
     headline = f"rsic nightly {verdict['name']}: {verdict['verdict']}"
     body = {"text": html.escape("\n".join([headline, *verdict["reasons"]]), quote=False), **verdict}
+    authorities = ssl.get_default_verify_paths().cafile or True  # the machine's, which may include a company's own
     try:
-        request = urllib.request.Request(address, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        urllib.request.urlopen(request, timeout=30).close()
-    except (OSError, ValueError, HTTPException) as error:
-        note(
-            f"the webhook did not take the verdict ({getattr(error, 'code', type(error).__name__)}). Check {VARIABLE}."
-        )
+        with _unlogged(), requests.Session() as session:
+            for scheme in ("https://", "http://"):
+                session.mount(scheme, HTTPAdapter(max_retries=RETRY))
+            session.post(address, json=body, timeout=TIMEOUT_SECONDS, verify=authorities).raise_for_status()
+    except (OSError, ValueError) as error:  # its text holds the address
+        cause = error.response.status_code if isinstance(error, requests.HTTPError) else type(error).__name__
+        note(f"the webhook did not take the verdict ({cause}). Check {VARIABLE}.")
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """urllib3 logs the address of each request, and warns with it before a retry."""
+    level = (logger := logging.getLogger("urllib3")).level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
