@@ -123,24 +123,26 @@ def nightly(
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Make the latest night the baseline; train nothing.")
+        bool, typer.Option("--accept", help="Make the latest nightly run the baseline; train nothing.")
     ] = False,
-    night: Annotated[str | None, typer.Option(metavar="RUN", help="An earlier night, for --accept.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Fail if no night has ended lately; train nothing.")] = False,
+    night: Annotated[str | None, typer.Option(metavar="RUN", help="An earlier run, for --accept.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Fail if no nightly run has ended lately, or the last was killed.")
+    ] = False,
     hours: Annotated[float | None, typer.Option(help="How lately, for --check. By default, 26.")] = None,
     bench: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep this JSON of `make bench`.")] = None,
     as_json: JsonOption = False,
     verbose: VerboseOption = False,
 ) -> None:
     """Train afresh, and judge quality and speed against the baseline. $RSIC_WEBHOOK gets the verdict."""
-    with reported("Interrupted. The night is incomplete."):
+    with reported("Interrupted. The nightly run is incomplete."):
         from rsic.cli import nights
         from rsic.spec_file import parse_overrides
 
         if (accept and check) or (hours is not None and not check) or (night is not None and not accept):
             raise InputError("give --accept with any --night, or --check with any --hours, or none of them.")
         if bench and (accept or check):
-            raise InputError("--bench belongs to a night that trains. Leave out --accept and --check.")
+            raise InputError("--bench belongs to a nightly run that trains. Leave out --accept and --check.")
         overrides = parse_overrides(assignments or [])
         if accept:
             nights.accept(spec, store, overrides, night, as_json)

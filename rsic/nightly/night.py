@@ -1,8 +1,8 @@
-"""Running a night, accepting one as the baseline, and checking that one has run."""
+"""Starting a nightly run, accepting one as the baseline, and checking that one has ended."""
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -36,7 +36,7 @@ def run_night(
     verbose: bool = False,
     progress: Progress | None = None,
 ) -> Json:
-    """Train afresh, and give the night's record. An error is recorded as `incomplete`, and then raised.
+    """Train afresh, and give the nightly run's record. An error is recorded as `incomplete`, and then raised.
 
     The record keeps `bench`, a file that `make bench` wrote.
     """
@@ -50,23 +50,30 @@ def run_night(
     night |= {"verdict": "incomplete", "baseline": None, **asdict(Judgement()), "measures": None, "hardware": None}
     night |= {"commit": commit(), "versions": versions(), "bench": None}
     ledger = None
-    try:
-        refuse_a_store_in_the_job(opened := open_run_store(store))
-        baseline = (ledger := Ledger(opened, checked.name)).baseline()
-        night["bench"] = None if bench is None else read_bench(bench)
-        if checked.early_stopping != "none" and "early_stopping" in checked.model_fields_set:
-            progress.note(
-                "early stopping is off in a benchmark: a trial that has regressed would be stopped, untested."
-            )
-        changes = {"name": dated, "early_stopping": "none"}
-        results = run(checked, store, changes, fresh=True, verbose=verbose, progress=progress)
-        night |= _verdict(night, checked, results, ledger, baseline)
-    except BaseException as error:
-        night["reasons"] = ["it was interrupted." if isinstance(error, KeyboardInterrupt) else explain(error)]
-        with suppress(RsicError):
-            _announce(night, ledger, progress)
-        raise
-    _announce(night, ledger, progress)
+    with ExitStack() as stack:
+        try:
+            refuse_a_store_in_the_job(opened := open_run_store(store))
+            opened.check_writable()
+            stack.enter_context((ledger := Ledger(opened, checked.name)).holding(dated))
+            night["trend"] = opened.address(ledger.file("trend.html"))
+            if killed := ledger.killed():  # it could not post its own verdict
+                webhook.post(killed | {"reasons": [_never_ended(killed)]}, progress.note)
+            ledger.begin(night)
+            baseline = ledger.baseline()
+            night["bench"] = None if bench is None else read_bench(bench)
+            if checked.early_stopping != "none" and "early_stopping" in checked.model_fields_set:
+                progress.note(
+                    "early stopping is off in a benchmark: a trial that has regressed would be stopped, untested."
+                )
+            changes = {"name": dated, "early_stopping": "none", "cpus_per_trial": _cpus_per_trial(checked)}
+            results = run(checked, store, changes, fresh=True, verbose=verbose, progress=progress)
+            night |= _verdict(night, checked, results, ledger, baseline)
+        except BaseException as error:
+            night["reasons"] = ["it was interrupted." if isinstance(error, KeyboardInterrupt) else explain(error)]
+            with suppress(RsicError):
+                _announce(night, ledger, progress)
+            raise
+        _announce(night, ledger, progress)
     return night
 
 
@@ -77,15 +84,17 @@ def accept_night(
     *,
     run: str | None = None,
 ) -> Json:
-    """Make the night of this `run`, or else the latest, the baseline. Gives its record."""
+    """Make this `run`, or else the latest that is not still running, the baseline. Gives its record."""
     ledger = Ledger(open_run_store(store), load_spec(spec, overrides).name)
     if run is not None and run not in ledger.runs():
-        raise InputError(f"{ledger.name} has no night {run}. `rsic runs` lists them.{suggestion(run, ledger.runs())}")
-    if (night := ledger.latest() if run is None else ledger.night(run)) is None:
-        raise InputError(f"{ledger.name} has no night in {ledger.store.address()}. Run it without --accept first.")
+        hint = suggestion(run, ledger.runs())
+        raise InputError(f"{ledger.name} has no nightly run {run}. `rsic runs` lists them.{hint}")
+    if (night := (ledger.killed() or ledger.latest()) if run is None else ledger.night(run)) is None:
+        where = ledger.store.address()
+        raise InputError(f"{ledger.name} has no finished nightly run in {where}. Run it without --accept first.")
     folder = RunFolder(ledger.store, night["run"])
     if not (night["measures"] and (results := folder.read_results())):
-        raise InputError(f"the night {night['run']} is unfinished or deleted. Accept another.")
+        raise InputError(f"the nightly run {night['run']} is unfinished or deleted. Accept another with --night RUN.")
     ledger.accept(night | {"captions": captions_of(folder, results)})
     return night
 
@@ -98,31 +107,47 @@ def check_nights(
     hours: float = RECENT_HOURS,
     progress: Progress | None = None,
 ) -> Json:
-    """Whether a night has ended in the last `hours`. If none has, the verdict is `incomplete`, and is posted."""
+    """Whether a nightly run has ended in the last `hours`, and none was killed since. A failure is posted."""
     progress = progress or Progress()
     name, note = _benchmark(spec, overrides, progress).name, progress.note
     if not 0 < hours < 1e6:
         raise InputError("--hours must be a number above 0.")
     try:
-        latest = Ledger(open_run_store(store), name).latest()
+        ledger = Ledger(open_run_store(store), name)
+        killed, latest = ledger.killed(), ledger.latest()
     except RsicError as error:
         webhook.post({"name": name, "verdict": "incomplete", "reasons": [str(error)]}, note)
         raise
-    if latest and datetime.now(UTC) - datetime.fromisoformat(latest["ended"]) <= timedelta(hours=hours):
+    if killed:
+        reason = _never_ended(killed)
+    elif latest and datetime.now(UTC) - datetime.fromisoformat(latest["ended"]) <= timedelta(hours=hours):
         return latest | {"is_recent": True}
-    reason = f"no night has ended in the last {hours:g} hours. " + (
-        f"The latest ended at {latest['ended']}." if latest else "None has ever run in this store."
-    )
+    else:
+        reason = f"no nightly run has ended in the last {hours:g} hours. " + (
+            f"The latest ended at {latest['ended']}." if latest else "None has ever ended in this store."
+        )
     webhook.post(missed := {"name": name, "verdict": "incomplete", "reasons": [reason], "is_recent": False}, note)
     return missed
 
 
+def _never_ended(night: Json) -> str:
+    return (
+        f"the nightly run {night['run']} started at {night['started']} and never ended: "
+        "its process was killed, or lost the store."
+    )
+
+
+def _cpus_per_trial(spec: Spec) -> int:
+    """A share of the spare cores would vary with the machine and the trials, and change both speed and float sums."""
+    return spec.cpus_per_trial or 1
+
+
 def _benchmark(spec: SpecLike, overrides: Mapping[str, Any] | None, progress: Progress) -> Spec:
-    """A broken spec is posted too, or one bad commit would end the nights in silence."""
+    """A broken spec is posted too, or one bad commit would end the nightly runs in silence."""
     webhook.check_address()
     try:
         if ranged := ", ".join((checked := load_spec(spec, overrides)).ranges):
-            raise InputError(f"a benchmark runs the same trials each night, and {ranged} is a range. Give a list.")
+            raise InputError(f"a benchmark runs the same trials each time, and {ranged} is a range. Give a list.")
     except InputError as error:
         name = str(spec) if isinstance(spec, str | os.PathLike) else "spec"
         webhook.post({"name": name, "verdict": "incomplete", "reasons": [str(error)]}, progress.note)
@@ -135,12 +160,12 @@ def _verdict(night: Json, spec: Spec, results: Json, ledger: Ledger, baseline: J
         return {
             "reasons": sorted({f"a trial failed: {trial['error']}" for trial in results["trials"] if trial["error"]})
         }
-    hardware = {"processors": results["work"]["hardware"], "cpus_per_trial": spec.cpus_per_trial}
+    hardware = {"processors": results["work"]["hardware"], "cpus_per_trial": _cpus_per_trial(spec)}
     found: Json = {"measures": measures_of(results), "hardware": hardware}
     whole: Json = night | found | {"captions": captions_of(RunFolder(ledger.store, night["run"]), results)}
     if baseline is None:
         ledger.accept(whole)
-        judgement = Judgement(notes=["there was no baseline, so this night is now it."])
+        judgement = Judgement(notes=["there was no baseline, so this run is now the baseline."])
     elif baseline["measures"]["signature"] != whole["measures"]["signature"]:
         return found | {"reasons": ["the validation captions are not the baseline's. If that is meant, pass --accept."]}
     else:
@@ -158,7 +183,6 @@ def _announce(night: Json, ledger: Ledger | None, progress: Progress) -> None:
     night["ended"] = datetime.now(UTC).isoformat(timespec="seconds")
     try:
         if ledger:
-            night["trend"] = ledger.store.address(ledger.file("trend.html"))
             ledger.add(night)
     finally:
         webhook.post(night, progress.note)

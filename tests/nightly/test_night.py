@@ -2,7 +2,10 @@
 
 import json
 import os
+import shutil
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -16,7 +19,7 @@ from rsic.store import open_store
 from tests.benchmarks.measuring import Row
 from tests.benchmarks.speed import record_of
 from tests.cluster.browsing import browser_page
-from tests.helpers import read_json, run_rsic, tiny_model_spec, write_spec
+from tests.helpers import call_rsic, read_json, rsic_command, run_rsic, tiny_model_spec, wait_for, write_spec
 
 SECRET = "planted-webhook-secret"
 
@@ -81,6 +84,42 @@ def test_each_night_trains_afresh_under_a_dated_name(nights):
     assert all(run["name"].startswith("tiny-20") for run in runs) and len({run["salt"] for run in runs} - {""}) == 2
 
 
+def test_each_night_trains_on_a_fixed_number_of_cores(nights):
+    first = nights.records[0]
+    spec = read_json(nights.store / "runs" / first["run"] / "results.json")["spec"]
+    assert spec["cpus_per_trial"] == first["hardware"]["cpus_per_trial"] == 1
+
+
+def test_a_killed_night_is_incomplete_wherever_it_shows(nights, hook, tmp_path, monkeypatch):
+    ledger = shutil.copytree(nights.ledger, (store := tmp_path / "store") / "nightly/tiny")
+    for later in sorted((ledger / "nights").iterdir())[1:]:
+        later.unlink()
+    (ledger / "latest.json").write_text(json.dumps(nights.records[0]))
+    os.mkfifo(stall := tmp_path / "bench.json")  # it waits to read this, and so cannot end before it is killed
+    command = [*nights.command[:2], "--store", store]
+    with subprocess.Popen(rsic_command(*command, "--bench", stall)) as process:
+        try:
+            wait_for(lambda: "has not ended" in (ledger / "trend.html").read_text(), 120)
+            assert call_rsic(*command, "--check").exit_code == 0
+            assert rsic.runs(store) == []
+        finally:
+            process.kill()
+    killed = read_json(max((ledger / "nights").iterdir()))
+    assert (killed["verdict"], killed["ended"]) == ("incomplete", None)
+    assert '<h1>tiny: <span class="incomplete">' in (ledger / "trend.html").read_text()
+    with pytest.raises(InputError, match=f"{killed['run']} is unfinished"):
+        rsic.accept_night(nights.spec, store)
+
+    monkeypatch.setenv("RSIC_WEBHOOK", hook.url)
+    before, checked = len(hook.posts), call_rsic(*command, "--check")
+    assert checked.exit_code == 1 and "never ended" in checked.stdout
+    wait_for(lambda: not killed["run"].endswith(time.strftime("%H%M%S", time.gmtime())), 5)  # or they share a name
+    with pytest.raises(InputError, match="gone"):
+        rsic.run_night(nights.spec, store, {"dataset": str(tmp_path / "gone")})
+    told = [f"{killed['run']} started at" in post["text"] for post in hook.posts[before:]]
+    assert told == [True, True, False] and rsic.check_nights(nights.spec, store)["is_recent"]
+
+
 def test_the_trend_page_draws_each_night_and_keeps_text_as_text(nights):
     with browser_page() as page:
         page.goto((nights.ledger / "trend.html").as_uri())
@@ -120,7 +159,8 @@ def test_check_fails_when_no_night_is_recent_and_tells_no_secret(nights, hook, t
     assert run_rsic(*nights.command, "--check").returncode == 0
     late = run_rsic(*nights.command, "--check", "--hours=1e-9", env=os.environ | {"RSIC_WEBHOOK": f"{hook.url}/gone"})
     assert late.returncode == 1 and "did not take the verdict (404)" in late.stderr
-    assert "no night has ended" in hook.posts[-1]["text"] and not rsic.check_nights(nights.spec, tmp_path)["is_recent"]
+    assert "no nightly run has ended" in hook.posts[-1]["text"]
+    assert not rsic.check_nights(nights.spec, tmp_path)["is_recent"]
     said = [text for done in [*nights.done, late] for text in (done.stdout, done.stderr)]
     store = open_store(nights.store)
     assert not any(SECRET.encode() in data for data in [*map(str.encode, said), *map(store.read, store.names(""))])
