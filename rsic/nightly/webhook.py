@@ -44,7 +44,7 @@ def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
                 session.mount(scheme, HTTPAdapter(max_retries=RETRY))
             session.post(address, json=body, timeout=TIMEOUT_SECONDS, verify=authorities).raise_for_status()
     except (OSError, ValueError) as error:  # its text holds the address
-        cause = error.response.status_code if isinstance(error, requests.HTTPError) else type(error).__name__
+        cause = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
         note(f"the webhook did not take the verdict ({cause}). Check {VARIABLE}.")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rsic
+from rsic.errors import InputError
 from tests.helpers import read_json
 
 RUNS = ["lstm", "soft", "updown", "retrieval", "consensus"]
@@ -71,11 +72,20 @@ def test_its_runs_are_listed_reported_resumed_and_not_pruned(answers):
     assert computed() == before
 
 
+def test_its_nightly_ledger_is_checked_accepted_and_added_to(answers):
+    spec = answers["nightly"]
+    released = rsic.check_nights(spec, "store", hours=999_999)
+    assert (released["verdict"], rsic.accept_night(spec, "store")["run"]) == ("passed", released["run"])
+    with pytest.raises(InputError, match="gone"):
+        rsic.run_night(spec, "store", {"dataset": "gone"})
+    page = Path("store/nightly/regions/trend.html").read_text()
+    assert f'<td>{released["run"]}<td class="passed">' in page and '<td class="incomplete">' in page
+
+
+@pytest.mark.soak  # it starts Ray
 def test_a_new_nightly_run_is_judged_against_its_baseline(answers):
     baseline = rsic.check_nights(answers["nightly"], "store", hours=999_999)
     night = rsic.run_night(answers["nightly"], "store")
     assert night["baseline"] == baseline["run"], night["reasons"]
     assert night["measures"]["val_cider"] == pytest.approx(baseline["measures"]["val_cider"])
     assert [row["difference"] for row in night["quality"]] == pytest.approx([0])
-    page = Path("store/nightly/regions/trend.html").read_text()
-    assert f"<td>{baseline['run']}" in page and f"<td>{night['run']}" in page
