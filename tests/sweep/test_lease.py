@@ -48,7 +48,7 @@ def test_of_several_that_start_at_once_one_runs(store):
     race(store)
 
 
-@pytest.mark.parametrize(("rule", "reason"), [(b2, "refuses"), (gcs, "ignores")])
+@pytest.mark.parametrize(("rule", "reason"), [pytest.param(b2, "refuses", marks=pytest.mark.soak), (gcs, "ignores")])
 def test_a_store_that_cannot_lock_says_so_and_still_lets_one_run(s3, monkeypatch, capsys, rule, reason):
     def with_slow_writes(request):
         """Each of the rivals has then found the name free before any has taken it."""
@@ -63,13 +63,14 @@ def test_a_store_that_cannot_lock_says_so_and_still_lets_one_run(s3, monkeypatch
     assert f"the store {s3} cannot lock: its server {reason} conditional writes" in capsys.readouterr().out
 
 
-def test_a_process_killed_in_its_turn_does_not_block_the_name_for_ever(s3, monkeypatch):
+def test_a_process_killed_in_its_turn_does_not_block_the_name_for_ever(s3, monkeypatch, capsys):
     monkeypatch.setattr(leases, "RENEW_SECONDS", 0.1)
     monkeypatch.setattr(leases, "LAPSE_SECONDS", 0.2)
     with provider(b2):
         (store := open_store(s3)).write("leases/a/killed.bid", b"")
         with held(store):
             assert store.names("leases") == ["a/1.json"]
+    assert "cannot lock: its server refuses conditional writes" in capsys.readouterr().out
 
 
 def test_quick_writes_that_get_a_429_are_sent_again(s3, monkeypatch):
