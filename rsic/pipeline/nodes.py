@@ -208,8 +208,8 @@ def name_of(node: dict[str, Any]) -> str:
 def call_on(node: str, function: Callable[..., T], *arguments: object, **options: Any) -> "ray.ObjectRef[T]":
     """It asks for no CPU, so a busy node answers too."""
     placed = NodeAffinitySchedulingStrategy(node, soft=False)
-    remote: Any = ray.remote(_call)
-    return remote.options(num_cpus=0, max_retries=0, scheduling_strategy=placed, **options).remote(function, *arguments)
+    options |= {"num_cpus": 0, "max_retries": 0, "scheduling_strategy": placed}
+    return ray.remote(**options)(_call).remote(function, *arguments)
 
 
 def _call(function: Callable[..., T], *arguments: object) -> T:
