@@ -1,14 +1,21 @@
 """Ray's real autoscaler for the local cluster. The workers that it adds are processes of this machine."""
 
 import json
+import os
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from cluster.seaweed import free_ports
-from cluster.shape import Shape
+from ray._private import parameter
+from ray.autoscaler._private.fake_multi_node import node_provider
 
-# Ray's provider for one machine knows the head by this id and type.
-_HEAD_ID, _HEAD_TYPE = "f" * 51 + "00000", "ray.head.default"
+from cluster.shape import OBJECT_STORE_BYTES, Shape, own_disk
+
+HEAD_VARIABLES = dict.fromkeys(
+    ("RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"), node_provider.FAKE_HEAD_NODE_ID
+)
 _UNUSED_LISTS = (
     "cluster_synced_files",
     "initialization_commands",
@@ -20,43 +27,57 @@ _UNUSED_LISTS = (
 )
 
 
-def autoscaler_variables(shape: Shape) -> dict[str, str]:
-    return {
-        "RAY_FAKE_CLUSTER": "1",
-        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
-        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": _HEAD_ID,
-        "RAY_CLOUD_INSTANCE_ID": _HEAD_ID,
-        "RAY_enable_autoscaler_v2": str(int(shape.autoscaler == "v2")),
-    }
-
-
-def autoscaler_options(file: Path, shape: Shape, object_store_bytes: int) -> dict[str, Any]:
-    """Write the cluster's file, and give the head's options that go with it."""
-    (port,) = free_ports(1)
+def start_autoscaler(head: Any, shape: Shape, folder: Path, scratch: str) -> None:
+    """For a head that was started with no monitor."""
     provider = {
-        # By its own type's name, autoscaler v2 would look for a file that Ray's wheel lacks.
         "type": "external",
-        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
-        "gcs_address": f"127.0.0.1:{port}",
+        "module": f"{__name__}.{Provider.__name__}",
+        "gcs_address": head.gcs_address,
         "launch_multiple": shape.autoscaler == "v2",
+        "homes": str(folder / "workers"),
+        "scratch": scratch,
+        "python_path": os.environ.get("PYTHONPATH", ""),
         **dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
     }
-    worker = {"CPU": shape.cpus, "object_store_memory": object_store_bytes} | (
-        {"GPU": shape.gpus} if shape.gpus else {}
-    )
+    worker = {"CPU": shape.cpus, "GPU": shape.gpus, "object_store_memory": OBJECT_STORE_BYTES}
+    head_type = node_provider.FAKE_HEAD_NODE_TYPE
     cluster = {
         "cluster_name": "rsic",
         "provider": provider,
         "max_workers": shape.workers,
         "upscaling_speed": shape.workers,
         "idle_timeout_minutes": shape.idle_seconds / 60,
-        "head_node_type": _HEAD_TYPE,
+        "head_node_type": head_type,
         "available_node_types": {
-            _HEAD_TYPE: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "worker": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": shape.workers},
+            head_type: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "worker": {
+                "resources": {name: amount for name, amount in worker.items() if amount},
+                "node_config": {},
+                "min_workers": 0,
+                "max_workers": shape.workers,
+            },
         },
         **{key: [] for key in _UNUSED_LISTS},
         **{key: {} for key in ("auth", "docker", "file_mounts")},
     }
-    file.write_text(json.dumps(cluster, indent=1))
-    return {"gcs_server_port": port, "autoscaling_config": str(file)}
+    (file := folder / "head/cluster.json").write_text(json.dumps(cluster, indent=1))
+    head._ray_params.autoscaling_config = str(file)
+    checkout = str(Path(__file__).parents[1])
+    with patch.dict(os.environ, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1", PYTHONPATH=checkout):
+        head.start_monitor()
+
+
+class Provider(node_provider.FakeMultiNodeProvider):
+    """Ray's own gives all nodes one folder, where a worker that joins deletes the others' copy of a job's files."""
+
+    def _create_node_with_resources_and_labels(self, *arguments: Any) -> None:
+        with self.lock:
+            settings, number = self.provider_config, str(self._next_node_id + 1)
+            (home := Path(settings["homes"], number)).mkdir(parents=True)
+            own_folder = partial(parameter.RayParams, temp_dir=f"{settings['scratch']}/{number}")
+            with (
+                patch.object(parameter, "RayParams", own_folder),
+                patch.dict(os.environ, own_disk(home), PYTHONPATH=settings["python_path"]),
+                chdir(home),
+            ):
+                super()._create_node_with_resources_and_labels(*arguments)

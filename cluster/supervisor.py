@@ -13,15 +13,14 @@ from contextlib import ExitStack, chdir, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
-from cluster.autoscaling import autoscaler_options, autoscaler_variables
 from cluster.seaweed import Seaweed, free_ports
-from cluster.shape import Shape
+from cluster.shape import OBJECT_STORE_BYTES, Shape, own_disk
 
 BUCKET = "rsic"
-OBJECT_STORE_BYTES = 256 * 1024**2
 
 
 def supervise(folder: Path, shape: Shape) -> None:
@@ -37,11 +36,13 @@ def supervise(folder: Path, shape: Shape) -> None:
         port = shape.port or free_ports(1)[0]
         shared |= {"AWS_ENDPOINT_URL": seaweed.endpoint, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
         os.environ.update(shared | _head_variables(folder / "head", scratch) | _worker_variables(shape))
-        scales = shape.autoscaler != "none"
-        if scales:
-            os.environ.update(autoscaler_variables(shape))
+        if scales := shape.autoscaler != "none":
+            os.environ["RAY_enable_autoscaler_v2"] = str(int(shape.autoscaler == "v2"))  # noqa: SIM112
 
-        from ray.cluster_utils import Cluster  # Ray reads the environment as it is imported
+        # Ray reads the environment as it is imported.
+        from ray.cluster_utils import Cluster
+
+        from cluster.autoscaling import HEAD_VARIABLES, start_autoscaler
 
         stack.callback((cluster := Cluster(shutdown_at_exit=False)).shutdown)
         options: dict[str, Any] = {
@@ -49,7 +50,7 @@ def supervise(folder: Path, shape: Shape) -> None:
             "dashboard_agent_listen_port": 0,
             "wait": False,
         }
-        with chdir(folder / "head"):
+        with chdir(folder / "head"), patch.dict(os.environ, HEAD_VARIABLES if scales else {}):
             head = _add_node(
                 cluster,
                 num_cpus=0,
@@ -58,16 +59,18 @@ def supervise(folder: Path, shape: Shape) -> None:
                 dashboard_host="127.0.0.1",
                 dashboard_port=port,
                 _system_config={"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000},
+                no_monitor=scales,
                 **options,
-                **(autoscaler_options(folder / "head/cluster.json", shape, OBJECT_STORE_BYTES) if scales else {}),
             )
+            if scales:
+                start_autoscaler(head, shape, folder, scratch)
         stack.callback(_end_autoscaled_workers, head)
         numbers = count(1)
 
         def add_worker() -> Any:
             (home := folder / "workers" / str(next(numbers))).mkdir(parents=True)
             # With a folder of its own, it unpacks a job's files for itself.
-            own: dict[str, Any] = options | {"env_vars": _own_disk(home), "temp_dir": f"{scratch}/{home.name}"}
+            own: dict[str, Any] = options | {"env_vars": own_disk(home), "temp_dir": f"{scratch}/{home.name}"}
             with chdir(home):
                 return _add_node(cluster, num_cpus=shape.cpus, num_gpus=shape.gpus, **own)
 
@@ -151,12 +154,6 @@ def _worker_variables(shape: Shape) -> dict[str, str]:
     """What rsic is told of the workers. The user's own RSIC_WORKERS, even an empty one, goes first."""
     declared = os.environ.get("RSIC_WORKERS", f"cpus={shape.cpus},gpus={shape.gpus},max={shape.workers}")
     return {"RSIC_WORKERS": declared} | ({"RSIC_LOGICAL_GPUS": "1"} if shape.gpus else {})
-
-
-def _own_disk(home: Path) -> dict[str, str]:
-    """A worker shares no cache, and downloads no weights: they must reach it through the store."""
-    caches = {name: str(home / ".cache" / name) for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")}
-    return {"HOME": str(home), "HF_HUB_OFFLINE": "1", **caches}
 
 
 def _write_env(file: Path, variables: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 # ruff: noqa: E402
 import gc
 import os
+import shutil
 import uuid
 
 # Before the imports, which both speed up. Idle threads of BLAS and OpenMP spin on the core that another test needs.
@@ -67,6 +68,13 @@ def s3_server(tmp_path_factory):
     need_seaweed()
     with Seaweed(tmp_path_factory.mktemp("seaweedfs"), "tests") as server:
         yield server.endpoint
+
+
+@pytest.fixture(scope="session", autouse=True)
+def s3_server_in_time(request):
+    """In its first 15 seconds, SeaweedFS holds writes back. Other tests run meanwhile."""
+    if shutil.which("weed") and any("s3_server" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("s3_server")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import numpy as np
 import rasterio
+from PIL import Image
 from rasterio.enums import ColorInterp
 
 
@@ -24,3 +25,10 @@ def geotiff(pixels, meanings=(), palette=None, **profile):
             if palette:
                 raster.write_colormap(1, palette)
         return file.read()
+
+
+def mosaic(scenes):
+    """Two rows of three images, where the second has no data and the fifth is blank."""
+    tiles = [np.asarray(Image.open(scenes / f"images/{number}.png")) for number in range(6)]
+    tiles[1], tiles[4] = np.zeros_like(tiles[0]), np.full_like(tiles[0], 255)
+    return geotiff(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]), nodata=0, tiled=True)

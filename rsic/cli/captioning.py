@@ -62,7 +62,7 @@ def caption(
         if distributed:
             from rsic.pipeline.archive import RayOptions
 
-            on_ray = RayOptions(device, node_timeout_minutes, verbose)
+            on_ray = RayOptions.of(device, node_timeout_minutes, verbose)
         elif node_timeout_minutes is not None:
             raise InputError("--node-timeout-minutes is for a cluster's nodes. Add --distributed, or leave it out.")
         keep_freed_memory()

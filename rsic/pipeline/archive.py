@@ -31,22 +31,21 @@ _TERMS = Terms(work="captioning", smaller="give --device cpu", longer="raise --n
 
 @dataclass(frozen=True)
 class RayOptions:
-    device: str = "auto"
-    node_timeout_minutes: float | None = None
-    verbose: bool = False
+    spec: Spec
+    verbose: bool
 
-    def as_spec(self) -> Spec:
-        if self.device not in (gpus := {"auto": None, "cpu": 0, "cuda": 1}):
-            raise InputError(f"--device {self.device}: with --distributed, give auto, cpu or cuda. Ray assigns GPUs.")
-        asked = {"gpus_per_trial": gpus[self.device], "node_timeout_minutes": self.node_timeout_minutes}
-        return checked_settings({key: value for key, value in asked.items() if value is not None})
+    @classmethod
+    def of(cls, device: str, node_timeout_minutes: float | None, verbose: bool) -> "RayOptions":
+        if device not in (gpus := {"auto": None, "cpu": 0, "cuda": 1}):
+            raise InputError(f"--device {device}: with --distributed, give auto, cpu or cuda. Ray assigns the GPUs.")
+        asked = {"gpus_per_trial": gpus[device], "node_timeout_minutes": node_timeout_minutes}
+        return cls(checked_settings({key: value for key, value in asked.items() if value is not None}), verbose)
 
 
 def caption_archive(
     captioner: Captioner, scenes: Sequence[Source], size: TileSize, output: Store, ray: RayOptions, progress: Progress
 ) -> Iterator[Tally]:
     """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
-    spec = ray.as_spec()
     refuse_a_store_in_the_job(output)
     saved, archive = captioner.saved, Archive(output)
     archive.claim(
@@ -76,7 +75,7 @@ def caption_archive(
         captioner.note(f"{len(whole):,} of {len(scenes):,} scenes were captioned before, and are kept.")
     if left:
         with ray_cluster(None, ray.verbose):
-            for number, tally, table in _on_ray(saved, left, size, spec, progress):
+            for number, tally, table in _on_ray(saved, left, size, ray.spec, progress):
                 if not tally.error:
                     archive.keep(left[number][0], table)
                     whole.append(left[number][0])

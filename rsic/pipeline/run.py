@@ -130,11 +130,14 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
     """The precision is part of a trial's key, so `auto` must know what the trials ask for before anything runs."""
     if "auto" not in plan.spec.precision or not has_cluster():
         return plan
-    with ray_cluster(None, verbose):
+    with outside_the_jobs_folder(), ray_cluster(None, verbose):
         from rsic.pipeline.nodes import Nodes
 
-        nodes = Nodes(plan.spec, progress)
-        return plan if nodes.is_one_machine else plan.on_other_machines(nodes.least.gpus > 0)
+        nodes = Nodes(plan.spec, progress, checks_nodes=False)
+        if nodes.is_one_machine:
+            return plan
+        has_gpus = nodes.least.gpus > 0
+    return plan.on_other_machines(has_gpus)
 
 
 def _claimed(plan: Plan, lease: Lease, progress: Progress) -> RunState:

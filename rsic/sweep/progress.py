@@ -15,7 +15,8 @@ def epoch_line(schedule: "Schedule", key: str) -> str:
     config, record = schedule.tasks[key].config, schedule.records[key]
     last = record.history[-1] if record.history and key not in schedule.errors else None
     measure = "reward" if config.first_stage else "loss"
-    scores = f", {measure} {last[measure]:.3f}, greedy val CIDEr {last['val_cider']:.3f}" if last else ""
+    trained = f", {measure} {last[measure]:.3f}" if last and config.is_trained else ""
+    scores = f"{trained}, greedy val CIDEr {last['val_cider']:.3f}" if last else ""
     return f"{schedule.label(key)}: epoch {record.epochs}/{config.stage_epochs}{scores}, {schedule.status[key]}"
 
 

@@ -111,13 +111,12 @@ def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, grown):
 
 def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, grown, tmp_path):
     actors = site.get("/api/v0/actors?detail=1")["data"]["result"]["result"]
-    job = grown.job.details()["job_id"]
     with tensorboard(site.store.address("runs/grown/tensorboard"), tmp_path / "log") as url, browser_page() as page:
         page.goto(f"{site.url}/#/actors")
         page.get_by_role("dialog").locator("input").fill(site.token)
         page.get_by_role("dialog").get_by_role("button", name="Submit").click()
         page.get_by_text("trials of grown").first.wait_for()
-        actor = next(actor for actor in actors if actor["job_id"] == job and actor["repr_name"])
+        actor = next(actor for actor in actors if actor["pid"] == grown.at_once["epoch"][0]["pid"])
         page.goto(f"{site.url}/#/actors/{actor['actor_id']}")
         page.get_by_text("Tasks History").click()
         page.get_by_text("backbone loss smoothing=").first.wait_for()

@@ -1,45 +1,15 @@
-"""On a busy machine Ray's agents start late, and their raylet does not wait for long. Here they never start."""
-
-import subprocess
-import sys
+"""Nodes whose agents never start."""
 
 import pytest
 
 from tests.cluster.sites import local_site
 from tests.helpers import run_rsic, tiny_spec, wait_for, write_spec
-
-DASHBOARD_AGENT, RUNTIME_ENV_AGENT = "dashboard/agent.py", "runtime_env/agent/main.py"
-STALL = """
-import os, pathlib, sys, time
-raylet = os.getppid()
-order = pathlib.Path(__file__).with_name("stall")
-if order.exists() and any(argument.endswith(order.read_text()) for argument in sys.orig_argv):
-    order.unlink()
-    while os.getppid() == raylet:
-        time.sleep(0.5)
-    os._exit(1)
-"""
-ONE_TASK = """
-from rsic.pipeline.cluster import ray_cluster
-with ray_cluster(cpus=1, verbose=True):
-    import ray
-    print(ray.get(ray.remote(lambda: 6 * 7).remote()))
-"""
+from tests.stalling import DASHBOARD_AGENT, RUNTIME_ENV_AGENT, stall_file
 
 
 @pytest.fixture
 def stall(tmp_path, monkeypatch):
-    """A file. The next Python program that it names deletes it, and hangs for as long as its parent lives."""
-    (folder := tmp_path / "path").mkdir()
-    (folder / "sitecustomize.py").write_text(STALL)
-    monkeypatch.setenv("PYTHONPATH", str(folder))
-    return folder / "stall"
-
-
-def test_a_runs_own_ray_does_not_wait_for_the_dashboards_agent(stall):
-    stall.write_text(DASHBOARD_AGENT)
-    done = subprocess.run([sys.executable, "-c", ONE_TASK], capture_output=True, text=True, timeout=300)
-    assert "42" in done.stdout.split() and not stall.exists(), done.stderr
+    return stall_file(tmp_path, monkeypatch)
 
 
 @pytest.mark.soak

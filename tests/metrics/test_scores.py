@@ -37,7 +37,9 @@ def test_long_captions_and_tokens_with_a_no_break_space_equal_pycocoevalcap(pair
     assert_equals_oracle(*zip(*pairs, strict=True))
 
 
-@pytest.mark.parametrize("name", ["ucm", "sydney", "rsicd", "formats/sydney_coco.json"])
+@pytest.mark.parametrize(
+    "name", ["ucm", "sydney", pytest.param("rsicd", marks=pytest.mark.soak), "formats/sydney_coco.json"]
+)
 def test_every_real_image_scores_as_in_pycocoevalcap(name):
     references = [image.captions for image in read_dataset(str(real_data(name))).images]
     assert_equals_oracle([references[i - 1][0] for i in range(len(references))], references)

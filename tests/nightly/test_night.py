@@ -156,7 +156,7 @@ def test_a_file_that_is_no_benchmark_is_refused_before_training(nights, tmp_path
 
 
 def test_check_fails_when_no_night_is_recent_and_tells_no_secret(nights, hook, tmp_path):
-    assert run_rsic(*nights.command, "--check").returncode == 0
+    assert call_rsic(*nights.command, "--check").exit_code == 0
     late = run_rsic(*nights.command, "--check", "--hours=1e-9", env=os.environ | {"RSIC_WEBHOOK": f"{hook.url}/gone"})
     assert late.returncode == 1 and "did not take the verdict (404)" in late.stderr
     assert "no nightly run has ended" in hook.posts[-1]["text"]
@@ -178,6 +178,6 @@ def test_a_broken_spec_is_posted_too(nights, hook, monkeypatch, command):
 def test_only_a_finished_night_is_accepted_and_it_then_sets_the_bar(nights):
     with pytest.raises(InputError, match="is unfinished"):
         rsic.accept_night(nights.spec, nights.store)
-    assert "It was regressed" in run_rsic(*nights.command, "--accept", "--night", nights.records[1]["run"]).stdout
-    again = json.loads(run_rsic(*nights.command, "--json").stdout)
+    assert "It was regressed" in call_rsic(*nights.command, "--accept", "--night", nights.records[1]["run"]).stdout
+    again = json.loads(call_rsic(*nights.command, "--json").stdout)
     assert (again["verdict"], again["baseline"]) == ("passed", nights.records[1]["run"])

@@ -1,6 +1,7 @@
 """A program that starts one Ray, and runs command after command on it. That spares each the imports too."""
 
 import json
+import os
 import select
 import subprocess
 import sys
@@ -15,14 +16,17 @@ from rsic.pipeline.worker import collect_garbage_seldom
 
 
 @contextmanager
-def host(log):
+def host(folder):
     """Gives a function like `run_rsic`. Whatever bypasses Python's streams counts as standard error."""
+    log, env = folder / "err", os.environ | {"RAY_TMPDIR": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
     command = [sys.executable, "-m", "tests.pipeline.host"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
-    with log.open("w") as err, log.open() as said, subprocess.Popen(command, stderr=err, **pipes) as process:
+    with log.open("w") as err, log.open() as said, subprocess.Popen(command, stderr=err, env=env, **pipes) as process:
 
         def run(*arguments):
-            print(json.dumps(list(map(str, arguments))), file=process.stdin, flush=True)
+            print(
+                json.dumps([list(map(str, arguments)), os.environ["AWS_ENDPOINT_URL"]]), file=process.stdin, flush=True
+            )
             if not select.select([process.stdout], [], [], 400)[0]:
                 process.terminate()
             answer = process.stdout.readline()
@@ -37,5 +41,6 @@ if __name__ == "__main__":
     collect_garbage_seldom()
     with ray_cluster(cpus=1, verbose=False):
         for line in sys.stdin:
-            done = CliRunner().invoke(app, json.loads(line), catch_exceptions=False)
+            arguments, endpoint = json.loads(line)
+            done = CliRunner().invoke(app, arguments, env={"AWS_ENDPOINT_URL": endpoint}, catch_exceptions=False)
             print(json.dumps([done.exit_code, done.stdout, done.stderr]), flush=True)

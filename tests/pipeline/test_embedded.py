@@ -3,14 +3,16 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.helpers import call_rsic, run_rsic, tiny_spec, write_spec
+from tests.stalling import DASHBOARD_AGENT, stall_file
 
 # As in a run, Ray's generators lie in reference cycles, and a second thread works while Ray shuts down.
 FREED_BY_ANOTHER_THREAD = """
-import gc, sys, threading, time
+import gc, os, sys, threading, time
 from unittest.mock import patch
 from rsic.pipeline.cluster import ray_cluster
 
@@ -27,8 +29,11 @@ def nothing():
 
 if sys.argv[1] == "collecting":
     patch("gc.disable").start()
-with ray_cluster(cpus=1, verbose=False):
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+with ray_cluster(cpus=None if hasattr(os, "sched_setaffinity") else 1, verbose=False):
     import ray
+    print(ray.get(ray.remote(lambda: 6 * 7).remote()), ray.cluster_resources()["CPU"])
     stream = ray.remote(num_cpus=2)(nothing)
     generators = [stream.remote() for _ in range(3000)]
     threading.Thread(target=litter, daemon=True).start()
@@ -41,11 +46,26 @@ def shut_down(how, **variables):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=300)
 
 
-def test_ray_starts_in_a_long_tmpdir_and_ends_while_another_thread_frees_its_objects(tmp_path):
-    (long := tmp_path / ("scratch" * 12)).mkdir()
-    done = shut_down("as rsic does", TMPDIR=str(long))
-    assert (done.returncode, done.stdout) == (0, "ended\n"), done.stderr
-    assert list(long.glob("ray/session_2*/logs/raylet.out")), "Ray's files belong in TMPDIR"
+@pytest.fixture(scope="module")
+def harassed(tmp_path_factory):
+    """One start of Ray: in a long TMPDIR, held to one core as by taskset, and with a dashboard agent that hangs."""
+    (long := tmp_path_factory.mktemp("embedded") / ("scratch" * 12)).mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        (stall := stall_file(long.parent, patch)).write_text(DASHBOARD_AGENT)
+        done = shut_down("as rsic does", TMPDIR=str(long))
+    return SimpleNamespace(done=done, tmpdir=long, has_stalled=not stall.exists())
+
+
+def test_ray_starts_in_a_long_tmpdir_and_keeps_its_files_there(harassed):
+    assert list(harassed.tmpdir.glob("ray/session_2*/logs/raylet.out")), harassed.done.stderr
+
+
+def test_it_does_not_wait_for_the_dashboards_agent_and_counts_only_the_allowed_cores(harassed):
+    assert harassed.has_stalled and harassed.done.stdout.startswith("42 1.0\n"), harassed.done.stderr
+
+
+def test_it_ends_while_another_thread_frees_its_objects(harassed):
+    assert harassed.done.returncode == 0 and harassed.done.stdout.endswith("ended\n"), harassed.done.stderr
 
 
 @pytest.mark.soak

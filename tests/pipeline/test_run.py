@@ -6,9 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,18 +16,14 @@ import psutil
 import pytest
 
 import rsic
-from rsic.store import open_store
 from tests.helpers import (
     OWN,
-    ROOT,
     read_json,
     rsic_command,
     survivors,
-    tiny_model_spec,
     tiny_spec,
     write_spec,
 )
-from tests.pipeline.host import host
 
 
 def watch(process, until=lambda: False):
@@ -70,13 +64,6 @@ def swept(scenes, tmp_path_factory):
     store = folder / "store"
     results = read_json(store / "runs/tiny/results.json")
     return SimpleNamespace(spec=spec, store=store, results=results, seen=seen, out=out, err=err)
-
-
-@pytest.fixture(scope="module")
-def run_on_shared_ray(tmp_path_factory):
-    """For the tests that ask nothing of how Ray starts and ends."""
-    with host(tmp_path_factory.mktemp("host") / "err") as run:
-        yield run
 
 
 @pytest.fixture
@@ -174,75 +161,3 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
     stored = read_json(record)["history"]
     assert 2 <= len(stored) < 60
     assert rsic.train(spec | {"cpus": 1}, store_copy)["history"][: len(stored)] == stored
-
-
-def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_behind(scenes, s3, tmp_path):
-    dataset = open_store(f"{s3}/data")
-    for name in open_store(scenes).names(""):
-        dataset.write(name, (scenes / name).read_bytes())
-    spec = tiny_spec(f"{s3}/data", loss=["tce", f"{ROOT}/examples/focal_loss.py:focal"], early_stopping="none")
-    spec |= {"gamma": {"uniform": [0, 0.5]}, "budget": {"trials": 4}}
-    pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
-    command = rsic_command("run", write_spec(tmp_path, spec | ({} if pin else {"cpus": 1})), "--store", f"{s3}/store")
-    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
-    with tempfile.TemporaryDirectory() as logs:  # short, for the sake of Ray's socket paths
-        done = subprocess.run(
-            [*pin, *command, "-v"], capture_output=True, env=os.environ | {"RAY_TMPDIR": logs}, timeout=400
-        )
-        assert done.returncode == 0, done.stderr.decode()
-        written = [path.read_bytes() for path in Path(logs).rglob("*") if path.is_file()]
-    store = open_store(f"{s3}/store")
-    assert b"up to 1 at a time" in done.stderr
-    assert [t["status"] for t in store.read_record("runs/tiny/results.json", 1)["trials"]] == ["complete"] * 4
-    assert len(written) > 10
-    assert not any(secret in data for data in [done.stdout, done.stderr, *written, *map(store.read, store.names(""))])
-    assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(scenes / "images/0.png")[0]
-
-
-def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(
-    swept, store_copy, tmp_path, run_on_shared_ray
-):
-    changes = {"backbone": f"{OWN}:tiny_backbone", "seed": 0, "loss": ["pce", f"{OWN}:unsound", "nce"]}
-    spec = swept.spec | changes | {"loss_args": {"fault": ["raise", "die"]}, "early_stopping": "none", "epochs": 5}
-    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store_copy)
-    results = read_json(store_copy / "runs/tiny/results.json")
-    assert (done.returncode, results["status"]) == (1, "incomplete")
-    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
-    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
-    assert "Traceback" not in done.stderr
-    assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
-    assert (store_copy / "runs/tiny/best/model.json").exists()
-    history = store_copy / "runs/tiny/history/1"
-    assert str(history) in done.stderr and read_json(history / "results.json") == swept.results
-    assert all((history / name).exists() for name in ["best/model.json", swept.results["trials"][0]["predictions"]])
-
-
-def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray):
-    """The detector's weights are random."""
-    (regions := tmp_path / "regions").mkdir()
-    for image in range(20):
-        np.savez(regions / f"{image}.npz", feat=np.random.default_rng(image).random((1 + image, 8)))
-    tiny = f"{OWN}:tiny_backbone"
-    spec = tiny_model_spec(own_scenes, "retrieval", backbone="bottom-up", bottom_up=str(regions), scst_epochs=1)
-    spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, "faster-rcnn", "bottom-up"], "detector_size": 32}
-    spec |= {"weights": {"faster-rcnn": "random"}, "adapt_epochs": [0, 1], "scst": ["none", "beam"]}
-    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
-    assert done.returncode == 0, done.stderr
-    trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
-    assert Counter(trial["stage"] for trial in trials) == {"xe": 4, "scst": 4, "fit": 4}
-    assert "retrieval faster-rcnn pce scst=beam, against no scst" in done.stdout, done.stdout
-
-    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": "faster-rcnn", "adapt_epochs": 0}):
-        alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
-        assert alone["id"] in [trial["id"] for trial in trials]
-    for path in tmp_path.glob("alone/features/*/features.npy"):
-        on_ray = np.load(tmp_path / "store" / path.relative_to(tmp_path / "alone"))
-        np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
-
-
-def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
-    done = run_on_shared_ray(
-        "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
-    )
-    assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
-    assert not (tmp_path / "store/features").exists()

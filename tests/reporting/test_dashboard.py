@@ -47,7 +47,8 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
     state = RunState(plan)
 
     def train(epochs):
-        trial = Trial(plan.store, state.schedule.start_next(), plan.splits, torch.device("cpu"))
+        state.schedule.placed.add((task := state.schedule.start_next()).key)
+        trial = Trial(plan.store, task, plan.splits, torch.device("cpu"))
         for _ in range(epochs):
             trial.advance()
             state.schedule.report(trial.record)

@@ -14,20 +14,16 @@ from rasterio import Affine, MemoryFile
 
 import rsic
 from rsic.scenes.tiling import TileSize, footprints, windows
-from rsic.store import open_store
 from tests.helpers import call_rsic, real_data, run_rsic
-from tests.rasters import from_origin, geotiff
+from tests.rasters import from_origin, geotiff, mosaic
 
 EARTH = pyproj.Geod(ellps="WGS84")
 
 
 @pytest.fixture
 def scene(scenes, tmp_path):
-    """Two rows of three images, where the second has no data and the fifth is blank."""
-    tiles = [np.asarray(Image.open(scenes / f"images/{number}.png")) for number in range(6)]
-    tiles[1], tiles[4] = np.zeros_like(tiles[0]), np.full_like(tiles[0], 255)
     (path := tmp_path / "archive/scene.tif").parent.mkdir()
-    path.write_bytes(geotiff(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]), nodata=0, tiled=True))
+    path.write_bytes(mosaic(scenes))
     return path
 
 
@@ -117,33 +113,6 @@ def test_a_tile_that_the_stretch_turns_white_is_not_empty_and_is_told_of(model, 
     done = call_rsic("caption", model, tmp_path / "bright.tif", "--tile", 64, "--stretch", "0,3000")
     assert "Captioned 4 tiles" in done.stderr and "mostly outside the stretch, 0 to 3000" in done.stderr
     assert "outside" not in call_rsic("caption", model, tmp_path / "bright.tif", "--stretch", "0,9000").stderr
-
-
-def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, scene, s3, tmp_path):
-    bucket, output = open_store(s3), tmp_path / "tiles"
-    for name in ("a/scene.tif", "b/scene.tif"):
-        bucket.write(name, scene.read_bytes())
-    bucket.write("cut.tif", scene.read_bytes()[:5_000])
-    command = ["caption", model, s3, "--tile", 128, "--distributed", "-o", output]
-    done = run_rsic(*command)
-    assert done.returncode == 1 and "cut.tif is cut off" in done.stderr and "Traceback" not in done.stderr
-
-    bucket.delete("cut.tif")
-    alone = geopandas.GeoDataFrame.from_features(json.loads(call_rsic(*command[:5]).stdout), crs="OGC:CRS84")
-    tiles = geopandas.read_parquet(output)[alone.columns].sort_values(["scene", "top", "left"], ignore_index=True)
-    assert len(tiles) == 8
-    geopandas.testing.assert_geodataframe_equal(tiles, alone)
-
-    written = {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")}
-    again = call_rsic(*command)
-    assert again.exit_code == 0 and "2 of 2 scenes were captioned before" in again.stderr
-    assert "Captioned 8 tiles of 2 scenes" in again.stderr
-    assert {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")} == written
-    assert "also holds" not in again.stderr
-    bucket.delete("b/scene.tif")
-    assert "also holds 1 file from scenes that were not given" in call_rsic(*command).stderr
-    other = call_rsic(*command, "--tile", 64)
-    assert other.exit_code == 2 and "made with another tile size" in other.stderr
 
 
 @pytest.mark.soak

@@ -1,0 +1,119 @@
+"""Commands that ask nothing of how Ray starts and ends, and so share one that has a single core."""
+
+import json
+import os
+from collections import Counter
+
+import geopandas.testing
+import numpy as np
+import pytest
+
+import rsic
+from rsic.store import open_store
+from tests.helpers import OWN, ROOT, call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_spec
+from tests.pipeline.host import host
+from tests.rasters import mosaic
+
+
+@pytest.fixture(scope="module")
+def ray_logs(tmp_path_factory):
+    return tmp_path_factory.mktemp("host")
+
+
+@pytest.fixture(scope="module")
+def run_on_shared_ray(ray_logs):
+    with host(ray_logs) as run:
+        yield run
+
+
+def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_behind(
+    own_scenes, s3, tmp_path, run_on_shared_ray, ray_logs
+):
+    dataset = open_store(f"{s3}/data")
+    for name in open_store(own_scenes).names(""):
+        dataset.write(name, (own_scenes / name).read_bytes())
+    spec = tiny_spec(f"{s3}/data", loss=["tce", f"{ROOT}/examples/focal_loss.py:focal"], early_stopping="none")
+    spec |= {"gamma": {"uniform": [0, 0.5]}, "budget": {"trials": 4}}
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", f"{s3}/store", "-v")
+    assert done.returncode == 0 and "up to 1 at a time" in done.stderr, done.stderr
+    store = open_store(f"{s3}/store")
+    assert [t["status"] for t in store.read_record("runs/tiny/results.json", 1)["trials"]] == ["complete"] * 4
+    written = [path.read_bytes() for path in ray_logs.glob("ray/session_2*/**/*") if path.is_file()]
+    said = [done.stdout.encode(), done.stderr.encode(), *written, *map(store.read, store.names(""))]
+    assert len(written) > 10 and not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in said)
+    assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(own_scenes / "images/0.png")[0]
+
+
+def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(own_scenes, tmp_path, run_on_shared_ray):
+    before = finished_run(spec := tiny_spec(own_scenes, early_stopping="none"), store := tmp_path / "store")
+    spec |= {"loss": ["pce", f"{OWN}:unsound", "nce"], "loss_args": {"fault": ["raise", "die"]}}
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store)
+    results = read_json(store / "runs/tiny/results.json")
+    assert (done.returncode, results["status"]) == (1, "incomplete")
+    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
+    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
+    assert (store / "runs/tiny/best/model.json").exists()
+    history = store / "runs/tiny/history/1"
+    assert str(history) in done.stderr and read_json(history / "results.json") == before
+    assert all((history / name).exists() for name in ["best/model.json", before["trials"][0]["predictions"]])
+
+
+def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray):
+    """The detector's weights are random."""
+    (regions := tmp_path / "regions").mkdir()
+    for image in range(20):
+        np.savez(regions / f"{image}.npz", feat=np.random.default_rng(image).random((1 + image, 8)))
+    tiny = f"{OWN}:tiny_backbone"
+    spec = tiny_model_spec(own_scenes, "retrieval", backbone="bottom-up", bottom_up=str(regions), scst_epochs=1)
+    spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, "faster-rcnn", "bottom-up"], "detector_size": 32}
+    spec |= {"weights": {"faster-rcnn": "random"}, "adapt_epochs": [0, 1], "scst": ["none", "beam"]}
+    spec |= {"early_stopping": "none"}
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
+    assert done.returncode == 0, done.stderr
+    trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
+    assert Counter(trial["stage"] for trial in trials) == {"xe": 4, "scst": 4, "fit": 4}
+    assert "retrieval faster-rcnn pce scst=beam, against no scst" in done.stdout, done.stdout
+
+    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": "faster-rcnn", "adapt_epochs": 0}):
+        alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
+        assert alone["id"] in [trial["id"] for trial in trials]
+    for path in tmp_path.glob("alone/features/*/features.npy"):
+        on_ray = np.load(tmp_path / "store" / path.relative_to(tmp_path / "alone"))
+        np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
+
+
+def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
+    done = run_on_shared_ray(
+        "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
+    )
+    assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
+    assert not (tmp_path / "store/features").exists()
+
+
+def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, scenes, s3, tmp_path, run_on_shared_ray):
+    bucket, output, scene = open_store(s3), tmp_path / "tiles", mosaic(scenes)
+    for name in ("a/scene.tif", "b/scene.tif"):
+        bucket.write(name, scene)
+    bucket.write("cut.tif", scene[:5_000])
+    command = ["caption", model, s3, "--tile", 128, "--distributed", "-o", output]
+    done = run_on_shared_ray(*command)
+    assert done.returncode == 1 and "cut.tif is cut off" in done.stderr and "Traceback" not in done.stderr
+
+    bucket.delete("cut.tif")
+    alone = geopandas.GeoDataFrame.from_features(json.loads(call_rsic(*command[:5]).stdout), crs="OGC:CRS84")
+    tiles = geopandas.read_parquet(output)[alone.columns].sort_values(["scene", "top", "left"], ignore_index=True)
+    assert len(tiles) == 8
+    geopandas.testing.assert_geodataframe_equal(tiles, alone)
+
+    written = {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")}
+    again = call_rsic(*command)
+    assert again.exit_code == 0 and "2 of 2 scenes were captioned before" in again.stderr
+    assert "Captioned 8 tiles of 2 scenes" in again.stderr
+    assert {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")} == written
+    assert "also holds" not in again.stderr
+    bucket.delete("b/scene.tif")
+    assert "also holds 1 file from scenes that were not given" in call_rsic(*command).stderr
+    other = call_rsic(*command, "--tile", 64)
+    assert other.exit_code == 2 and "made with another tile size" in other.stderr
