@@ -27,9 +27,15 @@ cluster: $(INSTALLED) $(TOOLS)
 cluster-stop:
 	@$(BIN)/python -m cluster.local stop
 
-# One process waits on Ray for most of the time, while the other runs the rest.
+# Three processes keep two cores busy, since one is mostly waiting for Ray or a server.
 test: lint tools
-	$(WITH_TOOLS) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(WITH_TOOLS) $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The formulas, the readers and the schedule. It starts no Ray and no server.
+FAST := data decoding models retrieval training test_spec.py test_expansion.py test_ranges.py sweep/test_schedule.py pipeline/test_resources.py
+test-fast: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/pytest -n 2 $(addprefix tests/,$(FAST)) $(ARGS)
 
 test-gpu: $(DEV)
 	$(BIN)/pytest tests/gpu -m "soak or not soak" $(ARGS)

@@ -13,9 +13,11 @@ from ray.autoscaler._private.fake_multi_node import node_provider
 
 from cluster.shape import OBJECT_STORE_BYTES, Shape, own_disk
 
-HEAD_VARIABLES = dict.fromkeys(
-    ("RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"), node_provider.FAKE_HEAD_NODE_ID
-)
+HEAD_VARIABLES = {
+    "RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_provider.FAKE_HEAD_NODE_ID,
+    "RAY_CLOUD_INSTANCE_ID": node_provider.FAKE_HEAD_NODE_ID,
+    "RAY_NODE_TYPE_NAME": node_provider.FAKE_HEAD_NODE_TYPE,
+}
 _UNUSED_LISTS = (
     "cluster_synced_files",
     "initialization_commands",

@@ -62,8 +62,8 @@ def supervise(folder: Path, shape: Shape) -> None:
                 no_monitor=scales,
                 **options,
             )
-            if scales:
-                start_autoscaler(head, shape, folder, scratch)
+        if scales:
+            start_autoscaler(head, shape, folder, scratch)
         stack.callback(_end_autoscaled_workers, head)
         numbers = count(1)
 
