@@ -1,10 +1,12 @@
 """Each command from no worker, on both of Ray's autoscalers. test_jobs.py has v2 with declared workers."""
 
+import json
 import os
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 
 import rsic
 from rsic.store import open_store
@@ -56,11 +58,17 @@ def test_a_night_gets_its_worker(site):
     assert job.wait() == 0 and len(site.witness.steps("epoch")) == 1, job.log()
 
 
-def test_doctor_checks_the_worker_that_it_waits_for(site):
-    job = site.submit("doctor", witnessed_spec("sound", [0.0], gpus_per_trial=0))
-    job.wait()
-    assert "joined the cluster" in job.log() and "trials at a time: " in job.log(), job.log()
-    assert job.log().count("versions") == 2
+def test_doctor_waits_for_a_worker_checks_every_node_and_gives_a_cure(site):
+    job = site.submit("doctor", witnessed_spec("sick", [0.0], dataset="s3://rsic/nothing"), "--json")
+    assert job.wait() == 1, job.log()
+    report = json.loads(job.log()[job.log().index("{\n") :])
+    assert len(report["nodes"]) == 2
+    for node in report["nodes"]:
+        results = {check["check"]: check["result"] for check in node["checks"]}
+        lacks_its_gpu = "driver" not in node["node"] and not torch.cuda.is_available()
+        failed = [name for name, result in results.items() if result != "ok"]
+        assert failed == [*["GPU"] * lacks_its_gpu, "dataset"], node
+        assert [check["check"] for check in node["checks"] if check["cure"]] == failed
 
 
 def test_scenes_are_captioned_on_the_workers_that_come(site, model):

@@ -11,7 +11,6 @@ from urllib.error import HTTPError
 
 import psutil
 import pytest
-import torch
 
 import rsic
 from rsic.upkeep.runs import read_log
@@ -131,18 +130,9 @@ def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboa
         assert all(table.get_by_text(column, exact=True).count() for column in ("smoothing", "best_val_cider"))
 
 
-def test_idle_workers_are_released_and_doctor_waits_for_one_to_check(site, grown):
+def test_the_workers_are_released_once_they_are_idle(site, grown):
+    assert len(site.get("/api/v0/nodes")["data"]["result"]["result"]) >= 3
     wait_for(lambda: site.workers() == [], 120)
-    job = site.submit("doctor", SPEC | {"name": "sick", "dataset": "s3://rsic/nothing"}, "--json")
-    assert job.wait() == 1
-    report = json.loads(job.log()[job.log().index("{\n") :])
-    assert len(report["nodes"]) == 2
-    for node in report["nodes"]:
-        results = {check["check"]: check["result"] for check in node["checks"]}
-        lacks_its_gpu = "driver" not in node["node"] and not torch.cuda.is_available()
-        failed = [name for name, result in results.items() if result != "ok"]
-        assert failed == [*["GPU"] * lacks_its_gpu, "dataset"], node
-        assert [check["check"] for check in node["checks"] if check["cure"]] == failed
 
 
 def test_the_checkout_is_far_below_rays_upload_limit(tmp_path):

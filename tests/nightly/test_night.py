@@ -60,7 +60,7 @@ def nights(tmp_path_factory, hook):
     gone = ["--set", "dataset=<script>alert(1)</script>"]
     for are_telling, flags in ((True, ["--bench", folder / "bench.json"]), (False, []), (False, gone)):
         write_regions(data, are_telling)
-        done.append(run_rsic(*command, *flags, env=os.environ | {"RSIC_WEBHOOK": hook.url, "RSIC_COMMIT": "abc123"}))
+        done.append(call_rsic(*command, *flags, env={"RSIC_WEBHOOK": hook.url, "RSIC_COMMIT": "abc123"}))
     ledger = folder / "store/nightly/tiny"
     records = [read_json(path) for path in sorted((ledger / "nights").iterdir())]
     return SimpleNamespace(
@@ -70,7 +70,7 @@ def nights(tmp_path_factory, hook):
 
 def test_the_verdict_is_in_the_exit_status_the_file_and_the_webhook(nights, hook):
     verdicts = ["passed", "regressed", "incomplete"]
-    assert [done.returncode for done in nights.done] == [0, 1, 2], nights.done
+    assert [done.exit_code for done in nights.done] == [0, 1, 2], nights.done
     assert [night["verdict"] for night in nights.records] == verdicts
     assert [post["text"].splitlines()[0] for post in hook.posts[:3]] == [f"rsic nightly tiny: {v}" for v in verdicts]
     first, second, third = nights.records

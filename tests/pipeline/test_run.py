@@ -141,6 +141,7 @@ def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_co
     assert not (store_copy / "runs/tiny/history").exists()
 
 
+@pytest.mark.soak
 def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path):
     spec = swept.spec | {"backbone": f"{OWN}:tiny_backbone", "loss": "pnce", "seed": 0, "epochs": 60, "cpus": 2}
     command = rsic_command("run", write_spec(tmp_path, spec), "--store", store_copy, "--set", "name=cut")

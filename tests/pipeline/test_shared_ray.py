@@ -33,6 +33,7 @@ def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_be
     for name in open_store(own_scenes).names(""):
         dataset.write(name, (own_scenes / name).read_bytes())
     spec = tiny_spec(f"{s3}/data", loss=["tce", f"{ROOT}/examples/focal_loss.py:focal"], early_stopping="none")
+    rsic.train(spec | {"loss": "pce", "epochs": 1}, f"{s3}/store")  # tests/cluster extracts features from S3
     spec |= {"gamma": {"uniform": [0, 0.5]}, "budget": {"trials": 4}}
     done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", f"{s3}/store", "-v")
     assert done.returncode == 0 and "up to 1 at a time" in done.stderr, done.stderr
@@ -44,15 +45,20 @@ def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_be
     assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(own_scenes / "images/0.png")[0]
 
 
-def test_failed_trials_lose_no_others_and_a_changed_spec_keeps_the_old_results(own_scenes, tmp_path, run_on_shared_ray):
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("raise", "a planted fault (own_code.py, line"), pytest.param("die", "its process died", marks=pytest.mark.soak)],
+)
+def test_a_failed_trial_loses_no_others_and_a_changed_spec_keeps_the_old_results(
+    own_scenes, tmp_path, run_on_shared_ray, fault, said
+):
     before = finished_run(spec := tiny_spec(own_scenes, early_stopping="none"), store := tmp_path / "store")
-    spec |= {"loss": ["pce", f"{OWN}:unsound", "nce"], "loss_args": {"fault": ["raise", "die"]}}
+    spec |= {"loss": ["pce", f"{OWN}:unsound", "nce"], "loss_args": {"fault": fault}}
     done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store)
     results = read_json(store / "runs/tiny/results.json")
     assert (done.returncode, results["status"]) == (1, "incomplete")
-    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed", "failed"]
-    assert "a planted fault (own_code.py, line" in done.stderr and "its process died" in done.stderr
-    assert "Traceback" not in done.stderr
+    assert [trial["status"] for trial in results["trials"]] == ["complete", "complete", "failed"]
+    assert said in done.stderr and "Traceback" not in done.stderr
     assert "tiny_backbone pce" not in done.stderr, "the stored trial was trained again"
     assert (store / "runs/tiny/best/model.json").exists()
     history = store / "runs/tiny/history/1"
