@@ -56,10 +56,15 @@ def model(scenes, tmp_path_factory):
     return store / "runs/tiny/best"
 
 
+@pytest.fixture(scope="session")
+def twenty_scenes(tmp_path_factory):
+    draw_dataset(folder := tmp_path_factory.mktemp("twenty"), 20)
+    return folder
+
+
 @pytest.fixture
-def own_scenes(tmp_path):
-    draw_dataset(tmp_path / "scenes", 20)
-    return tmp_path / "scenes"
+def own_scenes(twenty_scenes, tmp_path):
+    return shutil.copytree(twenty_scenes, tmp_path / "scenes")
 
 
 @pytest.fixture(scope="session")

@@ -50,7 +50,7 @@ def wait_for(condition, seconds, explain=str):
     while not (found := condition()):
         if time.monotonic() > deadline:
             pytest.fail(f"Not within {seconds} s:\n{explain()[-4000:]}")
-        time.sleep(0.3)
+        time.sleep(0.5)
     return found
 
 

@@ -5,11 +5,13 @@ import os
 import platform
 import subprocess
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("ray", "torch", "torchvision", "timm", "numpy", "PIL", "faiss")
+_installed = cache(packages_distributions)  # it reads the list of files of every package
 
 
 def versions() -> dict[str, str]:
@@ -17,7 +19,7 @@ def versions() -> dict[str, str]:
     digest = hashlib.sha256()
     for file in sorted(_PACKAGE.rglob("*.py")):
         digest.update(file.read_bytes())
-    installed = packages_distributions()
+    installed = _installed()
     libraries = {name: version(name) for module in _LIBRARIES for name in installed.get(module, [])}
     return {
         "python": platform.python_version(),

@@ -37,13 +37,12 @@ def test_other_captions_and_values_that_are_no_numbers_are_caught(expected, foun
     assert said.startswith("results differ")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
         ("pytest --confcutdir=tests/gpu -p no:cacheprovider tests/gpu -k saved_model", " passed"),
-        pytest.param(
-            "tests.benchmarks.gpu --trials=1 --epochs=2 --images=16 --width=8", "fp32: ", marks=pytest.mark.soak
-        ),
+        ("tests.benchmarks.gpu --trials=1 --epochs=2 --images=16 --width=8", "fp32: "),
     ],
     ids=["tests", "benchmark"],
 )

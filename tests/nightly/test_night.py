@@ -34,6 +34,9 @@ def hook():
             self.send_response(404 if "gone" in self.path else 204)
             self.end_headers()
 
+        def log_message(self, *_):
+            """It would print the secret where the command prints."""
+
     with HTTPServer(("127.0.0.1", 0), Listener) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/{SECRET}", posts=posts)

@@ -44,7 +44,7 @@ def watch(process, until=lambda: False):
                 if member.name() == "raylet" and (env := member.environ()):
                     probes_metadata = not Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
                     seen.usage.add((env["RAY_USAGE_STATS_ENABLED"], probes_metadata))
-        time.sleep(0.3)
+        time.sleep(0.8)
     return seen
 
 

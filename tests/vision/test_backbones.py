@@ -42,14 +42,10 @@ def assert_features(tmp_path, name, weights, plain, side, statistics, size):
     np.testing.assert_allclose(ours, expected, atol=1e-4 * expected.abs().max().item())
 
 
-@pytest.mark.parametrize(("name", "size"), [("alexnet", 256), ("vgg16", 512)])
+@pytest.mark.parametrize(("name", "size"), [("alexnet", 256), pytest.param("vgg16", 512, marks=pytest.mark.soak)])
 def test_torchvision_networks_are_cut_after_their_convolutions(tmp_path, name, size):
-    with torch.device("meta"):  # drawing the classifier's weights would take seconds
-        network = torchvision.models.get_model(name)
+    network = with_lively_weights(torchvision.models.get_model(name))
     network.classifier = nn.Sequential(nn.Linear(2, 2))
-    for layer in network.to_empty(device="cpu").modules():
-        getattr(layer, "reset_parameters", list)()
-    network = with_lively_weights(network)
     torch.save(network.state_dict(), tmp_path / "w.pth")
     assert_features(tmp_path, name, tmp_path / "w.pth", lambda x: network.features(x).mean((2, 3)), 224, IMAGENET, size)
 
