@@ -14,7 +14,6 @@ import pytest
 
 import rsic
 from rsic.upkeep.runs import read_log
-from tests.cluster.browsing import browser_page, tensorboard
 from tests.cluster.sites import SHARDS, captions_in, control, local_site, undisturbed, witnessed_spec
 from tests.helpers import ROOT, survivors, wait_for
 
@@ -40,13 +39,12 @@ def grown(site):
     extracting = witness.caught("shard", 1, job.log, times=2)
     witness.release("shard", 1)
     training = witness.caught("epoch", 1, job.log, times=2)
-    title = " ".join(psutil.Process(training[0]["pid"]).cmdline())
     wait_for(lambda: rsic.status("grown", store)["counts"] == {"running": 2}, 60, job.log)
     live = rsic.status("grown", store)
     witness.release("epoch", 1)
     assert job.wait() == 0, job.log()
     at_once = {"shard": extracting, "epoch": training}
-    return SimpleNamespace(job=job, at_first=at_first, at_once=at_once, live=live, title=title)
+    return SimpleNamespace(job=job, at_first=at_first, at_once=at_once, live=live)
 
 
 def test_the_sweep_goes_from_no_worker_to_a_report_with_the_captions_of_one_process(site, grown, scenes, tmp_path):
@@ -106,28 +104,6 @@ def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, grown):
     assert len(logs) > 20 and len(stored) > 20 and b"working_dir" in shown[0]
     for secret in (os.environ["AWS_SECRET_ACCESS_KEY"], site.token):
         assert not any(secret.encode() in data for data in [*logs, *shown, *stored, site.said.encode()])
-
-
-def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, grown, tmp_path):
-    actors = site.get("/api/v0/actors?detail=1")["data"]["result"]["result"]
-    with tensorboard(site.store.address("runs/grown/tensorboard"), tmp_path / "log") as url, browser_page() as page:
-        page.goto(f"{site.url}/#/actors")
-        page.get_by_role("dialog").locator("input").fill(site.token)
-        page.get_by_role("dialog").get_by_role("button", name="Submit").click()
-        page.get_by_text("trials of grown").first.wait_for()
-        actor = next(actor for actor in actors if actor["pid"] == grown.at_once["epoch"][0]["pid"])
-        page.goto(f"{site.url}/#/actors/{actor['actor_id']}")
-        page.get_by_text("Tasks History").click()
-        page.get_by_text("backbone loss smoothing=").first.wait_for()
-        assert grown.title.strip().removeprefix("ray::") in LABELS, "the Cluster page lists each process by its title"
-
-        page.goto(f"{url}/#timeseries")
-        for text in (*LABELS, "best_val_cider"):
-            page.get_by_text(text).first.wait_for()
-        page.goto(f"{url}/#hparams")
-        table = page.locator("tf-hparams-table-view")
-        table.get_by_text("0.10000", exact=True).wait_for()
-        assert all(table.get_by_text(column, exact=True).count() for column in ("smoothing", "best_val_cider"))
 
 
 def test_the_workers_are_released_once_they_are_idle(site, grown):

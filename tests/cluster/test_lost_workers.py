@@ -5,10 +5,12 @@ import os
 import signal
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import rsic
 from rsic.upkeep.runs import read_log
+from tests.cluster.browsing import browser_page, tensorboard
 from tests.cluster.sites import SHARDS, captions_in, local_site, undisturbed, witnessed_spec
 from tests.helpers import wait_for
 
@@ -33,10 +35,11 @@ def shaken(site):
     first = site.submit("run", SPEC)
     for trap in (("shard", 2), ("epoch", 4)):
         step = witness.caught(*trap, first.log)[0]
+        title = " ".join(psutil.Process(step["pid"]).cmdline())
         site.kill_worker(step["node"])
         witness.release(*trap)
 
-    witness.caught("epoch", 11, first.log)
+    trainer = witness.caught("epoch", 11, first.log)[0]["pid"]
     wait_for(lambda: "It resumes" in read_log("shaken", store), 120, first.log)
     wait_for(lambda: site.store.names("runs/shaken/tensorboard"), 30, first.log)
     live = rsic.status("shaken", store)
@@ -48,7 +51,7 @@ def shaken(site):
 
     second = site.submit("run", SPEC)
     assert second.wait() == 0, second.log()
-    return SimpleNamespace(first=first, second=second, live=live, killed=killed)
+    return SimpleNamespace(first=first, second=second, live=live, killed=killed, title=title, trainer=trainer)
 
 
 def test_the_sweep_ends_with_the_captions_of_an_undisturbed_one(site, shaken, scenes, tmp_path):
@@ -82,3 +85,25 @@ def test_workers_get_the_weights_from_the_store_and_share_no_cache(site, shaken)
     homes = list((site.folder / "workers").iterdir())
     assert len(homes) == 4 and sum(bool(list(home.rglob("features.npy"))) for home in homes) >= 2
     assert len([name for name in site.store.names("backbones") if name.endswith(".safetensors")]) == 1
+
+
+def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, shaken, tmp_path):
+    actors = site.get("/api/v0/actors?detail=1")["data"]["result"]["result"]
+    with tensorboard(site.store.address("runs/shaken/tensorboard"), tmp_path / "log") as url, browser_page() as page:
+        page.goto(f"{site.url}/#/actors")
+        page.get_by_role("dialog").locator("input").fill(site.token)
+        page.get_by_role("dialog").get_by_role("button", name="Submit").click()
+        page.get_by_text("trials of shaken").first.wait_for()
+        actor = next(actor for actor in actors if actor["pid"] == shaken.trainer)
+        page.goto(f"{site.url}/#/actors/{actor['actor_id']}")
+        page.get_by_text("Tasks History").click()
+        page.get_by_text("backbone loss smoothing=").first.wait_for()
+        assert shaken.title.strip().removeprefix("ray::") in LABELS, "the Cluster page lists each process by its title"
+
+        page.goto(f"{url}/#timeseries")
+        for text in (*LABELS, "best_val_cider"):
+            page.get_by_text(text).first.wait_for()
+        page.goto(f"{url}/#hparams")
+        table = page.locator("tf-hparams-table-view")
+        table.get_by_text("0.10000", exact=True).wait_for()
+        assert all(table.get_by_text(column, exact=True).count() for column in ("smoothing", "best_val_cider"))

@@ -66,23 +66,25 @@ def test_a_failed_trial_loses_no_others_and_a_changed_spec_keeps_the_old_results
     assert all((history / name).exists() for name in ["best/model.json", before["trials"][0]["predictions"]])
 
 
-def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray):
+@pytest.mark.parametrize("other", ["bottom-up", pytest.param("faster-rcnn", marks=pytest.mark.soak)])
+def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray, other):
     """The detector's weights are random."""
     (regions := tmp_path / "regions").mkdir()
     for image in range(20):
         np.savez(regions / f"{image}.npz", feat=np.random.default_rng(image).random((1 + image, 8)))
     tiny = f"{OWN}:tiny_backbone"
-    spec = tiny_model_spec(own_scenes, "retrieval", backbone="bottom-up", bottom_up=str(regions), scst_epochs=1)
-    spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, "faster-rcnn", "bottom-up"], "detector_size": 32}
-    spec |= {"weights": {"faster-rcnn": "random"}, "adapt_epochs": [0, 1], "scst": ["none", "beam"]}
-    spec |= {"early_stopping": "none"}
+    spec = tiny_model_spec(own_scenes, "retrieval", backbone=other, scst_epochs=1, early_stopping="none")
+    spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, other]}
+    spec |= {"adapt_epochs": [0, 1], "scst": ["none", "beam"], "weights": {other: "random"}, "detector_size": 32}
+    if other == "bottom-up":
+        spec |= {"bottom_up": str(regions), "weights": {}, "detector_size": "default"}
     done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
     assert done.returncode == 0, done.stderr
     trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
-    assert Counter(trial["stage"] for trial in trials) == {"xe": 4, "scst": 4, "fit": 4}
-    assert "retrieval faster-rcnn pce scst=beam, against no scst" in done.stdout, done.stdout
+    assert Counter(trial["stage"] for trial in trials) == {"xe": 3, "scst": 3, "fit": 3}
+    assert f"retrieval {other} pce scst=beam, against no scst" in done.stdout, done.stdout
 
-    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": "faster-rcnn", "adapt_epochs": 0}):
+    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": other, "adapt_epochs": 0}):
         alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
         assert alone["id"] in [trial["id"] for trial in trials]
     for path in tmp_path.glob("alone/features/*/features.npy"):
