@@ -18,11 +18,14 @@ from cluster.shape import Shape
 from cluster.supervisor import supervise
 
 START_SECONDS = 240
+LIMITS = {"workers": (1, 64), "cpus": (1, 1024), "gpus": (0, 64), "port": (0, 65535), "idle_seconds": (1, 86400)}
 
 
 def start(folder: Path, shape: Shape) -> None:
-    if not _supervisor(folder):
+    if not (supervisor := _supervisor(folder)):
         _launch(folder, shape)
+    elif shape != Shape() and not set(_flags(shape)) <= set(supervisor.cmdline()):
+        sys.exit("A cluster with other flags is running. Run `make cluster-stop` first.")
     variables = dict(shlex.split(line)[1].partition("=")[::2] for line in (folder / "env").read_text().splitlines())
     shown = shlex.quote(os.path.relpath(folder))
     print(f"""The cluster is up. Its dashboard is {variables["RAY_API_SERVER_ADDRESS"]}, and asks for {shown}/token.
@@ -63,9 +66,8 @@ def _launch(folder: Path, shape: Shape) -> None:
     folder.chmod(0o700)  # it holds the token and the keys
     shutil.rmtree(folder / "workers", ignore_errors=True)
     (folder / "state.json").unlink(missing_ok=True)
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in vars(shape).items()]
     with (folder / "log").open("w") as log:
-        command = [sys.executable, "-m", "cluster.local", "supervise", f"--folder={folder}", *flags]
+        command = [sys.executable, "-m", "cluster.local", "supervise", f"--folder={folder}", *_flags(shape)]
         supervisor = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     (folder / "pid").write_text(str(supervisor.pid))
     deadline = time.monotonic() + START_SECONDS
@@ -74,6 +76,10 @@ def _launch(folder: Path, shape: Shape) -> None:
             stop(folder)
             sys.exit(f"The cluster did not start. Its log is {folder / 'log'}.")
         time.sleep(0.2)
+
+
+def _flags(shape: Shape) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in vars(shape).items()]
 
 
 def _supervisor(folder: Path) -> psutil.Process | None:
@@ -97,13 +103,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["start", "stop", "supervise"])
     parser.add_argument("--folder", type=Path, default=Path(".cluster"))
-    parser.add_argument("--workers", type=int, default=2, help="with an autoscaler, the most")
-    parser.add_argument("--cpus", type=int, default=1, help="of each worker")
-    parser.add_argument("--gpus", type=int, default=0, help="of each worker; they need not exist")
-    parser.add_argument("--port", type=int, default=8265, help="of the dashboard; 0 takes a free one")
-    parser.add_argument("--autoscaler", choices=["none", "v1", "v2"], default="none", help="it starts from no worker")
-    parser.add_argument("--idle-seconds", type=int, default=60, help="after which the autoscaler releases a worker")
+    parser.add_argument("--workers", type=int, help="with an autoscaler, the most")
+    parser.add_argument("--cpus", type=int, help="of each worker")
+    parser.add_argument("--gpus", type=int, help="of each worker; they need not exist")
+    parser.add_argument("--port", type=int, help="of the dashboard; 0 takes a free one")
+    parser.add_argument("--autoscaler", choices=["none", "v1", "v2"], help="it starts from no worker")
+    parser.add_argument("--idle-seconds", type=int, help="after which the autoscaler releases a worker")
+    parser.set_defaults(**vars(Shape()))
     given = parser.parse_args()
+    for name, (least, most) in LIMITS.items():
+        if not least <= getattr(given, name) <= most:
+            parser.error(f"--{name.replace('_', '-')} must be from {least} to {most}")
     folder, shape = given.folder.resolve(), Shape(*(getattr(given, field.name) for field in fields(Shape)))
     if given.action == "stop":
         stop(folder)

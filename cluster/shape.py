@@ -8,13 +8,13 @@ OBJECT_STORE_BYTES = 256 * 1024**2
 
 @dataclass(frozen=True)
 class Shape:
-    workers: int
+    workers: int = 2
     """With an autoscaler, the most."""
-    cpus: int
-    gpus: int
-    port: int
-    autoscaler: str
-    idle_seconds: int
+    cpus: int = 1
+    gpus: int = 0
+    port: int = 8265
+    autoscaler: str = "none"
+    idle_seconds: int = 60
 
 
 def own_disk(home: Path) -> dict[str, str]:

@@ -35,6 +35,9 @@ def supervise(folder: Path, shape: Shape) -> None:
         seaweed = stack.enter_context(Seaweed(folder / "s3", BUCKET))
         port = shape.port or free_ports(1)[0]
         shared |= {"AWS_ENDPOINT_URL": seaweed.endpoint, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
+        shared["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
+            "0"  # on every system, this keeps Ray and its commands on 127.0.0.1
+        )
         os.environ.update(shared | _head_variables(folder / "head", scratch) | _worker_variables(shape))
         if scales := shape.autoscaler != "none":
             os.environ["RAY_enable_autoscaler_v2"] = str(int(shape.autoscaler == "v2"))  # noqa: SIM112
@@ -142,7 +145,6 @@ def _head_variables(home: Path, scratch: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "RAY_TMPDIR": scratch,
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on 127.0.0.1
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "RAY_enable_worker_prestart": "0",

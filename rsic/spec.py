@@ -68,6 +68,10 @@ def _off_is_none(value: object) -> object:
     return "none" if value is None or value is False else _folded(value)
 
 
+def _none_as_unset(value: Any) -> Any:
+    return None if _off_is_none(value) == "none" else value
+
+
 def _one_of(table: Mapping[str, str]) -> Callable[[str], str]:
     def check(name: str) -> str:
         if name not in table and not is_user_code(name):
@@ -298,7 +302,7 @@ class Spec(BaseModel):
     """Cores, and so threads, for each trial. By default one, or an equal share where trials are fewer than cores."""
     gpus_per_trial: Annotated[Real, Field(ge=0, le=1)] | None = None
     """The share of one GPU for each trial. By default, 0.25 where there are GPUs."""
-    epoch_timeout_minutes: Positive | None = None
+    epoch_timeout_minutes: Annotated[Positive | None, BeforeValidator(_none_as_unset)] = None
     """A trial fails if one epoch takes longer."""
     node_timeout_minutes: Positive = 20
     """The run fails if it has waited this long for a node that can hold its work."""

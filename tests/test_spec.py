@@ -117,3 +117,10 @@ def test_shipped_jobs_are_valid(job):
 def test_the_manual_lists_every_key():
     manual = (ROOT / "docs/spec.md").read_text()
     assert [key for key in Spec.model_fields if f"| `{key}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "minutes"), [("none", None), ("None", None), (False, None), (None, None), (1.5, 1.5)]
+)
+def test_the_epochs_timeout_is_a_number_or_off(given, minutes):
+    assert load_spec({"name": "a", "dataset": "d", "epoch_timeout_minutes": given}).epoch_timeout_minutes == minutes

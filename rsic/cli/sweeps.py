@@ -68,7 +68,7 @@ def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
             "Approximate search by {backbone} finds the exact nearest image for {recall:.1%} "
             "of {measured_on:,} training images.".format(**index)
         )
-    if not results["spec"]["test"]:
+    if results["best"] and not results["spec"]["test"]:
         say(f"Test scores are out of sight. When you have chosen: rsic evaluate {results['name']} --set test=true")
     say(f"Results:    {folder.address('results.json')}")
     say(f"Report:     {folder.address('report.html')}")

@@ -1,6 +1,7 @@
 """An archive of scenes on Ray Data: a pool of actors takes a scene each, and the driver stores what they give."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -38,6 +39,8 @@ class RayOptions:
     def of(cls, device: str, node_timeout_minutes: float | None, verbose: bool) -> "RayOptions":
         if device not in (gpus := {"auto": None, "cpu": 0, "cuda": 1}):
             raise InputError(f"--device {device}: with --distributed, give auto, cpu or cuda. Ray assigns the GPUs.")
+        if node_timeout_minutes is not None and not 0 < node_timeout_minutes < math.inf:
+            raise InputError("--node-timeout-minutes must be a number above 0.")
         asked = {"gpus_per_trial": gpus[device], "node_timeout_minutes": node_timeout_minutes}
         return cls(checked_settings({key: value for key, value in asked.items() if value is not None}), verbose)
 

@@ -189,9 +189,9 @@ class Nodes:
     def _no_node(self, request: Request) -> str:
         largest = max(self.present, key=lambda node: (node.gpus, node.cpus))
         declared = f", and that {WORKERS_VARIABLE} describes them rightly" * bool(self._declared)
+        present = f"The largest that is up has {largest}" if largest.cpus else "No worker is up"
         return (
-            f"no node with {request} came within {_minutes(self._spec.node_timeout_minutes)}. "
-            f"The cluster's largest node has {largest}.\n"
+            f"no node with {request} came within {_minutes(self._spec.node_timeout_minutes)}. {present}.\n"
             f"Check that the autoscaler can start such workers (`ray status` shows its failures){declared}. "
             f"Or {self._terms.smaller}, or {self._terms.longer}."
         )

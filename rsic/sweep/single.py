@@ -45,7 +45,11 @@ def train(
     configs = checked.trials()
     if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
         raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
+    if checked.cpus and (checked.cpus_per_trial or 0) > checked.cpus:
+        raise InputError(f"cpus_per_trial is {checked.cpus_per_trial}, and cpus allows {checked.cpus}. Change one.")
     device = choose_device("cpu" if checked.gpus_per_trial == 0 else "auto")
+    if checked.gpus_per_trial and device.type == "cpu":  # as when a cluster's spec is debugged on a laptop
+        progress.note("gpus_per_trial asks for a GPU, and PyTorch finds none here, so this trial trains on the CPU.")
     with _threads(checked.cpus or torch.get_num_threads()):
         plan = make_plan(checked, open_run_store(store), progress)
         task = plan.tasks[-1]

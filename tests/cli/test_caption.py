@@ -90,6 +90,8 @@ def test_model_images_and_output_on_s3(model, folder, s3):
         (["--tile", "5 miles"], "as 256, or metres, as 150m"),
         (["--tile", "256"], "holds no file that ends in .tif"),
         (["--distributed"], "Give --output FOLDER"),
+        (["--node-timeout-minutes", "5"], "Add --distributed"),
+        (["--distributed", "-o", "out", "--node-timeout-minutes", "0"], "--node-timeout-minutes must be"),
         (["--device", "gpu"], "Give auto, cpu, cuda or cuda:N"),
         (["--device", "mps"], "is not supported"),
         (["--device", "cuda:99"], "pass --device cpu"),

@@ -3,6 +3,8 @@
 import ipaddress
 import json
 import os
+import subprocess
+import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -109,6 +111,13 @@ def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, grown):
 def test_the_workers_are_released_once_they_are_idle(site, grown):
     assert len(site.get("/api/v0/nodes")["data"]["result"]["result"]) >= 3
     wait_for(lambda: site.workers() == [], 120)
+
+
+@pytest.mark.parametrize(("flag", "said"), [("--cpus=2", "cluster-stop"), ("--port=99999", "must be from 0 to 65535")])
+def test_flags_that_cannot_be_obeyed_are_refused(site, flag, said):
+    command = [sys.executable, "-m", "cluster.local", "start", f"--folder={site.folder}", flag]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode and said in done.stderr and "Traceback" not in done.stderr
 
 
 def test_the_checkout_is_far_below_rays_upload_limit(tmp_path):
