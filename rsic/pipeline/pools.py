@@ -1,7 +1,9 @@
 """A pool of Ray Data actors that each hold a backbone."""
 
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -32,8 +34,14 @@ def through_pool(
     rows: ray.data.Dataset, pool: Pool, nodes: Nodes, actor: type, *arguments: Any, in_flight: int, retries: int
 ) -> Iterator[dict[str, Any]]:
     """What `actor(*arguments, threads, has_gpu)` gives for each row, as it comes."""
-    # Ray offers no other way to bound the retries. By default, a row that kills every actor is tried for ever.
+    # Ray offers no other way to name the actors, or to bound the tries of a row that kills every actor.
     warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
+    names: list[str] = []
+
+    def options() -> dict[str, Any]:
+        names.append(f"rsic-pool-{uuid.uuid4().hex}")
+        return {"max_task_retries": retries, "name": names[-1]}
+
     done = rows.map_batches(
         actor,
         fn_constructor_args=(*arguments, pool.each.cpus, bool(pool.each.gpus)),
@@ -42,7 +50,7 @@ def through_pool(
         compute=ray.data.ActorPoolStrategy(size=pool.actors, max_tasks_in_flight_per_actor=in_flight),
         num_cpus=READER_CPUS if pool.each.gpus else pool.each.cpus - READER_CPUS,
         num_gpus=pool.each.gpus,
-        ray_remote_args_fn=lambda: {"max_task_retries": retries},
+        ray_remote_args_fn=options,
     )
     # Before its loop begins, Ray Data starts helpers on the driver's node, and would wait for them for ever.
     nodes.wait_for_own_check()
@@ -52,6 +60,12 @@ def through_pool(
         batch: Any
         for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
             yield from batch.to_pylist()
+    except Exception:
+        # After a failure, Ray Data leaves its actors to the garbage collector, and the next pool would wait for room.
+        for name in names:
+            with suppress(ValueError):  # it has ended
+                ray.kill(ray.get_actor(name))
+        raise
     finally:
         _POLL.reset(token)
 
