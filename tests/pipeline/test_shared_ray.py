@@ -75,9 +75,9 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
     tiny = f"{OWN}:tiny_backbone"
     spec = tiny_model_spec(own_scenes, "retrieval", backbone=other, scst_epochs=1, early_stopping="none")
     spec |= {"model": ["retrieval", "consensus"], "backbone": [tiny, other]}
-    spec |= {"adapt_epochs": [0, 1], "scst": ["none", "beam"], "weights": {other: "random"}, "detector_size": 32}
-    if other == "bottom-up":
-        spec |= {"bottom_up": str(regions), "weights": {}, "detector_size": "default"}
+    spec |= {"adapt_epochs": [0, 1], "scst": ["none", "beam"]}
+    detector = {"weights": {other: "random"}, "detector_size": 32}
+    spec |= {"bottom_up": str(regions), "weights": {}} if other == "bottom-up" else detector
     done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
     assert done.returncode == 0, done.stderr
     trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
