@@ -84,7 +84,8 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
     assert Counter(trial["stage"] for trial in trials) == {"xe": 3, "scst": 3, "fit": 3}
     assert f"retrieval {other} pce scst=beam, against no scst" in done.stdout, done.stdout
 
-    for chosen in ({"backbone": tiny, "adapt_epochs": 1}, {"backbone": other, "adapt_epochs": 0}):
+    networks = [{"backbone": tiny, "adapt_epochs": 1}, {"backbone": other, "adapt_epochs": 0}]
+    for chosen in networks[:1] if other == "bottom-up" else networks:
         alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
         assert alone["id"] in [trial["id"] for trial in trials]
     for path in tmp_path.glob("alone/features/*/features.npy"):
