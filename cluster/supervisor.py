@@ -35,9 +35,8 @@ def supervise(folder: Path, shape: Shape) -> None:
         seaweed = stack.enter_context(Seaweed(folder / "s3", BUCKET))
         port = shape.port or free_ports(1)[0]
         shared |= {"AWS_ENDPOINT_URL": seaweed.endpoint, "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
-        shared["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
-            "0"  # on every system, this keeps Ray and its commands on 127.0.0.1
-        )
+        # On every system, this keeps Ray and its commands on 127.0.0.1.
+        shared["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(shared | _head_variables(folder / "head", scratch) | _worker_variables(shape))
         if scales := shape.autoscaler != "none":
             os.environ["RAY_enable_autoscaler_v2"] = str(int(shape.autoscaler == "v2"))  # noqa: SIM112
@@ -103,17 +102,17 @@ def _add_node(cluster: Any, **options: Any) -> Any:
                 raise
         print("A node took too long to start, and is started again.", flush=True)
         for process in set(psutil.Process().children()) - others:
-            _kill_tree(process)
+            kill_tree(process)
             process.wait()
 
 
 def _end_autoscaled_workers(head: Any) -> None:
     """They are the autoscaler's children, and would outlive it."""
     with suppress(psutil.NoSuchProcess):
-        _kill_tree(psutil.Process(_monitor(head).pid))
+        kill_tree(psutil.Process(_monitor(head).pid))
 
 
-def _kill_tree(process: psutil.Process) -> None:
+def kill_tree(process: psutil.Process) -> None:
     for member in [process, *process.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             member.kill()

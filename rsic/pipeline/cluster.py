@@ -66,7 +66,6 @@ def outside_the_jobs_folder() -> Iterator[None]:
 @contextmanager
 def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[bool]:
     """Use the caller's Ray, or the one at RAY_ADDRESS (which a Ray job sets), or start one. Gives whether it did."""
-    address = os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ALWAYS))
         import ray
@@ -75,10 +74,10 @@ def ray_cluster(cpus: int | None, verbose: bool) -> Iterator[bool]:
             from rsic.pipeline.quiet import quiet
 
             stack.enter_context(quiet())
-        if is_ours := address == "local" and not ray.is_initialized():
+        if is_ours := not has_cluster():
             start_ray(stack, cpus, verbose)
         elif not ray.is_initialized():
-            _join(stack, address, verbose)
+            _join(stack, os.environ["RAY_ADDRESS"], verbose)
         yield is_ours
 
 

@@ -82,6 +82,8 @@ class Plan:
 
     def on_other_machines(self, has_gpus: bool) -> "Plan":
         """For trials that do not run on this machine, whose hardware therefore says nothing about `precision: auto`."""
+        if "auto" not in self.spec.precision:
+            return self
         precision = "bf16" if has_gpus else "fp32"
         return replace(self, auto_precision=precision, tasks=self.keyed(_trials_of(self.spec, precision)))
 

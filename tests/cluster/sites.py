@@ -15,6 +15,7 @@ from unittest.mock import patch
 import psutil
 
 import rsic
+from cluster.supervisor import kill_tree
 from rsic.store import open_store
 from tests.helpers import ROOT, need_seaweed, read_json, tiny_spec, wait_for, write_json
 
@@ -133,10 +134,7 @@ class LocalSite(Site):
 
     def kill_worker(self, node):
         """The cluster starts another."""
-        raylet = psutil.Process(self.state()["workers"][node])
-        for process in [raylet, *raylet.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_tree(psutil.Process(self.state()["workers"][node]))
 
 
 def control(action, folder, *flags):
