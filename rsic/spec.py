@@ -289,6 +289,8 @@ class Spec(BaseModel):
     """Whether METEOR is computed, where Java is installed."""
     spice: bool = True
     """Whether SPICE is computed, where its files are installed."""
+    keep_training_data: bool = False
+    """Whether the saved model holds the training images' names and captions, which `--nearest` shows."""
 
     budget: Budget | None = None
     """For a spec with a range: the most `trials` in all, or `minutes` of training, or both."""

@@ -61,8 +61,9 @@ def outline(character: str) -> str:
     return "¨" if re.match(_MARKS, character) else "§" if re.match(_SYMBOLS, character) else character
 
 
+BRACKETS = dict(zip("()[]{}", ["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"], strict=True))
 _SPELLINGS = {
-    **dict(zip("()[]{}", ["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"], strict=True)),
+    **BRACKETS,
     **dict(zip("¼½¾⅓⅔¢£", ["1/4", "1/2", "3/4", "1/3", "2/3", "cents", "#"], strict=True)),
     **dict.fromkeys("\x80¤₠€", "$"),
 }

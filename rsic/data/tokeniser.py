@@ -1,9 +1,25 @@
-"""From a prediction's text to words that can be set against a dataset's captions."""
+"""From a prediction's text to words that can be set against a dataset's captions, and from words back to text."""
 
+import re
 from dataclasses import dataclass
 
 from rsic.data.dataset import Dataset, Words
 from rsic.data.ptb import tokenise
+from rsic.data.ptb_rules import BRACKETS
+
+_BRACKET_OF = {token: bracket for bracket, token in BRACKETS.items()}
+_BRACKET_TOKEN = re.compile("|".join(_BRACKET_OF))
+_SPACE_IN_BRACKETS = re.compile(r"(?<=[(\[{]) | (?=[)\]}])")
+_AS_TOKENS = str.maketrans({bracket: f" {token} " for bracket, token in BRACKETS.items()})
+
+
+def as_text(words: Words) -> str:
+    """A caption as people read it: PTB's `-lrb-` is a bracket again. It scores as its words do."""
+    joined = " ".join(words)
+    if (spaced := _BRACKET_TOKEN.sub(lambda token: _BRACKET_OF[token[0]], joined)) == joined:
+        return joined
+    closed_up = _SPACE_IN_BRACKETS.sub("", spaced)
+    return closed_up if tokenise(closed_up) == tokenise(joined) else spaced
 
 
 @dataclass(frozen=True)
@@ -24,5 +40,7 @@ class Tokeniser:
         return cls(dataset.tokeniser, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
 
     def __call__(self, caption: str) -> Words:
-        words = caption.split()
-        return tuple(words) if self.own_tokens.issuperset(words) else tokenise(caption)
+        for text in (caption, caption.translate(_AS_TOKENS)) if self.own_tokens else ():
+            if self.own_tokens.issuperset(words := text.split()):
+                return tuple(words)
+        return tokenise(caption)

@@ -26,4 +26,5 @@ def demo_spec(folder: str | os.PathLike[str]) -> dict[str, Any]:
         "hidden_size": 128,
         "learning_rate": 2e-3,
         "epochs": 20,
+        "keep_training_data": True,
     }

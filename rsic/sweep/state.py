@@ -4,15 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 from rsic.errors import RsicError, explain
 from rsic.expansion import MOST_TRIALS
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import cpu_name
-from rsic.saved_model import save_model
 from rsic.store import Json, StoreError
 from rsic.sweep import made_splits
+from rsic.sweep.best_model import has_current_model, save_best
 from rsic.sweep.captioning import Captioning, Captions
 from rsic.sweep.fitting import fit
 from rsic.sweep.plan import Plan
@@ -23,7 +23,6 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.search import Search
 from rsic.sweep.second_stage import fallen
-from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 
 
@@ -176,14 +175,8 @@ class RunState:
         is_saved = results["best"] == self._resumed.get("best") and self._resumed.get("status") == "complete"
         if status == "running":
             results["best"] = None
-        elif results["best"] and not (is_saved and self.plan.store.exists(self.folder.file("best/model.json"))):
-            self._save_best(kept.get(best := results["best"]["trial"], best))
+        elif results["best"] and not (is_saved and has_current_model(self.plan, self.folder.file("best"))):
+            key = kept.get(best := results["best"]["trial"], best)
+            save_best(self.plan, self.folder.file("best"), self.schedule.tasks[key], self.schedule.records[key])
         self.folder.write_results(results)
         return results
-
-    def _save_best(self, key: str) -> None:
-        task, plan = self.schedule.tasks[key], self.plan
-        backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
-        memory = replace(Lookup(plan.store, task).memory(), files=plan.training_files)
-        record, rendering = self.schedule.records[key], plan.images.rendering
-        save_model(plan.store, self.folder.file("best"), task, record, backbone, rendering, memory, decoding)
