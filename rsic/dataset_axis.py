@@ -8,7 +8,7 @@ from typing import Any
 from rsic.errors import InputError, suggestion
 
 MOST_DATASETS = 100
-OWN_KEYS = ("dataset", "images", "columns", "split_seed", "bands", "stretch", "bottom_up", "text")
+OWN_KEYS = ("dataset", "images", "columns", "split_seed", "split_by", "bands", "stretch", "bottom_up", "text")
 
 _NAMELESS = ("dataset", "metadata", "captions", "annotations")
 _EXAMPLE = "dataset: {ucm: data/ucm, mine: {dataset: my.csv, images: tiles}}"

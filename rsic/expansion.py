@@ -10,6 +10,8 @@ from rsic.components import is_user_code
 from rsic.config import TrialConfig, what_is_set
 
 MOST_TRIALS = 10_000
+USUAL_WORDS = 30
+"""The default `max_words`, until the training captions show that they need more."""
 
 Axes = Mapping[str, Any]
 """The spec's list for each field of `TrialConfig`; empty for a model's default."""
@@ -106,6 +108,8 @@ def _refuse(problems: list[str]) -> None:
 def _values(key: str, axes: Axes, trial: Mapping[str, Any], preset: str) -> Sequence[Any]:
     """Empty if the trial does not obey the key."""
     listed = axes[key]
+    if key == "max_words":
+        return listed or [USUAL_WORDS]
     if key in _OF_EVERY_MODEL:
         return listed
     if key.endswith("_args"):

@@ -27,6 +27,7 @@ from rsic.ranges import Point, Range
 from rsic.recipes import MODELS, ZHAO_SHARED, are_zhaos, is_trained
 
 T = TypeVar("T")
+MOST_WORDS = 1_000
 
 
 def _as_list(value: object) -> object:
@@ -164,6 +165,8 @@ class Spec(BaseModel):
     """A table's columns, where their names are unusual. `caption` may list several."""
     split_seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Draws the splits that the dataset lacks."""
+    split_by: Text | None = None
+    """A column of the caption file. Images with one value in it stay in one drawn split, and are resampled together."""
     validate_on: Annotated[Literal["val", "test", "train"], _NAMED] = "val"
     """The dataset's split that the run chooses on. `train` sets a tenth of that split aside."""
     test_on: Annotated[Literal["test", "val"], _NAMED] = "test"
@@ -238,8 +241,8 @@ class Spec(BaseModel):
         default_factory=lambda given: [ZHAO_SHARED["min_word_count"] if are_zhaos(given["model"]) else 1]
     )
     """Words that the training split holds fewer times become unknown."""
-    max_words: Axis[Annotated[Whole, Field(ge=1, le=1_000)]] = [30]
-    """Training captions are cut, and decoding ends, after this many words."""
+    max_words: Axis[Annotated[Whole, Field(ge=1, le=MOST_WORDS)]] = []
+    """Training captions are cut, and decoding ends, after this many words. By default, from the training captions."""
     batch_size: Axis[Count] = []
     """Captions in a batch."""
     batch_by: Axis[Annotated[Literal["caption", "image"], _NAMED]] = []

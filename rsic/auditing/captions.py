@@ -8,6 +8,7 @@ from typing import Any
 
 from rsic.data.dataset import CaptionedImage, Dataset, Words
 from rsic.data.ptb import tokenise
+from rsic.data.tokeniser import as_text
 
 EXAMPLES = 10
 
@@ -35,9 +36,7 @@ def describe_captions(images: Sequence[CaptionedImage]) -> dict[str, Any]:
         },
         "distinct_captions": len(times),
         "repeated_within_an_image": sum(len(image.captions) - len(set(image.captions)) for image in images),
-        "most_repeated": [
-            {"caption": " ".join(words), "times": n} for words, n in times.most_common(EXAMPLES) if n > 1
-        ],
+        "most_repeated": [{"caption": as_text(words), "times": n} for words, n in times.most_common(EXAMPLES) if n > 1],
     }
 
 

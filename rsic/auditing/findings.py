@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rsic.auditing.held_out import TRAITS
+from rsic.auditing.images import KINDS
+from rsic.data.dataset import UNSPLIT
 from rsic.errors import count, some
 
 NOTABLE_SHARE_SEEN = 0.1
@@ -25,10 +27,15 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count(len(uncaptioned), 'image')} with no caption: {some(uncaptioned, _NAMED)}."
     if audit["wordless_captions"]:
         yield f"left out {count(audit['wordless_captions'], 'caption')} with no words."
-    for kind in ("identical", "near-identical"):
-        copies = audit[f"{kind.replace('-', '_')}_images"]
-        if pairs := ["{image} ({split}) and {twin} ({twin_split})".format(**copy) for copy in copies]:
-            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}."
+    for kind, field in KINDS.items():
+        if pairs := ["{image} ({split}) and {twin} ({twin_split})".format(**pair) for pair in audit[field]]:
+            is_common = len(pairs) >= NOTABLE_SHARE_SEEN * (audit["images"] - audit["splits"].get("train", 0))
+            effect = " Scores on these splits are too high. Keep such images in one split." * is_common
+            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}.{effect}"
+    if UNSPLIT in audit["splits"] and (overlapping := audit["overlapping_within_a_split"]):
+        yield f"{count(overlapping, 'image')} overlapping an earlier one. Splits that rsic draws keep them together."
+    if groups := audit["groups_across_splits"]:
+        yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _NAMED)}."
     if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
         yield f"{seen:.0%} of the test captions stand word for word in training, so copying is rewarded."
     unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}

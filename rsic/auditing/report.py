@@ -7,12 +7,14 @@ from typing import Any
 from rsic.auditing.captions import captions_of, describe_captions, overlap, raw_against_tokens
 from rsic.auditing.findings import findings
 from rsic.auditing.held_out import compare_held_out
-from rsic.auditing.images import audit_images
+from rsic.auditing.images import audit_images, groups_across_splits
 from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
 from rsic.data.finding import find_images
 from rsic.data.loading import read_dataset
 from rsic.spec_file import checked_settings
 from rsic.store import open_store
+from rsic.vision.images import for_files, which_are_rgb
+from rsic.vision.pictures import NO_PICTURES, Pictures
 from rsic.vision.rendering import Rendering
 
 
@@ -23,18 +25,23 @@ def audit(
     text: str = "tokens",
     columns: Mapping[str, str | list[str]] | None = None,
     bands: Sequence[int] | str | None = None,
+    split_by: str | None = None,
 ) -> dict[str, Any]:
-    """What is wrong or odd in a dataset. `images`, `columns` and `bands` are as in a spec."""
-    spec = checked_settings({"columns": columns or {}, "bands": bands})
-    captions = read_dataset(str(dataset), text, columns=spec.columns)
+    """What is wrong or odd in a dataset. `images`, `columns`, `bands` and `split_by` are as in a spec."""
+    spec = checked_settings({"columns": columns or {}, "bands": bands, "split_by": split_by})
+    captions = read_dataset(str(dataset), text, columns=spec.columns, split_by=spec.split_by)
     found = find_images(captions, None if images is None else open_store(images))
-    report = audit_dataset(found, Rendering.of(spec.bands))
+    names, rendering = [image.file for image in found.images if image.file], Rendering.of(spec.bands)
+    if rendering.spares_rgb:
+        rendering = for_files(rendering, which_are_rgb(found.files, names))
+    report = audit_dataset(found, *Pictures.read(found.files, names, rendering))
     # Where every image is missing, the report says so once.
     hints = [f"{name} {line}" for name, line in found.unfound.items() if not line.endswith(").")][:3]
     return report | {"findings": [*found.notes, *report["findings"], *hints]}
 
 
-def audit_dataset(dataset: Dataset, rendering: Rendering, reads_images: bool = True) -> dict[str, Any]:
+def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping[str, str] = {}) -> dict[str, Any]:
+    """`pictures` has a row for each image whose file has a name and no problem. It is None if none was read."""
     splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
     training = set(captions_of(dataset.split("train")))
     by_split = {
@@ -52,7 +59,8 @@ def audit_dataset(dataset: Dataset, rendering: Rendering, reads_images: bool = T
         "unnamed_images": len(dataset.images) - len(named),
         "raw_against_tokens": raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
-        "images_read": reads_images,
-        **audit_images(dataset.files, named if reads_images else [], rendering),
+        "images_read": pictures is not None,
+        **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
+        "groups_across_splits": groups_across_splits(dataset.images),
     }
     return {"findings": list(findings(report)), **report}

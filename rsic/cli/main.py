@@ -166,6 +166,9 @@ def audit(
         list[str] | None, typer.Option("--column", metavar="ROLE=NAME", help="As caption=desc. May be repeated.")
     ] = None,
     bands: BandsOption = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Report its values that stand in several splits.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what is wrong or odd in a dataset: repeats, leaks between splits, broken images."""
@@ -175,7 +178,8 @@ def audit(
         named: dict[str, list[str]] = {}
         for role, _, name in (column.partition("=") for column in columns or ()):
             named.setdefault(role, []).append(name)
-        (print_json if as_json else print_audit)(rsic.audit(dataset, images, text=text, columns=named, bands=bands))
+        found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by)
+        (print_json if as_json else print_audit)(found)
 
 
 app.add_typer(captioning.app)

@@ -25,6 +25,8 @@ class CaptionedImage:
     """Both texts of each Karpathy sentence that has both."""
     place: str = field(default="", compare=False)
     """Where the caption file first names it."""
+    group: str = ""
+    """Its value in the column that `split_by` names."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from rsic.data.dataset import SPLITS, CaptionedImage, Words
@@ -64,9 +65,24 @@ def captioned(
     captions: Sequence[Words],
     place: str,
     raw_and_tokens: Sequence[tuple[str, Words]] = (),
+    group: str = "",
 ) -> CaptionedImage:
     worded = tuple(filter(None, captions))
-    return CaptionedImage(identity, file, split, worded, len(captions) - len(worded), tuple(raw_and_tokens), place)
+    wordless = len(captions) - len(worded)
+    return CaptionedImage(identity, file, split, worded, wordless, tuple(raw_and_tokens), place, group)
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """Of a column or field, which is compared by its letters and digits alone."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def group_in(record: Mapping[str, Any], split_by: str | None) -> str:
+    """Empty if it has none. 7, 7.0 and "7" are one group, and letter case is ignored."""
+    value = next((record[key] for key in record if plain_name(key) == plain_name(split_by)), None) if split_by else None
+    text = "" if value is None or value != value else str(value).strip().casefold()
+    return re.sub(r"^(\d+)\.0$", r"\1", text)
 
 
 def caption_text(value: Any) -> str:

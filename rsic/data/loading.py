@@ -30,6 +30,7 @@ def read_dataset(
     text: str = "tokens",
     if_absent: str = "Give a caption file, or its folder.",
     columns: Mapping[str, list[str]] = {},
+    split_by: str | None = None,
 ) -> Dataset:
     """The captions alone, from a file or from those of a folder. No image is looked for."""
     _check_text(text)
@@ -37,7 +38,7 @@ def read_dataset(
     parts, inside = [], dict[str, str]()
     with _no_garbage_collection():
         for name, split in splits.items():
-            file = CaptionFile(files, name, text, columns, split, inside=inside)
+            file = CaptionFile(files, name, text, columns, split, split_by, inside=inside)
             if (suffix := PurePosixPath(name).suffix.lower()) in _SPREADSHEETS:
                 raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
             parts.append(_dataset(file, READERS.get(suffix, read_document)(file)))
@@ -54,11 +55,15 @@ def dataset_of(document: Any, name: str, text: str) -> Dataset:
 
 
 def load_dataset(
-    address: str, text: str = "tokens", columns: Mapping[str, list[str]] = {}, images: str | None = None
+    address: str,
+    text: str = "tokens",
+    columns: Mapping[str, list[str]] = {},
+    images: str | None = None,
+    split_by: str | None = None,
 ) -> Dataset:
     """A dataset to train on: a file and a caption for each image, and all but the splits that rsic can make."""
     absent = "Put a caption file and the images there, or pass --set dataset=FOLDER."
-    dataset = read_dataset(address, text, absent, columns)
+    dataset = read_dataset(address, text, absent, columns, split_by)
     check_splits(dataset, [name for name in (*SPLITS, UNSPLIT) if name not in splits_to_make(dataset)])
     for name in ("val", "test"):
         if len(dataset.split(name)) == 1:
@@ -97,6 +102,11 @@ def _check_text(text: str) -> None:
 
 
 def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
+    file.problems.refuse(file.address)
+    if file.split_by and images and not any(image.group for image in images):
+        raise InputError(f'split_by: no image of {file.address} has a "{file.split_by}". Name a column or field of it.')
+    for image in (image for image in images if file.split_by and not image.group):
+        file.problems.add(image.place, f'"{file.split_by}" is empty, and split_by needs it. Give each image a value.')
     file.problems.refuse(file.address)
     if not any(image.captions for image in images):
         raise InputError(f"{file.address} holds no captions. Give a file that names each image beside its captions.")

@@ -8,6 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from rsic.data.dataset import Words
+from rsic.data.tokeniser import as_text
 from rsic.data.vocabulary import END, START, Vocabulary
 from rsic.decoding.rules import forbid
 from rsic.models.base import Images, Model
@@ -44,4 +45,4 @@ def replay(
 
 
 def _word(vocabulary: Vocabulary, number: int, probability: float) -> dict[str, Any]:
-    return {"word": vocabulary.words[number], "probability": round(probability, 4)}
+    return {"word": as_text((vocabulary.words[number],)), "probability": round(probability, 4)}

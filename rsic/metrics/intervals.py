@@ -1,4 +1,4 @@
-"""95% intervals, by resampling images. CIDEr's document frequencies stay those of the whole set."""
+"""95% intervals, by resampling images or their groups. CIDEr's document frequencies stay those of the whole set."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +18,7 @@ Intervals = dict[str, list[float] | None]
 def intervals(runs: Sequence[Measurement]) -> Intervals:
     """The percentile bootstrap of each metric's mean over the runs. The same input gives the same intervals."""
     found: Intervals = dict.fromkeys(METRICS)
+    runs = [run.by_group() for run in runs]
     if len(runs[0]) < 2:
         return found
     metrics = {name: metric for name, metric in METRICS.items() if name not in reasons_of(runs)}

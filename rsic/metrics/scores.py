@@ -46,6 +46,8 @@ class Measurement:
     """Each has a row for each image."""
     reasons: dict[str, str]
     """Why a metric has none."""
+    groups: Sequence[int] | None = None
+    """A number for each image, which it shares with those that are not independent of it."""
 
     def __len__(self) -> int:
         return len(self.statistics["bleu"])
@@ -59,6 +61,16 @@ class Measurement:
     def per_image(self, metric: str) -> Floats:
         return METRICS[metric].formula(self.rows(metric))
 
+    def by_group(self) -> "Measurement":
+        """With a row for each group, which is what intervals and tests resample."""
+        if self.groups is None:
+            return self
+        order = np.argsort(self.groups, kind="stable")
+        starts = np.unique(np.asarray(self.groups)[order], return_index=True)[1]
+        return Measurement(
+            {key: np.add.reduceat(rows[order], starts) for key, rows in self.statistics.items()}, self.reasons
+        )
+
     def pooled_with(self, other: "Measurement") -> "Measurement":
         """As if each image had been captioned by both."""
         shared = self.statistics.keys() & other.statistics.keys()
@@ -68,9 +80,14 @@ class Measurement:
 
 
 class Scorer:
-    def __init__(self, references: Sequence[Sequence[Words]], java: JavaMetrics | None = None) -> None:
+    def __init__(
+        self,
+        references: Sequence[Sequence[Words]],
+        java: JavaMetrics | None = None,
+        groups: Sequence[int] | None = None,
+    ) -> None:
         """`references[i]` holds the captions of image `i`. They are prepared once, for any number of systems."""
-        self._cider = Cider(references)
+        self._cider, self._groups = Cider(references), groups
         self._references = self._cider.references
         self._java = JavaMetrics(meteor=False, spice=False) if java is None else java
 
@@ -93,7 +110,7 @@ class Scorer:
                 statistics[name] = rows
             else:
                 reasons[name] = self._java.reasons[name]
-        return Measurement(statistics, reasons)
+        return Measurement(statistics, reasons, self._groups)
 
 
 def reasons_of(runs: Sequence[Measurement]) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 It is a paired t-test. A corpus score such as BLEU is no mean, so each image enters by its jackknife pseudo-value, which
 for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a table of seeds by
-images, and both count as random: a test over images alone would take a lucky seed for a better method.
+images, and both count as random: a test over images alone would take a lucky seed for a better method. Images
+that overlap enter as one.
 """
 
 from collections.abc import Sequence
@@ -29,8 +30,8 @@ class Difference:
 
 
 def paired_test(first: Sequence[Measurement], second: Sequence[Measurement], metric: str) -> Difference:
-    """`first` minus `second`. Each has a run for each of the same seeds, on the same two or more images."""
-    pairs = list(zip(first, second, strict=True))
+    """`first` minus `second`. Each has a run for each of the same seeds, on the same two or more groups of images."""
+    pairs = [(a.by_group(), b.by_group()) for a, b in zip(first, second, strict=True)]
     difference = float(np.mean([a.score(metric) - b.score(metric) for a, b in pairs]))
     table = np.array([_pseudo_values(a, metric) - _pseudo_values(b, metric) for a, b in pairs])
     errors, weights = _standard_errors(table)

@@ -55,6 +55,8 @@ def compare(
     selection = select([predictions_a, predictions_b], references, split, subset, text, note)
     if len(selection.images) < 2:
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
+    if selection.groups and not max(selection.groups):
+        raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
     a, b = _measure(selection, meteor, spice, note)
     differences: dict[str, Any] = dict.fromkeys(METRICS)
     for metric in METRICS.keys() - reasons_of([a, b]):
@@ -69,7 +71,7 @@ def compare(
 
 def _measure(selection: Selection, meteor: bool, spice: bool, note: Note) -> list[Measurement]:
     with JavaMetrics(meteor, spice, note=note) as java:
-        runs = list(map(Scorer(selection.references, java).measure, selection.candidates))
+        runs = list(map(Scorer(selection.references, java, selection.groups).measure, selection.candidates))
     if "cider" in runs[0].reasons:
         note(f"CIDEr is null: {runs[0].reasons['cider']}")
     return runs

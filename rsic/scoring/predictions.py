@@ -19,6 +19,9 @@ from rsic.errors import InputError, count, some
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
 """A file's address, or what the file would hold."""
 
+GROUP = "image_group"
+"""The field in which a run's predictions name the images that overlap, or otherwise belong together."""
+
 _WANTED = (
     'Give JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
     "The references come last."
@@ -29,6 +32,8 @@ _WANTED = (
 class Predictions:
     where: str
     pairs: list[tuple[int | str, str]]
+    groups: list[Any]
+    """For each pair of a list of records, its `GROUP` or None."""
 
     @classmethod
     def read(cls, source: Source) -> "Predictions":
@@ -49,7 +54,12 @@ class Predictions:
         problems.refuse(where)
         if not pairs:
             raise InputError(f"{where} holds no predictions. {_WANTED}")
-        return cls(where, pairs)
+        return cls(where, pairs, [row.get(GROUP) for row in document] if isinstance(document, list) else [])
+
+    def groups_by_image(self, dataset: Dataset) -> dict[int | str, str]:
+        """Once `by_image` has accepted the ids."""
+        finder, rows = _Finder(dataset.images), zip(self.pairs, self.groups, strict=False)
+        return {finder.find(str(name))[0].id: str(group) for (name, _), group in rows if group is not None}
 
     def by_image(self, dataset: Dataset) -> dict[int | str, str]:
         """Each caption under its image's own id. Ids that are unknown, ambiguous or repeated are named."""

@@ -12,7 +12,7 @@ from rsic.data.loading import dataset_of, read_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import InputError, count, some
 from rsic.metrics.signature import signature
-from rsic.scoring.predictions import Predictions, Source, as_read
+from rsic.scoring.predictions import GROUP, Predictions, Source, as_read
 
 FEW_IMAGES = 20
 
@@ -26,6 +26,8 @@ class Selection:
     candidates: list[list[Words]]
     """For each system, its caption of each image."""
     signature: str
+    groups: list[int] | None
+    """Of the images, where a prediction file names any."""
 
     @property
     def references(self) -> list[tuple[Words, ...]]:
@@ -75,7 +77,21 @@ def select(
     for file, system, words in zip(files, captions, candidates, strict=True):
         for remark in _about_predictions(images, system, words):
             note(f"{file.where}: {remark}")
-    return Selection(split, images, candidates, signature([i.captions for i in images], tokeniser.name, len(whole)))
+    signed = signature([image.captions for image in images], tokeniser.name, len(whole))
+    return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
+
+
+def _groups(
+    files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Callable[[str], None]
+) -> list[int] | None:
+    """Of two files that differ in them, those of the one that joins more images."""
+    found = []
+    for named in filter(None, (file.groups_by_image(dataset) for file in files)):
+        numbers: dict[object, int] = {}
+        found.append([numbers.setdefault(named.get(image.id, row), len(numbers)) for row, image in enumerate(images)])
+    if groups := min(found, key=max, default=None):
+        note(f"intervals and tests resample the {count(max(groups) + 1, 'group')} that {GROUP} makes of these images.")
+    return groups
 
 
 def _about_references(dataset: Dataset, images: list[CaptionedImage]) -> Iterator[str]:

@@ -2,19 +2,19 @@
 
 import base64
 import io
-import json
 from collections.abc import Sequence
 
 import numpy as np
 
 from rsic.components import BOTTOM_UP
 from rsic.data.dataset import Words
+from rsic.data.tokeniser import as_text
 from rsic.errors import explain
 from rsic.metrics.cider import Cider
 from rsic.recipes import is_trained
 from rsic.retrieval.similarity import Similarity
 from rsic.store import Json, StoreError, key_of
-from rsic.sweep.captioning import words_of
+from rsic.sweep.captioning import Captioning, words_of
 from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.state import RunState
 from rsic.training.lookup import Lookup
@@ -70,7 +70,7 @@ class _Examples:
         training = {words for image in self._plan.splits["train"].captions for words in image}
         cases = [
             self._picture(self._split.rows[image])
-            | {"caption": " ".join(captions[image]), "cider": scores[image], "copied": captions[image] in training}
+            | {"caption": as_text(captions[image]), "cider": scores[image], "copied": captions[image] in training}
             | {"references": _texts(self._split.captions[image]), "retrieved": retrieved}
             for image, retrieved in zip(images, self._retrieved(best, images), strict=True)
         ]
@@ -86,8 +86,11 @@ class _Examples:
         }
 
     def _captions(self, trial: Json) -> list[Words]:
-        file = self._state.folder.file(trial["predictions" if self._name == "test" else "val_predictions"])
-        return [words_of(row["caption"]) for row in json.loads(self._plan.store.read(file))]
+        return list(map(words_of, (self._captioning(trial).stored() or {})[self._name]))
+
+    def _captioning(self, trial: Json) -> Captioning:
+        key, schedule = trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"], self._state.schedule
+        return self._plan.captioning(schedule.tasks[key], schedule.records[key])
 
     def _retrieved(self, trial: Json, images: list[int]) -> list[Json | None]:
         """The image that the model read the captions of or, if it retrieves none, the nearest."""
@@ -109,9 +112,8 @@ class _Examples:
 
         from rsic.models.watching import watching
 
-        key = trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"]
-        task, images = self._state.schedule.tasks[key], self._drawn[:EXPLAINED]
-        captioning = self._plan.captioning(task, self._state.schedule.records[key])
+        captioning, images = self._captioning(trial), self._drawn[:EXPLAINED]
+        task = captioning.task
         rows, captions = [self._split.rows[image] for image in images], self._captions(trial)
         arrays = {role: array[rows] for role, array in open_arrays(self._plan.store, task.features).items()}
         nearest = Lookup(self._plan.store, task).nearest(task.features)[rows] if task.config.search else None
@@ -136,4 +138,4 @@ class _Examples:
 
 
 def _texts(captions: Sequence[Words]) -> list[str]:
-    return list(dict.fromkeys(map(" ".join, captions)))[:MOST_REFERENCES]
+    return list(dict.fromkeys(map(as_text, captions)))[:MOST_REFERENCES]

@@ -24,7 +24,7 @@ def fit(plan: Plan, task: Task) -> TrialRecord:
     captions = writer(open_arrays(plan.store, task.features), np.array(val.rows), None, Decoding(config.max_words))
     scores = {"val_cider": float(Cider(val.captions).scores(captions).mean())}
     if config.folds:
-        scores["folds_cider"] = cross_validated_cider(memory, config)
+        scores["folds_cider"] = cross_validated_cider(memory, config, plan.splits["train"].groups)
     record = TrialRecord(task.key, [{"loss": None, **scores, "seconds": time.perf_counter() - started}])
     plan.store.write(record.best_file, weights)
     record.write(plan.store, task, vocabulary)

@@ -13,7 +13,7 @@ from rsic.store import Bucket, Store, key_of, open_store
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
-from rsic.vision.images import checked_digests, deep_values, inspect_files
+from rsic.vision.images import checked_digests, deep_values, for_files, inspect_files, which_are_rgb
 from rsic.vision.rendering import Rendering, stretch_of
 
 FORMAT = 1
@@ -39,11 +39,15 @@ class ImageFiles:
         store: Store,
         rendering: Rendering,
         dry_run: bool = False,
+        are_bands_given: bool = True,
     ) -> "ImageFiles":
+        """`are_bands_given` is false where they were meant for another dataset."""
         if has_pixels := spec.backbone != [BOTTOM_UP]:
             names = [image.file for image in images]
             digests = _remembered_digests(dataset, names, rendering, store, dry_run)
-            rows = ImageRows.of(dataset.files, names, digests, rendering)
+            rows = _with_bands_settled(
+                ImageRows.of(dataset.files, names, digests, rendering), store, dry_run, are_bands_given
+            )
         if not (spec.bottom_up and BOTTOM_UP in spec.backbone):
             return cls(digests, rows, has_pixels)
 
@@ -60,7 +64,8 @@ class ImageFiles:
         if rendering.stretches or not self.has_pixels:
             return self
         sample = sorted(set(train))[:STRETCH_IMAGES]  # rows go by hash, so these are a fair draw
-        file = f"audits/stretch-{key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands)}.json"
+        key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
+        file = f"audits/stretch-{key}.json"
         if (record := store.read_record(file, FORMAT)) is None:
             names, by_type = [rows.names[row] for row in sample], defaultdict(list)
             for values in inspect_files(rows.files, names, lambda data: deep_values(data, rendering, STRETCH_SIDE)):
@@ -69,7 +74,22 @@ class ImageFiles:
             record = {"stretches": {kind: stretch_of(np.concatenate(found)) for kind, found in by_type.items()}}
             if not dry_run:
                 store.write_json(file, {"format": FORMAT, **record})
-        return replace(self, rows=replace(rows, rendering=Rendering.from_dict(record | {"bands": rendering.bands})))
+        return replace(
+            self, rows=replace(rows, rendering=replace(rendering, stretches=Rendering.from_dict(record).stretches))
+        )
+
+
+def _with_bands_settled(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
+    if len(rows.rendering.bands) != 3:
+        return rows
+    if (record := store.read_record(file := f"audits/rgb-{key_of(FORMAT, rows.digests)}.json", FORMAT)) is None:
+        record = {"format": FORMAT, "are_rgb": sorted(set(which_are_rgb(rows.files, rows.names)))}
+        if not dry_run:
+            store.write_json(file, record)
+    rendering = for_files(rows.rendering, record["are_rgb"], are_bands_given)
+    if rendering.reorders_rgb and max(rendering.bands) > 3:
+        checked_digests(rows.files, rows.names, rendering)  # it names the files that lack the band
+    return replace(rows, rendering=rendering)
 
 
 def _remembered_digests(

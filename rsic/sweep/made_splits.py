@@ -1,63 +1,83 @@
-"""Splits for a dataset that lacks them: seeded, 80/10/10, and with the copies of an image in one split."""
+"""Splits for a dataset that lacks them: seeded, 80/10/10, and with each group of images in one split."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rsic.auditing.images import groups_of_copies
 from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
 from rsic.data.loading import splits_to_make
 from rsic.errors import InputError, count
 from rsic.spec import Spec
-from rsic.store import Store, key_of
-from rsic.sweep.image_files import ImageFiles
+from rsic.store import Json, key_of
+from rsic.sweep.groups import Grouping
+from rsic.sweep.length_limit import with_length_limit
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
+from rsic.training.split import Split
+from rsic.vision.features import stored_digests
 
 FORMAT = 1
 FILE = "splits.json"
 HELD_OUT_SHARE = 0.1
 FEWEST_HELD_OUT = 2
+# Large groups cannot give the usual shares. Under these, a split is too small to stand for the data.
+LEAST_OF_ITS_DUE, LEAST_TRAINING_SHARE = 0.25, 0.3
 
 _FREE = ("train", UNSPLIT)
+_OF_THE_DRAW = ("split_seed", "split_by", "validate_on", "test_on", "bands", "stretch", "weights")
 
 
-def make_splits(
-    dataset: Dataset, files: ImageFiles, spec: Spec, store: Store, progress: Progress, dry_run: bool
-) -> dict[str, Any] | None:
-    """The contents of `splits.json`, or None if the dataset has its own. It depends on the images' bytes alone."""
-    seed, lacking = spec.split_seed, {*splits_to_make(dataset), *["val"] * (spec.validate_on == "train")}
-    if not (wanted := [name for name in ("val", "test") if name in lacking]):
-        return None
-    pairs = list(zip(dataset.images, files.digests, strict=True))
-    free = [digest for image, digest in pairs if image.split in _FREE]
-    file = f"audits/splits-{key_of(FORMAT, sorted(free), wanted, seed, *files.rows.rendering.key)}.json"
-    if (made := store.read_record(file, FORMAT)) is None:
-        progress.stage("Splitting the dataset")
-        name_of, distinct = dict(zip(files.rows.digests, files.rows.names, strict=True)), sorted(set(free))
-        groups: Sequence[int] = range(len(distinct))
-        if files.has_pixels:
-            groups = groups_of_copies(files.rows.files, [name_of[each] for each in distinct], files.rows.rendering)
-        made = {"format": FORMAT, "held_out": _drawn(free, dict(zip(distinct, groups, strict=True)), wanted, seed)}
-        if not dry_run:
-            store.write_json(file, made)
-    splits: dict[str, list[int | str]] = {name: [] for name in SPLITS}
-    for image, digest in pairs:
-        split = made["held_out"].get(digest, "train") if image.split in _FREE else image.split
-        splits.get(split, []).append(image.id)
-    if min(map(len, splits.values())) < FEWEST_HELD_OUT:
-        raise InputError(
-            f"{dataset.address} has {count(len(free), 'image')} to split, too few that differ: each of train, val and "
-            f"test needs {FEWEST_HELD_OUT}. Add images, or name the splits in the caption file."
-        )
-    sizes = ", ".join(f"{len(ids):,} {name}" for name, ids in splits.items())
+def lacking_splits(dataset: Dataset, spec: Spec) -> list[str]:
+    lacking = {*splits_to_make(dataset), *["val"] * (spec.validate_on == "train")}
+    return [name for name in ("val", "test") if name in lacking]
+
+
+def make_splits(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> dict[str, Any]:
+    """The contents of `splits.json`. It depends on the images' bytes and on `split_by` alone."""
+    progress.stage("Splitting the dataset")
+    seed, wanted = spec.split_seed, lacking_splits(dataset, spec)
+    free = [image for image in dataset.images if image.split in _FREE]
+    groups, digests = grouping.groups(free), grouping.files.rows.digests
+    drawn = _drawn([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
+    split_of = {image.id: split for image, split in zip(free, drawn, strict=True)}
+    splits = {name: [i.id for i in dataset.images if split_of.get(i.id, i.split) == name] for name in SPLITS}
+
+    sizes, largest = Counter(drawn), max(Counter(groups).values())
+    fewest = max(FEWEST_HELD_OUT, LEAST_OF_ITS_DUE * HELD_OUT_SHARE * len(free))
+    if min(sizes[name] for name in wanted) < fewest or sizes["train"] < max(
+        FEWEST_HELD_OUT, LEAST_TRAINING_SHARE * len(free)
+    ):
+        raise InputError(f"{dataset.address} has {count(len(free), 'image')} to split, {_why_not(groups, spec)}")
     cause = (
         "validate_on is train"
         if spec.validate_on == "train"
         else f"{dataset.address} has no {' or '.join(wanted)} split"
     )
-    progress.note(f"{cause}, so split_seed {seed} drew {sizes}. The run keeps them in {FILE}.")
+    drew = ", ".join(f"{len(ids):,} {name}" for name, ids in splits.items())
+    whole = f", from {count(len(set(groups)), 'group')} that each stay in one split" * (largest > 1)
+    progress.note(f"{cause}, so split_seed {seed} drew {drew}{whole}. The run keeps them in {FILE}.")
     return {"format": FORMAT, "seed": seed, **splits}
+
+
+def kept_splits(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
+    """A stored run keeps its splits for as long as it keeps its trials, however rsic would draw them today."""
+    folder = RunFolder(grouping.store, spec.name)
+    if "inputs" not in earlier or not (made := folder.store.read_record(folder.file(FILE), FORMAT)):
+        return None
+    then, inputs = Spec.model_validate(earlier["spec"]), earlier["inputs"]
+    train = Split.of(with_splits(dataset, made).split("train"), grouping.row_of)
+    digests = stored_digests(folder.store, next(iter(inputs["backbones"].values()))["features"])
+    if (
+        spec.split_by  # the draw follows the column as it is now
+        or any(getattr(then, key) != getattr(spec, key) for key in _OF_THE_DRAW)
+        or (train.key, digests or grouping.files.rows.digests) != (inputs["train"], grouping.files.rows.digests)
+        or not {*made["val"], *made["test"]} <= grouping.row_of.keys()
+        or then.trials() != with_length_limit(spec, train).trials()
+    ):
+        return None
+    progress.note(f"the run keeps the splits that it drew, in {FILE}. --fresh draws them again.")
+    return made
 
 
 def with_splits(dataset: Dataset, splits: dict[str, Any] | None) -> Dataset:
@@ -72,15 +92,34 @@ def with_splits_of_run(dataset: Dataset, folder: RunFolder) -> Dataset:
     return with_splits(dataset, folder.store.read_record(folder.file(FILE), FORMAT))
 
 
-def _drawn(digests: list[str], group_of: dict[str, int], wanted: Sequence[str], seed: int) -> dict[str, str]:
-    """Groups go by a hash of their own, so a few more images move few of the others."""
-    groups: dict[int, list[str]] = {}
-    for digest in sorted(digests):
-        groups.setdefault(group_of[digest], []).append(digest)
-    room = dict.fromkeys(reversed(wanted), max(round(HELD_OUT_SHARE * len(digests)), FEWEST_HELD_OUT))
-    held_out: dict[str, str] = {}
-    for group in sorted(groups.values(), key=lambda group: key_of(seed, group[0])):
-        if split := next((name for name in room if room[name] >= len(group)), None):
-            room[split] -= len(group)
-            held_out |= dict.fromkeys(group, split)
-    return held_out
+def _drawn(names: list[str], groups: list[int], wanted: Sequence[str], seed: int) -> list[str]:
+    """Each image's split. Groups go by a hash of their own, so a few more images move few of the others."""
+    sizes, name_of = Counter(groups), {group: name for name, group in sorted(zip(names, groups, strict=True))[::-1]}
+    due = max(round(HELD_OUT_SHARE * len(groups)), FEWEST_HELD_OUT)
+    order = sorted(sizes, key=lambda group: key_of(seed, name_of[group]))
+    room, split_of = dict.fromkeys(reversed(wanted), due), dict[int, str]()
+    for group in order:
+        if split := next((name for name in room if room[name] >= sizes[group]), None):
+            room[split] -= sizes[group]
+            split_of[group] = split
+    # A split that large groups left half empty takes the smallest of them. The largest always trains.
+    left = sorted((group for group in order if group not in split_of), key=sizes.__getitem__)[:-1]
+    for split in room:
+        if left and 2 * room[split] > due:
+            split_of[left.pop(0)] = split
+    return [split_of.get(group, "train") for group in groups]
+
+
+def _why_not(groups: list[int], spec: Spec) -> str:
+    if (largest := max(Counter(groups).values())) <= FEWEST_HELD_OUT:
+        return (
+            f"too few that differ: each of train, val and test needs {FEWEST_HELD_OUT}. "
+            "Add images, or name the splits in the caption file."
+        )
+    by_column = f', or have one "{spec.split_by}"' if spec.split_by else ""
+    return (
+        f"but they form {count(len(set(groups)), 'group')}, and the largest has {largest:,} images. A group's images "
+        f"overlap in a chain or are copies{by_column}, so parting them would put held-out ground into training. "
+        "Add other places, cut tiles that do not overlap, or name the splits in the caption file. "
+        "If the tiles do not overlap, check that each has its own georeferencing."
+    )

@@ -8,20 +8,23 @@ from typing import Any
 
 from rsic.components import Component
 from rsic.config import TrialConfig, what_is_set
-from rsic.data.dataset import SPLITS, Dataset
+from rsic.data.dataset import SPLITS
 from rsic.data.loading import load_dataset
 from rsic.data.tokeniser import Tokeniser
 from rsic.errors import InputError, count
 from rsic.ranges import Point
 from rsic.retrieval.memory import need_faiss
 from rsic.spec import Spec
-from rsic.store import Store, key_of
+from rsic.store import Json, Store, key_of
 from rsic.sweep.audits import stored_audit
 from rsic.sweep.captioning import Captioning
 from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
+from rsic.sweep.folds import with_fold_groups
+from rsic.sweep.groups import Grouping, notes_on_groups, pictures_file, with_groups
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
-from rsic.sweep.made_splits import make_splits, with_splits
+from rsic.sweep.length_limit import cut_captions, with_length_limit
+from rsic.sweep.made_splits import kept_splits, lacking_splits, make_splits, with_splits
 from rsic.sweep.progress import Progress
 from rsic.sweep.roles import roles_note, with_roles
 from rsic.sweep.run_folder import RunFolder
@@ -32,7 +35,7 @@ from rsic.training.record import TrialRecord
 from rsic.training.split import Split
 from rsic.training.task import Task
 from rsic.vision.feature_set import FeatureSet
-from rsic.vision.features import MOST_REGIONS, Features, ImageRows, rows_by_id
+from rsic.vision.features import MOST_REGIONS, Features, ImageRows
 from rsic.vision.rendering import Rendering
 
 # Raise it with any change to what training computes: stored trials are then trained again.
@@ -59,6 +62,8 @@ class Plan:
     made_splits: dict[str, Any] | None
     training_files: list[str]
     auto_precision: str
+    cut_captions: Json | None
+    """How many training captions a `max_words` that the user gave cuts short."""
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
@@ -103,7 +108,14 @@ class Plan:
         }
         models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
         rendering = self.images.rendering.as_dict()
-        return {"train": self.splits["train"].key, "models": models, "backbones": backbones, "rendering": rendering}
+        pictures = pictures_file(self.images.digests, self.images.rendering)
+        return {
+            "train": self.splits["train"].key,
+            "models": models,
+            "backbones": backbones,
+            "rendering": rendering,
+            "pictures": pictures,
+        }
 
     def captioning(self, task: Task, record: TrialRecord) -> Captioning:
         decoding = self.spec.decoding(task.config.max_words)
@@ -132,31 +144,42 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         need_faiss()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
-    dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images), spec)
+    dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by), spec)
     for note in filter(None, [*dataset.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     if not dry_run:
         store.check_writable()
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
-    salt = uuid.uuid4().hex if fresh else (RunFolder(store, spec.name).read_results() or {}).get("salt", "")
+    earlier = {} if fresh else RunFolder(store, spec.name).read_results() or {}
+    salt = uuid.uuid4().hex if fresh else earlier.get("salt", "")
     requests = request_backbones(spec, configs)
 
     files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
-    made_splits = make_splits(dataset, files, spec, store, progress, dry_run)
+    if files.rows.rendering.has_rgb and files.rows.rendering.spares_rgb:
+        progress.note("bands applies to the multispectral files. The RGB files beside them keep their colours.")
+    grouping, made_splits = Grouping(store, files, dataset.images, dry_run), None
+    if lacking_splits(dataset, spec):
+        made_splits = kept_splits(earlier, dataset, grouping, spec, progress) or make_splits(
+            dataset, grouping, spec, progress
+        )
     dataset = with_splits(dataset, made_splits)
-    row_of = rows_by_id(dataset.images, files.digests, among=files.rows.digests)
-    splits = {name: Split.of(dataset.split(name), row_of) for name in SPLITS}
-    if max(spec.folds, default=0) > (images := len(splits["train"].rows)):
-        raise InputError(f"folds: the training split has {count(images, 'image')}. Give that many folds, or fewer.")
+    splits = {name: Split.of(dataset.split(name), grouping.row_of) for name in SPLITS}
+    if spec.folds:
+        splits["train"] = with_fold_groups(splits["train"], grouping.groups(dataset.split("train")), max(spec.folds))
+    is_limit_given, spec = bool(spec.max_words), with_length_limit(spec, splits["train"])
+    if cut := cut_captions(spec, splits["train"]):
+        progress.note(
+            "cut {training:,} of {of:,} training captions to {max_words} words; max_words sets the limit.".format(**cut)
+        )
+    configs = _trials_of(spec, auto_precision)
     files = files.stretched_for(splits["train"].rows, store, dry_run)
     for kind, (low, high) in () if spec.stretch else files.rows.rendering.stretches.items():
         progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
-    _note_cut_captions(dataset, spec, progress)
 
     backbones = obtain_backbones(spec, requests, store, progress, dry_run)
     features, adaptations = plan_features(store, configs, backbones, files, splits["train"], salt)
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
-    keyed = partial(_tasks, components, features, splits["train"].key, captions_key, salt)
+    keyed = partial(_tasks, components, features, splits["train"], captions_key, salt)
     tasks = keyed(configs)
     if (repeats := len(configs) - len(tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
@@ -176,16 +199,23 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         made_splits,
         names_in_training,
         auto_precision,
+        cut if is_limit_given else None,
     )
     _check_budget(plan)
     _rehearse_user_code(plan)
-    return plan if dry_run else replace(plan, audit=stored_audit(store, dataset, files, progress))
+    if dry_run:
+        return plan
+    audit = stored_audit(dataset, grouping, progress)
+    grouped = {name: with_groups(splits[name], grouping.groups(dataset.split(name))) for name in ("val", "test")}
+    for note in notes_on_groups(grouped):
+        progress.note(note)
+    return replace(plan, audit=audit, splits=splits | grouped)
 
 
 def _tasks(
     components: dict[str, Component],
     features: dict[str, FeatureSet],
-    train_key: str,
+    train: Split,
     captions_key: str,
     salt: str,
     configs: list[TrialConfig],
@@ -194,9 +224,10 @@ def _tasks(
         model, loss = components[config.model], components.get(config.loss or "")
         keys = {role: features[config.vision].kinds[kind].key for role, kind in config.kinds.items()}
         pooled, *others = keys.values()
-        key = key_of(TRAINING_VERSION, _what_matters(config, model, loss), pooled, captions_key, salt, *others)
+        folds = [train.groups] if config.folds and train.groups else []
+        key = key_of(TRAINING_VERSION, _what_matters(config, model, loss), pooled, captions_key, salt, *others, *folds)
         first_stage = task_of(config.first_stage).key if config.first_stage else None
-        return Task(key, config, model, loss, keys, train_key, first_stage)
+        return Task(key, config, model, loss, keys, train.key, first_stage)
 
     tasks: dict[str, Task] = {}
     for task in map(task_of, configs):
@@ -216,12 +247,6 @@ def _check_budget(plan: Plan) -> None:
     most = plan.spec.budget.trials if plan.spec.budget else None
     if most and most < (size := len(plan.tasks_at(plan.ends[1]))):
         raise InputError(f"budget.trials is {most}, and the spec's lists make {size} trials of one draw. Raise it.")
-
-
-def _note_cut_captions(dataset: Dataset, spec: Spec, progress: Progress) -> None:
-    limit = min(spec.max_words)
-    if cut := sum(len(words) > limit for image in dataset.split("train") for words in image.captions):
-        progress.note(f"cut {count(cut, 'training caption')} to {limit} words; max_words sets the limit.")
 
 
 def _trials_of(spec: Spec, auto_precision: str) -> list[TrialConfig]:

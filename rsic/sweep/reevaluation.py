@@ -27,7 +27,7 @@ from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.writer import check_device
 
-_OF_THE_DATASET = ("images", "columns", "validate_on", "test_on")
+_OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
 _WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
 SETTINGS = (*_WHERE, "bands", "stretch", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
 
@@ -55,9 +55,9 @@ def evaluate(
     records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
     if any(trial["config"].get("search") == "approximate" for trial in trials):
         need_faiss()
-    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns)
+    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by)
     data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
-    if _is_own_dataset(spec.dataset, stored):
+    if stored.is_dataset(spec.dataset):
         data = with_splits_of_run(data, stored.folder)
     for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
@@ -65,7 +65,8 @@ def evaluate(
 
     with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
         stored.folder.store.check_writable()
-        held_out, features = held_out_of(stored, spec, data, splits, progress, device)
+        has_bands = "bands" in plain_keys(overrides or {})
+        held_out, features, is_own = held_out_of(stored, spec, data, splits, progress, device, has_bands)
         progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
         captions = {}
         for trial in trials:
@@ -83,7 +84,7 @@ def evaluate(
         kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
         board = Scoreboard(held_out, captions, java, kept)
         entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
-        scores = ranked(stored.results["ranking"], entries, board)
+        scores = ranked(stored.results["ranking"], entries, board, keeps_order=not is_own)
 
     for note in board.notes():
         progress.note(note)
@@ -97,7 +98,8 @@ def evaluate(
     name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
     folder = stored.folder.file(f"evaluations/{name}")
     evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
-    evaluation["images"] = {name: len(images) for name, images in splits.items()}
+    evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
+    evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
     evaluation["features"] = features
     board.write_predictions(folder)
     held_out.store.write_json(f"{folder}/results.json", evaluation)
@@ -119,7 +121,7 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
     # Sampling takes the place of the run's beam, and a beam that of its sampling.
     settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
     spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
-    if not _is_own_dataset(spec.dataset, stored):
+    if not stored.is_dataset(spec.dataset):
         spec = load_spec(spec, {key: "default" for key in _OF_THE_DATASET if key not in given})
     if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
         # Ids and file names repeat between datasets, so the run's own files might be taken for these images'.
@@ -127,10 +129,6 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
     if "max_words" in given and len(spec.max_words) > 1:
         raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
     return spec, spec.max_words[0] if "max_words" in given else None
-
-
-def _is_own_dataset(address: str, stored: StoredRun) -> bool:
-    return open_store(address).address() == open_store(stored.results["spec"]["dataset"]).address()
 
 
 def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:

@@ -1,20 +1,30 @@
 """The images that `evaluate` scores a stored run on, and their features."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
-from rsic.data.loading import check_splits
+from rsic.data.loading import check_splits, load_dataset
 from rsic.data.tokeniser import Tokeniser
-from rsic.errors import InputError, count
+from rsic.errors import InputError, count, some
+from rsic.metrics.baselines import nearest_rows
+from rsic.metrics.signature import signature
 from rsic.spec import Spec
+from rsic.sweep.groups import Grouping, notes_on_groups, read_pictures, with_groups
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
 from rsic.sweep.progress import Progress
 from rsic.sweep.stored_run import StoredRun
 from rsic.training.split import Split
 from rsic.vision.feature_set import FeatureSet
-from rsic.vision.features import rows_by_id
+from rsic.vision.features import Array, open_features, rows_by_id
+from rsic.vision.pictures import Pictures
 from rsic.vision.rendering import Rendering
+
+_ROUNDING = 1e-4
 
 
 def splits_to_score(dataset: Dataset, spec: Spec, progress: Progress) -> dict[str, list[CaptionedImage]]:
@@ -38,23 +48,91 @@ def held_out_of(
     splits: dict[str, list[CaptionedImage]],
     progress: Progress,
     device: str,
-) -> tuple[HeldOut, dict[str, dict[str, str]]]:
-    """With the keys of each kind of their features. The run's own serve if they hold every image."""
+    are_bands_given: bool,
+) -> tuple[HeldOut, dict[str, dict[str, str]], bool]:
+    """With the keys of each kind of their features, and whether the dataset is the run's own."""
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
-    trained = Rendering.from_dict(stored.results["inputs"].get("rendering", {}))
-    rendering = trained.changed(spec.bands or (), spec.stretch)
-    files = ImageFiles.check(spec, dataset, images, store, rendering)
-    trained_on = {stored.digests[row] for row in stored.train.rows}
-    if leaked := sum(digest in trained_on for digest in files.digests):
-        progress.note(f"the models were trained on {leaked:,} of these {len(images):,} images.")
+    trained, tokeniser = Rendering.from_dict(stored.results["inputs"].get("rendering", {})), Tokeniser.of(dataset)
+    rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
+    is_in_place = stored.is_dataset(spec.dataset)
+    files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
+
     keys, known = stored.features, stored.digests
-    is_read_alike = rendering == trained and spec.bottom_up == stored.results["spec"].get("bottom_up")
-    if not (is_read_alike and set(known).issuperset(files.digests)):
+    has_every_image = set(known).issuperset(files.digests)
+    is_read_alike = (rendering.bands, rendering.stretches) == (trained.bands, trained.stretches)
+    if not (has_every_image and is_read_alike and spec.bottom_up == stored.results["spec"].get("bottom_up")):
         keys, known = {name: _extract(stored, name, files, progress, device) for name in keys}, files.rows.digests
     row_of = rows_by_id(images, files.digests, among=known)
-    located = {name: Split.of(split, row_of) for name, split in splits.items()}
     pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
-    return HeldOut(store, located, Tokeniser.of(dataset), pooled, stored.train, train_pooled), keys
+
+    signatures = {name: signature([i.captions for i in split], tokeniser.name) for name, split in splits.items()}
+    has_moved = has_every_image and _references(stored.results["signatures"]) <= _references(signatures)
+    grouping, trained_on = Grouping(store, files, images), {stored.digests[row] for row in stored.train.rows}
+    is_seen = np.array([digest in trained_on for digest in files.digests])
+    if is_own := is_in_place or has_moved:
+        if is_seen.any():
+            progress.note(f"the models were trained on {is_seen.sum():,} of these {len(images):,} images.")
+        kept = splits
+    else:
+        if training := _training_pictures(stored, progress) if files.has_pixels else None:
+            twins = grouping.pictures.twins_among(training)
+            is_seen |= [twins[grouping.row_of[image.id]] is not None for image in images]
+        else:
+            name, rows = next(iter(pooled)), [row_of[image.id] for image in images]
+            is_seen |= _has_training_features(stored, open_features(store, pooled[name])[rows], train_pooled[name])
+        kept = _without({image.id for image, seen in zip(images, is_seen, strict=True) if seen}, splits, progress)
+
+    located = {name: with_groups(Split.of(split, row_of), grouping.groups(split)) for name, split in kept.items()}
+    for note in notes_on_groups(located):
+        progress.note(note)
+    left_out = {name: len(split) - len(kept.get(name, ())) for name, split in splits.items()}
+    return HeldOut(store, located, tokeniser, pooled, stored.train, train_pooled, left_out), keys, is_own
+
+
+def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
+    """Each split's signature, less the version of rsic."""
+    return {(name, signed.partition("|")[2]) for name, signed in signatures.items()}
+
+
+def _training_pictures(stored: StoredRun, progress: Progress) -> Pictures | None:
+    """From the store, or else from the run's dataset if that is still as it was."""
+    store, inputs = stored.folder.store, stored.results["inputs"]
+    if pictures := read_pictures(store, inputs["pictures"]) if "pictures" in inputs else None:
+        return pictures[stored.train.rows]
+    spec = Spec.model_validate(stored.results["spec"])
+    with suppress(InputError):
+        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands))
+        if files.rows.digests == stored.digests:
+            return Grouping(store, files, dataset.images).pictures[stored.train.rows]
+    progress.note(
+        f"the training images are no longer in {spec.dataset}, so only copies with the same pixels are found. "
+        "Put them back to find resized copies and overlapping tiles too."
+    )
+    return None
+
+
+def _has_training_features(stored: StoredRun, features: Array, train_key: str) -> NDArray[np.bool_]:
+    training, rows = open_features(stored.folder.store, train_key), np.array(stored.train.rows)
+    nearest = training[rows[nearest_rows(features, training, stored.train.rows)]]
+    return np.linalg.norm(features - nearest, axis=1) <= _ROUNDING * np.linalg.norm(features, axis=1)
+
+
+def _without(
+    seen: set[int | str], splits: dict[str, list[CaptionedImage]], progress: Progress
+) -> dict[str, list[CaptionedImage]]:
+    kept = {name: [image for image in split if image.id not in seen] for name, split in splits.items()}
+    if not kept[last := list(kept)[-1]]:
+        raise InputError(
+            f"each of the {len(splits[last]):,} {last} images is a training image of this run, a copy of one, "
+            "or overlaps one. Give --dataset other images."
+        )
+    if names := [image.file for split in splits.values() for image in split if image.id in seen]:
+        progress.note(
+            f"left out {count(len(names), 'image')} that the models were trained on, as a copy or an overlapping "
+            f"tile: {some(names, 3)}."
+        )
+    return {name: split for name, split in kept.items() if split}
 
 
 def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress, device: str) -> dict[str, str]:

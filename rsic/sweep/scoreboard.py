@@ -1,15 +1,19 @@
 """Scores of trials, configurations and baselines, all against one set of references."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
+from rsic.data.tokeniser import as_text
 from rsic.errors import count
 from rsic.metrics.baselines import caption_statistics, one_against_the_rest
 from rsic.metrics.intervals import Intervals, intervals
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, spreads
 from rsic.metrics.signature import signature
+from rsic.scoring.predictions import GROUP
 from rsic.store import Json
 from rsic.sweep.baselines import baseline_captions
 from rsic.sweep.captioning import Captions, words_of
@@ -23,7 +27,7 @@ class Scoreboard:
         """`captions` has those of each trial that can be scored. `kept` names the first stages that stand in."""
         self._held_out, self._java, self._kept = held_out, java, kept
         self._captions = {key: captions[kept.get(key, key)] for key in captions}
-        self._scorers = {name: Scorer(split.captions, java) for name, split in held_out.splits.items()}
+        self._scorers = {name: Scorer(split.captions, java, split.groups) for name, split in held_out.splits.items()}
         self._training = {words for image in held_out.train.captions for words in image}
         self._intervals: dict[tuple[str, ...], Intervals] = {}
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
@@ -31,7 +35,16 @@ class Scoreboard:
 
     @cached_property
     def signatures(self) -> dict[str, str]:
-        return {name: signature(s.captions, self._held_out.tokeniser.name) for name, s in self._held_out.splits.items()}
+        tokeniser, left_out = self._held_out.tokeniser.name, self._held_out.left_out
+        return {
+            name: signature(split.captions, tokeniser, len(split.rows) + left_out.get(name, 0))
+            for name, split in self._held_out.splits.items()
+        }
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """How many each split has, where that is fewer than its images."""
+        return {name: len(set(split.groups)) for name, split in self._held_out.splits.items() if split.groups}
 
     def trial(self, key: str) -> Json:
         """The fields of a trial in `results.json` that depend on its captions."""
@@ -51,9 +64,14 @@ class Scoreboard:
         return [f"{count(empty, 'trial')} wrote empty captions. Train longer or, with a beam, set length_penalty to 1."]
 
     def predictions(self, key: str, split: str) -> list[Json]:
-        """As COCO results."""
-        ids, texts = self._held_out.splits[split].image_ids, self._captions[key][split]
-        return [{"image_id": identity, "caption": text} for identity, text in zip(ids, texts, strict=True)]
+        """As COCO results. Images that belong together say so, for `rsic score` and `rsic compare`."""
+        images, texts = self._held_out.splits[split], self._captions[key][split]
+        groups = images.groups or range(len(texts))
+        sizes = Counter(groups)
+        return [
+            {"image_id": identity, "caption": as_text(words_of(text))} | ({GROUP: group} if sizes[group] > 1 else {})
+            for identity, text, group in zip(images.image_ids, texts, groups, strict=True)
+        ]
 
     def write_predictions(self, folder: str) -> None:
         for key, splits in self.runs.items():
@@ -73,7 +91,8 @@ class Scoreboard:
         runs, signatures = {}, {}
         for name, split in self._held_out.splits.items():
             if several := [image for image in split.captions if len(image) > 1]:
-                runs[name] = one_against_the_rest(several, self._java)
+                groups = [g for g, image in zip(split.groups or (), split.captions, strict=False) if len(image) > 1]
+                runs[name] = replace(one_against_the_rest(several, self._java), groups=groups or None)
                 signatures[name] = (
                     signature(several, self._held_out.tokeniser.name, len(split.captions)) + "|one-left-out"
                 )

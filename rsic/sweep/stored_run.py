@@ -6,6 +6,7 @@ from typing import Any
 
 from rsic.components import Component
 from rsic.errors import InputError, suggestion
+from rsic.store import open_store
 from rsic.sweep.run_folder import RunFolder, locate_run
 from rsic.training.split import Split
 from rsic.vision.backbones import Backbone
@@ -43,6 +44,10 @@ class StoredRun:
                 f"{folder.address()} lacks what scoring needs. Run its spec again, which trains nothing that is stored."
             )
         return cls(folder, results, train, features, digests[0])
+
+    def is_dataset(self, address: str) -> bool:
+        """Whether the run read its dataset from there."""
+        return open_store(address).address() == open_store(self.results["spec"]["dataset"]).address()
 
     def model(self, name: str) -> Component:
         return _unchanged(name, self.results["inputs"]["models"][name]["code"])

@@ -16,6 +16,8 @@ class Split:
     image_ids: list[int | str]
     captions: list[tuple[Words, ...]]
     rows: list[int]
+    groups: list[int] | None = None
+    """A number for each image, which it shares with those that it overlaps or copies. None if each stands alone."""
 
     def vocabulary(self, min_word_count: int) -> Vocabulary:
         return Vocabulary.of((words for image in self.captions for words in image), min_word_count)

@@ -165,7 +165,7 @@ def _dataset(node: _Node) -> str:
 
 def _one_dataset(spec: Spec, node: _Node) -> str:
     try:
-        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by)
         if spec.backbone != [BOTTOM_UP]:
             read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8], Rendering.of(spec.bands))
         if node.is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):

@@ -3,9 +3,10 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,7 +19,8 @@ from rsic.data.finding import all_names
 from rsic.errors import InputError, count, listing, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import Store, StoreAway, StoreError
-from rsic.vision.rendering import BadImage, Rendering
+from rsic.vision.footprints import NOWHERE, Corners, corners_of
+from rsic.vision.rendering import BadImage, Rendering, is_transparency
 
 if TYPE_CHECKING:
     from rsic.vision.rasters import Raster
@@ -53,11 +55,40 @@ def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None
             if remark := raster.remark():
                 note(remark)
             return Image.fromarray(pixels)
-    try:
+    with _damage():
         ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image, rendering)
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise BadImage(f"is cut off or damaged ({error})") from error
+        return _rgb(image, PLAIN if rendering.spares_rgb and _is_ordinary(image) else rendering)
+
+
+def examine(data: bytes, rendering: Rendering) -> tuple[Image.Image, NDArray[Any], Corners]:
+    """The image as RGB, its values before any stretch, and its footprint."""
+    if _open(data) is not None:
+        return (image := decode(data, rendering)), np.asarray(image), NOWHERE
+    with _raster(data, rendering) as raster:
+        pixels = raster.read().pixels
+        return Image.fromarray(pixels), raster.values() if raster.is_deep else pixels, corners_of(raster.source)
+
+
+def is_rgb(data: bytes) -> bool:
+    """Whether it is an ordinary picture, with no bands to choose from."""
+    if (image := _open(data)) is not None:
+        with _damage():
+            return _is_ordinary(image)
+    from rsic.vision import rasters
+
+    with rasters.opened_source(data) as source:
+        return rasters.is_rgb(source)
+
+
+def for_files(rendering: Rendering, are_rgb: Collection[bool], is_given: bool = True) -> Rendering:
+    """Bands that are given for RGB files alone must be meant for them, as for files that OpenCV saved blue first."""
+    reorders = all(are_rgb) if is_given else rendering.reorders_rgb
+    return replace(rendering, reorders_rgb=reorders, has_rgb=any(are_rgb))
+
+
+def which_are_rgb(files: Store, names: Sequence[str]) -> list[bool]:
+    """Of the readable ones."""
+    return [found for found in inspect_files(files, names, is_rgb) if isinstance(found, bool)]
 
 
 def deep_values(data: bytes, rendering: Rendering, side: int) -> NDArray[Any] | None:
@@ -146,6 +177,18 @@ def _checked_digest(rendering: Rendering, data: bytes) -> str:
     if image is None or rendering.bands or not data.endswith(_END_MARKS.get(image.format or "", ())):
         decode(data, rendering)
     return hashlib.sha256(data).hexdigest()
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise BadImage(f"is cut off or damaged ({error})") from error
+
+
+def _is_ordinary(image: Image.Image) -> bool:
+    return image.mode != "RGBA" or is_transparency(np.asarray(image.getchannel("A")))
 
 
 def _rgb(image: Image.Image, rendering: Rendering) -> Image.Image:

@@ -12,9 +12,10 @@ from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from rsic.vision.rendering import BadImage, Rendering, stretch_of, stretched
+from rsic.vision.rendering import BadImage, Rendering, is_transparency, stretch_of, stretched
 
 SAMPLE_SIDE = 1024
+_ALPHA_SIDE = 64
 
 
 @contextmanager
@@ -29,10 +30,16 @@ def gdal_errors() -> Iterator[None]:
 
 
 @contextmanager
-def opened(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
+def opened_source(data: bytes) -> Iterator[Any]:
     # Another driver, such as VRT, would follow addresses within the file.
     driver = "PNG" if data.startswith(b"\x89PNG") else "GTiff"
     with gdal_errors(), rasterio.MemoryFile(data) as file, file.open(driver=driver) as source:
+        yield source
+
+
+@contextmanager
+def opened(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
+    with opened_source(data) as source:
         yield Raster(source, rendering)
 
 
@@ -46,10 +53,11 @@ class Part(NamedTuple):
 
 class Raster:
     def __init__(self, source: Any, rendering: Rendering) -> None:
-        """Reads the header alone."""
         self.source, self.number_type = source, source.dtypes[0]
         if "complex" in self.number_type:
             raise BadImage("holds complex numbers; save their amplitude")
+        if rendering.spares_rgb and is_rgb(source):
+            rendering = rendering.changed((), None)
         rendering.check_bands(source.count)
         meanings = [meaning.name for meaning in source.colorinterp]
         self._bands = list(rendering.bands or _visible_bands(meanings))
@@ -67,6 +75,10 @@ class Raster:
         """The values with data, on an even grid of at most `side` x `side` pixels."""
         values = self._read(out_shape=(len(self._bands), min(self.source.height, side), min(self.source.width, side)))
         return values.compressed()
+
+    def values(self) -> NDArray[Any]:
+        """[H, W, bands], as stored."""
+        return self.source.read(self._bands).transpose(1, 2, 0)
 
     def read(self, window: Window | None = None) -> Part:
         values = self._read(window=window)
@@ -103,6 +115,14 @@ class Raster:
     def _read(self, **part: Any) -> np.ma.MaskedArray:
         values = np.ma.asarray(self.source.read(self._bands, masked=self._has_mask, **part))
         return np.ma.masked_invalid(values, copy=False) if values.dtype.kind == "f" else values
+
+
+def is_rgb(source: Any) -> bool:
+    """Whether it holds three colours, and besides them transparency at most."""
+    meanings = [meaning.name for meaning in source.colorinterp]
+    if meanings[3:] == ["alpha"]:
+        return is_transparency(source.read(4, out_shape=tuple(min(side, _ALPHA_SIDE) for side in source.shape)))
+    return source.count == 3 or meanings == ["palette"]
 
 
 def _visible_bands(meanings: list[str]) -> list[int]:

@@ -114,12 +114,12 @@ def test_another_dataset_needs_only_its_held_out_images_and_has_its_own_signatur
     assert captions == [row["caption"] for row in predictions]
 
 
-def test_a_file_with_no_splits_is_all_test_and_training_images_in_it_are_counted(scenes, store, tmp_path, caplog):
+def test_a_file_with_no_splits_is_all_test_and_training_images_in_it_are_left_out(scenes, store, tmp_path, caplog):
     shutil.copytree(scenes / "images", tmp_path / "images")
     images = [{"id": i, "file_name": f"{i}.png"} for i in (7, 8, 9)]
     coco = {"images": images, "annotations": [{"image_id": i, "caption": f"A road {i}."} for i in (7, 8, 9)]}
     results = rsic.evaluate("tiny", store, dataset=write_json(tmp_path / "coco.json", coco))
-    assert results["images"] == {"test": 3} and "trained on 1 of these 3 images" in caplog.text
+    assert results["images"] == {"test": 2} and "left out 1 image that the models were trained on" in caplog.text
     assert "two references" in results["baselines"][-1]["reason"]
 
 

@@ -20,6 +20,7 @@ PIXELS = np.random.default_rng(0).integers(1, 256, (37, 51, 3), np.uint8)
 GREY = np.dstack([PIXELS[..., 0]] * 3)
 HAS_DATA = np.indices(PIXELS.shape[:2])[1, ..., None] > 9
 WITH_ALPHA = np.dstack([PIXELS, HAS_DATA * np.uint8(255)])
+WITH_INFRARED = np.dstack([PIXELS, HAS_DATA * (PIXELS[..., :1] // 2)])
 PALETTE = {value: (value, 255 - value, 7, 255) for value in range(256)}
 PAINTED = np.dstack([GREY[..., 0], 255 - GREY[..., 0], np.full(GREY.shape[:2], 7)])
 
@@ -108,9 +109,16 @@ def test_many_bands_must_be_chosen():
 
 
 def test_where_bands_are_named_a_fourth_is_infrared_and_hides_nothing():
-    for data in (geotiff(WITH_ALPHA), saved(Image.fromarray(WITH_ALPHA), "PNG")):
-        np.testing.assert_array_equal(pixels_of(data, bands=[4, 1, 2]), WITH_ALPHA[..., [3, 0, 1]])
+    for data in (geotiff(WITH_INFRARED), saved(Image.fromarray(WITH_INFRARED), "PNG")):
+        np.testing.assert_array_equal(pixels_of(data, bands=[4, 1, 2]), WITH_INFRARED[..., [3, 0, 1]])
         np.testing.assert_array_equal(pixels_of(data, bands=[1, 2, 3]), PIXELS)
+
+
+@pytest.mark.parametrize("bands", [[3, 2, 1], [4, 3, 2]])
+@pytest.mark.parametrize("kind", [kind for kind in EIGHT_BITS if kind != "grey GeoTIFF"])
+def test_bands_leave_an_ordinary_picture_as_it_is(kind, bands):
+    save, expected = EIGHT_BITS[kind]
+    np.testing.assert_array_equal(pixels_of(save(), bands=bands), expected)
 
 
 def test_too_many_pixels_are_refused_from_the_header_alone():

@@ -18,6 +18,8 @@ class CaptionFile:
     split: str = UNSPLIT
     """Of the images that name none."""
 
+    split_by: str | None = None
+    """The column or field whose values keep images together."""
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
     tokeniser: str = "ptb"

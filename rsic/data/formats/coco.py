@@ -1,10 +1,11 @@
 """Captions that name their images by id: COCO annotations and results, and pycocoevalcap's `{id: [captions]}`."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import caption_text, captioned, image_file, image_id, is_image, split_name
+from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, is_image, split_name
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.table import names_a_file
 from rsic.data.problems import Problems, repeats
@@ -45,7 +46,21 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
         if (key := str(identity)) not in images:
             images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
         captions[key].append(tokenise(text))
-    return [captioned(one, name, split, captions[key], place) for key, (one, name, split, place) in images.items()]
+    groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
+    return [
+        captioned(one, name, split, captions[key], place, group=groups.get(key, ""))
+        for key, (one, name, split, place) in images.items()
+    ]
+
+
+def _groups(records: Any, id_keys: tuple[str, ...], split_by: str | None) -> dict[str, str]:
+    """By id, from COCO's `images` or from a list of captions."""
+    found: dict[str, str] = {}
+    for record in records if split_by else ():
+        if isinstance(record, dict) and (group := group_in(record, split_by)):
+            with suppress(ValueError):  # a bad id is named where the captions are read
+                found[str(image_id(next((record[key] for key in id_keys if key in record), None)))] = group
+    return found
 
 
 def _pair(row: Any) -> tuple[int | str, str]:

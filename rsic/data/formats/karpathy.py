@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from rsic.data.dataset import CaptionedImage, Words
-from rsic.data.fields import caption_text, captioned, image_file, image_id, split_name
+from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, split_name
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.problems import repeats
 from rsic.data.ptb import tokenise
@@ -53,7 +53,7 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
         captions.append(tokenise(raw or "") if tokeniser == "ptb" else tokens or ())
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
-    return captioned(identity, name, split, captions, f"images[{position}]", both)
+    return captioned(identity, name, split, captions, f"images[{position}]", both, group_in(entry, file.split_by))
 
 
 def _tokens(tokens: Any) -> Words:

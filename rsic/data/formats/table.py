@@ -5,12 +5,20 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Words
-from rsic.data.fields import SPLIT_NAMES, caption_text, captioned, image_file, image_id, split_name
+from rsic.data.fields import (
+    SPLIT_NAMES,
+    caption_text,
+    captioned,
+    group_in,
+    image_file,
+    image_id,
+    plain_name,
+    split_name,
+)
 from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.problems import repeats
 from rsic.data.ptb import tokenise
@@ -39,6 +47,7 @@ class Columns:
     captions: list[str]
     split: str | None
     id: str | None
+    group: str | None = None
 
     @classmethod
     def among(cls, names: Collection[str], named: Mapping[str, list[str]]) -> "Columns":
@@ -47,14 +56,14 @@ class Columns:
 
         def find(role: str, usual: Iterable[str]) -> list[str]:
             wanted = named.get(role)
-            found = {key: [name for name in names if _plain(name) == _plain(key)] for key in wanted or usual}
+            found = {key: [name for name in names if plain_name(name) == plain_name(key)] for key in wanted or usual}
             if absent := [key for key in wanted or () if not found[key]]:
                 raise ValueError(f'no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
             if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
                 raise ValueError(f'the column "{twice[0]}" stands twice. Remove one.')
             return list(dict.fromkeys(name for same in found.values() for name in same))
 
-        kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(_plain(name)))}
+        kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(plain_name(name)))}
         images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
         if not (images and captions):
             lacking = [role for role, found in {"image": images, "caption": captions}.items() if not found]
@@ -68,16 +77,17 @@ class Columns:
                 f"the columns {some(captions)} could each hold the captions. Rename the others, or choose in the spec: "
                 f"columns: {{caption: {captions[0]}}}."
             )
-        return cls(images[0], captions, *(next(iter(find(*each)), None) for each in (("split", _SPLITS), ("id", _IDS))))
+        others = (("split", _SPLITS), ("id", _IDS), ("group", ()))
+        return cls(images[0], captions, *(next(iter(find(*each)), None) for each in others))
 
 
 def is_column(name: str, named: Mapping[str, list[str]]) -> bool:
-    usual = (*_FILES, *_IDS, *_SPLITS, *(_plain(each) for names in named.values() for each in names))
-    return _plain(name) in usual or bool(_CAPTION.fullmatch(_plain(name)))
+    usual = (*_FILES, *_IDS, *_SPLITS, *(plain_name(each) for names in named.values() for each in names))
+    return plain_name(name) in usual or bool(_CAPTION.fullmatch(plain_name(name)))
 
 
 def names_a_file(record: Any) -> bool:
-    return isinstance(record, dict) and any(_plain(key) in _FILES for key in record)
+    return isinstance(record, dict) and any(plain_name(key) in _FILES for key in record)
 
 
 @dataclass
@@ -85,6 +95,7 @@ class _Image:
     id: int | str
     split: str
     place: str
+    group: str
     captions: list[Words] = field(default_factory=list)
 
 
@@ -99,12 +110,12 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, file.split)
     file.problems += repeats(columns.id or "name", (str(image.id) for image in images.values()))
-    return [captioned(image.id, name, image.split, image.captions, image.place) for name, image in images.items()]
+    return [captioned(i.id, name, i.split, i.captions, i.place, group=i.group) for name, i in images.items()]
 
 
 def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
     try:
-        return Columns.among(names, file.columns)
+        return Columns.among(names, {**file.columns, **({"group": [file.split_by]} if file.split_by else {})})
     except ValueError as error:
         raise InputError(f"{file.address}: {error}") from None
 
@@ -139,10 +150,14 @@ def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, sp
         raise ValueError(f'"{columns.image}" is empty. Name the image in each row, or remove the row.')
     name = image_file(str(image_id(cells[columns.image])))
     split = split_name(cells.get(columns.split)) if columns.split else split
+    group = group_in(cells, columns.group)
     if (image := images.get(name)) is None:
-        image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place)
+        image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place, group)
+    elif group and image.group not in ("", group):
+        raise ValueError(f'{name} has another "{columns.group}" at {image.place}. Give an image one value there.')
     elif image.split != split:
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep an image in one split.")
+    image.group = image.group or group
     texts = [text for column in columns.captions for text in _texts(cells.get(column))]
     image.captions += map(tokenise, texts or [""])
 
@@ -170,8 +185,3 @@ def _unquoted(text: str) -> str:
         return json.loads(text, strict=False) if text[0] == '"' else ast.literal_eval(text)
     except (ValueError, SyntaxError):
         raise ValueError("a caption in the list has a stray backslash. Remove it.") from None
-
-
-@lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
