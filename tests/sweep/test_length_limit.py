@@ -59,6 +59,7 @@ def test_brackets_are_shown_as_brackets(own_scenes, tmp_path):
 @given(st.lists(st.sampled_from([*"()[]{}", "a", "road", "123", "456-7890", "8", "'s", "=", "%"]), max_size=8))
 def test_the_text_scores_as_its_words_do(parts):
     words = tokenise(" ".join(parts))
-    own = Tokeniser.of(Dataset(None, "", (CaptionedImage(0, "", "test", ((*words, "ground."),)),), "tokens"))
     assert tokenise(as_text(words)) == tokenise(" ".join(words)) and "-lrb-" not in as_text(words)
+    words = tuple(word for word in words if "\xa0" not in word)  # a Karpathy file's tokens hold no space
+    own = Tokeniser.of(Dataset(None, "", (CaptionedImage(0, "", "test", ((*words, "ground."),)),), "tokens"))
     assert own(as_text((*words, "ground."))) == (*words, "ground.")
