@@ -5,6 +5,6 @@ model: lstm
 backbone: [resnet18, resnet50]
 loss: [pce, tce]
 gamma: [0.1, 0.2]
-seed: [0]
+seed: [0, 1, 2]
 epochs: 50
 early_stopping: asha

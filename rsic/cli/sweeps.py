@@ -17,13 +17,15 @@ from rsic.store import open_store
 from rsic.sweep import reevaluation
 from rsic.sweep.labels import Labels
 from rsic.sweep.plan import Plan
-from rsic.sweep.run_folder import RunFolder, open_run_store
+from rsic.sweep.reruns import seeds_command, spec_or_stored
+from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
 from rsic.sweep.state import RunState
+from rsic.sweep.unfinished import as_shown
 
 
 def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
     display = Display(err)
-    for each in load_specs(spec, parse_overrides(assignments)).values():
+    for each in load_specs(spec_or_stored(spec, store), parse_overrides(assignments)).values():
         _print_plan(pipeline.preview_plan(each, open_run_store(store), display, fresh), display)
 
 
@@ -46,7 +48,7 @@ def _print_plan(plan: Plan, display: Display) -> None:
 
 def sweep(spec: SpecLike, store: str, assignments: list[str], fresh: bool, verbose: bool) -> None:
     with Display(err) as display:
-        overrides = parse_overrides(assignments)
+        spec, overrides = spec_or_stored(spec, store), parse_overrides(assignments)
         results = pipeline.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
     folder = RunFolder(open_store(store), results["name"])
     for part in folder.parts(results).values():
@@ -87,5 +89,6 @@ def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, 
     if as_json:
         print_json(results)
     else:
-        print_results(results)
+        folder = locate_run(run, store)
+        print_results(results, seeds_command(folder, as_shown(folder.read_results() or {})))
         say(f"Results: {results['folder']}/results.json")

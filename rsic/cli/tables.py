@@ -1,13 +1,14 @@
 """A plan and a sweep in progress, as tables."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rich.table import Table
 
 from rsic.cli.console import add_row, new_table
 from rsic.reporting.wording import number
+from rsic.store import Json
 from rsic.sweep.schedule import Schedule, Status
+from rsic.sweep.unfinished import without_partial_bests
 
 
 def plan_table(schedule: Schedule) -> Table:
@@ -24,8 +25,9 @@ def plan_table(schedule: Schedule) -> Table:
     return table
 
 
-def live_table(rows: Sequence[Mapping[str, Any]], most_rows: int | None = None) -> Table:
+def live_table(rows: Sequence[Json], most_rows: int | None = None) -> Table:
     """Of `Schedule.rows`. If they do not all fit: the running ones, then the leaders."""
+    rows = without_partial_bests(rows)
     by_interest = sorted(rows, key=lambda row: (row["status"] != "running", row["best"] is None, -(row["best"] or 0)))
     shown = {row["id"] for row in by_interest[:most_rows]}
     table = new_table("trial", "status", "epoch", "loss", "greedy val CIDEr", "best")

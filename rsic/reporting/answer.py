@@ -11,6 +11,7 @@ from rsic.reporting.table import SPLIT_NAMES
 from rsic.reporting.view import View, merit
 from rsic.reporting.wording import number
 from rsic.store import Json
+from rsic.sweep.unfinished import is_finished
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ def answer_of(view: View) -> Answer:
     if view.standing:
         return _so_far(view, view.standing)
     if not (row := view.chosen):
-        return Answer("No trial has a score", _counts(view), remarks=_warnings(view))
+        return Answer("No configuration has finished", _counts(view), remarks=_warnings(view))
     split, images = view.split, view.results["images"]
-    among = f"Chosen among {count(len(view.ranking), 'configuration')} by {view.ranked_by} ({number(merit(row))})."
+    kind = "finished configuration" if is_finished(row) and view.ranked != view.ranking else "configuration"
+    among = f"Chosen among {count(len(view.ranked), kind)} by {view.ranked_by} ({number(merit(row))})."
     seeds = f", as the mean of {row['seeds']} seeds" * (row["seeds"] > 1)
     lead = (
-        f"{among if len(view.ranking) > 1 else 'The only configuration.'} "
+        f"{among if len(view.ranked) > 1 else f'The only {kind}.'} "
         f"Its scores on {images[split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% intervals:"
     )
     scores = [
@@ -48,7 +50,7 @@ def _so_far(view: View, standing: Json) -> Answer:
     remarks = [f"{'Now' if standing['holder'] else 'Last'}: {standing['stage']}."] if standing["stage"] else []
     remarks += ["The run was cut off. The same rsic run command resumes it."] * (not standing["holder"])
     if not (row := view.chosen):
-        return Answer("No trial has ended an epoch yet", _counts(view), remarks=remarks)
+        return Answer("No trial has a score yet", _counts(view), remarks=remarks)
     score = (view.ranked_by, number(merit(row)), "best epoch so far")
     return Answer(view.labels(row["config"]), f"It leads so far. {_counts(view)}", [score], remarks=remarks)
 
@@ -70,18 +72,19 @@ def _verdict(view: View, row: Json) -> tuple[str, str]:
     if not TrialConfig(**row["config"]).is_control:
         return "", "It is fitted without a loss function, so there is no control to test it against."
     if any(test.get("reason") == "stopped early" for _, test in tests):
-        return "The control itself leads.", "Its rivals were stopped early, and so are not tested against it."
+        return "The control itself leads.", f"Its rivals were stopped early, and so are not tested. {wording.FINISH}"
     return "", "It is the pce control, and no other loss ran to its end beside it."
 
 
 def _told(view: View, row: Json, comparison: Json, other: str, subject: str) -> tuple[str, str]:
     if not (test := comparison.get(view.split)):
         return "", f"{subject} was not tested against {other}: {wording.why_untested(comparison)}."
-    claim = {"better": "is better than", "worse": "is worse than"}.get(test["verdict"], "does not clearly differ from")
     gap, bounds = wording.difference(test)
+    if not test["verdict"]:
+        why = wording.WHY_NO_VERDICT[comparison["reason"]]
+        return "There is no verdict.", f"{subject} has a CIDEr gap of {gap} to {other}. {why}"
+    claim = {"better": "is better than", "worse": "is worse than"}.get(test["verdict"], "does not clearly differ from")
     evidence = f"CIDEr {gap} (95% interval {bounds}; corrected p {wording.p_value(test['corrected_p_value'])})."
-    if row["config"]["loss"] and row["seeds"] == 1:
-        evidence += " With one seed, that holds for these two models alone: add seeds to judge the method."
     return f"{subject} {claim} {other}.", evidence
 
 

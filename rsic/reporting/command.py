@@ -4,14 +4,13 @@ import shlex
 
 import yaml
 
-from rsic.spec import Spec
 from rsic.store import Json
+from rsic.sweep.reruns import given_settings
 
 
 def command_of(spec: Json) -> str:
     """It writes the spec, with `--set` applied and the defaults left out, and runs it."""
-    plain = vars(Spec.model_construct(name="", dataset="", model=spec["model"], temperature=spec["temperature"]))
-    given = {key: value for key, value in spec.items() if key in ("model", "backbone") or value != plain.get(key, [])}
+    given = given_settings(spec)
     lone = {k: v[0] for k, v in given.items() if isinstance(v, list) and len(v) == 1 and not isinstance(v[0], dict)}
     # Every line of it starts with a key or a space, so none can end the document early.
     lines = (

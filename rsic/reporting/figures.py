@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rsic import ranges
 from rsic.config import TrialConfig
+from rsic.reporting import wording
 from rsic.reporting.charts import COLOURS, Chart, Mark, Series
 from rsic.reporting.table import SPLIT_NAMES
 from rsic.reporting.view import View, merit
@@ -29,8 +30,8 @@ class Figure:
 def against_gamma(view: View) -> Figure | None:
     """A line for each group of configurations that differ in gamma alone. `pce` stands at 0."""
     groups: dict[str, list[Json]] = {}
-    for row in view.ranking:
-        if row["val"] and row["config"]["loss"] in ("pce", "tce"):
+    for row in view.ranked:
+        if row["config"]["loss"] in ("pce", "tce"):
             groups.setdefault(view.labels(row["config"] | {"loss": None, "gamma": None}), []).append(row)
     groups = {name: sorted(rows, key=_gamma) for name, rows in groups.items() if any(map(_gamma, rows))}
     if not groups or ranges.kinds_in(view.results["spec"]):
@@ -46,33 +47,31 @@ def against_gamma(view: View) -> Figure | None:
         ]
         return Series(name, place, [(mark.x, mark.y) for mark in marks], marks)
 
+    splits = dict.fromkeys(("val", view.split))
     charts = [
         Chart(
             f"{SPLIT_NAMES[split].title()} CIDEr",
             "gamma (0 is pce)",
             [series(split, n, *g) for n, g in enumerate(shown)],
         )
-        for split in dict.fromkeys(("val", view.split))
+        for split in splits
     ]
-    note = (
-        ""
-        if view.standing
-        else "Bars are 95% intervals over images. Two can overlap and still differ in the table's paired test."
-    )
+    bars = f"Bars are 95% intervals over {wording.resampled(view.results, *splits)}. They leave out the luck of seeds."
+    note = "" if view.standing else bars
     note += f" Only the best {COLOURS} of {len(groups):,} lines are drawn." * (len(groups) > COLOURS)
-    return Figure(charts, [(name, place) for place, (name, _) in enumerate(shown)], note + _crosses(view))
+    return Figure(charts, [(name, place) for place, (name, _) in enumerate(shown)], note + _left_out(view))
 
 
 def against_ranges(view: View) -> Figure | None:
     """For a search: each drawn setting."""
     charts = []
     for name, kind in ranges.kinds_in(view.results["spec"]).items():
-        drawn = [(row, ranges.value_of(row["config"], name)) for row in view.ranking if row["val"]]
+        drawn = [(row, ranges.value_of(row["config"], name)) for row in view.ranked]
         marks = [_mark(view, row, value, merit(row) or 0) for row, value in drawn if value is not None]
         if marks:
             series = [Series("", 1, marks=marks[:1]), Series("", 0, marks=marks[1:MOST_CURVES])]
             charts.append(Chart(f"{view.ranked_by} against {name}", name, series, log_x=kind == "loguniform"))
-    return Figure(charts, [("the leader", 1), ("other draws", 0)], _crosses(view)) if charts else None
+    return Figure(charts, [("the leader", 1), ("other draws", 0)], _left_out(view)) if charts else None
 
 
 def heat_map(view: View) -> Json | None:
@@ -80,7 +79,7 @@ def heat_map(view: View) -> Json | None:
     cells: dict[tuple[str, str], Json] = {}
     has_models = len({row["config"]["model"] for row in view.ranking}) > 1
     by_gamma = "gamma" not in ranges.kinds_in(view.results["spec"])
-    for row in (row for row in view.ranking if row["val"]):
+    for row in view.ranked:
         config = TrialConfig(**row["config"])
         backbone = f"{config.model.rpartition(':')[2]}, " * has_models + config.vision.rpartition(":")[2]
         loss = "pce" if config.is_control else (config.loss or "no loss").rpartition(":")[2]
@@ -154,13 +153,11 @@ def _curve(view: View, trial: Json, measure: str, colour: int | None) -> Series 
 
 
 def _mark(view: View, row: Json, x: float, y: float, bounds: list[float] | None = None) -> Mark:
-    return Mark(
-        x, y, f"{view.labels(row['config'])}: {y:.3f}", "cross" if row["status"] == "stopped" else "dot", bounds
-    )
+    return Mark(x, y, f"{view.labels(row['config'])}: {y:.3f}", bounds=bounds)
 
 
-def _crosses(view: View) -> str:
-    return " A cross was stopped early." * any(row["status"] == "stopped" for row in view.ranking)
+def _left_out(view: View) -> str:
+    return " Stopped and unfinished configurations are not drawn." * (view.ranked != view.ranking)
 
 
 def _gamma(row: Json) -> float:

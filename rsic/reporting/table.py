@@ -21,11 +21,12 @@ class Row:
     entry: Json
     """In the form of a row of the results' ranking."""
     rank: int | None = None
+    remark: str = ""
 
     @property
-    def remark(self) -> str:
-        seeds = f"{self.entry['seeds']} seeds" if self.entry.get("seeds", 0) > 1 else ""
-        return ", ".join(filter(None, [self.entry.get("status", "").replace("complete", ""), seeds]))
+    def tag(self) -> str:
+        """What stands in the place of a rank."""
+        return "not ranked" if self.kind == "configuration" else self.kind
 
     @property
     def title(self) -> str:
@@ -51,7 +52,10 @@ class Table:
 
 def table_of(view: View) -> Table:
     split, known = view.split, known_dataset(view.audit)
-    rows = [Row("configuration", view.labels(row["config"]), row, rank) for rank, row in enumerate(view.ranking, 1)]
+    rows = [
+        Row("configuration", view.labels(row["config"]), row, rank if row["val"] else None, _remark(view, row))
+        for rank, row in enumerate(view.ranking, 1)
+    ]
     if not view.standing:
         rows += [Row("baseline", wording.baseline_name(row), row) for row in view.results.get("baselines", ())]
     if known and split == "test":
@@ -70,6 +74,12 @@ def table_of(view: View) -> Table:
     return Table(rows, {title: cells for title, cells in columns.items() if any(c.text for c in cells)}, _notes(view))
 
 
+def _remark(view: View, row: Json) -> str:
+    if row["status"] != "complete":
+        return wording.progress(row, view.by_id)
+    return f"{row['seeds']} seeds" * (row["seeds"] > 1)
+
+
 def _plain(value: float | None, style: str = ".3f") -> Cell:
     return Cell() if value is None else Cell(number(value, style), value)
 
@@ -83,28 +93,29 @@ def _score(entry: Json, split: str, metric: str) -> Cell:
 def _comparison(comparison: Json | None, split: str) -> Cell:
     if not (comparison and (test := comparison.get(split))):
         return Cell()
-    verdict = (f"{comparison['without']}: " if "without" in comparison else "") + test["verdict"]
+    verdict = (f"{comparison['without']}: " if "without" in comparison else "") + wording.verdict(comparison, split)
     return Cell(wording.difference(test)[0], test["difference"], verdict)
 
 
 def _notes(view: View) -> list[str]:
     if view.standing:
         return [
-            "Each score is that of the best epoch so far, decoded greedily, as a mean over the seeds that have begun."
+            "Each score is that of the best epoch so far, decoded greedily, as a mean over the seeds that have begun.",
+            *wording.unranked(view.ranking),
         ]
     split, results = view.split, view.results
     roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
-    seeds = ", as the mean over seeds" * any(row["seeds"] > 1 for row in view.ranking)
-    any_stopped = any(row["status"] == "stopped" for row in view.ranking)
-    stopped = " A stopped row fell behind, and did not train to its end." * any_stopped
+    seeds = ", as the mean over seeds" * any(row["seeds"] > 1 for row in view.ranked)
     notes = [
         f"Scores are on {results['images'][split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% "
-        f"intervals over images.{roles} Configurations are ranked by {view.ranked_by}, complete ones first. "
-        f"Copied is the share of captions that stand word for word in training.{stopped}"
+        f"intervals over {wording.resampled(results, split)}.{roles} Configurations are ranked by {view.ranked_by}. "
+        "Copied is the share of captions that stand word for word in training.",
+        *wording.unranked(view.ranking),
     ]
     if baselines := results.get("baselines"):
         caveat = baselines[-1].get("reason", "it has one reference fewer to match.")
-        notes += [f"The constant caption is “{baselines[0]['caption']}”. * Each reference against the rest: {caveat}"]
+        constant = wording.caption(baselines[0]["caption"])
+        notes += [f"The constant caption is “{constant}”. * Each reference against the rest: {caveat}"]
     if (known := known_dataset(view.audit)) and split == "test":
         notes += [
             f"Published rows are the papers' own figures for {known.title}: one run each, by their own code, "

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 
 from rsic.metrics.scores import METRICS
 from rsic.recipes import is_trained
+from rsic.reporting import wording
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
 from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
 from rsic.store import Json
+from rsic.sweep.comparisons import ONE_SEED
 
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 # A fit holds these at their defaults, and obeys none.
@@ -25,17 +27,18 @@ def markdown(name: str, views: dict[str, View]) -> str:
         lines += [f"# {as_md(f'{name} {dataset}')}", "", f"**{as_md(answer.title)}.** {as_md(answer.lead)}", ""]
         lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in answer.scores]
         verdict = f"**{as_md(answer.verdict)}** " * bool(answer.verdict) + as_md(answer.evidence)
-        for paragraph in filter(None, [verdict, *map(as_md, answer.remarks)]):
+        cut = f"**{as_md(cut)}**" if (cut := wording.cut_captions(view.results)) else ""
+        add_seeds = view.add_seeds and f"{wording.ADD_SEEDS}\n\n{_md_code(view.add_seeds)}"
+        for paragraph in filter(None, [cut, verdict, add_seeds, *map(as_md, answer.remarks)]):
             lines += ["", paragraph]
         lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
-            named = f"{row.rank}. {row.title}" if row.rank else f"{row.kind}: {row.title}"
+            named = f"{row.rank}. {row.title}" if row.rank else f"{row.tag}: {row.title}"
             lines.append(_md_row([named, *(cell.text + f" ({cell.detail})" * bool(cell.detail) for cell in cells)]))
         for note in [*table.notes, *_signature(view)]:
             lines += ["", as_md(note)]
         lines += ["", "## Audit", "", *(f"- {as_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
-        command = command_of(view.results["spec"]).splitlines()
-        lines += ["", "## To repeat it", "", *(f"    {printable(line)}" for line in command), ""]
+        lines += ["", "## To repeat it", "", _md_code(command_of(view.results["spec"])), ""]
     return "\n".join(lines)
 
 
@@ -46,9 +49,13 @@ def latex(name: str, views: dict[str, View]) -> str:
         answer, table = answer_of(view), table_of(view)
         columns = {title: table.columns[title] for title in _ON_PAPER if title in table.columns}
         chosen = ["The chosen configuration is in bold.", answer.verdict, answer.evidence] if view.chosen else []
-        caption = " ".join([f"{name} {dataset}".strip() + ".", *chosen, *table.notes])
+        caption = " ".join(
+            [f"{name} {dataset}".strip() + ".", *chosen, wording.cut_captions(view.results), *table.notes]
+        )
+        add_seeds = [wording.ADD_SEEDS, *view.add_seeds.splitlines()] if view.add_seeds else []
         lines += [
             *(f"% {one_line(line)}" for line in _signature(view)),
+            *(f"% {printable(line)}" for line in add_seeds),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
             rf"\caption{{{as_tex(caption)}}}",
@@ -87,6 +94,8 @@ def _columns(row: Row, view: View) -> Json:
     entry = row.entry
     found = {"kind": row.kind, "rank": row.rank, "name": row.name}
     found |= {key: entry.get(key) for key in ("status", "seeds", "folds_cider")}
+    if entry.get("status") == "stopped":
+        found["stopped_at_epoch"] = view.by_id[entry["trials"][0]]["epochs"]
     if row.kind != "published":
         found |= dict(zip(("validate_on", "test_on"), view.roles, strict=True))
     for split in ("val", "test"):
@@ -99,18 +108,25 @@ def _columns(row: Row, view: View) -> Json:
         signatures: Json = {} if row.kind == "published" else entry.get("signatures") or view.results["signatures"]
         found[f"{split}_signature"] = signatures.get(split)
     for against in ("control", "ablation"):
-        test = (entry.get(f"against_{against}") or {}).get(view.split, {})
+        test = (comparison := entry.get(f"against_{against}") or {}).get(view.split, {})
         found |= {f"{against}_{key}": test.get(key) for key in ("difference", "corrected_p_value", "verdict")}
+        found[f"{against}_reason"] = comparison.get("reason")
+    found["add_seeds"] = view.add_seeds if ONE_SEED in (found["control_reason"], found["ablation_reason"]) else None
+    found["warning"] = (row.kind == "configuration" and wording.cut_captions(view.results)) or None
     config = entry.get("config", {})
     if config and not is_trained(config["model"]):
         config = config | dict.fromkeys(_OF_TRAINING)
     for key, value in config.items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
-    return found | {"caption": entry.get("caption")}
+    return found | {"caption": entry.get("caption") and wording.caption(entry["caption"])}
 
 
 def _signature(view: View) -> list[str]:
     return [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
+
+
+def _md_code(command: str) -> str:
+    return "\n".join(f"    {printable(line)}" for line in command.splitlines())
 
 
 def _md_row(cells: list[str]) -> str:

@@ -9,7 +9,9 @@ from rsic.config import TrialConfig
 from rsic.store import Json, Store
 from rsic.sweep import audits, examples
 from rsic.sweep.labels import Labels
+from rsic.sweep.reruns import seeds_command
 from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.unfinished import as_shown, without_partial_bests, without_partial_scores
 from rsic.training import record
 from rsic.training.record import TrialRecord
 
@@ -23,19 +25,27 @@ class View:
     trials: list[Json]
     """As in the results. Until those are scored, one with no epoch yet has no `config`."""
     ranking: list[Json]
+    """Unfinished configurations come last, with no scores."""
     audit: Json
     examples: Json
     standing: Json | None
     """What `rsic.status` gives, for as long as the run has not ended."""
+    add_seeds: str | None = None
+    """The command, if one seed keeps a verdict back."""
 
     @property
     def split(self) -> str:
         """The one whose scores are shown."""
         return "test" if self.results["spec"].get("test", True) and not self.standing else "val"
 
+    @cached_property
+    def ranked(self) -> list[Json]:
+        """The configurations that may be compared."""
+        return [row for row in self.ranking if row["val"]]
+
     @property
     def chosen(self) -> Json | None:
-        return self.ranking[0] if self.ranking and self.ranking[0]["val"] else None
+        return next(iter(self.ranked), None)
 
     @property
     def ranked_by(self) -> str:
@@ -91,7 +101,8 @@ def _view(folder: RunFolder, results: Json, standing: Json | None, read_trial: R
     audit = folder.store.read_record(folder.file("audit.json"), audits.FORMAT) or {}
     if standing and results["status"] == "running":
         trials = [_so_far(row, read_trial) for row in standing["trials"]]
-        return View(results, trials, _provisional_ranking(trials), audit, {}, standing)
+        return View(results, trials, _provisional_ranking(trials, results["spec"]), audit, {}, standing)
+    results = as_shown(results)
     labels = Labels(trial["config"] for trial in results["trials"])
     trials = [
         trial
@@ -99,7 +110,8 @@ def _view(folder: RunFolder, results: Json, standing: Json | None, read_trial: R
         | {"best": TrialRecord(trial["id"], trial["history"]).merit}
         for trial in results["trials"]
     ]
-    return View(results, trials, results["ranking"], audit, examples.read_examples(folder, results), None)
+    shown, command = examples.read_examples(folder, results), seeds_command(folder, results)
+    return View(results, without_partial_bests(trials), results["ranking"], audit, shown, None, command)
 
 
 def _so_far(row: Json, read_trial: ReadTrial) -> Json:
@@ -109,16 +121,21 @@ def _so_far(row: Json, read_trial: ReadTrial) -> Json:
     return row | known | {"history": stored.get("history", [])[: row["epochs"]]}
 
 
-def _provisional_ranking(trials: list[Json]) -> list[Json]:
+def _provisional_ranking(trials: list[Json], spec: Json) -> list[Json]:
     """By the best epoch so far, decoded greedily."""
     groups: dict[str, list[Json]] = {}
     for trial in trials:
-        if trial["config"] and trial["best"] is not None:
+        if trial["config"]:
             groups.setdefault(repr(trial["config"] | {"seed": None}), []).append(trial)
-    rows = [
-        {"config": TrialConfig(**seeds[0]["config"]).without_seed(), "status": seeds[0]["status"]}
-        | {"trials": [trial["id"] for trial in seeds], "seeds": len(seeds), "test": {}, "intervals": {}}
-        | {"val": {"cider": statistics.fmean(trial["best"] for trial in seeds)}}
-        for seeds in groups.values()
-    ]
-    return sorted(rows, key=lambda row: -row["val"]["cider"])
+
+    def row(seeds: list[Json]) -> Json:
+        config, bests = TrialConfig(**seeds[0]["config"]), [t["best"] for t in seeds if t["best"] is not None]
+        has_all = not config.is_trained or len(seeds) == len(spec.get("seed", [0]))
+        unfinished = (trial["status"] for trial in seeds if trial["status"] != "complete")
+        return (
+            {"config": config.without_seed(), "status": next(unfinished, "complete" if has_all else "waiting")}
+            | {"trials": [trial["id"] for trial in seeds], "seeds": len(bests), "test": {}, "intervals": {}}
+            | {"val": {"cider": statistics.fmean(bests)} if bests else {}}
+        )
+
+    return without_partial_scores(sorted(map(row, groups.values()), key=lambda each: -(merit(each) or 0)))

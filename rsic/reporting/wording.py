@@ -1,6 +1,18 @@
 """The words and number formats that the terminal and the reports share."""
 
+from collections.abc import Mapping, Sequence
+
+from rsic.data.tokeniser import as_text
+from rsic.errors import count
 from rsic.store import Json
+from rsic.sweep.comparisons import ONE_FINE_TUNING, ONE_SEED
+
+WHY_NO_VERDICT = {
+    ONE_SEED: "With one seed, a gap may be the luck of that seed.",
+    ONE_FINE_TUNING: "The backbone is fine-tuned once for all seeds, so a gap may be the luck of that fine-tuning.",
+}
+ADD_SEEDS = "This command adds seeds, and reuses the stored trials:"
+FINISH = "To finish them, run again with --set early_stopping=none."
 
 
 def number(value: float | None, style: str = ".3f") -> str:
@@ -21,6 +33,53 @@ def difference(test: Json) -> tuple[str, str]:
 
 def why_untested(comparison: Json) -> str:
     return comparison.get("reason", "one image has no CIDEr")
+
+
+def verdict(comparison: Json, split: str) -> str:
+    return comparison[split]["verdict"] or "no verdict"
+
+
+def progress(row: Json, trials: Mapping[str, Json]) -> str:
+    """How far a configuration came. `trials` has each by its id."""
+    seeds = [trials[key] for key in row["trials"]]
+    if row["status"] == "stopped":
+        return f"stopped at epoch {seeds[0]['epochs']}"
+    done = sum(trial["status"] == "complete" for trial in seeds)
+    return row["status"] + f", {done} of {len(seeds)} seeds finished" * (0 < done < len(seeds))
+
+
+def unranked(ranking: Sequence[Json]) -> list[str]:
+    """Why some rows have no scores."""
+    statuses = [row["status"] for row in ranking if not row["val"]]
+    notes = []
+    if stopped := statuses.count("stopped"):
+        notes += [f"Stopped early, and so neither scored nor ranked: {count(stopped, 'configuration')}. {FINISH}"]
+    if others := len(statuses) - stopped:
+        notes += [f"Unfinished, and so neither scored nor ranked: {count(others, 'configuration')}."]
+    return notes
+
+
+def resampled(results: Json, *splits: str) -> str:
+    """What the intervals of these splits are over."""
+    groups = results.get("groups") or {}
+    units = [f"{groups[name]:,} groups of overlapping images" if name in groups else "images" for name in splits]
+    if len(set(units)) == 1:
+        return units[0]
+    return " and ".join(f"{unit} ({name})" for unit, name in zip(units, splits, strict=True))
+
+
+def cut_captions(results: Json) -> str:
+    if not (cut := results.get("cut_captions")):
+        return ""
+    return (
+        f"Captions were cut to {count(cut['max_words'], 'word')}, which lowers the scores: {cut['training']:,} of "
+        f"{cut['of']:,} training captions are longer. Remove max_words from the spec."
+    )
+
+
+def caption(text: str) -> str:
+    """From its tokens."""
+    return as_text(tuple(text.split(" ")))
 
 
 def baseline_name(baseline: Json) -> str:

@@ -11,25 +11,47 @@ from rsic.store import Json
 
 Runs = Mapping[str, Mapping[str, Measurement]]
 
+FIELDS = ("against_control", "against_ablation")
+ONE_SEED = "one seed"
+ONE_FINE_TUNING = "the backbone was fine-tuned with one seed"
+NO_TEST = dict.fromkeys(("interval", "p_value", "corrected_p_value", "verdict"))
 
-def against_controls(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
-    """For each row of a ranking: None if it needs no control, a `reason` for no test, or a test on each split."""
+_SPLITS = ("val", "test")
+
+
+def compare(ranking: Sequence[Json], runs: Runs) -> None:
+    """Give each row its `FIELDS`: None with no such control; else a gap on each split, a `reason`, or both."""
     configs = [TrialConfig(**row["config"]) for row in ranking]
     controls = {place: ranking[control] for place, control in _loss_controls(configs).items()}
-    return _corrected(
-        [
-            _test(row, controls.get(place), runs) if config.loss and not config.is_control else None
-            for place, (row, config) in enumerate(zip(ranking, configs, strict=True))
-        ]
-    )
+    for place, (row, config) in enumerate(zip(ranking, configs, strict=True)):
+        needs_control = config.loss and not config.is_control
+        row["against_control"] = _test(row, controls.get(place), runs) if needs_control else None
+        row["against_ablation"] = None
+    for place, (name, control) in _ablation_controls(configs).items():
+        ranking[place]["against_ablation"] = {"without": name, **_test(ranking[place], ranking[control], runs)}
+    for field in FIELDS:
+        withhold_verdicts(ranking, field)
+        correct(ranking, field)
 
 
-def against_ablations(ranking: Sequence[Json], runs: Runs) -> list[Json | None]:
-    """The same, against the row that lacks this one's last addition. None if the sweep has no such row."""
-    found: list[Json | None] = [None] * len(ranking)
-    for place, (name, control) in _ablation_controls([TrialConfig(**row["config"]) for row in ranking]).items():
-        found[place] = {"without": name, **_test(ranking[place], ranking[control], runs)}
-    return _corrected(found)
+def withhold_verdicts(ranking: Sequence[Json], field: str) -> bool:
+    """Leave only the gap where it may be the luck of one seed. Gives whether there is such a gap."""
+    by_trials, found = {tuple(row["trials"]): row for row in ranking}, False
+    for row in ranking:
+        comparison = row.get(field) or {}
+        if "control" in comparison and (reason := _why_luck(row, by_trials[tuple(comparison["control"])])):
+            comparison |= {split: comparison[split] | NO_TEST for split in _SPLITS if split in comparison}
+            comparison["reason"], found = reason, True
+    return found
+
+
+def correct(ranking: Sequence[Json], field: str) -> None:
+    """Give the verdicts. Holm's correction counts only the tests that get one."""
+    tested = [row[field] for row in ranking if row.get(field) and "reason" not in row[field]]
+    for split in _SPLITS:
+        tests = [comparison[split] for comparison in tested if split in comparison]
+        for test, corrected in zip(tests, holm([test["p_value"] for test in tests]), strict=True):
+            test |= {"corrected_p_value": corrected, "verdict": verdict(test["difference"], corrected)}
 
 
 def tested_pairs(configs: Sequence[TrialConfig]) -> list[tuple[int, int]]:
@@ -74,12 +96,12 @@ def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
     return found
 
 
-def _corrected(found: list[Json | None]) -> list[Json | None]:
-    for split in ("val", "test"):
-        tests = [comparison[split] for comparison in found if comparison and split in comparison]
-        for test, corrected in zip(tests, holm([test["p_value"] for test in tests]), strict=True):
-            test |= {"corrected_p_value": corrected, "verdict": verdict(test["difference"], corrected)}
-    return found
+def _why_luck(row: Json, control: Json) -> str | None:
+    ours, theirs = (TrialConfig(**side["config"]) for side in (row, control))
+    # Fine-tuning draws at random, and all of a spec's seeds share its one result. A backbone on both sides is a given.
+    if ours.adapt_epochs and (ours.backbone, ours.adapt_epochs) != (theirs.backbone, theirs.adapt_epochs):
+        return ONE_FINE_TUNING
+    return ONE_SEED if ours.is_trained and row["seeds"] == 1 else None
 
 
 def _test(row: Json, control: Json | None, runs: Runs) -> Json:

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 
 from rsic.store import Json
-from rsic.sweep.comparisons import against_ablations, against_controls
+from rsic.sweep.comparisons import compare
 from rsic.sweep.plan import Plan
-from rsic.sweep.run_folder import FORMAT
+from rsic.sweep.reruns import seeds_command
+from rsic.sweep.run_folder import FORMAT, RunFolder
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Scoreboard
-
-_RANK_OF_STATUS = {Status.COMPLETE: 0, Status.STOPPED: 1}
+from rsic.sweep.unfinished import without_partial_scores
 
 
 def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: Json, status: str) -> Json:
     """`progress` has the `seconds`, the `work` and the `draws`."""
     scores = ranked(_configurations(schedule), [trial_entry(schedule, key) for key in schedule.tasks], board)
-    leaders = scores["ranking"][0]["trials"] if scores["ranking"] else []
+    leaders = scores["ranking"][0]["trials"] if scores["ranking"] and scores["ranking"][0]["val"] else []
     scored = [trial for trial in scores["trials"] if trial["id"] in leaders and trial["val"]]
     best = max(scored, key=lambda trial: trial["val"]["cider"], default=None)
-    return {
+    results = {
         "format": FORMAT,
         "name": plan.spec.name,
         "status": status,
@@ -30,6 +30,7 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: J
         "indexes": _indexes(plan),
         "images": {name: len(split.rows) for name, split in plan.splits.items()},
         "splits_drawn": bool(plan.made_splits),
+        "cut_captions": getattr(plan, "cut_captions", None),
         "audit": "audit.json",
         "spec": plan.spec.model_dump(),
         "inputs": plan.inputs,
@@ -37,14 +38,20 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: J
         "fingerprint": plan.fingerprint,
         "salt": plan.salt,
     }
+    return results | {"add_seeds": seeds_command(RunFolder(plan.store, plan.spec.name), results)}
 
 
-def ranked(configurations: Iterable[Json], trials: Sequence[Json], board: Scoreboard) -> Json:
-    """The configurations and trials with the board's scores, best first, and the baselines beside them."""
-    ranking = sorted((row | board.configuration(row["trials"]) for row in configurations), key=_rank)
-    for field, compare in (("against_control", against_controls), ("against_ablation", against_ablations)):
-        for row, comparison in zip(ranking, compare(ranking, board.runs), strict=True):
-            row[field] = comparison
+def ranked(
+    configurations: Iterable[Json], trials: Sequence[Json], board: Scoreboard, keeps_order: bool = False
+) -> Json:
+    """The configurations and trials with the board's scores, and the baselines beside them.
+
+    The best comes first, unless it `keeps_order`. Unfinished configurations come last, with no scores.
+    """
+    ranking = without_partial_scores([row | board.configuration(row["trials"]) for row in configurations])
+    if not keeps_order:
+        ranking.sort(key=_rank)
+    compare(ranking, board.runs)
     by_key = {trial["id"]: trial for trial in trials}
     return {
         "ranking": ranking,
@@ -96,7 +103,6 @@ def _status(schedule: Schedule, key: str) -> str:
     return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
-def _rank(configuration: Json) -> tuple[bool, int, float]:
-    """By validation or cross-validation alone. A mean over all seeds goes before one seed's luck."""
-    cider = configuration.get("folds_cider") or configuration["val"].get("cider") or 0.0
-    return not configuration["seeds"], _RANK_OF_STATUS.get(configuration["status"], 2), -cider
+def _rank(configuration: Json) -> tuple[bool, float]:
+    """By validation or cross-validation alone."""
+    return not configuration["val"], -(configuration.get("folds_cider") or configuration["val"].get("cider") or 0.0)

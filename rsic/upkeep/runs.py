@@ -11,6 +11,7 @@ from rsic.sweep.labels import Labels
 from rsic.sweep.lease import Record, holder_of, live_runs
 from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
+from rsic.sweep.unfinished import as_shown, without_partial_bests
 from rsic.training.record import TrialRecord
 
 
@@ -63,18 +64,19 @@ def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAUL
 
 def _standing(folder: RunFolder, leases: dict[str, Record]) -> Json:
     lease = leases.get(folder.name)
-    results, live = folder.read_results() or {}, folder.read_status() or {}
+    results, live = as_shown(folder.read_results() or {}), folder.read_status() or {}
     stored = results.get("status", "failed to start")
     state = "running" if lease else "interrupted" if stored == "running" else stored
     trials = _trials(folder, results, live)
     if not lease:
         trials = [trial | {"status": "waiting"} if trial["status"] == "running" else trial for trial in trials]
+    trials = without_partial_bests(trials)
     best, first_stage = None, "Running each dataset" if "datasets" in results else "Starting"
-    if results.get("best"):
+    if results.get("best") and (first := results["ranking"][0])["val"] and results["best"]["trial"] in first["trials"]:
         label = next((trial["label"] for trial in trials if trial["id"] == results["best"]["trial"]), "")
-        best = {"label": label, "val_cider": results["ranking"][0]["val"]["cider"]}
+        best = {"label": label, "val_cider": first["val"]["cider"]}
     scored = [trial for trial in trials if trial["best"] is not None and "datasets" not in results]
-    leader = max(scored, key=lambda trial: trial["best"], default=None)
+    leader = max(scored, key=lambda trial: (trial["status"] == "complete", trial["best"]), default=None)
     stage = _waiting(folder, results, leases) or live.get("stage") or first_stage
     return {
         "name": folder.name,

@@ -3,6 +3,7 @@
 import copy
 import shutil
 import subprocess
+from unittest.mock import ANY
 
 import pytest
 
@@ -26,7 +27,9 @@ def test_it_opens_on_the_answer(opened, swept):
     assert answer.locator("h2").inner_text() == Labels(row["config"] for row in ranking)(ranking[0]["config"])
     low, high = ranking[0]["intervals"]["test"]["cider"]
     assert f"{ranking[0]['test']['cider']:.3f}\n{low:.3f} to {high:.3f}" in answer.inner_text()
-    assert "corrected p" in answer.inner_text() and sum(answer.bounding_box()[key] for key in ("y", "height")) < 800
+    assert "There is no verdict" in answer.inner_text()
+    assert answer.locator("code").inner_text() == swept[2]["add_seeds"]
+    assert sum(answer.bounding_box()[key] for key in ("y", "height")) < 800
 
 
 def test_every_figure_is_drawn_and_nothing_is_fetched(opened):
@@ -116,7 +119,7 @@ def test_examples_that_fail_cost_the_run_nothing_and_are_tried_again(swept, stor
     (store / "runs/tiny/examples.json").unlink()
     with monkeypatch.context() as patch:
         patch.setattr("rsic.sweep.examples.decode", lambda *_: 1 / 0)
-        assert rsic.run(swept[0], store) == swept[2]
+        assert rsic.run(swept[0], store) == swept[2] | {"add_seeds": ANY}
     assert "ZeroDivisionError" in caplog.text and "could not be made" in (store / "runs/tiny/report.html").read_text()
     rsic.run(swept[0], store)
     assert "The worst cases" in (store / "runs/tiny/report.html").read_text()

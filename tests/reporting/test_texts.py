@@ -19,8 +19,8 @@ def edit(file, change):
     write_json(file, record)
 
 
-def test_the_command_writes_every_format_or_prints_one(store, tmp_path):
-    stored = (store / "runs/tiny/report.html").read_text()
+def test_the_command_writes_every_format_or_prints_one(swept, store, tmp_path):
+    stored = (store / "runs/tiny/report.html").read_text().replace(str(swept[1]), str(store))
     files = call_rsic("report", store / "runs/tiny").stdout.splitlines()
     assert files == [f"{store}/runs/tiny/report.{suffix}" for suffix in ("html", "md", "csv", "tex")]
     assert (store / "runs/tiny/report.html").read_text() == stored
@@ -85,12 +85,17 @@ def test_the_latex_table_compiles_with_no_package(swept, tmp_path):
 def test_the_verdict_is_that_of_the_test_split(store, leader, verdict, said):
     def plant(results):
         results["ranking"].sort(key=lambda row: row["config"]["loss"] != leader)
+        for row in results["ranking"]:
+            row |= {"seeds": 2, "trials": row["trials"] * 2}
         for test in filter(None, (row["against_control"] for row in results["ranking"])):
+            del test["reason"]
+            test["control"] *= 2
+            test["test"] |= {"interval": [0.1, 0.2], "corrected_p_value": 0.01}
             test["val"]["verdict"], test["test"]["verdict"] = "worse" if leader == "tce" else "better", verdict
 
     edit(store / "runs/tiny/results.json", plant)
     opening = rsic.report("tiny", store, "md").partition("|")[0]
-    assert said in opening and "With one seed" in opening and ("control itself leads" in opening) == (leader == "pce")
+    assert said in opening and "adds seeds" not in opening and ("control itself leads" in opening) == (leader == "pce")
 
 
 @pytest.mark.parametrize("name", ["ucm", "sydney", "rsicd"])
@@ -101,7 +106,7 @@ def test_the_public_datasets_are_known_by_their_captions(name):
 
 
 def test_published_rows_join_a_known_dataset_alone(store):
-    assert "published" not in rsic.report("tiny", store, "md")
+    assert "published:" not in rsic.report("tiny", store, "md")
     like_ucm = {"images": 2_100, "most_repeated": [{"caption": "it is a piece of cropland"}]}
     edit(store / "runs/tiny/audit.json", lambda audit: audit.update(like_ucm))
     markdown = rsic.report("tiny", store, "md")
