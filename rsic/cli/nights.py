@@ -6,20 +6,23 @@ import typer
 
 from rsic.cli.console import add_row, err, new_table, out, print_json, say
 from rsic.cli.display import Display
+from rsic.errors import RsicError
 from rsic.nightly.night import RECENT_HOURS, accept_night, check_nights, run_night
 from rsic.reporting.wording import difference, number, p_value
+from rsic.spec_file import SpecLike
 from rsic.store import Json
+from rsic.sweep.reruns import spec_or_stored
 
 
 def run(spec: Path, store: str, overrides: Json, bench: Path | None, verbose: bool, as_json: bool) -> None:
     with Display(err) as display:
-        night = run_night(spec, store, overrides, bench=bench, verbose=verbose, progress=display)
+        night = run_night(_spec(spec, store), store, overrides, bench=bench, verbose=verbose, progress=display)
     (print_json if as_json else _print_night)(night)
-    raise typer.Exit(0 if night["verdict"] == "passed" else 1)
+    raise typer.Exit(0 if night["verdict"] in ("passed", "inconclusive") else 1)
 
 
 def accept(spec: Path, store: str, overrides: Json, run: str | None, as_json: bool) -> None:
-    night = accept_night(spec, store, overrides, run=run)
+    night = accept_night(_spec(spec, store), store, overrides, run=run)
     if as_json:
         print_json(night)
     else:
@@ -39,12 +42,21 @@ def check(spec: Path, store: str, overrides: Json, hours: float | None, as_json:
     raise typer.Exit(0 if found["is_recent"] else 1)
 
 
+def _spec(given: Path, store: str) -> SpecLike:
+    """One that is not found is left for the nightly run to refuse, which tells the webhook."""
+    try:
+        return spec_or_stored(given, store)
+    except RsicError:
+        return given
+
+
 def _print_night(night: Json) -> None:
     if night["quality"]:
         table = new_table("validation CIDEr", "baseline", "tonight", "gap", "95% interval", "p", "verdict")
         for row in night["quality"]:
             scores = number(row["baseline"]), number(row["val_cider"])
-            add_row(table, row["label"], *scores, *difference(row), p_value(row["corrected_p_value"]), row["verdict"])
+            test = (p_value(row["corrected_p_value"]), row["verdict"]) if row["verdict"] else ("-", "no verdict")
+            add_row(table, row["label"], *scores, *difference(row), *test)
         out.print("", table)
     if night["speed"]:
         table = new_table("seconds for", "baseline", "tonight", "ratio", "verdict")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from rsic.nightly.released import without_lucky_verdicts
 from rsic.nightly.trend import trend_page
 from rsic.store import Json, Store
 from rsic.sweep.lease import Lease, live_leases
@@ -25,11 +26,11 @@ class Ledger:
         return [name.removesuffix(".json") for name in self.store.names(self.file("nights"))]
 
     def night(self, run: str) -> Json | None:
-        return self.store.read_record(self.file(f"nights/{run}.json"), FORMAT)
+        return self._read(f"nights/{run}.json")
 
     def latest(self) -> Json | None:
         """The latest that has ended."""
-        return self.store.read_record(self.file("latest.json"), FORMAT)
+        return self._read("latest.json")
 
     def killed(self) -> Json | None:
         """The last to start, if it has not ended and its process is gone."""
@@ -64,6 +65,13 @@ class Ledger:
         """`night` has its `captions`."""
         self.store.write_json(self.file("baseline.json"), night)
         self._draw()
+
+    def _read(self, name: str) -> Json | None:
+        night = self.store.read_record(self.file(name), FORMAT)
+        if not night or "add_seeds" in night or night["verdict"] == "incomplete":
+            return night
+        baseline = night["baseline"] and self.store.read_record(self.file(f"nights/{night['baseline']}.json"), FORMAT)
+        return without_lucky_verdicts(night, baseline or night)
 
     def _draw(self) -> None:
         with ThreadPoolExecutor(8) as pool:

@@ -11,7 +11,7 @@ from rsic.data.loading import read_dataset
 from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.nightly import webhook
 from rsic.nightly.bench import read_bench
-from rsic.nightly.judging import FEWEST_SEEDS, Judgement, judge
+from rsic.nightly.judging import FEWEST_SEEDS, ONE_BASELINE_SEED, Judgement, judge, verdict_of, why_luck
 from rsic.nightly.ledger import FORMAT, Ledger
 from rsic.nightly.measures import captions_of, measures_of
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
@@ -19,12 +19,15 @@ from rsic.pipeline.run import run
 from rsic.spec import Spec
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, Json
+from rsic.sweep.comparisons import ONE_SEED
 from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
+from rsic.sweep.reruns import command_line, more_seeds
 from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.upkeep.environment import commit, versions
 
 RECENT_HOURS = 26.0
+ADVISED_SEEDS = 5
 
 
 def run_night(
@@ -48,7 +51,7 @@ def run_night(
     dated = f"{checked.name}-{started:%Y%m%d-%H%M%S}"
     night = {"format": FORMAT, "name": checked.name, "run": dated, "started": started.isoformat(timespec="seconds")}
     night |= {"verdict": "incomplete", "baseline": None, **asdict(Judgement()), "measures": None, "hardware": None}
-    night |= {"commit": commit(), "versions": versions(), "bench": None}
+    night |= {"commit": commit(), "versions": versions(), "bench": None, "add_seeds": None}
     ledger = None
     with ExitStack() as stack:
         try:
@@ -171,12 +174,31 @@ def _verdict(night: Json, spec: Spec, results: Json, ledger: Ledger, baseline: J
     else:
         dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
         judgement = judge(whole, baseline, with_splits_of_run(dataset, RunFolder(ledger.store, night["run"])))
-    if whole["measures"]["seeds"] < FEWEST_SEEDS and any(trial["stage"] != "fit" for trial in results["trials"]):
+    seeds = {label: len(runs) for label, runs in whole["captions"].items()}
+    if 1 < max(seeds.values()) < FEWEST_SEEDS:
         judgement.notes.append(
             f"with fewer than {FEWEST_SEEDS} seeds, the test cannot tell a regression from luck well."
         )
-    verdict = "regressed" if judgement.reasons else "passed"
-    return found | asdict(judgement) | {"verdict": verdict, "baseline": baseline and baseline["run"]}
+    doubts = {row["reason"] for row in judgement.quality}
+    if baseline is None:
+        doubts = set(map(why_luck, seeds, seeds.values()))
+        judgement.notes += [f"quality will get no verdict: {doubt}." for doubt in sorted(filter(None, doubts))]
+    if command := _seeds_command(whole, results["spec"], ledger, doubts, baseline or whole):
+        judgement.notes.append(f"to judge quality, give the schedule and the baseline several seeds: {command}")
+    verdict = verdict_of(judgement.reasons, doubts)
+    return (
+        found | asdict(judgement) | {"verdict": verdict, "baseline": baseline and baseline["run"], "add_seeds": command}
+    )
+
+
+def _seeds_command(night: Json, spec: Json, ledger: Ledger, doubts: set[str | None], baseline: Json) -> str | None:
+    """It trains with more seeds if tonight's run lacks them, and makes a new baseline if that does."""
+    named = {"name": ledger.name}
+    accept = f"{command_line('nightly', night['run'], ledger.store, named)} --accept"
+    if ONE_SEED not in doubts:
+        return f"{accept} --night {night['run']}" if ONE_BASELINE_SEED in doubts else None
+    train = command_line("nightly", night["run"], ledger.store, named | {"seed": more_seeds(spec, ADVISED_SEEDS)})
+    return train if any(len(runs) > 1 for runs in baseline["captions"].values()) else f"{train} && {accept}"
 
 
 def _announce(night: Json, ledger: Ledger | None, progress: Progress) -> None:

@@ -16,8 +16,8 @@ _CIDER, _SECONDS = "Validation CIDEr of {}", "Seconds for {}"
 @dataclass(frozen=True)
 class Chart:
     title: str
-    points: list[tuple[float, float, float, str, bool]]
-    """Each night's x, y, value and run, and whether this measure regressed."""
+    points: list[tuple[float, float, float, str, str]]
+    """Each night's x, y, value and run, and this measure's verdict."""
     baseline: float | None
     """Its y."""
     low: float
@@ -56,10 +56,12 @@ def _bench_values(bench: Json | None) -> dict[str, float]:
     return values
 
 
-def _fell(title: str, night: Json) -> bool:
+def _verdict(title: str, night: Json) -> str:
     rows = {_CIDER.format(row["label"]): row for row in night["quality"]}
     rows |= {_SECONDS.format(row["what"]): row for row in night["speed"]}
-    return title in rows and rows[title]["verdict"] == "regressed"
+    if title not in rows:
+        return "inconclusive" if night["verdict"] == "inconclusive" else "passed"
+    return {"regressed": "regressed", None: "inconclusive"}.get(rows[title]["verdict"], "passed")
 
 
 def _chart(title: str, nights: list[Json], baseline: Json | None) -> Chart:
@@ -78,7 +80,7 @@ def _chart(title: str, nights: list[Json], baseline: Json | None) -> Chart:
             y(value),
             value,
             nights[place]["run"],
-            _fell(title, nights[place]),
+            _verdict(title, nights[place]),
         )
         for place, value in values.items()
     ]

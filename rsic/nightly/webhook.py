@@ -36,7 +36,10 @@ def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
     if not (address := os.environ.get(VARIABLE, "").strip()):
         return
     headline = f"rsic nightly {verdict['name']}: {verdict['verdict']}"
-    body = {"text": html.escape("\n".join([headline, *verdict["reasons"]]), quote=False), **verdict}
+    body = {
+        "text": html.escape("\n".join([headline, *verdict["reasons"], *verdict.get("notes", ())]), quote=False),
+        **verdict,
+    }
     authorities = ssl.get_default_verify_paths().cafile or True  # the machine's, which may include a company's own
     try:
         with _unlogged(), requests.Session() as session:

@@ -59,7 +59,8 @@ def main():
             night = json.loads(done.stdout or "null") or parser.exit(1, done.stderr)
             print(f"{name}: {night['verdict']}, on {', '.join(night['hardware']['processors'])}", flush=True)
             for row in night["quality"]:
-                print("  {label}: CIDEr {val_cider:.3f}, {difference:+.3f}, p = {corrected_p_value:.2g}".format(**row))
+                test = row["reason"] or f"p = {row['corrected_p_value']:.2g}"
+                print("  {label}: CIDEr {val_cider:.3f}, {difference:+.3f},".format(**row), test)
             for row in night["speed"]:
                 print("  {what}: {seconds:.3f} s, {ratio:.2f}x".format(**row), flush=True)
             if name.startswith("seeds"):

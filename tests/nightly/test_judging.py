@@ -12,7 +12,7 @@ def dataset(tmp_path_factory):
     return load_dataset(str(folder))
 
 
-def night(dataset, seed, skills, seconds=1.0, epochs=50, processor="one"):
+def night(dataset, seed, skills, seconds=1.0, epochs=50, processor="one", seeds=5):
     """A model of skill s gives an image its own caption with that chance, give or take its seed's luck."""
     random, images = np.random.default_rng(seed), dataset.split("val")
 
@@ -20,7 +20,7 @@ def night(dataset, seed, skills, seconds=1.0, epochs=50, processor="one"):
         sources = [image if random.random() < skill else images[random.integers(len(images))] for image in images]
         return {str(image.id): " ".join(source.captions[0]) for image, source in zip(images, sources, strict=True)}
 
-    runs = {label: [captions(skill + random.normal(0, 0.03)) for _ in range(5)] for label, skill in skills.items()}
+    runs = {label: [captions(skill + random.normal(0, 0.03)) for _ in range(seeds)] for label, skill in skills.items()}
     return {
         "captions": runs,
         "hardware": processor,
@@ -43,6 +43,41 @@ def test_a_collapse_is_caught_with_few_seeds_among_many_configurations(dataset):
     judgement = judge(tonight, baseline, dataset)
     assert judgement.quality[-1]["corrected_p_value"] > 0.05
     assert ["of t fell" in reason and "every seed" in reason for reason in judgement.reasons] == [True]
+
+
+@pytest.mark.parametrize("skill", [0.1, 1.0])
+@pytest.mark.parametrize(
+    ("label", "ours", "theirs", "reason"),
+    [
+        ("a", 1, 1, "one seed"),
+        ("a", 1, 5, "one seed"),
+        ("a", 5, 1, "the baseline has one seed"),
+        ("consensus a adapt_epochs=5", 1, 1, "the backbone was fine-tuned with one seed"),
+    ],
+)
+def test_one_seed_on_either_side_gives_the_gap_and_no_verdict(dataset, skill, label, ours, theirs, reason):
+    tonight, baseline = night(dataset, 0, {label: skill}, seeds=ours), night(dataset, 1, {label: 0.6}, seeds=theirs)
+    (row,) = (judgement := judge(tonight, baseline, dataset)).quality
+    assert (row["verdict"], row["p_value"], row["interval"], row["reason"]) == (None, None, None, reason)
+    assert row["difference"] == row["val_cider"] - row["baseline"] and abs(row["difference"]) > 1
+    assert judgement.reasons == [] and f"({row['difference']:+.3f}). No verdict" in judgement.notes[0]
+
+
+def test_a_fit_needs_no_seeds_and_is_corrected_for_no_gap_that_lacks_a_verdict(dataset):
+    tonight, baseline = (night(dataset, n, {"consensus a": s, "b": s}, seeds=1) for n, s in enumerate((0.3, 0.8)))
+    fit, trained = judge(tonight, baseline, dataset).quality
+    assert (fit["verdict"], trained["verdict"], fit["corrected_p_value"]) == ("regressed", None, fit["p_value"])
+
+
+def test_a_fit_is_compared_with_every_seed_of_a_trained_winner(dataset):
+    fit, trained = night(dataset, 0, {"consensus a": 0.3}, seeds=1), night(dataset, 1, {"b": 0.8})
+    (row,) = judge(fit, trained, dataset).quality
+    assert (row["verdict"], row["baseline"]) == ("regressed", judge(trained, trained, dataset).quality[0]["baseline"])
+
+
+def test_seeds_that_one_side_lacks_are_left_out_with_a_note(dataset):
+    judgement = judge(night(dataset, 0, {"a": 0.3}, seeds=3), night(dataset, 1, {"a": 0.8}), dataset)
+    assert judgement.quality[0]["verdict"] == "regressed" and "only the first 3" in judgement.notes[0]
 
 
 def test_a_changed_spec_is_judged_by_its_best(dataset):
