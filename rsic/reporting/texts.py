@@ -58,7 +58,7 @@ def latex(name: str, views: dict[str, View]) -> str:
             *(f"% {printable(line)}" for line in add_seeds),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-            rf"\caption{{{as_tex(caption)}}}",
+            rf"\caption{{{as_tex(caption)}}}".replace(" --", " -{}-"),  # or a flag would begin with a dash
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None

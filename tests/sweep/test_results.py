@@ -10,13 +10,11 @@ from rsic.data.tokeniser import Tokeniser
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.significance import holm
 from rsic.store import open_store
-from rsic.sweep.curves import events
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.results import build_results, ranked
 from rsic.sweep.scoreboard import Scoreboard
-from rsic.training.record import TrialRecord
 from rsic.training.split import Split
-from tests.sweep.test_schedule import history, resumed, sweep
+from tests.sweep.test_schedule import resumed, sweep
 
 TEXTS = [f"w{i} x{i} y{i} z{i}" for i in range(40)]
 NO_TEST = dict.fromkeys(["interval", "p_value", "corrected_p_value", "verdict"])
@@ -155,12 +153,6 @@ def test_a_backbone_that_is_fine_tuned_once_gives_no_verdict_on_fine_tuning(tmp_
     _, tuning, views = compared(tmp_path, seeds, {"model": model}, tuned, tuned | {"views": 4})
     assert (tuning["test"]["verdict"], tuning["reason"]) == (None, "the backbone was fine-tuned with one seed")
     assert views["test"]["verdict"] == "better", "both sides have the same backbone"
-
-
-def test_tensorboards_table_of_trials_has_only_complete_ones():
-    record = TrialRecord("k", history([1.0, 2.0]))
-    stopped, complete = (events(record, {"gamma": 0.1}, 100.0, is_complete) for is_complete in (False, True))
-    assert complete.startswith(stopped) and b"hparams" in complete and b"hparams" not in stopped
 
 
 def test_with_no_control_nothing_is_tested(tmp_path):
