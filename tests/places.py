@@ -41,7 +41,9 @@ def chips(folder, kind, places=20, **columns):
             else:
                 Image.fromarray(np.rot90(pixels, chip)[::-1] if kind == "turned" else pixels).save(path)
             more = {name: value(place, chip) for name, value in columns.items()}
-            rows.append({"image": path.name, "caption": f"a field of kind{place % 5} by a road", **more})
+            rows.append(
+                {"image": path.name, "caption": f"a field of kind{place % 5}" + " by a road" * (place % 3), **more}
+            )
     return write_table(folder, rows)
 
 

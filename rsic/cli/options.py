@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-SpecArgument = Annotated[Path, typer.Argument(help="The experiment, as YAML.")]
+SpecArgument = Annotated[Path, typer.Argument(help="The experiment, as YAML, or a stored run's name.")]
 RunArgument = Annotated[str, typer.Argument(help="A run's name in the store, or its folder.")]
 StoreOption = Annotated[
     str, typer.Option(envvar="RSIC_STORE", metavar="DIR|s3://BUCKET/PREFIX", help="Where everything is stored.")

@@ -16,8 +16,8 @@ from rsic.sweep.comparisons import FIELDS
 from rsic.sweep.labels import Labels
 
 
-def print_results(results: Json, add_seeds: str | None = None) -> None:
-    """Of a run or an evaluation. `add_seeds` is the command, if the results do not hold it."""
+def print_results(results: Json) -> None:
+    """Of a run or an evaluation."""
     labels = Labels(trial["config"] for trial in results["trials"])
     named = {
         f"{rank}. " * bool(row["val"]) + labels(row["config"]): row for rank, row in enumerate(results["ranking"], 1)
@@ -57,7 +57,7 @@ def print_results(results: Json, add_seeds: str | None = None) -> None:
     for reason, why in wording.WHY_NO_VERDICT.items():
         if reason in reasons:
             say(f"No verdict: {why[0].lower()}{why[1:]}")
-    if command := add_seeds or results.get("add_seeds"):
+    if command := results.get("add_seeds"):
         say(f"{wording.ADD_SEEDS}\n  {command}\n")
     if cut := wording.cut_captions(results):
         say(f"{cut}\n")

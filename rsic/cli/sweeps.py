@@ -17,10 +17,9 @@ from rsic.store import open_store
 from rsic.sweep import reevaluation
 from rsic.sweep.labels import Labels
 from rsic.sweep.plan import Plan
-from rsic.sweep.reruns import seeds_command, spec_or_stored
-from rsic.sweep.run_folder import RunFolder, locate_run, open_run_store
+from rsic.sweep.reruns import spec_or_stored
+from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.state import RunState
-from rsic.sweep.unfinished import as_shown
 
 
 def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
@@ -89,6 +88,5 @@ def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, 
     if as_json:
         print_json(results)
     else:
-        folder = locate_run(run, store)
-        print_results(results, seeds_command(folder, as_shown(folder.read_results() or {})))
+        print_results(results)
         say(f"Results: {results['folder']}/results.json")

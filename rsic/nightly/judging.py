@@ -10,7 +10,7 @@ from rsic.errors import some
 from rsic.metrics.scores import Measurement, Scorer
 from rsic.metrics.significance import ALPHA, holm, paired_test
 from rsic.store import Json
-from rsic.sweep.comparisons import NO_TEST, ONE_FINE_TUNING, ONE_SEED
+from rsic.sweep.comparisons import NO_TEST, ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 
 FEWEST_SEEDS = 3
 LEAST_DROP, DOUBTFUL = 0.02, 0.1
@@ -37,10 +37,10 @@ def verdict_of(reasons: list[str], doubts: Iterable[str | None]) -> str:
     return "regressed" if reasons else "inconclusive" if any(doubts) else "passed"
 
 
-def judge(night: Json, baseline: Json, dataset: Dataset) -> Judgement:
-    """Both have their `captions`, of the validation images of `dataset`."""
+def judge(night: Json, baseline: Json, dataset: Dataset, groups: list[int] | None = None) -> Judgement:
+    """Both have their `captions`, of the validation images of `dataset`, which form these `groups`."""
     judgement = Judgement()
-    _judge_quality(night["captions"], baseline["captions"], dataset, judgement)
+    _judge_quality(night["captions"], baseline["captions"], dataset, groups, judgement)
     if night["hardware"] == baseline["hardware"]:
         _judge_speed(night["measures"]["seconds"], baseline["measures"]["seconds"], judgement)
     else:
@@ -66,9 +66,9 @@ def gap_note(row: Json) -> str:
     return f"{gap} No verdict: {{reason}}.".format(**row)
 
 
-def _judge_quality(ours: Json, theirs: Json, dataset: Dataset, judgement: Judgement) -> None:
+def _judge_quality(ours: Json, theirs: Json, dataset: Dataset, groups: list[int] | None, judgement: Judgement) -> None:
     images, tokeniser = dataset.split("val"), Tokeniser.of(dataset)
-    scorer = Scorer([image.captions for image in images])
+    scorer = Scorer([image.captions for image in images], groups=groups)
     pairs = {label: (label, label) for label in ours if label in theirs}
     if (winners := (next(iter(ours)), next(iter(theirs)))) not in pairs.values():
         pairs[BEST] = winners
@@ -84,7 +84,8 @@ def _judge_quality(ours: Json, theirs: Json, dataset: Dataset, judgement: Judgem
             [scorer.measure([tokeniser(captions[str(image.id)]) for image in images]) for captions in runs]
             for runs in (ours[our_label], theirs[their_label])
         )
-        if not (reason := why_no_verdict((our_label, len(now)), (their_label, len(before)))):
+        reason = why_no_verdict((our_label, len(now)), (their_label, len(before)))
+        if not (reason := reason or (ONE_GROUP if len(now[0].by_group()) < 2 else None)):
             now, before = _paired(name, now, before, judgement)
         new, old = ([run.score("cider") for run in runs] for runs in (now, before))
         row: Json = {"label": name, "val_cider": fmean(new), "baseline": fmean(old), "reason": reason}

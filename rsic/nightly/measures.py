@@ -3,6 +3,7 @@
 import json
 import statistics
 
+from rsic.scoring.predictions import GROUP
 from rsic.store import Json
 from rsic.sweep.labels import Labels
 from rsic.sweep.run_folder import RunFolder
@@ -40,6 +41,12 @@ def captions_of(folder: RunFolder, results: Json) -> dict[str, list[Json]]:
         return {str(row["image_id"]): row["caption"] for row in predictions}
 
     return {label: list(map(of_trial, row["trials"])) for label, row in _labelled(results).items()}
+
+
+def groups_of(folder: RunFolder, results: Json) -> list[int]:
+    """A number for each validation image, which it shares with those of its group."""
+    predictions = json.loads(folder.store.read(folder.file(results["trials"][0]["val_predictions"])))
+    return [row.get(GROUP, -place) for place, row in enumerate(predictions, 1)]
 
 
 def _labelled(results: Json) -> dict[str, Json]:

@@ -13,7 +13,7 @@ from rsic.nightly import webhook
 from rsic.nightly.bench import read_bench
 from rsic.nightly.judging import FEWEST_SEEDS, ONE_BASELINE_SEED, Judgement, judge, verdict_of, why_luck
 from rsic.nightly.ledger import FORMAT, Ledger
-from rsic.nightly.measures import captions_of, measures_of
+from rsic.nightly.measures import captions_of, groups_of, measures_of
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
 from rsic.pipeline.run import run
 from rsic.spec import Spec
@@ -173,7 +173,8 @@ def _verdict(night: Json, spec: Spec, results: Json, ledger: Ledger, baseline: J
         return found | {"reasons": ["the validation captions are not the baseline's. If that is meant, pass --accept."]}
     else:
         dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
-        judgement = judge(whole, baseline, with_splits_of_run(dataset, RunFolder(ledger.store, night["run"])))
+        folder = RunFolder(ledger.store, night["run"])
+        judgement = judge(whole, baseline, with_splits_of_run(dataset, folder), groups_of(folder, results))
     seeds = {label: len(runs) for label, runs in whole["captions"].items()}
     if 1 < max(seeds.values()) < FEWEST_SEEDS:
         judgement.notes.append(

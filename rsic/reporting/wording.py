@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rsic.data.tokeniser import as_text
 from rsic.errors import count
 from rsic.store import Json
-from rsic.sweep.comparisons import ONE_FINE_TUNING, ONE_SEED
+from rsic.sweep.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 
 WHY_NO_VERDICT = {
     ONE_SEED: "With one seed, a gap may be the luck of that seed.",
@@ -32,7 +32,8 @@ def difference(test: Json) -> tuple[str, str]:
 
 
 def why_untested(comparison: Json) -> str:
-    return comparison.get("reason", "one image has no CIDEr")
+    """On the split that is shown. The other may have a gap, and the `reason` is then about that."""
+    return ONE_GROUP if "control" in comparison else comparison["reason"]
 
 
 def verdict(comparison: Json, split: str) -> str:
@@ -62,7 +63,7 @@ def unranked(ranking: Sequence[Json]) -> list[str]:
 def resampled(results: Json, *splits: str) -> str:
     """What the intervals of these splits are over."""
     groups = results.get("groups") or {}
-    units = [f"{groups[name]:,} groups of overlapping images" if name in groups else "images" for name in splits]
+    units = [f"{count(groups[name], 'group')} of related images" if name in groups else "images" for name in splits]
     if len(set(units)) == 1:
         return units[0]
     return " and ".join(f"{unit} ({name})" for unit, name in zip(units, splits, strict=True))

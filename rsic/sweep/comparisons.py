@@ -14,6 +14,7 @@ Runs = Mapping[str, Mapping[str, Measurement]]
 FIELDS = ("against_control", "against_ablation")
 ONE_SEED = "one seed"
 ONE_FINE_TUNING = "the backbone was fine-tuned with one seed"
+ONE_GROUP = "the split has one image, or one group of images"
 NO_TEST = dict.fromkeys(("interval", "p_value", "corrected_p_value", "verdict"))
 
 _SPLITS = ("val", "test")
@@ -117,9 +118,9 @@ def _test(row: Json, control: Json | None, runs: Runs) -> Json:
     tests = {
         split: asdict(paired_test([run[split] for run in ours], [run[split] for run in theirs], "cider"))
         for split, first in ours[0].items()
-        if "cider" not in first.reasons
+        if "cider" not in first.reasons and len(first.by_group()) > 1
     }
-    return {"control": control["trials"], **tests} if tests else {"reason": "one image has no CIDEr"}
+    return {"control": control["trials"], **tests} if tests else {"reason": ONE_GROUP}
 
 
 def _all_but_the_loss(config: TrialConfig) -> str:

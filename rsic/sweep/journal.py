@@ -126,6 +126,7 @@ class Journal(Progress):
             if (record := schedule.records[key]).epochs > self._drawn.get(key, 0):
                 settings = schedule.labels.settings(schedule.tasks[key].config.as_dict())
                 file = self._folder.file(curves.events_file(schedule.label(key), key))
+                is_complete = record.epochs >= schedule.tasks[key].config.stage_epochs
                 with self._flushing:
-                    self._folder.store.grow(file, curves.events(record, settings, state.started))
+                    self._folder.store.grow(file, curves.events(record, settings, state.started, is_complete))
                 self._drawn[key] = record.epochs

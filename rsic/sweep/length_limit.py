@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rsic.config import TrialConfig
 from rsic.expansion import USUAL_WORDS
 from rsic.spec import MOST_WORDS, Spec
 from rsic.store import Json
@@ -11,16 +12,16 @@ from rsic.training.split import Split
 WHOLE_SHARE = 0.999
 
 
-def with_length_limit(spec: Spec, train: Split) -> Spec:
-    """The spec with the default `max_words` for these captions, unless it has its own."""
-    if spec.max_words:
-        return spec
-    needed = int(np.quantile(_lengths(train), WHOLE_SHARE, method="higher"))
-    return spec.model_copy(update={"max_words": [min(max(needed, USUAL_WORDS), MOST_WORDS)]})
+def default_length(train: Split) -> int:
+    return min(max(int(np.quantile(_lengths(train), WHOLE_SHARE, method="higher")), USUAL_WORDS), MOST_WORDS)
 
 
-def cut_captions(spec: Spec, train: Split) -> Json | None:
-    limit, lengths = min(spec.max_words), _lengths(train)
+def trials_at_length(spec: Spec, default: int) -> list[TrialConfig]:
+    return spec.model_copy(update={"max_words": spec.max_words or [default]}).trials()
+
+
+def cut_captions(train: Split, limit: int) -> Json | None:
+    lengths = _lengths(train)
     cut = sum(length > limit for length in lengths)
     return {"max_words": limit, "training": cut, "of": len(lengths)} if cut else None
 

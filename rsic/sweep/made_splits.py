@@ -11,7 +11,7 @@ from rsic.errors import InputError, count
 from rsic.spec import Spec
 from rsic.store import Json, key_of
 from rsic.sweep.groups import Grouping
-from rsic.sweep.length_limit import with_length_limit
+from rsic.sweep.length_limit import default_length, trials_at_length
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder
 from rsic.training.split import Split
@@ -73,7 +73,7 @@ def kept_splits(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec,
         or any(getattr(then, key) != getattr(spec, key) for key in _OF_THE_DRAW)
         or (train.key, digests or grouping.files.rows.digests) != (inputs["train"], grouping.files.rows.digests)
         or not {*made["val"], *made["test"]} <= grouping.row_of.keys()
-        or then.trials() != with_length_limit(spec, train).trials()
+        or trials_at_length(then, words := default_length(train)) != trials_at_length(spec, words)
     ):
         return None
     progress.note(f"the run keeps the splits that it drew, in {FILE}. --fresh draws them again.")

@@ -23,7 +23,7 @@ from rsic.sweep.folds import with_fold_groups
 from rsic.sweep.groups import Grouping, notes_on_groups, pictures_file, with_groups
 from rsic.sweep.held_out import HeldOut
 from rsic.sweep.image_files import ImageFiles
-from rsic.sweep.length_limit import cut_captions, with_length_limit
+from rsic.sweep.length_limit import cut_captions, default_length, trials_at_length
 from rsic.sweep.made_splits import kept_splits, lacking_splits, make_splits, with_splits
 from rsic.sweep.progress import Progress
 from rsic.sweep.roles import roles_note, with_roles
@@ -62,6 +62,8 @@ class Plan:
     made_splits: dict[str, Any] | None
     training_files: list[str]
     auto_precision: str
+    usual_words: int
+    """What `max_words` is unless the spec sets it."""
     cut_captions: Json | None
     """How many training captions a `max_words` that the user gave cuts short."""
     audit: dict[str, Any] = field(default_factory=dict)
@@ -83,14 +85,16 @@ class Plan:
         return {name: each.low for name, each in ranges}, {name: each.high for name, each in ranges}
 
     def tasks_at(self, point: Point) -> list[Task]:
-        return self.keyed(_trials_of(self.spec.at(point), self.auto_precision))
+        return self.keyed(_trials_of(self.spec.at(point), self.auto_precision, self.usual_words))
 
     def on_other_machines(self, has_gpus: bool) -> "Plan":
         """For trials that do not run on this machine, whose hardware therefore says nothing about `precision: auto`."""
         if "auto" not in self.spec.precision:
             return self
         precision = "bf16" if has_gpus else "fp32"
-        return replace(self, auto_precision=precision, tasks=self.keyed(_trials_of(self.spec, precision)))
+        return replace(
+            self, auto_precision=precision, tasks=self.keyed(_trials_of(self.spec, precision, self.usual_words))
+        )
 
     @property
     def held_out(self) -> HeldOut:
@@ -139,7 +143,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     for note in spec.unused():
         progress.note(note)
     spec = with_uploaded_data(spec, store, progress.note)
-    configs = _trials_of(spec, auto_precision := _precision_here(spec))
+    configs, auto_precision = spec.trials(), _precision_here(spec)
     if any(config.search for config in configs):
         need_faiss()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
@@ -166,12 +170,11 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     splits = {name: Split.of(dataset.split(name), grouping.row_of) for name in SPLITS}
     if spec.folds:
         splits["train"] = with_fold_groups(splits["train"], grouping.groups(dataset.split("train")), max(spec.folds))
-    is_limit_given, spec = bool(spec.max_words), with_length_limit(spec, splits["train"])
-    if cut := cut_captions(spec, splits["train"]):
-        progress.note(
-            "cut {training:,} of {of:,} training captions to {max_words} words; max_words sets the limit.".format(**cut)
-        )
-    configs = _trials_of(spec, auto_precision)
+    usual_words = default_length(splits["train"])
+    if cut := cut_captions(splits["train"], min(spec.max_words, default=usual_words)):
+        told = "cut {training:,} of {of:,} training captions to {max_words} words; max_words sets the limit."
+        progress.note(told.format(**cut))
+    configs = _trials_of(spec, auto_precision, usual_words)
     files = files.stretched_for(splits["train"].rows, store, dry_run)
     for kind, (low, high) in () if spec.stretch else files.rows.rendering.stretches.items():
         progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
@@ -199,7 +202,8 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         made_splits,
         names_in_training,
         auto_precision,
-        cut if is_limit_given else None,
+        usual_words,
+        cut if spec.max_words else None,
     )
     _check_budget(plan)
     _rehearse_user_code(plan)
@@ -249,8 +253,9 @@ def _check_budget(plan: Plan) -> None:
         raise InputError(f"budget.trials is {most}, and the spec's lists make {size} trials of one draw. Raise it.")
 
 
-def _trials_of(spec: Spec, auto_precision: str) -> list[TrialConfig]:
-    return [replace(each, precision=auto_precision) if each.precision == "auto" else each for each in spec.trials()]
+def _trials_of(spec: Spec, auto_precision: str, usual_words: int) -> list[TrialConfig]:
+    configs = trials_at_length(spec, usual_words)
+    return [replace(each, precision=auto_precision) if each.precision == "auto" else each for each in configs]
 
 
 def _precision_here(spec: Spec) -> str:

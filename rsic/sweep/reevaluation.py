@@ -18,11 +18,13 @@ from rsic.sweep.captioning import Captioning
 from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
 from rsic.sweep.reevaluation_images import held_out_of, splits_to_score
+from rsic.sweep.reruns import seeds_command
 from rsic.sweep.results import ranked
 from rsic.sweep.roles import roles_note, with_roles
 from rsic.sweep.run_folder import FORMAT
 from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.stored_run import StoredRun
+from rsic.sweep.unfinished import as_shown
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.writer import check_device
@@ -100,7 +102,8 @@ def evaluate(
     evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
     evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
     evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
-    evaluation["features"] = features
+    evaluation |= {"features": features, "cut_captions": stored.results.get("cut_captions")}
+    evaluation["add_seeds"] = seeds_command(stored.folder, as_shown(stored.results))
     board.write_predictions(folder)
     held_out.store.write_json(f"{folder}/results.json", evaluation)
     return evaluation | {"folder": held_out.store.address(folder)}

@@ -30,7 +30,7 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: J
         "indexes": _indexes(plan),
         "images": {name: len(split.rows) for name, split in plan.splits.items()},
         "splits_drawn": bool(plan.made_splits),
-        "cut_captions": getattr(plan, "cut_captions", None),
+        "cut_captions": plan.cut_captions,
         "audit": "audit.json",
         "spec": plan.spec.model_dump(),
         "inputs": plan.inputs,
@@ -58,6 +58,7 @@ def ranked(
         "trials": [by_key[key] | board.trial(key) for row in ranking for key in row["trials"]],
         "baselines": board.baselines() if board.runs else [],
         "signatures": board.signatures,
+        "groups": board.groups,
     }
 
 

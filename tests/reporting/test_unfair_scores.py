@@ -103,4 +103,4 @@ def test_every_format_tells_of_cut_captions_groups_and_brackets(store, form):
     write_json(file, results | {"cut_captions": {"max_words": 9, "training": 7, "of": 160}, "groups": {"test": 3}})
     text = rsic.report("tiny", store, form)
     assert "Captions were cut to 9 words, which lowers the scores: 7 of 160" in text and "a road (wet)" in text
-    assert form == "csv" or "intervals over 3 groups of overlapping images" in text
+    assert form == "csv" or "intervals over 3 groups of related images" in text

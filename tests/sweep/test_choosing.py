@@ -51,9 +51,9 @@ def test_folds_rank_the_sweep_by_the_plain_formula(scenes, tmp_path):
     ranking = rsic.run(spec, tmp_path)["ranking"]
     plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
     memory = Lookup(plan.store, plan.tasks[0]).memory()
-    chosen = {}
+    chosen, groups = {}, plan.splits["train"].groups  # a few of these scenes are near-identical
     for fold in range(3):
-        out = [image for image in range(120) if image // 10 % 3 == fold]
+        out = [image for image in range(120) if groups[image] // 10 % 3 == fold]
         rest = [image for image in range(120) if image not in out]
         seen, cider = memory.features[rest], Cider([memory.captions[image] for image in rest])
         candidates = sorted({words for image in rest for words in memory.captions[image]})

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy import stats
 
@@ -11,7 +12,12 @@ from rsic.data.loading import read_dataset
 from rsic.metrics.intervals import intervals
 from rsic.metrics.scores import Scorer
 from rsic.metrics.significance import paired_test
+from rsic.spec_file import load_spec
+from rsic.store import open_store
 from rsic.sweep import groups
+from rsic.sweep.plan import make_plan
+from rsic.sweep.progress import Progress
+from rsic.sweep.single import finish_here
 from tests.helpers import call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_json
 from tests.places import chips, ground, places_in, write_table
 from tests.sweep.test_made_splits import splits_of
@@ -133,3 +139,18 @@ def test_a_stored_run_keeps_splits_that_leak_and_a_new_run_does_not(tmp_path, mo
     assert "overlapping images across splits" in caplog.text and "--fresh draws them again" in caplog.text
     changed = splits_of(tmp_path / "data", tmp_path, epochs=2)
     assert not places_in(changed["test"]) & places_in(changed["train"])
+
+
+def test_one_group_gives_no_interval_and_no_test(tmp_path, caplog):
+    chips(tmp_path, "png", 8, split=lambda place, _: {0: "test", 1: "val", 2: "val"}.get(place, "train"))
+    spec = tiny_spec(tmp_path, loss=["pce", "tce"], seed=[0, 1], epochs=1)
+    finish_here(
+        make_plan(load_spec(spec), open_store(store := tmp_path / "store"), Progress()), torch.device("cpu"), Progress()
+    )
+    tce = next(row for row in rsic.run(spec, store)["ranking"] if row["against_control"])
+    assert tce["intervals"]["test"]["cider"] is None and tce["intervals"]["val"]["cider"]
+    assert "test" not in tce["against_control"] and "no intervals and no tests" in caplog.text
+    assert "one group of images" in rsic.report("tiny", store, "md")
+    predictions = store / f"runs/tiny/trials/{tce['trials'][0]}/test.json"
+    with pytest.raises(rsic.InputError, match="form one group"):
+        rsic.compare(predictions, predictions, tmp_path)

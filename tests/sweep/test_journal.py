@@ -25,9 +25,11 @@ def record(key, *scores):
 def test_tensorboard_follows_a_trial_epoch_by_epoch(tmp_path):
     store, file = open_store(tmp_path), curves.events_file("../a/b gamma=0.1", "0123456789")
     assert (tmp_path / file).parent.parent == tmp_path / "tensorboard"
-    store.grow(file, curves.events(record("k", 1.0), {"gamma": 0.1}, 100.0))
+    store.grow(file, curves.events(record("k", 1.0), {"gamma": 0.1}, 100.0, is_complete=False))
+    assert b"hparams" not in store.read(file), "the table that compares trials has only complete ones"
     reader = EventAccumulator(str((tmp_path / file).parent)).Reload()
-    store.grow(file, curves.events(record("k", 1.0, 3.0, 2.0), {"gamma": 0.1}, 100.0))
+    store.grow(file, curves.events(record("k", 1.0, 3.0, 2.0), {"gamma": 0.1}, 100.0, is_complete=True))
+    assert b"hparams" in store.read(file)
     assert [(e.step, e.value, e.wall_time) for e in reader.Reload().Scalars("val_cider")] == [
         (1, 1, 102),
         (2, 3, 104),

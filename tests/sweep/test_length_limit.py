@@ -9,8 +9,7 @@ import rsic
 from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.data.ptb import tokenise
 from rsic.data.tokeniser import Tokeniser, as_text
-from rsic.spec_file import load_spec
-from rsic.sweep.length_limit import with_length_limit
+from rsic.sweep.length_limit import default_length
 from rsic.training.split import Split
 from tests.helpers import edit_images, finished_run, read_json, tiny_model_spec
 
@@ -29,7 +28,7 @@ def reword(folder, text):
 )
 def test_the_default_holds_all_but_one_caption_in_a_thousand(lengths, limit):
     train = Split([0], [tuple(("a",) * length for length in lengths)], [0])
-    assert with_length_limit(load_spec({"name": "a", "dataset": "a"}), train).max_words == [limit]
+    assert default_length(train) == limit
 
 
 def test_long_captions_score_as_short_ones_and_a_given_limit_is_reported(own_scenes, tmp_path):
@@ -49,7 +48,7 @@ def test_brackets_are_shown_as_brackets(own_scenes, tmp_path):
     predictions = read_json(tmp_path / "runs/tiny" / trial["predictions"])
     captions = [
         *(row["caption"] for row in predictions),
-        *rsic.load(tmp_path / "runs/tiny").caption(own_scenes / "images/0.png"),
+        *rsic.load(tmp_path / "runs/tiny", True).caption(own_scenes / "images/0.png"),
     ]
     assert all(caption.endswith(" (seen [from] above)") for caption in captions)
     assert rsic.score(predictions, own_scenes, meteor=False, spice=False)["scores"]["bleu4"] == trial["test"]["bleu4"]

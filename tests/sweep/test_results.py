@@ -36,7 +36,7 @@ def board_of(tmp_path, right):
 def results_of(tmp_path, right, stopped=(), **settings):
     schedule = resumed({key: [0] * 2 if key in stopped else [1] * 5 for key in right}, **settings)
     plan = SimpleNamespace(lookups=list, spec=sweep(**settings)[0], splits={}, fingerprint="", salt="", inputs={})
-    plan.made_splits, plan.store = None, open_store(tmp_path)
+    plan.made_splits, plan.cut_captions, plan.store = None, None, open_store(tmp_path)
     results = build_results(plan, schedule, board_of(tmp_path, right), {}, "complete")
     return results | {"images": {"val": 40, "test": 40}}
 
@@ -102,7 +102,7 @@ def test_the_terminal_tells_of_cut_captions_groups_and_brackets(tmp_path, capsys
     results["baselines"][0]["caption"] = "a road -lrb- wet -rrb-"
     said = printed(results | {"cut_captions": {"max_words": 9, "training": 7, "of": 40}, "groups": {"test": 8}}, capsys)
     assert "cut to 9 words, which lowers the scores: 7 of 40" in said and "Remove max_words" in said
-    assert "over 8 groups of overlapping images" in said and '"a road (wet)"' in said
+    assert "over 8 groups of related images" in said and '"a road (wet)"' in said
 
 
 def test_each_finished_configuration_is_tested_against_the_control(tmp_path):
