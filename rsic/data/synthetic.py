@@ -1,8 +1,9 @@
 """Synthetic overhead scenes with captions, drawn from a seed. They show that a sweep works, not how good a model is."""
 
+import io
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -54,17 +55,24 @@ _THINGS: dict[str, Callable[[ImageDraw.ImageDraw, random.Random], None]] = {
 
 def draw_dataset(folder: Path, images: int, seed: int = 0) -> None:
     """Write `dataset.json` and `images/` in the Karpathy layout, split 80/10/10."""
-    chance = random.Random(seed)
     (folder / "images").mkdir(parents=True, exist_ok=True)
+    for name, data in drawn_files(images, seed):
+        (folder / name).write_bytes(data)
+
+
+def drawn_files(images: int, seed: int = 0) -> Iterator[tuple[str, bytes]]:
+    """The name and the contents of each file, with the caption file last."""
+    chance = random.Random(seed)
     entries = []
     for number in range(images):
         ground, things = chance.choice(list(_GROUNDS)), chance.choice(list(_THINGS))
         image = Image.new("RGB", (SIDE, SIDE), _GROUNDS[ground])
         _THINGS[things](ImageDraw.Draw(image), chance)
         grain = Image.frombytes("L", image.size, chance.randbytes(SIDE * SIDE)).convert("RGB")
-        Image.blend(image, grain, 0.1).save(folder / "images" / f"{number}.png")
+        Image.blend(image, grain, 0.1).save(file := io.BytesIO(), "PNG")
+        yield f"images/{number}.png", file.getvalue()
         texts = [sentence.format(things=things, ground=ground) for sentence in _SENTENCES]
         sentences = [{"raw": text, "tokens": text.split()} for text in texts]
         split = _SPLITS[number % len(_SPLITS)]
         entries.append({"imgid": number, "filename": f"{number}.png", "split": split, "sentences": sentences})
-    (folder / "dataset.json").write_text(json.dumps({"dataset": "synthetic", "images": entries}))
+    yield "dataset.json", json.dumps({"dataset": "synthetic", "images": entries}).encode()
