@@ -1,12 +1,18 @@
-"""A read-only server on loopback, which builds each run's page from the store whenever it is asked."""
+"""A read-only server on loopback, which builds each run's page from the store whenever it is asked.
+
+Every user of a machine can reach its loopback, so each address carries a token. No cookie does: a browser would send
+that to every port of the host, and so to other users' servers.
+"""
 
 import errno
 import hashlib
+import re
+import secrets
 from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from rsic.errors import InputError, RsicError, explain
 from rsic.reporting.page import list_page, message_page, run_page
@@ -20,11 +26,17 @@ REMEMBERED_TRIALS = 10_000
 
 # Another site can point a name of its own at this address, and its scripts could then read the pages.
 _OWN_NAMES = (HOST, "localhost")
+# A page escapes its users' text, so only its own links fit.
+_OWN_LINK = re.compile(r'<a [^<>]*?href="/[^"#]*')
+_NO_TOKEN = (
+    "This address lacks the dashboard's token. Open the whole address that rsic dashboard printed, with its ?token=. "
+    "Each start has a new token. Through a tunnel, change only the port."
+)
 
 
 class Dashboard(ThreadingHTTPServer):
     def __init__(self, store: Store, port: int) -> None:
-        self.store = store
+        self.store, self._token = store, secrets.token_hex(24)
         # A trial's file is read again only when it has a new epoch.
         self._read_trial = lru_cache(REMEMBERED_TRIALS)(trial_reader(store))
         try:
@@ -35,9 +47,19 @@ class Dashboard(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
-        return f"http://{HOST}:{self.server_port}/"
+        return f"http://{HOST}:{self.server_port}/?token={self._token}"
 
-    def page(self, path: str) -> tuple[HTTPStatus, str]:
+    def answer(self, address: str) -> tuple[HTTPStatus, str]:
+        path, _, query = address.partition("?")
+        if not secrets.compare_digest(parse_qs(query).get("token", [""])[0].encode(), self._token.encode()):
+            return HTTPStatus.FORBIDDEN, message_page(_NO_TOKEN)
+        try:
+            code, page = self._page(unquote(path))
+        except RsicError as error:
+            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, message_page(explain(error))
+        return code, _OWN_LINK.sub(rf"\g<0>?token={self._token}", page)
+
+    def _page(self, path: str) -> tuple[HTTPStatus, str]:
         address, name = self.store.address(), path.removeprefix("/runs/").rstrip("/")
         if path == "/":
             return HTTPStatus.OK, list_page(address, runs(address))
@@ -56,20 +78,18 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get("Host", "").partition(":")[0].lower() not in _OWN_NAMES:
             self.send_error(HTTPStatus.FORBIDDEN, f"Ask for {' or '.join(_OWN_NAMES)}")
             return
-        try:
-            code, page = self.server.page(unquote(self.path.partition("?")[0]))
-        except RsicError as error:
-            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, message_page(explain(error))
+        code, page = self.server.answer(self.path)
         body = page.encode()
         tag = f'"{hashlib.sha256(body).hexdigest()[:16]}"'
         is_known = self.headers.get("If-None-Match") == tag
         with suppress(ConnectionError):  # the tab was closed
             self.send_response(HTTPStatus.NOT_MODIFIED if is_known else code)
             self.send_header("Content-Type", "text/html; charset=utf-8")
-            self.send_header("Cache-Control", "no-cache")
+            self.send_header("Cache-Control", "private, no-cache")
+            self.send_header("Referrer-Policy", "no-referrer")
             self.send_header("ETag", tag)
             self.end_headers()
             self.wfile.write(b"" if is_known else body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Each open page asks every few seconds."""
+        """Each open page asks every few seconds, and its address holds the token."""

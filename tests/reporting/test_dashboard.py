@@ -1,8 +1,11 @@
 import re
+import select
 import signal
+import socket
+import socketserver
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -35,7 +38,7 @@ def serving(store):
 
 def ask(url, path, method="GET", **headers):
     connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
-    connection.request(method, path, headers=headers)
+    connection.request(method, f"{path}?{urlsplit(url).query}", headers=headers)
     response = connection.getresponse()
     return response.status, response.read().decode()
 
@@ -78,6 +81,55 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
         assert page.faults == []
     expect(page.locator("#lost")).to_be_visible(timeout=20_000)
     page.goto("about:blank")
+
+
+def test_without_the_token_every_address_gets_the_same_refusal(store, capfd):
+    with serving(store) as url, serving(store) as other:
+        bare, _, token = url.partition("?token=")
+        wrong = [
+            bare,
+            f"{bare}?token=",
+            url[:-1],
+            f"{url}0",
+            f"{bare}?token=%C3%A9%FF",
+            f"{bare}?{urlsplit(other).query}",
+        ]
+        ((code, text),) = {ask(each, path) for each in wrong for path in ("/", "/runs/tiny", "/runs/absent")}
+        assert code == 403 and "the whole address that rsic dashboard printed" in text
+        assert not any(secret in text for secret in ("tiny", str(store), token)) and len(token) >= 32
+        assert ask(url, "/runs/tiny")[0] == ask(other, "/runs/tiny")[0] == 200
+    assert capfd.readouterr() == ("", "")
+
+
+@contextmanager
+def tunnel(url):
+    """The same address on another port, as `ssh -L` gives it."""
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as far, suppress(OSError):
+                peer = {far: self.request, self.request: far}
+                while data := (ready := select.select(list(peer), [], [])[0][0]).recv(65536):
+                    peer[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/?{urlsplit(url).query}"
+        finally:
+            server.shutdown()
+
+
+def test_links_and_updates_work_through_a_tunnel_and_leave_no_cookie(page, store):
+    with serving(store) as url, tunnel(url) as forwarded:
+        page.goto(forwarded)
+        (store / "runs/later/logs").mkdir(parents=True)
+        page.get_by_role("link", name="later").click(timeout=20_000)
+        page.get_by_role("link", name="All runs").click()
+        expect(page.get_by_role("link", name="tiny")).to_be_visible()
+        assert page.url == forwarded and page.context.cookies() == []
+        page.goto("about:blank")
 
 
 def test_it_serves_pages_alone_and_changes_nothing(store):

@@ -38,7 +38,7 @@ function replace(main) {
 async function follow(shown) {
   try {
     if (!document.hidden && getSelection().isCollapsed) {
-      const response = await fetch(location.pathname);
+      const response = await fetch(location.pathname + location.search);
       const [text, tag] = [await response.text(), response.headers.get("ETag")];
       if (tag !== shown) replace(new DOMParser().parseFromString(text, "text/html").querySelector("main"));
       shown = tag;
