@@ -3,14 +3,14 @@
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from rsic.components import is_user_code
+from rsic.components import is_transformers_model, is_user_code, parts_of
 from rsic.dataset_axis import by_dataset
 from rsic.errors import InputError, listing, suggestion
 from rsic.spec import DECODING_KEYS, Budget, Spec, with_weights_spread
@@ -21,6 +21,7 @@ MOST_NESTING = 16
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
 _LITERAL = ("name", "dataset", "images", "bottom_up")  # a path may hold # or a colon
+_WITH_PATHS = ("dataset", "images", "bottom_up", "weights", "model", "backbone", "loss", "exclude")
 # Names that other tools use, and that no spelling distance would find.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
@@ -99,7 +100,8 @@ def load_specs(
         specs[name] = _checked(part | {"name": f"{spec.name}.{name}"}, overrides, origin) if name else spec
     if isinstance(source, Mapping):
         return specs
-    return {name: _with_paths_found(spec, Path(source).expanduser().parent) for name, spec in specs.items()}
+    changed = [value for key, value in (overrides or {}).items() if _plain(key.partition(".")[0]) in _WITH_PATHS]
+    return {name: _with_paths_found(spec, Path(source), set(_paths_in(changed))) for name, spec in specs.items()}
 
 
 def _checked(given: dict[str, Any], overrides: Mapping[str, Any] | None, origin: str) -> Spec:
@@ -164,25 +166,56 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
 
 
-def _with_paths_found(spec: Spec, folder: Path) -> Spec:
-    """A relative path is read from the working directory or, if nothing is there, from the spec's folder."""
+def _paths_in(value: Any) -> Iterator[str]:
+    """Each text within a value that may be a path."""
+    if isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(each)
+    else:
+        text = str(value).strip()
+        yield from (text, *([text.rpartition(":")[0]] if is_user_code(text) else parts_of(text)))
 
-    def found(path: str) -> str:
-        return str(folder / path) if not os.path.exists(path) and os.path.exists(folder / path) else path  # noqa: PTH110
 
-    def code(name: str) -> str:
-        file, _, attribute = name.rpartition(":")
-        return f"{found(file)}:{attribute}" if is_user_code(name) else name
+def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
+    """A relative path is read from the working directory or the spec's folder, whichever has it.
+
+    Where both have it, it is refused, unless it was `typed` in the working directory as an override.
+    """
+
+    def found(key: str, path: str) -> str:
+        here, beside = Path(path), file.expanduser().parent / path
+        if not os.path.exists(beside):  # noqa: PTH110  # unlike Path's, it passes over a folder that cannot be read
+            return path
+        if not os.path.exists(here):  # noqa: PTH110
+            return str(beside)
+        if path.strip() in typed or here.samefile(beside):
+            return path
+        raise InputError(
+            f"{file}: {key}: {path} is both in the working directory ({here.absolute()}) and beside the spec "
+            f"({beside.absolute()}). Give the full path of the one that you mean, in the spec or with --set."
+        )
+
+    def named(key: str, name: str) -> str:
+        if is_user_code(name):
+            path, _, attribute = name.rpartition(":")
+            return f"{found(key, path)}:{attribute}"
+        if key != "backbone":
+            return name
+        parts = parts_of(name) or [name]
+        located = [found(key, part) if is_transformers_model(part) else part for part in parts]
+        return name if located == parts else "+".join(located)
 
     paths = {
-        "dataset": found(spec.dataset),
-        **{key: found(path) for key in ("images", "bottom_up") if (path := getattr(spec, key))},
+        **{key: found(key, path) for key in ("dataset", "images", "bottom_up") if (path := getattr(spec, key))},
+        **{key: [named(key, name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
         "exclude": [
-            {key: [code(v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
+            {key: [named(key, v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
             for entry in spec.exclude
         ],
-        "weights": {code(name): found(w) if Path(w).suffix else w for name, w in spec.weights.items()},
-        **{key: [code(name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
+        "weights": {
+            named("backbone", name): w if w.lower() in ("pretrained", "random") else found("weights", w)
+            for name, w in spec.weights.items()
+        },
     }
     return spec.model_copy(update=paths)
 

@@ -4,7 +4,7 @@ import pytest
 
 from rsic.errors import InputError
 from rsic.spec import Spec
-from rsic.spec_file import load_spec, parse_overrides
+from rsic.spec_file import load_spec, load_specs, parse_overrides
 from tests.helpers import ROOT
 
 CLEAN = "name: a\ndataset: d\nloss: [pce, tce]\nlearning_rate: 0.001\nseed: 10\nearly_stopping: none\n"
@@ -124,3 +124,48 @@ def test_the_manual_lists_every_key():
 )
 def test_the_epochs_timeout_is_a_number_or_off(given, minutes):
     assert load_spec({"name": "a", "dataset": "d", "epoch_timeout_minutes": given}).epoch_timeout_minutes == minutes
+
+
+RELATIVE = [
+    ("dataset", "data/a", "data/a"),
+    ("dataset", "[data/a, b]", "data/a"),
+    ("dataset", "{a: {dataset: a, images: tiles}, b: b}", "tiles"),
+    ("images", "tiles", "tiles"),
+    ("bottom_up", "regions", "regions"),
+    ("weights", "mine.pth", "mine.pth"),
+    ("weights", "checkpoint", "checkpoint"),
+    ("loss", "own.py:focal", "own.py"),
+    ("model", "own.py:Gru", "own.py"),
+    ("backbone", "own.py:net", "own.py"),
+    ("backbone", "resnet18+models/clip", "models/clip"),
+]
+
+
+@pytest.mark.parametrize(("key", "value", "path"), RELATIVE)
+def test_a_path_both_here_and_beside_the_spec_is_refused_unless_it_was_typed_here(
+    tmp_path, monkeypatch, key, value, path
+):
+    monkeypatch.chdir(tmp_path)
+    here, beside, job = tmp_path / path, tmp_path / "jobs" / path, tmp_path / "jobs/job.yaml"
+    for each in (here, beside):
+        each.mkdir(parents=True)
+    settings = {"dataset": "d"} | ({"model": "updown", "backbone": "bottom_up"} if key == "bottom_up" else {})
+    job.write_text("".join(f"{name}: {text}\n" for name, text in (settings | {key: value}).items()))
+    for overrides in ({}, {"name": "data", "epochs": 2}):
+        with pytest.raises(InputError, match=f"{re.escape(f'({here})')}.*{re.escape(f'({beside})')}"):
+            load_specs(job, overrides)
+    typed = load_specs(job, parse_overrides([f"{key}={value}"]))
+    assert path in str(typed) and str(beside) not in str(typed)
+    here.rmdir()
+    assert str(beside) in str(load_specs(job))
+    here.symlink_to(beside)
+    assert load_specs(job) == typed
+
+
+def test_an_override_of_one_dataset_does_not_choose_for_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("a", "b", "jobs/a", "jobs/b"):
+        (tmp_path / folder).mkdir(parents=True)
+    (job := tmp_path / "jobs/job.yaml").write_text("dataset: {a: a, b: b}")
+    with pytest.raises(InputError, match="dataset: b is both"):
+        load_specs(job, {"dataset.a": "a"})
