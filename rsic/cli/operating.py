@@ -55,8 +55,12 @@ def upload(
     ] = None,
     store: StoreOption = DEFAULT_STORE,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite files that differ there.")] = False,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Also send this file, or this subfolder's images and regions."),
+    ] = None,
 ) -> None:
-    """Put a dataset where a cluster can read it. The same command resumes it."""
+    """Put the files that a dataset uses where a cluster can read them. The same command resumes it."""
 
     def show(done: int, total: int) -> None:
         if 10 * done // total > 10 * (done - 1) // total and total > 10:
@@ -65,7 +69,7 @@ def upload(
     with reported("Interrupted. The same command sends the rest."):
         if not destination and store == DEFAULT_STORE:
             raise InputError("give a destination, such as s3://BUCKET/ucm, or the --store that the cluster will use.")
-        done = rsic.upload(folder, destination, store, replace=replace, note=note, progress=show)
+        done = rsic.upload(folder, destination, store, replace=replace, include=include or (), note=note, progress=show)
         say(f"Sent {count(done['sent'], 'file')} to {done['address']}; {done['unchanged']:,} were there already.")
         if destination:
             say(f"Use it with --set dataset={done['address']}")
@@ -86,13 +90,16 @@ def fetch(spec: SpecArgument, store: StoreOption = DEFAULT_STORE, assignments: S
 def prune(
     store: StoreOption = DEFAULT_STORE,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed; delete nothing.")] = False,
+    unrecorded: Annotated[
+        bool, typer.Option("--unrecorded", help="Also the trials of rsic 0.1.0 that no run names.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Delete the trials and features that no run names."""
+    """Delete the trials and features that no run and no rsic.train names."""
     with reported():
         from rsic.cli.upkeep import print_freed
 
-        freed = rsic.prune(store, dry_run=dry_run)
+        freed = rsic.prune(store, dry_run=dry_run, unrecorded=unrecorded, note=note)
         if as_json:
             print_json(freed)
         else:

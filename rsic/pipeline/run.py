@@ -1,8 +1,6 @@
 """A whole run: spec, dataset, features, trials, evaluation, results."""
 
 import os
-import random
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -25,12 +23,12 @@ from rsic.store import DEFAULT_STORE, Store
 from rsic.sweep.examples import store_examples
 from rsic.sweep.joining import join
 from rsic.sweep.journal import Journal
-from rsic.sweep.lease import PRUNING, Lease
+from rsic.sweep.lease import Lease
 from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.schedule import Status
-from rsic.sweep.state import RunState
+from rsic.sweep.state import RunState, claim_work
 
 
 def run(
@@ -76,11 +74,18 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
                 lease.check()
                 join(folder, parts)
                 write_page(folder)
+                _tell_origins(folder, shown)
             raise
         lease.check()
         joined = join(folder, parts)
         write_page(folder)
+        _tell_origins(folder, shown)
         return joined
+
+
+def _tell_origins(folder: RunFolder, progress: Progress) -> None:
+    for note in folder.models.notes():
+        progress.note(note)
 
 
 class _Unheard(Progress):
@@ -96,7 +101,9 @@ def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bo
         with Journal(RunFolder(opened, checked.name), shown, lease, keeps_refusals=is_ray_job()) as journal:
             plan = make_plan(checked, opened, journal, fresh)
             lease.take()
-            state = _claimed(_for_the_cluster(plan, journal, verbose), lease, journal)
+            plan = _for_the_cluster(plan, journal, verbose)
+            claim_work(plan, lease, journal)
+            state = RunState(plan)
             with JavaMetrics(checked.meteor, checked.spice, opened, journal.note) as java:
                 try:
                     _work(state, journal, java, verbose)
@@ -108,7 +115,10 @@ def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bo
                         if state.has_begun:
                             state.publish(java, is_cut_short=True)
                             write_page(state.folder)
+                    with suppress(RsicError):
+                        _tell_origins(state.folder, journal)
                     raise
+            _tell_origins(state.folder, journal)
             for note in state.notes:
                 journal.note(note)
             if reason := store_examples(state, results):
@@ -138,18 +148,6 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
             return plan
         has_gpus = nodes.least.gpus > 0
     return plan.on_other_machines(has_gpus)
-
-
-def _claimed(plan: Plan, lease: Lease, progress: Progress) -> RunState:
-    """The run's state, once no other run is at work on what it lacks."""
-    waited_for = None
-    while rival := lease.claim((state := RunState(plan)).unfinished()):
-        if rival != waited_for:
-            shared = f"the run {rival}, which is computing some of the same features or trials"
-            progress.stage(f"Waiting for {'rsic prune' if rival == PRUNING else shared}")
-        waited_for = rival
-        time.sleep(random.uniform(2, 6))
-    return state
 
 
 def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -> None:

@@ -117,6 +117,13 @@ class Store(ABC):
         """Write a file that `data` continues, so that whoever follows it sees the rest."""
         self.write(name, data)
 
+    def link(self, name: str, source: str) -> None:
+        """Give a file a second name, for one whose first is about to be deleted."""
+        self.write(name, self.read(source))
+
+    def drop_if_empty(self, folder: str) -> None:  # noqa: B027
+        """A bucket has no empty folders."""
+
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())
 

@@ -44,6 +44,16 @@ class Folder(Store):
         with self.writing(name), (self.root / name).open("ab") as file:
             file.write(data[file.tell() :])
 
+    def link(self, name: str, source: str) -> None:
+        """It needs no space, so a full disk does not stop it."""
+        self.delete(name)
+        with self.writing(name):
+            (self.root / name).hardlink_to(self.root / source)
+
+    def drop_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            (self.root / folder).rmdir()
+
     def size(self, name: str) -> int | None:
         path = self.root / name
         with self._explained(name):

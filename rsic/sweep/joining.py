@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 from rsic.store import Json, key_of
+from rsic.sweep.best_folder import BEST
 from rsic.sweep.run_folder import FORMAT, RunFolder
-
-_COPIED = ("trials", "best")
 
 
 def join(folder: RunFolder, parts: Mapping[str, Json | None], status: str | None = None) -> Json:
@@ -32,15 +32,19 @@ def join(folder: RunFolder, parts: Mapping[str, Json | None], status: str | None
     earlier = folder.read_results()
     if earlier and earlier["fingerprint"] != joined["fingerprint"]:
         folder.move_to_history()
+    if status != "running":
+        _copy_models(folder, parts)
+    if is_whole:
+        folder.models.keep_only([f"{BEST}/{name}" for name in parts])
     if joined != earlier:
         for name in ended:
-            _copy(RunFolder(folder.store, f"{folder.name}.{name}"), folder, name)
+            _copy_predictions(RunFolder(folder.store, f"{folder.name}.{name}"), folder, name)
         folder.write_results(joined)
     return joined
 
 
 def _summary(run: str, dataset: str, results: Json | None) -> Json:
-    best = results and results["best"] and results["best"] | {"path": f"best/{dataset}"}
+    best = results and results["best"] and results["best"] | {"path": f"{results['best']['path']}/{dataset}"}
     return {
         "run": run,
         "best": best,
@@ -54,12 +58,28 @@ def _of(dataset: str, row: Json) -> Json:
     return row | moved | {"config": row["config"] | {"dataset": dataset}}
 
 
-def _copy(part: RunFolder, whole: RunFolder, dataset: str) -> None:
-    """A model's description is deleted first and written last, so it never describes another's weights."""
-    store = whole.store
-    for top in _COPIED:
-        source, target = part.file(top), whole.file(f"{top}/{dataset}")
-        for name in sorted(store.names(target), key=lambda name: name != "model.json"):
-            store.delete(f"{target}/{name}")
-        for name in sorted(store.names(source), key=lambda name: name == "model.json"):
-            store.write(f"{target}/{name}", store.read(f"{source}/{name}"))
+def _copy_predictions(part: RunFolder, whole: RunFolder, dataset: str) -> None:
+    store, source, target = whole.store, part.file("trials"), whole.file(f"trials/{dataset}")
+    for name in store.names(target):
+        store.delete(f"{target}/{name}")
+    for name in store.names(source):
+        store.write(f"{target}/{name}", store.read(f"{source}/{name}"))
+
+
+def _copy_models(whole: RunFolder, parts: Mapping[str, Json | None]) -> None:
+    """`best/DATASET` follows the `best/` of that dataset's run, which has a model even after a failed change."""
+    for dataset, results in parts.items():
+        part = RunFolder(whole.store, f"{whole.name}.{dataset}")
+        own = results["best"]["path"] if results and results["best"] else None
+        for path in (path for path in (BEST, own) if path and part.models.digest(path)):
+            whole.models.settle(copy := f"{path}/{dataset}")
+            if whole.models.digest(copy) != part.models.digest(path):
+                whole.models.replace(copy, partial(part.models.copy, path))
+        if part.models.digest(BEST):
+            origins = whole.models.origins()
+            origins.pop(copy := f"{BEST}/{dataset}", None)
+            if own != BEST:
+                is_complete = (part.read_results() or {}).get("status") == "complete"
+                origin = part.models.origins().get(BEST, {"results": ".", "is_complete": is_complete})
+                origins[copy] = origin | {"results": f"../{part.name}/{origin['results']}"}
+            whole.models.set_origins(origins)

@@ -11,10 +11,10 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -22,11 +22,17 @@ from rsic.errors import InputError, RsicError
 from rsic.store import CannotLock, Store, StoreError
 from rsic.sweep.repeating import every
 
+if TYPE_CHECKING:
+    from rsic.sweep.progress import Progress
+
 FORMAT = 1
 RENEW_SECONDS = 5.0
 LAPSE_SECONDS = 60.0
+RETRY_SECONDS = (2.0, 6.0)
 PRUNING = "_prune"
 """No run's name begins with an underscore."""
+_UNNAMED = {"train": "rsic.train", "evaluate": "rsic evaluate"}
+"""Work that is no run. Any number may go on at once, so each has a lease of its own: `_KIND-RANDOM`."""
 
 Record = dict[str, Any]
 
@@ -48,6 +54,24 @@ def live_runs(store: Store) -> dict[str, Record]:
 
 def holder_of(record: Record) -> str:
     return f"process {record['pid']} on {record['host']}"
+
+
+def unnamed_work(name: str) -> str | None:
+    """What a user calls the holder of this lease, if it is from `at_work`."""
+    return _UNNAMED.get(name[1:].partition("-")[0]) if name.startswith("_") else None
+
+
+@contextmanager
+def at_work(store: Store, kind: str, progress: "Progress") -> Iterator["Lease"]:
+    """Around work that is no run: it begins when no prune is at work, and no prune begins until it ends."""
+    name = f"_{kind}-{uuid.uuid4().hex}"
+    try:
+        with Lease(store, name, progress.note) as lease:
+            lease.take()
+            lease.wait_to_claim(set, progress.stage)
+            yield lease
+    finally:
+        store.drop_if_empty(f"leases/{name}")
 
 
 class Lease(ExitStack):
@@ -100,14 +124,26 @@ class Lease(ExitStack):
         """Claim the work on these results, or give the name of the run that is at work on one."""
         # Announced before the others are read, so of two that claim at once, at least one sees the other.
         for claims in ([], sorted(keys)):
-            self._claims = claims
-            self._renew()
+            if claims != self._claims:
+                self._claims = claims
+                self._renew()
             for name, record in live_leases(self._store).items():
                 if name != self._name and (name == PRUNING or not set(record["claims"]).isdisjoint(keys)):
                     self._claims = []
                     self._renew()
                     return name
         return None
+
+    def wait_to_claim(self, unfinished: Callable[[], Collection[str]], tell: Callable[[str], None]) -> None:
+        """Until no prune is at work, and nobody else is at work on what is still `unfinished`."""
+        waited_for = None
+        while rival := self.claim(unfinished()):
+            if rival != waited_for:
+                who = unnamed_work(rival) or f"the run {rival}"
+                shared = f"{who}, which is computing some of the same features or trials"
+                tell(f"Waiting for {'rsic prune' if rival == PRUNING else shared}")
+            waited_for = rival
+            time.sleep(random.uniform(*RETRY_SECONDS))
 
     def announce(self, text: str | None) -> None:
         """Tell `rsic status` what the run is waiting for, or with None that it waits no longer."""

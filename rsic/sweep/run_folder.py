@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rsic.errors import InputError
 from rsic.store import Json, Store, open_store
+from rsic.sweep.best_folder import BEST, BestFolder
 
 FORMAT = 1
 
@@ -14,8 +15,8 @@ _BESIDE_RESULTS = (
     "splits.json",
     "status.json",
     "report.",
-    "best/",
     "evaluations/",
+    "incomplete/",
     "tensorboard/",
     "trials/",
 )
@@ -31,6 +32,10 @@ class RunFolder:
 
     def address(self, relative: str = "") -> str:
         return self.store.address(self.file(relative))
+
+    @property
+    def models(self) -> BestFolder:
+        return BestFolder(self.store, self.file(""))
 
     def parts(self, results: Json) -> dict[str, "RunFolder"]:
         """The run of each dataset, if these results gather several."""
@@ -49,14 +54,26 @@ class RunFolder:
         self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
 
     def move_to_history(self) -> str:
-        """Move the results, and all that they name, to `history/N/`, and give that address."""
+        """Move the results, and all that they name, to `history/N/`, and give that address.
+
+        Their models are copied: `best/` must serve until the next run has its own.
+        """
+        results, models = self.read_results() or {}, self.models
+        for path in [f"{BEST}/{name}" for name in results.get("datasets", ())] or [BEST]:
+            models.settle(path)
         names = self.store.names(self.file(""))
         numbers = [name.split("/")[1] for name in names if name.startswith("history/")]
         target = f"history/{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1}"
         # Nothing is deleted until all is copied, and results.json goes last both times.
         moved = [*(name for name in names if name.startswith(_BESIDE_RESULTS)), "results.json"]
+        earlier = models.origins()
+        own = [path for path in models.paths() if path not in earlier]
+        for path in own:
+            models.copy(path, self.file(f"{target}/{path}"))
         for name in moved:
             self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
+        origin = {"results": target, "is_complete": results.get("status") == "complete"}
+        models.set_origins(earlier | dict.fromkeys(own, origin))
         for name in moved:
             self.store.delete(self.file(name))
         return self.address(target)

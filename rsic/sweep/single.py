@@ -13,8 +13,10 @@ from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import MOST_TRIAL_CORES
 from rsic.spec_file import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE
+from rsic.sweep import trained
 from rsic.sweep.captioning import Captions
 from rsic.sweep.fitting import fit
+from rsic.sweep.lease import at_work
 from rsic.sweep.plan import Plan, make_plan
 from rsic.sweep.progress import Lines, Progress
 from rsic.sweep.results import trial_entry
@@ -22,6 +24,7 @@ from rsic.sweep.run_folder import open_run_store
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.second_stage import fallen
+from rsic.sweep.state import claim_work, note_lost_trials
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.training.trial import Trial
@@ -53,7 +56,12 @@ def train(
     with _threads(checked.cpus or torch.get_num_threads()):
         plan = make_plan(checked, open_run_store(store), progress)
         task = plan.tasks[-1]
-        with JavaMetrics(checked.meteor, checked.spice, plan.store) as java:
+        with (
+            at_work(plan.store, "train", progress) as lease,
+            JavaMetrics(checked.meteor, checked.spice, plan.store) as java,
+        ):
+            claim_work(plan, lease, progress)
+            trained.record(plan)
             schedule, captions = finish_here(plan, device, progress)
             board = Scoreboard(plan.held_out, captions, java, fallen(plan.held_out, plan.tasks, captions))
     for note in board.notes():
@@ -66,8 +74,9 @@ def train(
 def finish_here(plan: Plan, device: torch.device, progress: Progress) -> tuple[Schedule, dict[str, Captions]]:
     """Store the plan's features, and each trial to its last epoch with its captions."""
     _prepare(plan, device, progress)
-    records = {task.key: TrialRecord.read(plan.store, task.key) for task in plan.tasks}
+    records = {task.key: TrialRecord.to_resume(plan.store, task) for task in plan.tasks}
     schedule, captions = Schedule(plan.spec.model_copy(update={"early_stopping": "none"}), plan.tasks, records), {}
+    note_lost_trials(schedule, progress)
     with _threads(plan.spec.cpus_per_trial or min(torch.get_num_threads(), MOST_TRIAL_CORES)):
         while task := schedule.start_next():
             for record in _epochs(plan, task, device):

@@ -12,9 +12,11 @@ from rsic.metrics.java_metrics import JavaMetrics
 from rsic.processor import cpu_name
 from rsic.store import Json, StoreError
 from rsic.sweep import made_splits
+from rsic.sweep.best_folder import BEST, INCOMPLETE
 from rsic.sweep.best_model import has_current_model, save_best
 from rsic.sweep.captioning import Captioning, Captions
 from rsic.sweep.fitting import fit
+from rsic.sweep.lease import Lease
 from rsic.sweep.plan import Plan
 from rsic.sweep.progress import Progress
 from rsic.sweep.results import build_results
@@ -59,7 +61,8 @@ class RunState:
         self.work = Work(**latest.get("work", {}))
 
         tasks = [] if plan.spec.ranges else plan.tasks
-        self.schedule = Schedule(plan.spec, tasks, {t.key: TrialRecord.read(plan.store, t.key) for t in tasks}, stopped)
+        records = {task.key: TrialRecord.to_resume(plan.store, task) for task in tasks}
+        self.schedule = Schedule(plan.spec, tasks, records, stopped)
         self.search = Search(plan, self.schedule, lambda: self.seconds()["trials"])
         self.search.add(latest.get("draws", []), stopped)
         self._captions: dict[str, Captions] = {}
@@ -119,16 +122,27 @@ class RunState:
                 except (RsicError, MemoryError) as error:
                     schedule.fail(key, explain(error))
 
+    def _trains_again(self) -> bool:
+        """Whether trials of a complete run were deleted. Its results and model are then all that is left of them."""
+        scored = {trial["id"] for trial in self._resumed.get("trials", []) if trial["status"] == Status.COMPLETE}
+        return self._resumed.get("status") == "complete" and not scored.isdisjoint(self.schedule.having(Status.WAITING))
+
     def begin(self, progress: Progress, java: JavaMetrics) -> None:
         if self.replaces_results:
             moved_to = self.folder.move_to_history()
             progress.note(f"this run differs from the last one of its name, whose results are now in {moved_to}")
+        elif self._trains_again():
+            self._resumed, moved_to = {}, self.folder.move_to_history()
+            progress.note(f"the store has lost trials of this run, so its last results are now in {moved_to}")
+        for note in self.folder.models.notes():
+            progress.note(note)
+        note_lost_trials(self.schedule, progress)
         self.has_begun = True
         self.plan.splits["train"].write(self.plan.store)
         self.plan.store.write_json(self.folder.file("audit.json"), self.plan.audit)
         if self.plan.made_splits:
             self.plan.store.write_json(self.folder.file(made_splits.FILE), self.plan.made_splits)
-        if self.has_work():
+        if self.has_work() or self.replaces_results:
             self._write(java.stored_only("the run has not ended."), "running")
 
     @contextmanager
@@ -172,11 +186,32 @@ class RunState:
         if self._has_worked:  # a rerun leaves the results as they were
             results["seconds"]["evaluation"] += time.perf_counter() - started
         board.write_predictions(self.folder.file(""))
-        is_saved = results["best"] == self._resumed.get("best") and self._resumed.get("status") == "complete"
         if status == "running":
             results["best"] = None
-        elif results["best"] and not (is_saved and has_current_model(self.plan, self.folder.file("best"))):
-            key = kept.get(best := results["best"]["trial"], best)
-            save_best(self.plan, self.folder.file("best"), self.schedule.tasks[key], self.schedule.records[key])
+        elif results["best"]:
+            self._save(results, kept.get(best := results["best"]["trial"], best))
         self.folder.write_results(results)
         return results
+
+    def _save(self, results: Json, key: str) -> None:
+        """The best of some of the trials does not take the place of a complete run's model."""
+        models, task, record = self.folder.models, self.schedule.tasks[key], self.schedule.records[key]
+        models.settle(BEST)
+        if results["status"] != "complete" and any(origin["is_complete"] for origin in models.origins().values()):
+            results["best"]["path"] = INCOMPLETE
+        path = results["best"]["path"]
+        is_saved = results["best"] == self._resumed.get("best") and self._resumed.get("status") == "complete"
+        if not (is_saved and has_current_model(self.plan, self.folder.file(path))):
+            models.replace(path, lambda folder: save_best(self.plan, folder, task, record))
+        if path == BEST:
+            models.keep_only([BEST])
+
+
+def claim_work(plan: Plan, lease: Lease, progress: Progress) -> None:
+    """Wait until nobody else is at work on what the plan lacks. Read the store after this: they may have done it."""
+    lease.wait_to_claim(lambda: RunState(plan).unfinished(), progress.stage)
+
+
+def note_lost_trials(schedule: Schedule, progress: Progress) -> None:
+    for key in (key for key, record in schedule.records.items() if record.was_lost):
+        progress.note(f"{schedule.label(key)} (trials/{key}) has lost its weights, so it trains again from the start.")

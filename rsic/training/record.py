@@ -8,6 +8,8 @@ from rsic.store import Store
 from rsic.training.task import Task
 
 FORMAT = 1
+RECORDED = "recorded"
+"""Whoever trained it also named it, in a run or in `trained/`. The `rsic.train` of 0.1.0 named nothing."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,28 @@ class TrialRecord:
     """For each epoch: `loss`, `val_loss`, `val_cider` and `seconds`; `reward` in SCST; `folds_cider` with `folds`."""
     start_cider: float | None = None
     """The validation CIDEr of the model that SCST started from."""
+    was_lost: bool = False
+    """The store has epochs of it, but not the files that they need, so it starts again."""
 
     @classmethod
     def read(cls, store: Store, key: str) -> "TrialRecord":
         record = store.read_record(cls(key).file("trial.json"), FORMAT)
         return cls(key, record["history"], record.get("start_cider")) if record else cls(key)
+
+    @classmethod
+    def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
+        """What training can build on. A complete trial needs no checkpoint."""
+        record = cls.read(store, task.key)
+        needed = [record.best_file, *[record.state_file] * (record.epochs < task.config.stage_epochs)]
+        if not record.epochs or all(map(store.exists, needed)):
+            return record
+        # Another process may have stored an epoch just now, and deleted the files of the one before.
+        return cls(task.key, was_lost=True) if cls.read(store, task.key) == record else cls.to_resume(store, task)
+
+    def discard(self, store: Store) -> None:
+        """`trial.json` goes last: until then the trial counts as lost, and its old captions are not read."""
+        for name in sorted(store.names(self.file("")), key=lambda name: name == "trial.json"):
+            store.delete(self.file(name))
 
     def read_vocabulary(self, store: Store) -> list[str]:
         return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
@@ -30,7 +49,7 @@ class TrialRecord:
         record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history}
         record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
         record |= {"features": task.features["pooled"], "all_features": task.features, "vocabulary": vocabulary.words}
-        store.write_json(self.file("trial.json"), record)
+        store.write_json(self.file("trial.json"), record | {RECORDED: True})
 
     @property
     def epochs(self) -> int:

@@ -32,7 +32,10 @@ class Trial:
             nearest = Lookup(store, task).nearest(task.features)
             inputs = replace(inputs, retrieved=Retrieved(nearest, train.captions, self._vocabulary, config.max_words))
         self.trainer = Trainer(task, train, splits["val"], self._vocabulary, inputs)
-        self.record = TrialRecord.read(store, task.key)
+        self.record = TrialRecord.to_resume(store, task)
+        if self.record.was_lost:
+            self.record.discard(store)
+            self.record = TrialRecord(task.key)
         if self.record.epochs:
             restore_state(self.trainer.model, self.trainer.optimizer, store.read(self.record.state_file))
         elif task.first_stage:

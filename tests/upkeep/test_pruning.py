@@ -1,5 +1,6 @@
 import os
 import shutil
+import tarfile
 
 import boto3
 import pytest
@@ -8,9 +9,10 @@ import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.errors import InputError
 from rsic.store import open_store
-from rsic.sweep.lease import Lease
+from rsic.sweep.lease import Lease, at_work
+from rsic.sweep.progress import Progress
 from rsic.upkeep import pruning
-from tests.helpers import call_rsic, read_json
+from tests.helpers import ROOT, call_rsic, read_json
 from tests.s3_providers import DENIED, provider
 
 
@@ -27,14 +29,59 @@ def test_what_a_run_or_its_history_or_evaluation_names_stays(finished, store, tm
     assert rsic.prune(store) == {} and contents(store) == before
 
     shutil.rmtree(store / "runs/tiny/history")
+    shutil.rmtree(store / "trained")
     assert set(rsic.prune(store)) == {"trials", "features", "indexes", "backbones"}
     assert len(list((store / "trials").iterdir())) == 1
     assert rsic.evaluate("tiny", store, {"beam_width": 2})["ranking"][0]["val"]
 
 
+class Stop(Progress):
+    def trained(self, schedule, key):
+        raise KeyboardInterrupt
+
+
+def test_what_train_stored_stays_finished_or_not_until_its_record_is_deleted(finished, store):
+    shutil.rmtree(store / "runs")
+    with pytest.raises(KeyboardInterrupt):
+        rsic.train(finished[0] | {"seed": 5}, store, progress=Stop())
+    before = contents(store)
+    assert {"trials", "features", "splits", "indexes"} < {name.partition("/")[0] for name in before}
+    assert rsic.prune(store, unrecorded=True) == {} and contents(store) == before
+    assert len(list(store.glob("trials/*"))) == 3 and list(store.glob("backbones/adapted-*"))
+
+    shutil.rmtree(store / "trained/tiny")
+    assert set(rsic.prune(store)) == {"trials", "features", "splits", "indexes", "backbones"}
+    assert not list(store.glob("trials/*"))
+
+
+def test_released_trials_that_no_run_names_go_only_on_request(tmp_path):
+    with tarfile.open(ROOT / "tests/released/store.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    shutil.rmtree((store := tmp_path / "store") / "runs")  # as the released rsic.train leaves a store
+    before, trials = contents(store), len(list(store.glob("trials/*")))
+    done = call_rsic("prune", "--store", store)
+    assert contents(store) == before and f"kept {trials} trials" in done.stderr and "--unrecorded" in done.stderr
+    assert call_rsic("prune", "--store", store, "--unrecorded").exit_code == 0
+    assert not [name for name in contents(store) if name.startswith(("trials/", "features/"))]
+
+
+def test_evaluate_keeps_a_prune_out_and_a_killed_ones_lease_is_freed_when_old(store):
+    with at_work(open_store(store), "evaluate", Progress()):
+        with pytest.raises(InputError, match=rf"rsic evaluate \(process {os.getpid()} "):
+            rsic.prune(store)
+        (lease,) = store.glob("leases/_evaluate-*/1.json")
+        left = read_json(lease) | {"renewed": 0}
+    assert not lease.parent.exists()
+    open_store(store).write_json(lease.relative_to(store).as_posix(), left)
+    assert rsic.prune(store) == {}
+    os.utime(lease, (0, 0))
+    assert set(rsic.prune(store)) == {"leases"} and not lease.parent.exists()
+
+
 def test_the_rest_is_freed_and_counted(finished, store):
     before, results = contents(store), read_json(store / "runs/tiny/results.json")
-    rsic.train(finished[0] | {"adapt_epochs": 2, "scst": "none"}, store)
+    rsic.train(finished[0] | {"name": "unwanted", "adapt_epochs": 2, "scst": "none"}, store)
+    shutil.rmtree(store / "trained/unwanted")
     trial, features = results["trials"][0]["id"], next(iter(results["inputs"]["backbones"].values()))["features"]
     for leftover in (
         f"trials/{trial}/state-9.safetensors",
@@ -57,7 +104,7 @@ def test_the_rest_is_freed_and_counted(finished, store):
 def test_a_deleted_run_frees_its_trials_on_s3(store, s3):
     bucket = open_store(s3)
     for name in contents(store):
-        if not name.startswith("runs/"):
+        if not name.startswith(("runs/", "trained/")):
             bucket.write(name, (store / name).read_bytes())
     rsic.prune(s3)
     assert bucket.folders("") and {name.partition("/")[0] for name in bucket.names("")} == {
