@@ -2,18 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from rsic.data.layout import is_caption_file
 from rsic.errors import InputError, count, listing, log_note, some
 from rsic.reading_ahead import read_ahead
 from rsic.store import DEFAULT_STORE, Entry, Store, open_store
 from rsic.store.bucket import ONE_PART_BYTES
 from rsic.sweep.run_folder import open_run_store
 from rsic.sweep.uploaded import FOLDER
+from rsic.upkeep.dataset_files import used_files
 
 THREADS = 16
 
@@ -24,10 +24,14 @@ def upload(
     store: str | os.PathLike[str] = DEFAULT_STORE,
     *,
     replace: bool = False,
+    include: Sequence[str] = (),
     note: Callable[[str], None] = log_note,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, Any]:
-    """Give the `address`, and how many files were `sent`, and `unchanged`. By default it goes to `STORE/datasets/`."""
+    """Give the `address`, and how many files were `sent`, and `unchanged`. By default it goes to `STORE/datasets/`.
+
+    Only what a dataset uses is sent. `include` names other files within `folder`, or subfolders of other images.
+    """
     source = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100  # a link keeps its own name
     if not source.is_dir():
         raise InputError(
@@ -42,8 +46,8 @@ def upload(
         note(f"left out, being hidden: {some(hidden, 5)}.")
     if not files:
         raise InputError(f"{folder} holds no files. Give the folder that holds the captions and the images.")
-    if not any(is_caption_file(name) or name.endswith(".npz") for name in files):
-        note(f"{folder} has no caption file. A dataset is the folder that holds the captions and the images.")
+    captions, others = used_files(source, files, include, note)
+    files = {name: path for name, path in files.items() if name in captions or name in others}
     target.check_writable()
 
     there = target.entries("")
@@ -59,7 +63,7 @@ def upload(
         wanted, sent = [*differing, *(name for name in files if name not in there)], 0
         # The caption file goes last, so a dataset that has one has its images.
         for is_last in (False, True):
-            names = [name for name in wanted if is_last == ("/" not in name)]
+            names = [name for name in wanted if is_last == (name in captions)]
             for _ in read_ahead(pool, lambda name: _send(files[name], target, name), names, 4 * THREADS):
                 progress(sent := sent + 1, len(wanted))
     if extra := sorted(there.keys() - files.keys()):
