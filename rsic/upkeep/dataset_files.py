@@ -118,7 +118,9 @@ class _Survey:
             if (found := self._with_other_columns(address)) is None:
                 raise
             dataset = found
-        if not (is_asked or any(map(_says_captions, names)) or self._is_about_images(dataset)):
+        is_named_so = any(map(_says_captions, names))
+        is_alone = is_named_so and not within and not self._by_stem  # its images are in another folder
+        if not (is_asked or is_alone or self._is_about_images(dataset, is_named_so)):
             return
         self.named.update(self._images(dataset, posixpath.dirname(within)))
         self.captions.update(names)
@@ -128,15 +130,15 @@ class _Survey:
         namings |= {PurePosixPath(image.file).stem.casefold() for image in dataset.images}
         self.named.update(name for stem in namings for name in self._by_stem.get(stem, ()) if _is_npz(name))
 
-    def _is_about_images(self, dataset: Dataset) -> bool:
+    def _is_about_images(self, dataset: Dataset, is_named_so: bool = False) -> bool:
         """Any text reads as lines of a name and a caption, and any numbered list fits some images by their stems."""
         if dataset.is_karpathy or isinstance(dataset.files, Unpacked):
             return True
-        names = [image.file for image in dataset.images]
-        if (with_suffix := sum(map(is_image, names))) >= FEWEST_IMAGES and 2 * with_suffix > len(names):
+        names, fewest = [image.file for image in dataset.images], 1 if is_named_so else FEWEST_IMAGES
+        if (with_suffix := sum(map(is_image, names))) >= fewest and 2 * with_suffix > len(names):
             return True
         fitted = len({*map(_stem, names)} & self._by_stem.keys())
-        return fitted >= FEWEST_IMAGES and 2 * fitted > max(len(names), len(self._by_stem))
+        return fitted >= fewest and 2 * fitted > max(len(names), 0 if is_named_so else len(self._by_stem))
 
     def _with_other_columns(self, address: str) -> Dataset | None:
         """A table that needs the spec's `columns`: one of them names images, and another holds sentences."""

@@ -24,6 +24,7 @@ UNRELATED = {
     "notes.txt": "the key is SECRET\n3.png is blurry\n4.png has a cloud\n",
     "passwords.csv": "id,name,comment\n" + "".join(f"{n},site{n},the password is SECRET\n" for n in range(8)),
     "urls.csv": "image,url\n" + "".join(f"{n}.png,https://host/{n}.png?key=SECRET\n" for n in range(20)),
+    "dataset_notes.txt": "the key is SECRET\nask the lab for more\n",
     "train_notes.txt": "0.png\nSECRET\n",
 }
 
@@ -94,7 +95,7 @@ def sent(folder, tmp_path, **options):
 
 
 def litter(folder, tmp_path):
-    for name in UNRELATED.keys() - {"train_notes.txt"}:
+    for name in UNRELATED.keys() - {"dataset_notes.txt", "train_notes.txt"}:
         (folder / name).write_text(UNRELATED[name])
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/keys.env").write_text("SECRET")
