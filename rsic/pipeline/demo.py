@@ -30,6 +30,7 @@ def demo_spec(folder: str | os.PathLike[str]) -> dict[str, Any]:
         "hidden_size": 128,
         "learning_rate": 2e-3,
         "epochs": 20,
+        "early_stopping": "none",  # four short trials are cheap, and a stopped one has no score to show
         "keep_training_data": True,
     }
 

@@ -15,6 +15,7 @@ from rsic.spec import DECODING_KEYS, Spec
 from rsic.spec_file import load_spec, plain_keys
 from rsic.store import DEFAULT_STORE, Json, key_of, open_store
 from rsic.sweep.captioning import Captioning
+from rsic.sweep.lease import at_work
 from rsic.sweep.made_splits import with_splits_of_run
 from rsic.sweep.progress import Progress
 from rsic.sweep.reevaluation_images import held_out_of, splits_to_score
@@ -65,47 +66,48 @@ def evaluate(
         progress.note(note)
     splits = splits_to_score(data, spec, progress)
 
-    with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
-        stored.folder.store.check_writable()
-        has_bands = "bands" in plain_keys(overrides or {})
-        held_out, features, is_own = held_out_of(stored, spec, data, splits, progress, device, has_bands)
-        progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
-        captions = {}
-        for trial in trials:
-            key, config = trial["id"], TrialConfig(**trial["config"])
-            trained_on, seen = (
-                {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
-                for keys in (stored.features, features)
-            )
-            task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
-            decoding = spec.decoding(max_words or config.max_words)
-            captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
-            captions[key] = captioning.stored() or captioning.compute(device)
-        progress.stage("Scoring the captions and the baselines")
-        # The run has chosen between the stages, on its own validation split.
-        kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
-        board = Scoreboard(held_out, captions, java, kept)
-        entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
-        scores = ranked(stored.results["ranking"], entries, board, keeps_order=not is_own)
+    stored.folder.store.check_writable()
+    with at_work(stored.folder.store, "evaluate", progress):
+        with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
+            has_bands = "bands" in plain_keys(overrides or {})
+            held_out, features, is_own = held_out_of(stored, spec, data, splits, progress, device, has_bands)
+            progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
+            captions = {}
+            for trial in trials:
+                key, config = trial["id"], TrialConfig(**trial["config"])
+                trained_on, seen = (
+                    {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
+                    for keys in (stored.features, features)
+                )
+                task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
+                decoding = spec.decoding(max_words or config.max_words)
+                captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
+                captions[key] = captioning.stored() or captioning.compute(device)
+            progress.stage("Scoring the captions and the baselines")
+            # The run has chosen between the stages, on its own validation split.
+            kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
+            board = Scoreboard(held_out, captions, java, kept)
+            entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
+            scores = ranked(stored.results["ranking"], entries, board, keeps_order=not is_own)
 
-    for note in board.notes():
-        progress.note(note)
-    signatures = stored.results["signatures"]
-    if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
-        progress.note("these scores have another signature than the run's own. Do not rank the two together.")
-    settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
-    what_matters = {
-        key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
-    }
-    name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
-    folder = stored.folder.file(f"evaluations/{name}")
-    evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
-    evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
-    evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
-    evaluation |= {"features": features, "cut_captions": stored.results.get("cut_captions")}
-    evaluation["add_seeds"] = seeds_command(stored.folder, as_shown(stored.results))
-    board.write_predictions(folder)
-    held_out.store.write_json(f"{folder}/results.json", evaluation)
+        for note in board.notes():
+            progress.note(note)
+        signatures = stored.results["signatures"]
+        if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
+            progress.note("these scores have another signature than the run's own. Do not rank the two together.")
+        settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
+        what_matters = {
+            key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
+        }
+        name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
+        folder = stored.folder.file(f"evaluations/{name}")
+        evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
+        evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
+        evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
+        evaluation |= {"features": features, "cut_captions": stored.results.get("cut_captions")}
+        evaluation["add_seeds"] = seeds_command(stored.folder, as_shown(stored.results))
+        board.write_predictions(folder)
+        held_out.store.write_json(f"{folder}/results.json", evaluation)
     return evaluation | {"folder": held_out.store.address(folder)}
 
 

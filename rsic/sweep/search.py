@@ -45,7 +45,7 @@ class Search:
             self._trials_of.append([task.key for task in tasks])
             self.draws.append(point)
             new |= unknown
-        records = {key: TrialRecord.read(self._plan.store, key) for key in new}
+        records = {key: TrialRecord.to_resume(self._plan.store, task) for key, task in new.items()}
         self._schedule.add(list(new.values()), records, set(stopped_before))
 
     def is_open(self) -> bool:

@@ -48,6 +48,8 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
         for score in (3.0, 2.0, 0.5, 0.4):
             task = state.schedule.start_next()
             (stored := record(task.key, score, score)).write(plan.store, task, plan.splits["train"].vocabulary(1))
+            for file in (stored.best_file, stored.state_file):
+                plan.store.write(file, b"")
             state.schedule.report(stored)
             kept.trained(state.schedule, task.key)
         assert RunState(plan).schedule.status[plan.tasks[1].key] is Status.STOPPED
