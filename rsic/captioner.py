@@ -4,16 +4,19 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from rsic.config import Decoding
 from rsic.data.fields import IMAGE_SUFFIXES
+from rsic.data.tokeniser import as_text
 from rsic.errors import InputError, log_note
 from rsic.reading_ahead import read_ahead
 from rsic.retrieval.index import Index
@@ -25,15 +28,31 @@ from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 from rsic.vision.images import READERS, decode, inspect_file, resize
 from rsic.vision.rendering import BadImage
+from rsic.vision.scale import UNKNOWN_TILE, Extent, TileSize
+from rsic.vision.screening import BLANK, reason_against, signs_of
 from rsic.vision.sources import Paths, Source, find_sources
 from rsic.writer import Writer, check_device, needs_memory
 
 if TYPE_CHECKING:
     import torch
 
+    from rsic.vision.tiles import Tile
+
 MOST_LISTED = 100
+UNLIKE = "unlike the training images"
 
 Record = dict[str, Any]
+T = TypeVar("T")
+
+
+class View(NamedTuple):
+    """What the model needs of one image."""
+
+    values: NDArray[Any]
+    """Pixels at the backbone's size, or regions."""
+    digest: str
+    reason: str | None = None
+    """Why its pixels seem to show no ground."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,7 @@ class Details:
 
 @dataclass(frozen=True)
 class Records:
-    """They are made while they are read, once."""
+    """They are made while they are read, once. The length counts images, of which a scene has several records."""
 
     _records: Iterator[Record]
     _count: int
@@ -65,87 +84,171 @@ class Captioner:
     ) -> None:
         """The weights are read when they are first needed."""
         self.saved, self.note = saved, cache(note)  # each note is told once
-        self._device = device
+        self._device, self._note_again = device, note
         self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
 
     def caption(self, images: Paths) -> list[str]:
-        """A caption for each file, PIL image or array, and each image of a folder. `bottom-up` reads `.npz` files."""
+        """A caption for each file, PIL image or array, and each image of a folder. `bottom-up` reads `.npz` files.
+
+        `note` hears of each unfamiliar image. The caption of a blank one is empty.
+        """
         captions = []
         for record in self.describe(images):
             if "error" in record:
                 raise InputError(f"{record['image']} {record['error']}. Mend it, or leave it out.")
+            if "scene" in record:
+                raise InputError(
+                    f"{record['scene']} is much larger than a training image, so one caption cannot describe it. "
+                    f"Call describe({record['scene']!r}), which gives a record for each tile."
+                )
+            if reason := record["reason"]:
+                self._note_again(f"{record['image']} is unfamiliar: {reason}.")
             captions.append(record["caption"])
         return captions
 
-    def describe(self, images: Paths, *, confidence: bool = False, words: int = 0, nearest: int = 0) -> Records:
-        """The records of `rsic caption --json`. That of an unreadable image has an `error` and no `caption`."""
+    def describe(
+        self,
+        images: Paths,
+        *,
+        confidence: bool = False,
+        words: int = 0,
+        nearest: int = 0,
+        tile: str | int | None = None,
+    ) -> Records:
+        """The records of `rsic caption --json`. That of an unreadable image has an `error` and no `caption`.
+
+        A georeferenced scene has a record for each tile. With `tile`, such as 256 or "150m", every image has.
+        """
         for name, number in {"words": words, "nearest": nearest}.items():
             if not 0 <= number <= MOST_LISTED:
                 raise InputError(f"{name} is {number}. Give a number from 0 to {MOST_LISTED}.")
         if words and not self.config.is_trained:
             raise InputError("words: consensus chooses whole captions, and has no steps. Ask for the nearest images.")
+        if nearest and not self.saved.keeps_training_data:
+            raise InputError(
+                "nearest: this model does not hold the names and captions of its training images. Add "
+                "`keep_training_data: true` to its spec, and run the same spec again: that trains nothing."
+            )
+        if size := None if tile is None else TileSize.of(tile):
+            self.check_reads_pixels()
         suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
         sources = find_sources(images, suffixes, self.note)
-        return Records(self._records(sources, Details(confidence, words, nearest)), len(sources))
+        return Records(self._records(self._views(sources, size), Details(confidence, words, nearest)), len(sources))
 
-    def describe_arrays(self, images: Sequence[NDArray[Any]], digests: Sequence[str], details: Details) -> list[Record]:
-        """From pixels at the backbone's size, or from regions, with the `sampling_digest` of each."""
+    def describe_views(self, views: Sequence[View], details: Details) -> list[Record]:
         with self.saved.blamed():
-            extract, write = self._extract, self._writer
-        found = extract(images)
+            extract, write, similarity = self._extract, self._writer, self._similarity
+        found = extract([view.values for view in views])
         arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
         retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
-        captions = write(arrays, np.arange(len(images)), retrieved, self.decoding, digests)
-        records: list[Record] = [{"caption": " ".join(words)} for words in captions]
+        captions = write(arrays, np.arange(len(views)), retrieved, self.decoding, [view.digest for view in views])
+        records: list[Record] = [{"caption": as_text(words)} for words in captions]
         if details.confidence or details.words:
             explained = write.explain(arrays, retrieved, captions, self.decoding, details.words)
             for record, (confidence, steps) in zip(records, explained, strict=True):
                 record |= {"confidence": round(confidence, 4)} if details.confidence else {}
-                record |= {"steps": steps} if details.words else {}
-        if details.confidence or details.nearest:
-            rows, cosines = self._similarity.nearest(arrays["pooled"], max(details.nearest, 1))
-            for record, near, alike in zip(records, rows.tolist(), cosines.tolist(), strict=True):
-                if details.confidence:
-                    record |= {"similarity": round(alike[0], 4), "unfamiliar": alike[0] < self._least_familiar}
-                if details.nearest:
-                    record["nearest"] = list(map(self._training_image, near, alike))
+                record |= {"steps": list(map(_as_read, steps))} if details.words else {}
+        rows, cosines = similarity.nearest(arrays["pooled"], max(details.nearest, 1))
+        for record, view, near, alike in zip(records, views, rows.tolist(), cosines.tolist(), strict=True):
+            reason = view.reason or (UNLIKE if alike[0] < self._least_familiar else None)
+            if reason == BLANK:
+                nothing = {"caption": "", "confidence": 0.0, "steps": []}
+                record |= {key: value for key, value in nothing.items() if key in record}
+            record |= {"similarity": round(alike[0], 4)} if details.confidence else {}
+            record |= {"unfamiliar": bool(reason), "reason": reason}
+            record |= {"nearest": list(map(self._training_image, near, alike))} if details.nearest else {}
         return records
 
-    def sampling_digest(self, content: Any) -> str:
+    def view(self, image: Image.Image, data: bytes | None = None) -> View:
+        """`data` is its file. A tile has none, and its pixels seed its sample."""
+        pixels, reason = resize(image, self.saved.backbone.side), reason_against(signs_of(image), self.saved.limits)
+        return View(pixels, self._sampling_digest(data or pixels), reason)
+
+    def tile_for(self, extent: Extent, size: TileSize | None) -> tuple[int, int]:
+        """Across and down, in pixels."""
+        if not (scale := self.saved.scale):
+            return (size or UNKNOWN_TILE).in_pixels(extent)
+        pixels = scale.tile_for(extent, size, self.saved.any_scale)
+        if not (size or scale.resolution) and (metres := Extent(*pixels, extent.steps).footprint):
+            self.note(
+                f"the training images had no georeferencing, so a tile has as many pixels as they: {pixels[0]}, which "
+                f"are {metres:,.0f} m here. If they showed more or less ground than that, give --tile in metres."
+            )
+        return pixels
+
+    def check_reads_pixels(self) -> None:
+        if self.saved.backbone.is_precomputed:
+            raise InputError("this model reads precomputed regions, and so no tile's pixels. Choose another backbone.")
+
+    def _sampling_digest(self, content: Any) -> str:
         """The hash of an image's bytes seeds its sample. A model that does not sample is spared it."""
         return hashlib.sha256(content).hexdigest() if self.decoding.temperature else ""
 
-    def _records(self, sources: list[Source], details: Details) -> Iterator[Record]:
+    def _records(self, views: Iterator[tuple[Record, View | None]], details: Details) -> Iterator[Record]:
+        while batch := list(islice(views, SHARD_IMAGES)):
+            whole = [view for _, view in batch if view]
+            described = iter(self.describe_views(whole, details) if whole else ())
+            for start, view in batch:
+                yield start | (next(described) if view else {})
+
+    def _views(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, View | None]]:
+        """The start of each record and, unless that tells of an error, what is to be captioned."""
         # Readers of a disk only compete with the backbone; those of a bucket mostly wait.
         is_remote = any(isinstance(source.files, Bucket) for source in sources)
         with ThreadPoolExecutor(READERS if is_remote else min(os.cpu_count() or 1, READERS)) as pool:
-            read = zip(sources, read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES), strict=True)
-            while batch := list(islice(read, SHARD_IMAGES)):
-                whole = [found for _, found in batch if not isinstance(found, BadImage)]
-                images, digests = [image for image, _ in whole], [digest for _, digest in whole]
-                described = iter(self.describe_arrays(images, digests, details) if whole else ())
-                for source, found in batch:
-                    told = {"error": str(found)} if isinstance(found, BadImage) else next(described)
-                    yield {"image": source.label, **told}
+            read = [None] * len(sources) if size else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
+            for source, found in zip(sources, read, strict=True):
+                try:
+                    if isinstance(found, BadImage):
+                        raise found
+                    if found:
+                        yield {"image": source.label}, found
+                    for tile in () if found else self._tiles(source, size):
+                        name = f"{source.label}#xywh={','.join(map(str, tile.place.values()))}"
+                        yield {"image": name, "scene": source.label, **tile.place}, self.view(tile.image)
+                except BadImage as error:
+                    yield {"image": source.label, "error": str(error)}, None
 
-    def _read(self, source: Source) -> tuple[NDArray[Any], str] | BadImage:
-        if source.data is None:
-            return inspect_file(source.files, self._input, source.name)
-        try:
-            return self._input(source.data)
-        except BadImage as error:
-            return error
+    def _read(self, source: Source) -> View | BadImage | None:
+        """None for a scene, which is read by tiles."""
+        found = _inspected(source, self._input)
+        if isinstance(found, BadImage) and self.saved.scale and source.name.lower().endswith((".tif", ".tiff")):
+            from rsic.vision.tiles import extent_of, opened_scene
 
-    def _input(self, data: bytes) -> tuple[NDArray[Any], str]:
-        backbone, digest = self.saved.backbone, self.sampling_digest(data)
-        if backbone.is_precomputed:
-            return regions_of_size(backbone.feature_size, data), digest
-        return resize(decode(data, self.saved.rendering, self.note), backbone.side), digest
+            with suppress(BadImage), opened_scene(source) as scene:  # it may only be too large to read whole
+                return None if self._is_scene(extent_of(scene)) else found
+        return found
+
+    def _input(self, data: bytes) -> View | None:
+        if (backbone := self.saved.backbone).is_precomputed:
+            return View(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
+        image = decode(data, self.saved.rendering, self.note)
+        if scale := self.saved.scale:
+            if self._is_scene(extent := Extent.of(data, image)):
+                return None
+            if not self.saved.any_scale:
+                scale.check_whole(extent)
+        return self.view(image, data)
+
+    def _is_scene(self, extent: Extent) -> bool:
+        return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))
+
+    def _tiles(self, source: Source, size: TileSize | None) -> Iterator["Tile"]:
+        from rsic.vision.tiles import extent_of, is_tiff, opened_scene, tiles_of_image, tiles_of_scene
+
+        rendering = self.saved.rendering
+        if source.data is None and is_tiff(source):
+            with opened_scene(source) as scene:
+                yield from tiles_of_scene(scene, rendering, self.tile_for(extent_of(scene), size), self.note)
+        elif isinstance(image := _inspected(source, partial(decode, rendering=rendering, note=self.note)), BadImage):
+            raise image
+        else:
+            yield from tiles_of_image(image, self.tile_for(Extent(*image.size), size))
 
     def _training_image(self, row: int, cosine: float) -> Record:
         memory = self.saved.memory
         named = {"id": memory.image_ids[row], "image": memory.files[row] if memory.files else None}
-        return named | {"similarity": round(cosine, 4), "captions": list(map(" ".join, memory.captions[row]))}
+        return named | {"similarity": round(cosine, 4), "captions": list(map(as_text, memory.captions[row]))}
 
     @cached_property
     def _extract(self) -> Callable[[Sequence[NDArray[Any]]], dict[str, Array]]:
@@ -179,6 +282,21 @@ class Captioner:
         return self.saved.least_familiar or self._similarity.least_familiar()
 
 
+def _inspected(source: Source, inspect: Callable[[bytes], T]) -> T | BadImage:
+    if source.data is None:
+        return inspect_file(source.files, inspect, source.name)
+    try:
+        return inspect(source.data)
+    except BadImage as error:
+        return error
+
+
+def _as_read(step: Record) -> Record:
+    """With its words as text."""
+    rivals = {"likeliest": list(map(_as_read, step["likeliest"]))} if "likeliest" in step else {}
+    return step | {"word": as_text((step["word"],))} | rivals
+
+
 def load(
     address: str | os.PathLike[str],
     trust_code: bool = False,
@@ -186,13 +304,15 @@ def load(
     beam_width: int | None = None,
     bands: Sequence[int] | str | None = None,
     stretch: Sequence[float] | str | None = None,
+    any_scale: bool = False,
     device: str = "auto",
     note: Callable[[str], None] = log_note,
 ) -> Captioner:
     """Open a run's `best/`, from a folder or S3. A user's own model or backbone is code, and runs only if trusted.
 
-    `beam_width`, `bands` and `stretch` are as in a spec, and take the place of the run's. `device` is `auto`,
-    `cpu`, `cuda` or `cuda:N`.
+    `beam_width`, `bands` and `stretch` are as in a spec, and take the place of the run's. `any_scale` lets
+    images through whose size or ground resolution is far from the training images'. `device` is `auto`, `cpu`, `cuda`
+    or `cuda:N`.
     """
     from rsic.spec_file import checked_settings  # imports pydantic, which a bare GPU machine lacks
 
@@ -203,9 +323,8 @@ def load(
     if saved.config.search == "approximate":
         need_faiss()
     decoding = saved.decoding if beam_width is None else _with_beam(saved, asked.beam_width)
-    return Captioner(
-        replace(saved, decoding=decoding, rendering=saved.rendering.changed(asked.bands, asked.stretch)), note, device
-    )
+    rendering = saved.rendering.changed(asked.bands, asked.stretch)
+    return Captioner(replace(saved, decoding=decoding, rendering=rendering, any_scale=any_scale), note, device)
 
 
 def _with_beam(saved: SavedModel, width: int) -> Decoding:

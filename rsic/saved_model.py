@@ -12,7 +12,7 @@ from rsic.components import Component
 from rsic.config import Decoding, TrialConfig
 from rsic.data.vocabulary import Vocabulary
 from rsic.errors import InputError, describe, some
-from rsic.retrieval.memory import Memory
+from rsic.retrieval.memory import Memory, read_since_first
 from rsic.retrieval.similarity import Similarity
 from rsic.store import Store, key_of, open_store
 from rsic.training.record import TrialRecord
@@ -21,8 +21,11 @@ from rsic.vision.backbones import Backbone
 from rsic.vision.features import open_arrays, widths_of
 from rsic.vision.images import PREPROCESSING
 from rsic.vision.rendering import Rendering
+from rsic.vision.scale import Scale
+from rsic.vision.screening import Signs
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 always kept the training data, and knew no scale and no limits."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,19 @@ class SavedModel:
     decoding: Decoding
     rendering: Rendering
     least_familiar: float | None
+    keeps_training_data: bool
+    scale: Scale | None
+    limits: Signs
+    """Of the pixel statistics that flag an image."""
+    any_scale: bool = False
+    """The user insists on images whose scale is far from `scale`."""
 
     @classmethod
     def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
         """From the model's folder, or its run's. No code of its own is run yet."""
         store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
-        saved = store.read_record("model.json", FORMAT) or {}
+        saved = read_since_first(store, "model.json", FORMAT) or {}
+        keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, and so not the key
         with _blamed(store):
             model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
             backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
@@ -58,6 +68,9 @@ class SavedModel:
                 Decoding(**saved.get("decoding", {"max_words": config.max_words})),
                 Rendering.from_dict(saved.get("rendering", {})),
                 saved.get("least_familiar"),
+                keeps_training_data,
+                Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
+                dict(saved.get("limits", {})),
             )
         if not trust_code and (model.source is not None or backbone.component.source is not None):
             raise InputError(
@@ -74,7 +87,10 @@ class SavedModel:
     @cached_property
     def memory(self) -> Memory:
         with self.blamed():
-            return Memory.load(self.store)
+            memory = Memory.load(self.store)
+            if self.keeps_training_data and len(memory.image_ids) != len(memory.features):
+                raise ValueError("index.json does not fit model.json")
+            return memory
 
     def blamed(self) -> AbstractContextManager[None]:
         """Around building anything from its files."""
@@ -112,8 +128,13 @@ def save_model(
     rendering: Rendering,
     memory: Memory,
     decoding: Decoding,
+    scale: Scale | None = None,
+    limits: Signs | None = None,
 ) -> None:
-    """`model.json` goes first and returns last, so it never describes another model's weights."""
+    """`model.json` goes first and returns last, so it never describes another model's weights.
+
+    All of `memory` is written.
+    """
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
         store.delete(f"{folder}/{name}")
     backbone = backbone if "classes" in task.features else backbone.without_classifier()
@@ -131,6 +152,9 @@ def save_model(
         "preprocessing": PREPROCESSING,
         "rendering": rendering.as_dict(),
         "least_familiar": Similarity(memory.features).least_familiar(),
+        "keep_training_data": bool(memory.image_ids),
+        "scale": scale and scale.as_dict(),
+        "limits": limits or {},
         "decoding": asdict(decoding),
         "vocabulary": record.read_vocabulary(store),
     }

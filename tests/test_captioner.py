@@ -1,3 +1,5 @@
+import csv
+import hashlib
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +10,7 @@ from PIL import Image
 
 import rsic
 from rsic.store import open_store
-from tests.helpers import OWN, edit_images, finished_run, read_json, tiny_spec, write_json
+from tests.helpers import OWN, edit_images, finished_run, read_json, tiny_model_spec, tiny_spec, write_json
 from tests.rasters import geotiff
 
 
@@ -62,9 +64,11 @@ def test_the_training_images_stretch_and_bands_serve_again_when_it_captions(own_
 
 
 def test_the_nearest_training_images_and_the_flag_for_one_unlike_them_all(model, scenes, tmp_path):
+    shutil.copytree(model.parents[2], store := tmp_path / "store")
+    rsic.run(tiny_spec(scenes, backbone="test_resnet", weights="random", epochs=6, keep_training_data=True), store)
     Image.fromarray((np.indices((128, 128)).sum(axis=0) // 4 % 2 * 255).astype("uint8")).save(tmp_path / "bars.png")
     files = [scenes / "images/3.png", *(scenes / f"images/{n}.png" for n in range(9, 150, 10)), tmp_path / "bars.png"]
-    trained_on, *held_out, strange = rsic.load(model).describe(files, confidence=True, nearest=3)
+    trained_on, *held_out, strange = rsic.load(store / "runs/tiny").describe(files, confidence=True, nearest=3)
     captions = [one["raw"] for one in read_json(scenes / "dataset.json")["images"][3]["sentences"]]
     assert trained_on["nearest"][0] == {"id": 3, "image": "images/3.png", "similarity": 1.0, "captions": captions}
     for record in held_out:
@@ -100,4 +104,63 @@ def test_a_model_that_was_copied_in_part_says_so(model, scenes, tmp_path, file):
     for damage in (lambda path: path.write_bytes(path.read_bytes()[:-40]), Path.unlink):
         damage(copy / file)
         with pytest.raises(rsic.RsicError, match=str(copy)):
-            list(rsic.load(copy).describe(scenes / "images/0.png", nearest=1))
+            list(rsic.load(copy).describe(scenes / "images/0.png"))
+
+
+@pytest.fixture
+def private(own_scenes):
+    """A CSV dataset, whose ids are its files' names."""
+    rows = [("image", "caption", "split")]
+    for image in read_json(own_scenes / "dataset.json")["images"]:
+        (own_scenes / "images" / image["filename"]).rename(own_scenes / "images" / (name := f"site{image['filename']}"))
+        rows.append((name, "the hidden base (north gate)", image["split"]))
+    (own_scenes / "dataset.json").unlink()
+    with (own_scenes / "captions.csv").open("w") as file:
+        csv.writer(file).writerows(rows)
+    return own_scenes
+
+
+def secrets_in(model, dataset):
+    content = b"".join(file.read_bytes() for file in model.iterdir())
+    secrets = {"names": "site0", "captions": "hidden base", "path": str(dataset)}
+    return {kind for kind, text in secrets.items() if text.encode() in content}
+
+
+@pytest.mark.parametrize(
+    ("variant", "kept"),
+    [
+        ({"model": "lstm"}, set()),
+        ({"model": "lstm", "rerank": "consensus", "beam_width": 2}, {"captions"}),
+        ({"model": "retrieval"}, {"captions"}),
+        ({"model": "consensus"}, {"captions"}),
+    ],
+)
+def test_a_saved_model_holds_no_names_and_only_the_captions_that_it_reads(private, tmp_path, variant, kept):
+    finished_run(tiny_model_spec(private, **variant), tmp_path)
+    best = tmp_path / "runs/tiny/best"
+    assert secrets_in(best, private) == kept
+    training = [private / f"images/site{number}.png" for number in range(20) if number % 10 < 8]
+    digests = [hashlib.sha256(file.read_bytes()).hexdigest() for file in training]
+    captioner = rsic.load(best, True)
+    assert captioner.saved.memory.digests == digests
+    with pytest.raises(rsic.InputError, match=r"keep_training_data: true.*trains nothing"):
+        captioner.describe("no image is read", nearest=1)
+
+
+def test_changing_keep_training_data_saves_the_model_again_and_brackets_are_text(private, tmp_path):
+    spec, best = tiny_spec(private, epochs=2, batch_size=1, learning_rate=0.05), tmp_path / "runs/tiny/best"
+    finished_run(spec, tmp_path)
+    key, trained = rsic.load(best, True).saved.key, {f: f.stat().st_mtime_ns for f in tmp_path.glob("trials/*/*")}
+
+    rsic.run(spec | {"keep_training_data": True}, tmp_path)
+    assert secrets_in(best, private) == {"names", "captions"} and rsic.load(best, True).saved.key == key
+    (record,) = rsic.load(best, True).describe(private / "images/site0.png", words=2, nearest=1)
+    assert [record["caption"]] == record["nearest"][0]["captions"] == ["the hidden base (north gate)"]
+    assert (record["steps"][3]["word"], record["steps"][3]["likeliest"][0]["word"]) == ("(", "(")
+
+    rsic.run(spec, tmp_path)
+    assert secrets_in(best, private) == set()
+    saved = (best / "model.json").stat().st_mtime_ns
+    rsic.run(spec, tmp_path)
+    assert (best / "model.json").stat().st_mtime_ns == saved
+    assert trained and {file: file.stat().st_mtime_ns for file in trained} == trained

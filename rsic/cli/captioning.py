@@ -10,8 +10,6 @@ from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOptio
 from rsic.errors import InputError
 from rsic.pipeline.worker import keep_freed_memory
 
-DEFAULT_TILE = "256"
-
 _FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
 
 app = typer.Typer()
@@ -26,9 +24,10 @@ def caption(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write this .csv, .json, .txt or .geojson.")
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file --output, if it exists.")] = False,
     beam_width: Annotated[int | None, typer.Option(metavar="N", help="In place of the run's. 1 is greedy.")] = None,
     confidence: Annotated[
-        bool, typer.Option("--confidence", help="Add the confidence, and flag images unlike the training images.")
+        bool, typer.Option("--confidence", help="Add the confidence, and the similarity to the training images.")
     ] = False,
     words: Annotated[int, typer.Option(metavar="N", help="Add the likeliest words at each step.")] = 0,
     nearest: Annotated[int, typer.Option(metavar="N", help="Add the nearest training images.")] = 0,
@@ -37,8 +36,11 @@ def caption(
         str | None, typer.Option(metavar="LOW,HIGH", help="The values that become black and white, past 8 bits.")
     ] = None,
     tile: Annotated[
-        str | None, typer.Option(metavar="256|150m", help="Caption GeoTIFF scenes by tiles of this side, into GeoJSON.")
+        str | None, typer.Option(metavar="256|150m", help="Caption by tiles of this side, into GeoJSON or CSV.")
     ] = None,
+    any_scale: Annotated[
+        bool, typer.Option("--any-scale", help="Accept a size or ground resolution far from the training images'.")
+    ] = False,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Caption scenes on Ray, into the folder --output as GeoParquet.")
     ] = False,
@@ -60,11 +62,16 @@ def caption(
             raise InputError("--words and --nearest are for single images, and a map has no place for them.")
         on_ray = None
         if distributed:
+            if overwrite:
+                raise InputError("--overwrite is for a file. A --distributed folder resumes: leave it out.")
             from rsic.pipeline.archive import RayOptions
 
             on_ray = RayOptions.of(device, node_timeout_minutes, verbose)
         elif node_timeout_minutes is not None:
             raise InputError("--node-timeout-minutes is for a cluster's nodes. Add --distributed, or leave it out.")
+        target = captions.Target(output, overwrite)
+        if not distributed:
+            target.check()
         keep_freed_memory()
         with Display(err) as display:
             captioner = load(
@@ -73,16 +80,17 @@ def caption(
                 beam_width=beam_width,
                 bands=bands,
                 stretch=stretch,
+                any_scale=any_scale,
                 device="auto" if distributed else device,  # the driver of GPU workers needs no GPU
                 note=display.note,
             )
             if not form.startswith("geo"):
-                records = captioner.describe(paths, confidence=confidence, words=words, nearest=nearest)
-                failures = captions.write_records(records, form, output, display)
+                records = captioner.describe(paths, confidence=confidence, words=words, nearest=nearest, tile=tile)
+                failures = captions.write_records(records, form, target, display)
             else:
                 from rsic.cli.scenes import write_scenes
 
-                failures = write_scenes(captioner, paths, tile or DEFAULT_TILE, output, on_ray, display)
+                failures = write_scenes(captioner, paths, tile, target, on_ray, display)
     if failures:
         raise typer.Exit(1)
 
@@ -96,13 +104,12 @@ def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distr
             )
         return "geoparquet"
     if output and not named:
-        endings = ".geojson" if has_tile else ", ".join(_FORMS)
-        raise InputError(f"--output {output}: end the name in {endings}. GeoParquet needs --distributed.")
-    forms = {named, as_json and "json", as_csv and "csv", has_tile and "geojson"} - {None, False}
+        raise InputError(f"--output {output}: end the name in {', '.join(_FORMS)}. GeoParquet needs --distributed.")
+    forms = {named, as_json and "json", as_csv and "csv"} - {None, False}
+    if has_tile and forms <= {"json"}:
+        forms.add("geojson")
     if "geojson" in forms:
         forms.discard("json")  # GeoJSON is JSON
     if len(forms) > 1:
-        raise InputError(
-            f"the options ask for {' and '.join(sorted(map(str, forms)))}. Choose one; tiles give GeoJSON."
-        )
+        raise InputError(f"the options ask for {' and '.join(sorted(map(str, forms)))}. Choose one.")
     return str(forms.pop()) if forms else "text"

@@ -1,10 +1,12 @@
-"""Captions of single images, as text, JSON or CSV."""
+"""Captions of images and tiles, as text, JSON or CSV."""
 
 import csv
 import io
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from tempfile import TemporaryFile
 
 from rsic.captioner import Record, Records
@@ -13,44 +15,80 @@ from rsic.data.json_file import locate
 from rsic.errors import InputError, count
 from rsic.reporting.escaping import inert, printable
 from rsic.vision.features import SHARD_IMAGES
+from rsic.vision.screening import BLANK
+
+_OF_TILES = ("scene", "left", "top", "width", "height")
 
 
-def write_records(records: Records, form: str, output: str | None, display: Display) -> int:
+@dataclass(frozen=True)
+class Target:
+    """Where the results go: to `--output`, or else to standard output."""
+
+    address: str | None
+    overwrite: bool
+
+    def check(self) -> None:
+        """Before any work."""
+        if self.address is not None:
+            files, name = locate(self.address)
+            if name in files.folders(""):
+                raise InputError(f"--output {self.address} is a folder. Give a file's name.")
+            self._refuse_existing(self.address)
+            files.check_writable("--output")
+
+    def write(self, pieces: Iterable[str], has_results: Callable[[], bool]) -> None:
+        """A file is written whole, and only if there are results."""
+        if self.address is None:
+            sys.stdout.writelines(pieces)
+            return
+        with TemporaryFile() as file:
+            file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+            if has_results():
+                self._refuse_existing(self.address)  # one may have come during the work
+                file.seek(0)
+                files, name = locate(self.address)
+                files.upload(name, file)
+
+    def _refuse_existing(self, address: str) -> None:
+        files, name = locate(address)
+        if not self.overwrite and files.exists(name):
+            raise InputError(f"--output {address} exists. Give another name, or add --overwrite to replace it.")
+
+
+def write_records(records: Records, form: str, target: Target, display: Display) -> int:
     """Gives how many images failed. Each is named as it comes."""
-    failed = 0
+    failed, written, tiles, blank_images, reasons, output = 0, 0, 0, 0, Counter[str](), target.address
 
     def captioned() -> Iterator[Record]:
-        nonlocal failed
-        for done, record in enumerate(records, 1):
+        nonlocal failed, written, tiles, blank_images
+        done, scene = 0, None
+        for record in records:
+            is_new = record.get("scene", record["image"]) != scene or record.get("left") == record.get("top") == 0
+            done, scene = done + is_new, record.get("scene")
             if "error" in record:
                 failed += 1
                 display.error(f"{record['image']} {record['error']}.")
             else:
+                written, tiles = written + 1, tiles + bool(scene)
+                blank_images += record["reason"] == BLANK and not scene
+                reasons.update(filter(None, [record["reason"]]))
                 yield record
-            if len(records) > SHARD_IMAGES and (output or not sys.stdout.isatty()) and not done % SHARD_IMAGES:
+            shows_progress = len(records) > SHARD_IMAGES and (output or not sys.stdout.isatty())
+            if shows_progress and is_new and not done % SHARD_IMAGES:
                 display.counted("Captioning", "images", done, len(records))
 
-    write({"text": _text, "json": _json, "csv": _csv}[form](captioned()), output, lambda: failed < len(records))
-    if output or (failed and len(records) > 1):
-        done, where = len(records) - failed, f" into {output}" if output and failed < len(records) else ""
-        display.stage(f"Captioned {done:,} of {count(len(records), 'image')}{where}.")
+    target.write({"text": _text, "json": _json, "csv": _csv}[form](captioned()), lambda: written > 0)
+    if output or reasons or tiles or (failed and len(records) > 1):
+        done, where = len(records) - failed - blank_images, f" into {output}" if output and written else ""
+        cut = f" Scenes were cut into {count(tiles, 'tile')}." if tiles else ""
+        display.stage(f"Captioned {done:,} of {count(len(records), 'image')}{where}.{cut}{flagged(reasons)}")
     return failed
 
 
-def write(pieces: Iterable[str], output: str | None, has_results: Callable[[], bool]) -> None:
-    """To standard output, or to a file, which is tried before any piece is made and replaced only by results."""
-    if output is None:
-        sys.stdout.writelines(pieces)
-        return
-    files, name = locate(output)
-    if name in files.folders(""):
-        raise InputError(f"--output {output} is a folder. Give a file's name.")
-    files.check_writable("--output")
-    with TemporaryFile() as file:
-        file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
-        if has_results():
-            file.seek(0)
-            files.upload(name, file)
+def flagged(reasons: Counter[str]) -> str:
+    """A sentence with a leading space, or nothing."""
+    each = [f"{number:,} {reason}{' (no caption)' * (reason == BLANK)}" for reason, number in reasons.most_common()]
+    return f" Unfamiliar: {', '.join(each)}." if each else ""
 
 
 def _json(records: Iterable[Record]) -> Iterator[str]:
@@ -64,18 +102,21 @@ def _text(records: Iterable[Record]) -> Iterator[str]:
     for record in records:
         details = []
         if "confidence" in record:
-            flag = ", unlike the training images" * record["unfamiliar"]
-            details.append(f"confidence {record['confidence']:.2f}, similarity {record['similarity']:.2f}{flag}")
+            details.append(f"confidence {record['confidence']:.2f}, similarity {record['similarity']:.2f}")
         details += map(_step, record.get("steps", ()))
         details += (f"near {_neighbour(near)}" for near in record.get("nearest", ()))
         name = printable(record["image"]).replace("\n", "\\n")
-        yield f"{name}\t{printable(record['caption'])}\n" + "".join(f"    {printable(line)}\n" for line in details)
+        flag = f"\tunfamiliar: {record['reason']}" * record["unfamiliar"]
+        yield f"{name}\t{printable(record['caption'])}{flag}\n"
+        yield from (f"    {printable(line)}\n" for line in details)
 
 
 def _csv(records: Iterable[Record]) -> Iterator[str]:
     for number, record in enumerate(records):
         lists = {"steps": _step, "nearest": _neighbour}
-        cells = record | {key: " | ".join(map(tell, record[key])) for key, tell in lists.items() if key in record}
+        # A tile's name holds its place, so that every row has the same columns.
+        cells = {key: value for key, value in record.items() if key not in _OF_TILES}
+        cells |= {key: " | ".join(map(tell, record[key])) for key, tell in lists.items() if key in record}
         table = csv.writer(text := io.StringIO(), lineterminator="\n")
         table.writerows([list(cells)] * (not number) + [list(map(inert, cells.values()))])
         yield text.getvalue()

@@ -1,17 +1,19 @@
 """What `rsic caption` does and says for whole scenes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rsic.captioner import Captioner
-from rsic.cli.captions import write
+from rsic.captioner import UNLIKE, Captioner
+from rsic.cli.captions import Target, flagged
 from rsic.cli.display import Display
 from rsic.errors import count
 from rsic.scenes.captioning import Feature, Tally, caption_scene, find_scenes
 from rsic.scenes.geojson import geojson_lines
-from rsic.scenes.tiling import TileSize
 from rsic.store import open_store
+from rsic.vision.scale import TileSize
+from rsic.vision.screening import BLANK
 
 if TYPE_CHECKING:
     from rsic.pipeline.archive import RayOptions
@@ -20,13 +22,14 @@ if TYPE_CHECKING:
 def write_scenes(
     captioner: Captioner,
     paths: list[str],
-    tile: str,
-    output: str | None,
+    tile: str | None,
+    target: Target,
     distributed: "RayOptions | None",
     display: Display,
 ) -> int:
     """Gives how many scenes failed."""
-    size, scenes, tallies = TileSize.of(tile), find_scenes(captioner, paths), list[Tally]()
+    size, output = TileSize.of(tile) if tile else None, target.address
+    scenes, tallies = find_scenes(captioner, paths), list[Tally]()
 
     def ended(tally: Tally) -> None:
         tallies.append(tally)
@@ -53,12 +56,14 @@ def write_scenes(
         for tally in caption_archive(captioner, scenes, size, folder, distributed, display):
             ended(tally)
     else:
-        write(geojson_lines(features(), tallies), output, lambda: any(t.captioned or not t.error for t in tallies))
+        target.write(geojson_lines(features(), tallies), lambda: any(t.captioned or not t.error for t in tallies))
     whole = [tally for tally in tallies if not tally.error]
-    captioned, empty, unfamiliar = (sum(getattr(t, key) for t in whole) for key in ("captioned", "empty", "unfamiliar"))
+    # A tally that release 0.1.0 stored has no reasons.
+    reasons = sum((Counter(tally.reasons or {UNLIKE: tally.unfamiliar}) for tally in whole), Counter[str]())
+    captioned, empty = sum(tally.captioned for tally in whole) - reasons[BLANK], sum(tally.empty for tally in whole)
     where = f" into {output}" if output and whole else ""
     display.stage(
         f"Captioned {count(captioned, 'tile')} of {count(len(whole), 'scene')}{where}, "
-        f"and skipped {empty:,} empty. Unlike the training images: {unfamiliar:,}."
+        f"and skipped {empty:,} empty.{flagged(reasons)}"
     )
     return len(tallies) - len(whole)

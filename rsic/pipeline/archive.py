@@ -18,12 +18,12 @@ from rsic.reading_ahead import read_ahead
 from rsic.saved_model import SavedModel
 from rsic.scenes.captioning import Tally, caption_scene
 from rsic.scenes.geoparquet import Archive, as_geoparquet
-from rsic.scenes.tiling import TileSize
 from rsic.spec import Spec
 from rsic.spec_file import checked_settings
 from rsic.store import Store
 from rsic.sweep.progress import Progress
 from rsic.vision.images import MISSING, READERS
+from rsic.vision.scale import UNKNOWN_TILE, TileSize
 from rsic.vision.sources import Source
 
 SCENE_RETRIES = 5
@@ -46,7 +46,12 @@ class RayOptions:
 
 
 def caption_archive(
-    captioner: Captioner, scenes: Sequence[Source], size: TileSize, output: Store, ray: RayOptions, progress: Progress
+    captioner: Captioner,
+    scenes: Sequence[Source],
+    size: TileSize | None,
+    output: Store,
+    ray: RayOptions,
+    progress: Progress,
 ) -> Iterator[Tally]:
     """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
     refuse_a_store_in_the_job(output)
@@ -54,10 +59,11 @@ def caption_archive(
     archive.claim(
         {
             "model": saved.key,
-            "tile size": asdict(size),
+            "tile size": "as in training" if saved.scale and not size else asdict(size or UNKNOWN_TILE),
             "beam": asdict(saved.decoding),
             "bands or stretch": saved.rendering.as_dict(),
-        }
+        },
+        captioner.note,
     )
 
     def look_up(scene: Source) -> tuple[str, Tally | None]:
@@ -91,7 +97,7 @@ def caption_archive(
 
 
 def _on_ray(
-    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, spec: Spec, progress: Progress
+    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, spec: Spec, progress: Progress
 ) -> Iterator[tuple[int, Tally, bytes]]:
     from rsic.pipeline.nodes import Nodes
     from rsic.pipeline.pools import rows_of, through_pool
@@ -108,7 +114,7 @@ def _on_ray(
 
 class _Scenes:
     def __init__(
-        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize, threads: int, has_gpu: bool
+        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, threads: int, has_gpu: bool
     ) -> None:
         self._saved, self._scenes, self._size, self._threads, self._has_gpu = saved, scenes, size, threads, has_gpu
         self._notes: list[str] = []

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import Words
 from rsic.errors import InputError
-from rsic.store import Store
+from rsic.store import Json, Store
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 always had the ids and the captions, and no digests."""
 
 Vectors = NDArray[np.float32]
 
@@ -21,6 +23,7 @@ Vectors = NDArray[np.float32]
 class Memory:
     image_ids: list[int | str]
     captions: Sequence[Sequence[Words]]
+    """Either is empty in a saved model that does not keep it."""
     features: Vectors
     """Pooled, a row for each image."""
     sketches: Vectors | None = None
@@ -29,6 +32,8 @@ class Memory:
     """Of the lists of an approximate index."""
     files: list[str] | None = None
     """Each image's name in its dataset."""
+    digests: list[str] | None = None
+    """The hash of each image's file."""
 
     def save(self, store: Store, folder: str) -> None:
         arrays = {
@@ -36,16 +41,29 @@ class Memory:
         }
         store.write(f"{folder}/index.safetensors", safetensors.numpy.save(arrays))
         texts = [list(map(" ".join, image)) for image in self.captions]
-        record = {"format": FORMAT, "image_ids": self.image_ids, "files": self.files, "captions": texts}
-        store.write_json(f"{folder}/index.json", record)
+        lists = {"digests": self.digests, "image_ids": self.image_ids, "files": self.files, "captions": texts}
+        store.write_json(
+            f"{folder}/index.json", {"format": FORMAT} | {key: kept for key, kept in lists.items() if kept}
+        )
 
     @classmethod
     def load(cls, store: Store) -> "Memory":
-        if not (store.exists("index.safetensors") and (record := store.read_record("index.json", FORMAT))):
+        if not (store.exists("index.safetensors") and (record := read_since_first(store, "index.json", FORMAT))):
             raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the whole folder.")
-        captions = [[tuple(text.split(" ")) for text in image] for image in record["captions"]]
+        captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
         arrays = safetensors.numpy.load(store.read("index.safetensors"))
-        return cls(record["image_ids"], captions, files=record.get("files"), **arrays)
+        ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
+        return cls(ids, captions, files=files, digests=digests, **arrays)
+
+
+def read_since_first(store: Store, name: str, version: int) -> Json | None:
+    """A record of this format, or of format 1."""
+    try:
+        return store.read_record(name, version)
+    except InputError:
+        with suppress(InputError):
+            return store.read_record(name, 1)
+        raise
 
 
 def need_faiss() -> None:

@@ -5,8 +5,8 @@ import numpy as np
 from rsic.metrics.ngrams import Ints
 from rsic.retrieval.memory import Vectors, unit_length
 
-UNFAMILIAR_SHARE = 0.01
-MOST_PROBES = 1_000
+UNFAMILIAR_SHARE = 0.002
+MOST_PROBES = 2_000
 
 _SAME = 1 - 1e-5
 
@@ -24,7 +24,8 @@ class Similarity:
         return rows, np.take_along_axis(cosines, rows, axis=1)
 
     def least_familiar(self) -> float:
-        """The cosine that all but one training image in a hundred reach with another one, which is not its copy."""
+        """The cosine that all but one training image in 500 reach with another one, which is not its copy."""
         probes = np.random.default_rng(0).permutation(len(self._training))[:MOST_PROBES]
-        cosines = self._training[probes] @ self._training.T
-        return float(np.quantile(cosines.max(axis=1, where=cosines < _SAME, initial=-1), UNFAMILIAR_SHARE))
+        tables = (self._training[rows] @ self._training.T for rows in np.array_split(probes, 8))
+        nearest = np.concatenate([cosines.max(axis=1, where=cosines < _SAME, initial=-1) for cosines in tables])
+        return float(np.quantile(nearest, UNFAMILIAR_SHARE))

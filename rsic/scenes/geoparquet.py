@@ -4,7 +4,7 @@ import io
 import json
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ SETTINGS = "_rsic.json"
 
 _COLUMNS = {"caption": pa.string(), "confidence": pa.float64(), "similarity": pa.float64(), "unfamiliar": pa.bool_()}
 _COLUMNS |= {
+    "reason": pa.string(),
     "coverage": pa.float64(),
     "scene": pa.string(),
     **dict.fromkeys(("left", "top", "width", "height"), pa.int64()),
@@ -36,25 +37,36 @@ _POLYGON, _MULTIPOLYGON = 3, 6
 class Archive:
     store: Store
 
-    def claim(self, settings: dict[str, Any]) -> None:
+    def claim(self, settings: dict[str, Any], note: Callable[[str], None]) -> None:
         """A folder holds the work of one model at one tile size, so that resuming mixes nothing."""
         wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
         if (found := self.store.read_record(SETTINGS, FORMAT)) is None:
             if self._tables():
                 raise InputError(f"{self.store.address()} holds other Parquet files. Give --output a new folder.")
-            self.store.write_json(SETTINGS, wanted)
+            self.store.write_json(SETTINGS, wanted | {"screened": True})
         elif changed := [key for key in wanted if found.get(key) != wanted[key]]:
             raise InputError(
                 f"{self.store.address()} was made with another {' and '.join(changed)}. Give --output a new folder."
+            )
+        elif not found.get("screened"):
+            note(
+                f"{self.store.address()} was begun by rsic 0.1.0, whose files have no reason column and miss most "
+                "cloud and noise. To flag those scenes too, give --output a new folder."
             )
 
     def stored(self, scene: Source, revision: str) -> Tally | None:
         """None if the scene is yet to do, or has changed since."""
         try:
             with self.store.open(_file_of(scene)) as file:
-                record = json.loads(pyarrow.parquet.read_schema(file).metadata[b"rsic"])
+                metadata = pyarrow.parquet.read_schema(file).metadata or {}
         except (FileNotFoundError, pa.ArrowInvalid):
             return None
+        if b"rsic" not in metadata:
+            raise InputError(
+                f"{self.store.address(_file_of(scene))} was saved by another program, and would be replaced. "
+                "Move it, or give --output a new folder."
+            )
+        record = json.loads(metadata[b"rsic"])
         return Tally(**record["tally"]) if record["revision"] == revision else None
 
     def others(self, current: Sequence[Source]) -> list[str]:

@@ -9,14 +9,16 @@ import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
 import rasterio
-from PIL import Image, ImageFilter
+from PIL import Image
 from rasterio.windows import Window
 
+from rsic.vision.screening import signs_of
 from tests.rasters import UTM
+from tests.spoilt import files_of, flagged_shares
 
 RSIC = [sys.executable, "-m", "rsic"]
 COCO_IMAGES, SCENE_SIDE, REPEATS = 123_287, 20_000, 7
@@ -103,7 +105,8 @@ def scene(model, images, scratch):
             for top in range(0, SCENE_SIDE, 250):
                 row = np.hstack(list(islice(pictures, SCENE_SIDE // 250))).transpose(2, 0, 1)
                 raster.write(row.astype(number_type) * scale, window=Window(0, top, SCENE_SIDE, 250))
-        seconds, memory = measured(*RSIC, "caption", model, path, "--tile", tile, "-o", scratch / "scene.geojson")
+        output = scratch / f"{number_type}.geojson"
+        seconds, memory = measured(*RSIC, "caption", model, path, "--tile", tile, "--any-scale", "-o", output)
         stored = f"{number_type} in {'tiles' if tiled else 'strips'}"
         print(f"A scene of {stored}, by {tile} pixels: {memory:.2f} GiB (under 2), {seconds:.0f} s")
 
@@ -137,31 +140,17 @@ def reading(_, __, scratch):
         print(f"{kind}: {ours:.1f} s against {plain:.1f} s, {ours / plain:.2f}x (under 2x)")
 
 
-def unfamiliar(model, images, scratch):
+def unfamiliar(model, images, _):
     import rsic
-    from rsic.data.synthetic import draw_dataset
 
-    captioner, random = rsic.load(model), np.random.default_rng(0)
-    trained_on = {Path(name).name for name in captioner.saved.memory.files}
-    held_out = [Image.open(path).convert("RGB") for path in images if path.name not in trained_on]
-    draw_dataset(scratch / "drawn", 100)
-
-    def clouded(image):
-        veil = Image.fromarray(random.integers(200, 256, (4, 4), np.uint8))
-        return Image.blend(image, veil.resize(image.size, Image.Resampling.BICUBIC).convert("RGB"), 0.9)
-
-    kinds = {
-        "held-out images": held_out,
-        "those, blurred by 4 pixels": [image.filter(ImageFilter.GaussianBlur(4)) for image in held_out[::4]],
-        "those, under 90% of cloud": list(map(clouded, held_out[::4])),
-        "drawn scenes": list(map(Image.open, (scratch / "drawn/images").iterdir())),
-        "random noise": list(map(Image.fromarray, random.integers(0, 256, (100, 256, 256, 3), np.uint8))),
-    }
-    for kind, pictures in kinds.items():
-        for number, picture in enumerate(pictures):
-            picture.save(scratch / f"{number}.png")
-        records = captioner.describe([scratch / f"{n}.png" for n in range(len(pictures))], confidence=True)
-        print(f"Flagged, of {len(pictures)} {kind}: {fmean(record['unfamiliar'] for record in records):.0%}")
+    files = files_of(images[0].parents[1], "test")
+    captioner, pictures = rsic.load(model, any_scale=True), [Image.open(file).convert("RGB") for file in files[:200]]
+    for name, share in flagged_shares(captioner, files, 50).items():
+        print(f"Flagged, of {name}: {share:.1%}")
+    started = time.perf_counter()
+    for picture in pictures:
+        signs_of(picture)
+    print(f"The pixel statistics take {(time.perf_counter() - started) / len(pictures) * 1000:.1f} ms an image")
 
 
 PARTS = {part.__name__: part for part in (one_image, folder, scene, reading, unfamiliar)}

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import rsic
+from rsic.cli.captions import Target
 from rsic.store import open_store
 from tests.helpers import call_rsic, read_json, write_json
 
@@ -43,7 +46,10 @@ def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, 
     captions = rsic.load(model).caption([scenes / f"images/{number}.png" for number in range(3)])
     names = [f"{folder}/{name}" for name in ("2.png", "10.PNG", "more/1.png")]
     assert (clean.exit_code, clean.stderr) == (0, "")
-    assert json.loads(clean.stdout) == [{"image": n, "caption": c} for n, c in zip(names, captions, strict=True)]
+    assert json.loads(clean.stdout) == [
+        {"image": name, "caption": caption, "unfamiliar": False, "reason": None}
+        for name, caption in zip(names, captions, strict=True)
+    ]
 
     (folder / "3.png").write_bytes((folder / "2.png").read_bytes()[:900])
     (folder / "notes.md").touch()
@@ -75,6 +81,53 @@ def test_model_images_and_output_on_s3(model, folder, s3):
     records = json.loads(bucket.read("out.json"))
     assert (done.exit_code, records[2]["image"]) == (0, f"{s3}/tiles/more/1.png")
     assert [record["caption"] for record in records] == rsic.load(model).caption([folder, folder / "2.png"])
+    again = call_rsic("caption", f"{s3}/run", f"{s3}/tiles", "-o", f"{s3}/out.json")
+    assert again.exit_code == 2 and "--overwrite" in again.stderr and json.loads(bucket.read("out.json")) == records
+
+
+@pytest.mark.parametrize("name", ["captions.csv", "dataset.json", "captions.txt", "map.geojson"])
+def test_an_existing_file_is_refused_before_the_model_is_opened(folder, name):
+    (output := folder / name).write_text("my labels")
+    done = call_rsic("caption", "no-model", folder, "-o", output)
+    assert done.exit_code == 2 and f"{output} exists" in done.stderr and output.read_text() == "my labels"
+
+
+def test_only_overwrite_replaces_a_file_even_one_that_came_during_the_work(model, folder, tmp_path):
+    def pieces():
+        output.write_text("my labels")
+        yield "captions"
+
+    with pytest.raises(rsic.InputError, match="--overwrite"):
+        Target(str(output := tmp_path / "out.csv"), overwrite=False).write(pieces(), lambda: True)
+    assert output.read_text() == "my labels"
+    assert call_rsic("caption", model, folder, "-o", output, "--overwrite").exit_code == 0
+    assert output.read_text().startswith("image,caption,unfamiliar,reason\n")
+
+
+def test_every_form_flags_what_shows_no_ground_and_a_blank_image_has_no_caption(model, scenes, tmp_path):
+    real, reasons = scenes / "images/9.png", [None, "blank", "cloud", "nearly empty", "noise"]
+    sliver, random = np.array(Image.open(real)), np.random.default_rng(0)
+    sliver[:, 12:] = 0
+    cloud = Image.fromarray(random.integers(190, 256, (5, 5), "uint8")).resize((128, 128))
+    pictures = [Image.open(real), Image.new("RGB", (128, 128), "green"), cloud, Image.fromarray(sliver)]
+    pictures.append(Image.fromarray(random.integers(0, 256, (128, 128, 3), "uint8")))
+    for number, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{number}.png")
+
+    text = call_rsic("caption", model, tmp_path)
+    lines = [line.split("\t") for line in text.stdout.splitlines()]
+    assert [line[2:] for line in lines] == [[f"unfamiliar: {reason}"] if reason else [] for reason in reasons]
+    assert [bool(line[1]) for line in lines] == [reason != "blank" for reason in reasons]
+    assert text.exit_code == 0 and "Captioned 4 of 5 images. Unfamiliar: 1 blank (no caption), 1 cloud" in text.stderr
+    rows = list(csv.DictReader(io.StringIO(call_rsic("caption", model, tmp_path, "--csv").stdout)))
+    assert [(row["unfamiliar"], row["reason"]) for row in rows] == [(str(bool(r)), r or "") for r in reasons]
+    records = json.loads(call_rsic("caption", model, tmp_path, "--json", "--confidence", "--words", 1).stdout)
+    assert [(record["unfamiliar"], record["reason"]) for record in records] == [(bool(r), r) for r in reasons]
+    assert (records[1]["caption"], records[1]["confidence"], records[1]["steps"]) == ("", 0, [])
+
+    captioner = rsic.load(model, note=(notes := []).append)
+    assert captioner.caption(pictures) == captioner.caption(pictures) == [line[1] for line in lines]
+    assert notes == [f"images[{number}] is unfamiliar: {reasons[number]}." for number in range(1, 5)] * 2
 
 
 @pytest.mark.parametrize(
@@ -92,6 +145,8 @@ def test_model_images_and_output_on_s3(model, folder, s3):
         (["--distributed"], "Give --output FOLDER"),
         (["--node-timeout-minutes", "5"], "Add --distributed"),
         (["--distributed", "-o", "out", "--node-timeout-minutes", "0"], "--node-timeout-minutes must be"),
+        (["--distributed", "-o", "out", "--overwrite"], "--overwrite is for a file"),
+        (["--nearest", "1"], "keep_training_data: true"),
         (["--device", "gpu"], "Give auto, cpu, cuda or cuda:N"),
         (["--device", "mps"], "is not supported"),
         (["--device", "cuda:99"], "pass --device cpu"),

@@ -1,14 +1,20 @@
 """What the last release stored still opens, under the same keys and with the same answers. `write.py` made it."""
 
 import contextlib
+import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet
 import pytest
+from PIL import Image
 
 import rsic
 from rsic.errors import InputError
-from tests.helpers import read_json
+from rsic.store import key_of, open_store
+from tests.helpers import call_rsic, read_json
+from tests.rasters import geotiff
 
 RUNS = ["lstm", "soft", "updown", "retrieval", "consensus"]
 METRICS = ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
@@ -40,6 +46,47 @@ def test_a_saved_model_gives_the_same_captions(answers, name):
     found = model.describe([record["image"] for record in expected], confidence=True)
     for record, then in zip(found, expected, strict=True):
         assert {key: record[key] for key in then} == pytest.approx(then, abs=1e-3)
+
+
+def test_a_saved_model_keeps_its_nearest_images_and_any_size_and_flags_what_needs_no_training_images(answers):
+    model = rsic.load("store/runs/lstm/best", trust_code=True)
+    (record,) = model.describe("data/images/3.png", nearest=1)
+    captions = [one["raw"] for one in read_json(Path("data/dataset.json"))["images"][3]["sentences"]]
+    assert record["nearest"] == [{"id": 3, "image": "images/3.png", "similarity": 1.0, "captions": captions}]
+
+    large = np.asarray(Image.open("data/images/3.png").resize((512, 512)))
+    Path("scene.tif").write_bytes(geotiff(large))
+    assert len(model.caption([large, "scene.tif"])) == 2
+    assert call_rsic("caption", "store/runs/lstm", "scene.tif", "--trust-code", "-o", "map.geojson").exit_code == 0
+    assert [tile["properties"]["width"] for tile in read_json(Path("map.geojson"))["features"]] == [256] * 4
+
+    noise = np.random.default_rng(0).integers(0, 256, large.shape, "uint8")
+    records = model.describe([large * 0, large * (np.arange(512) < 40)[:, None], large // 2 + 127, noise])
+    assert [record["reason"] for record in records] == ["blank", "nearly empty", "cloud", "noise"]
+
+
+def test_running_its_spec_again_takes_the_training_data_out_of_a_saved_model(answers):
+    released, before = answers["runs"]["lstm"], computed()
+    rsic.run(released["spec"], "store")
+    assert set(read_json(Path("store/runs/lstm/best/index.json"))) == {"format", "digests"} and computed() == before
+    captions = rsic.load("store/runs/lstm", True).caption([record["image"] for record in released["records"]])
+    assert captions == [record["caption"] for record in released["records"]]
+
+
+def test_an_archive_that_it_began_is_resumed(answers):
+    """The folder is written here as the release wrote it, which would need Ray."""
+    saved, scene = read_json(Path("store/runs/lstm/best/model.json")), Path("scene.tif")
+    scene.write_bytes(geotiff(np.ones((300, 300, 3), "uint8")))
+    settings = {"format": 1, "model": key_of(saved), "tile size": {"side": 256, "is_in_metres": False}}
+    settings |= {"beam": saved["decoding"], "bands or stretch": saved["rendering"]}
+    (tiles := open_store("tiles")).write_json("_rsic.json", settings)
+    tally = {"scene": "scene.tif", "captioned": 4, "empty": 0, "unfamiliar": 1, "error": None}
+    record = {"format": 1, "revision": open_store(".").revision(scene.name), "tally": tally}
+    table = pyarrow.table({"caption": ["a road"] * 4}, metadata={"rsic": json.dumps(record)})
+    pyarrow.parquet.write_table(table, tiles.local(f"scene-{key_of(str(scene.resolve()))}.parquet"))
+    done = call_rsic("caption", "store/runs/lstm", scene, "--trust-code", "--distributed", "-o", "tiles")
+    told = ["1 of 1 scenes were captioned before", "begun by rsic 0.1.0", "Unfamiliar: 1 unlike the training images"]
+    assert done.exit_code == 0 and [text for text in told if text not in done.stderr] == []
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -13,7 +13,13 @@ from PIL import Image
 from rasterio import Affine, MemoryFile
 
 import rsic
-from rsic.scenes.tiling import TileSize, footprints, windows
+from rsic.scenes.captioning import Tally
+from rsic.scenes.geoparquet import Archive, as_geoparquet
+from rsic.scenes.tiling import footprints
+from rsic.store import open_store
+from rsic.vision.scale import TileSize
+from rsic.vision.sources import Source
+from rsic.vision.tiles import extent_of, windows
 from tests.helpers import call_rsic, real_data, run_rsic
 from tests.rasters import from_origin, geotiff, mosaic
 
@@ -51,7 +57,7 @@ def test_each_tile_gets_its_images_caption_and_its_place(model, scenes, scene, t
 )
 def test_metres_are_metres_on_the_ground(crs, transform):
     with MemoryFile(geotiff(np.ones((400, 400), "uint8"), crs=crs, transform=transform)) as file, file.open() as source:
-        (footprint,) = footprints(source, [next(windows(source, *TileSize.of("0.1 km").in_pixels(source)))])
+        (footprint,) = footprints(source, [next(windows(source, *TileSize.of("0.1 km").in_pixels(extent_of(source))))])
     longitudes, latitudes = np.array(footprint["coordinates"][0]).T
     assert EARTH.line_lengths(longitudes, latitudes) == pytest.approx([100] * 4, rel=0.01)
     assert EARTH.polygon_area_perimeter(longitudes, latitudes)[0] > 0 and abs(longitudes).max() < 180
@@ -104,15 +110,46 @@ def test_a_bad_scene_is_named_and_the_rest_are_captioned(model, scene, spoil, me
 
 def test_a_map_is_not_replaced_by_a_failure(model, scene, tmp_path):
     (output := tmp_path / "map.geojson").write_text("earlier")
-    assert call_rsic("caption", model, scene, "--tile", "1m", "-o", output).exit_code == 1
+    assert call_rsic("caption", model, scene, "--tile", "1m", "-o", output, "--overwrite").exit_code == 1
     assert output.read_text() == "earlier"
 
 
 def test_a_tile_that_the_stretch_turns_white_is_not_empty_and_is_told_of(model, scenes, tmp_path):
     (tmp_path / "bright.tif").write_bytes(geotiff(np.asarray(Image.open(scenes / "images/0.png"), "uint16") + 5_000))
     done = call_rsic("caption", model, tmp_path / "bright.tif", "--tile", 64, "--stretch", "0,3000")
-    assert "Captioned 4 tiles" in done.stderr and "mostly outside the stretch, 0 to 3000" in done.stderr
+    assert (
+        "skipped 0 empty. Unfamiliar: 4 blank (no caption)" in done.stderr
+        and "mostly outside the stretch, 0 to 3000" in done.stderr
+    )
     assert "outside" not in call_rsic("caption", model, tmp_path / "bright.tif", "--stretch", "0,9000").stderr
+
+
+def test_a_map_and_an_archive_say_why_a_tile_is_flagged(model, scenes, tmp_path):
+    real, random = np.asarray(Image.open(scenes / "images/0.png")), np.random.default_rng(0)
+    cloud = np.asarray(Image.fromarray(random.integers(190, 256, (5, 5), "uint8")).resize((128, 128)).convert("RGB"))
+    tiles = [real, cloud, real * (np.arange(128) < 12)[:, None], random.integers(1, 256, real.shape, "uint8")]
+    (tmp_path / "scene.tif").write_bytes(geotiff(np.hstack(tiles), nodata=0))
+    done = call_rsic("caption", model, tmp_path / "scene.tif", "--tile", 128)
+    assert "Unfamiliar: 1 cloud, 1 nearly empty, 1 noise." in done.stderr
+    features = json.loads(done.stdout)["features"]
+    (tmp_path / "tiles.parquet").write_bytes(as_geoparquet(features, Tally("scene.tif"), ""))
+    for table in (geopandas.GeoDataFrame.from_features(features), geopandas.read_parquet(tmp_path / "tiles.parquet")):
+        assert table.unfamiliar.tolist() == [False, True, True, True]
+        assert table.reason.tolist()[1:] == ["cloud", "nearly empty", "noise"]
+
+
+def test_an_archive_replaces_no_file_of_the_users(model, scene, tmp_path):
+    (mine := tmp_path / "labels.parquet").write_text("mine")
+    for output, message in {tmp_path: "holds other Parquet files", mine: "cannot be written"}.items():
+        done = call_rsic("caption", model, scene, "--distributed", "-o", output)
+        assert done.exit_code == 2 and message in done.stderr and mine.read_text() == "mine"
+
+    archive, source = Archive(open_store(tmp_path / "tiles")), Source("scene.tif", open_store(scene.parent), scene.name)
+    archive.keep(source, as_geoparquet([], Tally("scene.tif"), "1"))
+    (file,) = tmp_path.glob("tiles/*")
+    geopandas.read_parquet(file).assign(checked=True).to_parquet(file)
+    with pytest.raises(rsic.InputError, match="was saved by another program"):
+        archive.stored(source, "2")
 
 
 @pytest.mark.soak

@@ -53,7 +53,7 @@ def test_its_saved_model_stands_alone_and_gives_the_stored_captions(few_scenes, 
     )
     assert captioner.caption(files) == [row["caption"] for row in predictions]
 
-    (alone,) = captioner.describe(files[-1], confidence=True, words=int(words), nearest=1)
+    (alone,) = captioner.describe(files[-1], confidence=True, words=int(words))
     assert alone["caption"] == predictions[-1]["caption"] and 0 < alone["confidence"] <= 1
     assert not words or " ".join(step["word"] for step in alone["steps"]).startswith(alone["caption"])
 
@@ -61,7 +61,7 @@ def test_its_saved_model_stands_alone_and_gives_the_stored_captions(few_scenes, 
 def test_only_training_images_are_indexed_and_none_retrieves_itself_or_its_copy(own_scenes, tmp_path):
     shutil.copy(own_scenes / "images/0.png", own_scenes / "images/1.png")
     shutil.copy(own_scenes / "images/0.png", own_scenes / "images/9.png")  # a test image
-    finished(tiny_model_spec(own_scenes, "retrieval", epochs=1), tmp_path)
+    finished(tiny_model_spec(own_scenes, "retrieval", epochs=1, keep_training_data=True), tmp_path)
     images = read_json(own_scenes / "dataset.json")["images"]
     index = read_json(tmp_path / "runs/tiny/best/index.json")
     training = {i["imgid"]: [" ".join(s["tokens"]) for s in i["sentences"]] for i in images if i["split"] == "train"}
