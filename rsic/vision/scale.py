@@ -150,9 +150,10 @@ class Scale:
         tile = Extent(across, down, extent.steps)
         size, within = self._compared(tile)[0], Extent(min(across, extent.width), min(down, extent.height), tile.steps)
         # Whoever gives metres knows the training images' ground, even if the model does not.
-        is_large = self.is_scene(within) and not (asked and asked.is_in_metres and unit != "m")
-        if is_large or _is_far(training.least, size):
+        is_told_ground = asked and asked.is_in_metres and unit != "m"
+        if _is_far(training.least, size) or (self.is_scene(within) and not is_told_ground):
             advice = "leave the tile's size to the model" if asked else "resample it, as gdalwarp -tr does"
+            advice = "use a model that was trained on pixels as coarse" if is_told_ground else advice
             raise BadImage(
                 f"would have tiles of {size:,.0f} {unit} a side, and the model was trained on images of "
                 f"{training.usual:,.0f} {unit}; {advice}, or {_INSIST}"

@@ -125,8 +125,8 @@ def test_a_model_that_knows_only_pixels_trusts_metres_unless_the_tile_has_too_fe
     scale = Scale.of([Extent(256, 256)] * 200 + [Extent(4000, 4000)])
     fine, coarse = Extent(9000, 9000, (0.05, 0.05)), Extent(9000, 9000, (10, 10))
     assert scale.tile_for(fine, TileSize.of("77m"), any_scale=False) == (1540, 1540)
-    for extent, tile in ((coarse, "80m"), (fine, "2048")):
-        with pytest.raises(BadImage, match="trained on images of 256 pixels"):
+    for extent, tile, advice in ((coarse, "80m", "use a model"), (fine, "2048", "leave the tile's size")):
+        with pytest.raises(BadImage, match=f"trained on images of 256 pixels; {advice}"):
             scale.tile_for(extent, TileSize.of(tile), any_scale=False)
 
 
