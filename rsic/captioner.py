@@ -26,7 +26,7 @@ from rsic.saved_model import SavedModel
 from rsic.store import Bucket
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
-from rsic.vision.images import READERS, decode, inspect_file, resize
+from rsic.vision.images import READERS, decode, inspect_file, is_rgb, resize
 from rsic.vision.rendering import BadImage
 from rsic.vision.scale import UNKNOWN_TILE, Extent, TileSize
 from rsic.vision.screening import BLANK, reason_against, signs_of
@@ -132,8 +132,17 @@ class Captioner:
         if size := None if tile is None else TileSize.of(tile):
             self.check_reads_pixels()
         suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
-        sources = find_sources(images, suffixes, self.note)
+        sources = self.sources(images, suffixes)
         return Records(self._records(self._views(sources, size), Details(confidence, words, nearest)), len(sources))
+
+    def sources(self, paths: Paths, suffixes: tuple[str, ...]) -> list[Source]:
+        """The files to caption. Bands that the user gives for RGB files alone must be meant for them."""
+        sources, rendering = find_sources(paths, suffixes, self.note), self.saved.rendering
+        if self.saved.are_bands_given and len(rendering.bands) == 3:
+            reorders = all(_is_rgb(source) is not False for source in sources)
+            if reorders != rendering.reorders_rgb:
+                self.saved = replace(self.saved, rendering=replace(rendering, reorders_rgb=reorders))
+        return sources
 
     def describe_views(self, views: Sequence[View], details: Details) -> list[Record]:
         with self.saved.blamed():
@@ -147,7 +156,7 @@ class Captioner:
             explained = write.explain(arrays, retrieved, captions, self.decoding, details.words)
             for record, (confidence, steps) in zip(records, explained, strict=True):
                 record |= {"confidence": round(confidence, 4)} if details.confidence else {}
-                record |= {"steps": list(map(_as_read, steps))} if details.words else {}
+                record |= {"steps": steps} if details.words else {}
         rows, cosines = similarity.nearest(arrays["pooled"], max(details.nearest, 1))
         for record, view, near, alike in zip(records, views, rows.tolist(), cosines.tolist(), strict=True):
             reason = view.reason or (UNLIKE if alike[0] < self._least_familiar else None)
@@ -228,6 +237,11 @@ class Captioner:
                 return None
             if not self.saved.any_scale:
                 scale.check_whole(extent)
+                if extent.steps and not scale.resolution:
+                    self.note(
+                        "the training images had no georeferencing, so the ground resolution of these images is not "
+                        "checked. The model suits only images that show about as much ground as those did."
+                    )
         return self.view(image, data)
 
     def _is_scene(self, extent: Extent) -> bool:
@@ -291,10 +305,16 @@ def _inspected(source: Source, inspect: Callable[[bytes], T]) -> T | BadImage:
         return error
 
 
-def _as_read(step: Record) -> Record:
-    """With its words as text."""
-    rivals = {"likeliest": list(map(_as_read, step["likeliest"]))} if "likeliest" in step else {}
-    return step | {"word": as_text((step["word"],))} | rivals
+def _is_rgb(source: Source) -> bool | None:
+    """None if it cannot be read, which captioning then reports."""
+    from rsic.vision import rasters, tiles
+
+    with suppress(BadImage):
+        if source.data is None and tiles.is_tiff(source):  # a scene may be too large to read whole
+            with tiles.opened_scene(source) as scene:
+                return rasters.is_rgb(scene)
+        return found if isinstance(found := _inspected(source, is_rgb), bool) else None
+    return None
 
 
 def load(
@@ -324,7 +344,13 @@ def load(
         need_faiss()
     decoding = saved.decoding if beam_width is None else _with_beam(saved, asked.beam_width)
     rendering = saved.rendering.changed(asked.bands, asked.stretch)
-    return Captioner(replace(saved, decoding=decoding, rendering=rendering, any_scale=any_scale), note, device)
+    if bands is None and not saved.limits and rendering.bands != (1, 2, 3) and sorted(rendering.bands) == [1, 2, 3]:
+        note(
+            "this model of rsic 0.1.0 does not say whether its bands were meant for RGB files, so those keep their "
+            f"colours. If its training files had three bands, give --bands {','.join(map(str, rendering.bands))}."
+        )
+    chosen = replace(saved, decoding=decoding, rendering=rendering)
+    return Captioner(replace(chosen, any_scale=any_scale, are_bands_given=bands is not None), note, device)
 
 
 def _with_beam(saved: SavedModel, width: int) -> Decoding:

@@ -47,6 +47,8 @@ class SavedModel:
     """Of the pixel statistics that flag an image."""
     any_scale: bool = False
     """The user insists on images whose scale is far from `scale`."""
+    are_bands_given: bool = False
+    """By the user, in place of the run's."""
 
     @classmethod
     def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":

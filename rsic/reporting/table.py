@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from rsic.data.public import known_dataset
 from rsic.metrics.scores import METRICS
 from rsic.reporting import wording
-from rsic.reporting.published import known_dataset, published_rows
+from rsic.reporting.published import published_rows
 from rsic.reporting.view import View
 from rsic.reporting.wording import number
 from rsic.store import Json

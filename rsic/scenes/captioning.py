@@ -10,7 +10,7 @@ from rsic.scenes.tiling import footprints
 from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.rendering import BadImage
 from rsic.vision.scale import Extent, TileSize
-from rsic.vision.sources import Paths, Source, find_sources
+from rsic.vision.sources import Paths, Source
 from rsic.vision.tiles import Tile, opened_scene, pixel_metres, tile_count, tiles_of_scene
 
 SUFFIXES = (".tif", ".tiff")
@@ -34,7 +34,7 @@ class Tally:
 
 def find_scenes(captioner: Captioner, paths: Paths) -> list[Source]:
     captioner.check_reads_pixels()
-    return find_sources(paths, SUFFIXES, captioner.note)
+    return captioner.sources(paths, SUFFIXES)
 
 
 def caption_scene(

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from rsic.data.public import Known, known_dataset
 from rsic.errors import InputError
 from rsic.saved_model import FORMAT, save_model
 from rsic.sweep.plan import Plan
@@ -35,15 +36,18 @@ def save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
         memory = replace(memory, files=plan.training_files)
     else:  # an id may be a file's name
         memory = replace(memory, image_ids=[], captions=memory.captions if needs_memory(task.config, decoding) else [])
-    scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows)
+    scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows, known_dataset(plan.audit))
     save_model(plan.store, folder, task, record, backbone, images.rendering, memory, decoding, scale, limits)
 
 
-def _surveyed(images: ImageRows, rows: list[int]) -> tuple[Scale | None, Signs]:
+def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[Scale | None, Signs]:
     """The scale of a sample of these images, and the limits that their pixels keep to."""
 
     def survey(data: bytes) -> tuple[Extent, Signs]:
-        return Extent.of(data, image := decode(data, images.rendering)), signs_of(image)
+        extent = Extent.of(data, image := decode(data, images.rendering))
+        if known and known.footprint and not extent.steps:
+            extent = extent._replace(steps=(known.footprint / extent.side,) * 2)
+        return extent, signs_of(image)
 
     names = [images.names[row] for row in sorted(set(rows))[:SAMPLE_IMAGES]]  # rows go by hash: a fair draw
     found = [each for each in inspect_files(images.files, names, survey) if not isinstance(each, BadImage)]

@@ -10,6 +10,7 @@ import rasterio
 from numpy.typing import NDArray
 from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from rsic.vision.rendering import BadImage, Rendering, is_transparency, stretch_of, stretched
@@ -33,7 +34,9 @@ def gdal_errors() -> Iterator[None]:
 def opened_source(data: bytes) -> Iterator[Any]:
     # Another driver, such as VRT, would follow addresses within the file.
     driver = "PNG" if data.startswith(b"\x89PNG") else "GTiff"
-    with gdal_errors(), rasterio.MemoryFile(data) as file, file.open(driver=driver) as source:
+    # With AWS keys in its environment, rasterio would otherwise make a boto3 session for each file.
+    offline = rasterio.Env(session=DummySession())
+    with gdal_errors(), offline, rasterio.MemoryFile(data) as file, file.open(driver=driver) as source:
         yield source
 
 

@@ -9,12 +9,11 @@ from typing import Any, BinaryIO, NamedTuple
 import rasterio
 from PIL import Image
 from rasterio._err import CPLE_BaseError
-from rasterio.session import DummySession
 from rasterio.warp import transform
 from rasterio.windows import Window
 
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
-from rsic.vision.rasters import Raster, gdal_errors
+from rsic.vision.rasters import Raster, gdal_errors, opened_source
 from rsic.vision.rendering import BadImage, Rendering
 from rsic.vision.scale import Extent
 from rsic.vision.sources import Source
@@ -88,9 +87,7 @@ def extent_of(source: Any) -> Extent:
 
 def steps_in(data: bytes) -> tuple[float, float] | None:
     """The `pixel_metres` of a TIFF file, if it is georeferenced."""
-    # With AWS keys in its environment, rasterio would otherwise make a boto3 session for each file.
-    offline = rasterio.Env(session=DummySession())
-    with suppress(BadImage), gdal_errors(), offline, rasterio.MemoryFile(data) as file, file.open("GTiff") as source:
+    with suppress(BadImage), opened_source(data) as source:
         return pixel_metres(source)
     return None
 

@@ -114,7 +114,7 @@ def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, sc
     alone = geopandas.GeoDataFrame.from_features(json.loads(call_rsic(*command[:5]).stdout), crs="OGC:CRS84")
     tiles = geopandas.read_parquet(output)[alone.columns].sort_values(["scene", "top", "left"], ignore_index=True)
     assert len(tiles) == 8
-    geopandas.testing.assert_geodataframe_equal(tiles, alone)
+    geopandas.testing.assert_geodataframe_equal(tiles, alone.astype({"reason": tiles.reason.dtype}))
 
     written = {path: path.stat().st_mtime_ns for path in output.glob("*.parquet")}
     again = call_rsic(*command)

@@ -20,6 +20,7 @@ def swept(tmp_path_factory):
 
     edit_images(scenes, plant)
     spec = tiny_spec(scenes, model=["lstm", "soft"], loss=["pce", "tce"], gamma=[0.1, 0.3], grid_size=3)
+    spec["keep_training_data"] = True
     spec |= {"early_stopping": "none", "epochs": 4}
     for model in spec["model"]:
         for gamma in (0, 0.1, 0.3):

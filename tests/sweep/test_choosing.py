@@ -23,7 +23,7 @@ def scored_ids(results, folder):
 
 def test_splits_take_the_roles_that_the_spec_gives(scenes, tmp_path):
     ids = {name: {i.id for i in load_dataset(str(scenes)).split(name)} for name in ("train", "val", "test")}
-    spec, folder = tiny_model_spec(scenes, "consensus"), tmp_path / "runs/tiny"
+    spec, folder = tiny_model_spec(scenes, "consensus", keep_training_data=True), tmp_path / "runs/tiny"
     swapped = finished_run(spec | {"validate_on": "test", "test_on": "val"}, tmp_path)
     assert scored_ids(swapped, folder) == [ids["test"], ids["val"]]
 

@@ -98,8 +98,8 @@ def test_a_saved_model_of_joined_backbones_and_views_needs_neither_source(own_sc
     captioner = rsic.load(tmp_path / "store/runs/tiny/best")
     images = [own_scenes / f"images/{row['image_id']}.png" for row in predictions]
     assert captioner.caption(images) == [row["caption"] for row in predictions]
-    (itself,) = captioner.describe([own_scenes / "images/0.png"], nearest=1)
-    assert itself["nearest"][0]["similarity"] == 1
+    (itself,) = captioner.describe([own_scenes / "images/0.png"], confidence=True)
+    assert itself["similarity"] == 1
 
 
 def test_new_weights_in_a_folder_are_read_again_and_absent_ones_refused(tmp_path):
