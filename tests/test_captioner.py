@@ -54,7 +54,7 @@ def test_the_training_images_stretch_and_bands_serve_again_when_it_captions(own_
 
     low, high = rendering["stretches"]["uint16"]
     by_hand = np.round(((deep(9)[..., :3] - low) / (high - low)).clip(0, 1) * 255).astype("uint8")
-    Image.fromarray(by_hand).save(tmp_path / "by-hand.png")
+    Image.fromarray(by_hand[..., ::-1]).save(tmp_path / "by-hand.png")
     files = [own_scenes / "images/9.tif", tmp_path / "by-hand.png"]
     stored, plain = rsic.load(tmp_path / "runs/tiny", True).describe(files, confidence=True)
     assert stored["caption"] == read_json(tmp_path / "runs/tiny" / trial["predictions"])[0]["caption"]

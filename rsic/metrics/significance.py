@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaincinv, stdtr, stdtrit
 
 from rsic.metrics.intervals import LEVEL
 from rsic.metrics.ngrams import Floats
@@ -31,6 +30,8 @@ class Difference:
 
 def paired_test(first: Sequence[Measurement], second: Sequence[Measurement], metric: str) -> Difference:
     """`first` minus `second`. Each has a run for each of the same seeds, on the same two or more groups of images."""
+    from scipy.special import stdtr, stdtrit  # its import would double the time of `rsic score`
+
     pairs = [(a.by_group(), b.by_group()) for a, b in zip(first, second, strict=True)]
     difference = float(np.mean([a.score(metric) - b.score(metric) for a, b in pairs]))
     table = np.array([_pseudo_values(a, metric) - _pseudo_values(b, metric) for a, b in pairs])
@@ -73,6 +74,8 @@ def _standard_errors(table: Floats) -> tuple[Floats, Floats]:
     A few seeds say little about their own spread, so the test averages over all that it may be. Trusting the estimate,
     with Satterthwaite's degrees of freedom, calls equal systems different up to three times too often.
     """
+    from scipy.special import gammaincinv
+
     seeds, images = table.shape
     by_image = max(table.mean(axis=0).var(ddof=1) / images, _ROUNDING**4)
     if seeds == 1:

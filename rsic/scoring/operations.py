@@ -8,6 +8,7 @@ from rsic.errors import InputError, log_note
 from rsic.metrics.intervals import intervals
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import METRICS, Measurement, Scorer, mean_scores, reasons_of
+from rsic.metrics.significance import paired_test, verdict
 from rsic.scoring.predictions import Source
 from rsic.scoring.selection import Selection, select
 
@@ -50,8 +51,6 @@ def compare(
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Test A minus B on each metric, paired by image. The one overall verdict is CIDEr's."""
-    from rsic.metrics.significance import paired_test, verdict  # SciPy's import would double the time of `score`
-
     selection = select([predictions_a, predictions_b], references, split, subset, text, note)
     if len(selection.images) < 2:
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")

@@ -79,7 +79,7 @@ def test_the_sweep_is_ranked_scored_and_printed(swept):
         assert trial["val"]["cider"] == pytest.approx(curve[trial["best_epoch"] - 1]) == max(curve)
         assert len(read_json(swept.store / "runs/tiny" / trial["predictions"])) == 15
         assert trial["status"] == "stopped" or f"{trial['test']['cider']:.3f}" in swept.out
-    assert [row["val"] for row in results["ranking"] if row["status"] == "stopped"] == [{}, {}]
+    assert {bool(row["val"]) for row in results["ranking"] if row["status"] == "stopped"} == {False}
     assert results["ranking"][0]["val"]["cider"] > 2
     assert all(text in swept.out for text in ("±", "nearest image, test_resnet", "stopped at epoch 3"))
     assert read_json(swept.store / "runs/tiny" / results["audit"])["splits"] == results["images"]

@@ -10,7 +10,7 @@ import rsic
 from rsic.auditing.captions import describe_captions
 from rsic.config import TrialConfig
 from rsic.data.loading import read_dataset
-from rsic.reporting.published import known_dataset
+from rsic.data.public import known_dataset
 from tests.helpers import call_rsic, finished_run, read_json, real_data, rsic_command, tiny_model_spec, write_json
 
 

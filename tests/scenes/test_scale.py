@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import rsic
+from rsic.data import public
 from rsic.data.synthetic import draw_dataset
 from rsic.vision.rendering import BadImage
 from rsic.vision.scale import Extent, Scale, TileSize
@@ -143,3 +144,13 @@ def test_workers_tile_by_the_training_images_and_refuse_a_coarse_scene(knowing, 
     assert done.returncode == 1 and "has pixels of 10 m" in done.stderr and "Captioned 8 tiles" in done.stderr
     done = run_rsic(*command, "--any-scale")
     assert done.returncode == 0 and "1 of 2 scenes were captioned before" in done.stderr and "16 tiles" in done.stderr
+
+
+def test_a_public_dataset_has_its_resolution_without_georeferencing(own_scenes, model, chips, tmp_path, monkeypatch):
+    monkeypatch.setattr(public, "KNOWN", [public.Known("ours", "Ours", (16, 2, 2), "overhead", footprint=128 * 0.3)])
+    finished_run(tiny_spec(own_scenes, epochs=1), tmp_path)
+    placed(coarse := tmp_path / "coarse.tif", chips[0], 10)
+    with pytest.raises(rsic.InputError, match=r"has pixels of 10 m, and the model was trained on 0\.3 m"):
+        rsic.load(tmp_path / "runs/tiny", True).caption(coarse)
+    rsic.load(model, note=(notes := []).append).caption(coarse)
+    assert "ground resolution of these images is not checked" in notes[0]

@@ -56,6 +56,13 @@ def test_a_model_of_four_band_files_sees_rgb_files_in_their_colours(twenty_scene
     assert evaluation["trials"][0]["test"] == trial["test"]
 
 
+def test_bands_that_are_given_for_rgb_files_alone_reorder_them(model, scenes):
+    pixels = np.asarray(Image.open(scenes / "images/9.png"))
+    plain, swapped = rsic.load(model).describe([pixels, pixels[..., ::-1].copy()], confidence=True)
+    (reordered,) = rsic.load(model, bands="3,2,1").describe(pixels[..., ::-1].copy(), confidence=True)
+    assert reordered["similarity"] == pytest.approx(plain["similarity"], abs=2e-4) != swapped["similarity"]
+
+
 def test_a_band_that_no_file_has_is_refused(twenty_scenes, tmp_path):
     with pytest.raises(rsic.InputError, match="has no band 4"):
         rsic.train(tiny_spec(twenty_scenes, bands=[4, 3, 2]), tmp_path)

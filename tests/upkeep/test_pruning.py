@@ -1,6 +1,7 @@
 import os
 import shutil
 import tarfile
+from unittest.mock import ANY
 
 import boto3
 import pytest
@@ -98,7 +99,7 @@ def test_the_rest_is_freed_and_counted(finished, store):
     assert rsic.prune(store) == planned
     assert contents(store) == before | {"features/my notes.txt"}
     assert [sum(each[part] for each in planned.values()) for part in ("files", "bytes")] == [len(extra), size]
-    assert rsic.run(finished[0], store) == results
+    assert rsic.run(finished[0], store) == results | {"add_seeds": ANY}  # it names the store
 
 
 def test_a_deleted_run_frees_its_trials_on_s3(store, s3):
