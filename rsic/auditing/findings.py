@@ -10,6 +10,10 @@ from rsic.errors import count, some
 
 NOTABLE_SHARE_SEEN = 0.1
 
+UNSEEN_OVERLAP = (
+    "overlap cannot be found between JPEG crops. If several images were cut from one scene, name the scene in a column "
+    "and set split_by, or scores on drawn splits will be too high."
+)
 _NAMED = 3
 
 
@@ -34,6 +38,8 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
             yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}.{effect}"
     if UNSPLIT in audit["splits"] and (overlapping := audit["overlapping_within_a_split"]):
         yield f"{count(overlapping, 'image')} overlapping an earlier one. Splits that rsic draws keep them together."
+    if UNSPLIT in audit["splits"] and audit["overlap_unchecked"]:
+        yield UNSEEN_OVERLAP
     if groups := audit["groups_across_splits"]:
         yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _NAMED)}."
     if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:

@@ -9,6 +9,7 @@ from rsic.auditing.findings import findings
 from rsic.auditing.held_out import compare_held_out
 from rsic.auditing.images import audit_images, groups_across_splits
 from rsic.data.dataset import SPLITS, UNSPLIT, Dataset
+from rsic.data.fields import are_mostly_lossy
 from rsic.data.finding import find_images
 from rsic.data.loading import read_dataset
 from rsic.spec_file import checked_settings
@@ -61,6 +62,7 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
         **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
+        "overlap_unchecked": are_mostly_lossy([image.file for image in named]) and not any(i.group for i in named),
         "groups_across_splits": groups_across_splits(dataset.images),
     }
     return {"findings": list(findings(report)), **report}

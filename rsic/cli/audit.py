@@ -21,8 +21,9 @@ def print_audit(audit: Json) -> None:
         identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])
         within = audit["identical_within_a_split"]
         say(f"Copies: {identical:,} identical and {near:,} near-identical across splits; {within:,} within a split.")
+        unchecked = " Overlap between JPEG crops is seldom found." * audit["overlap_unchecked"]
         across, within = len(audit["overlapping_images"]), audit["overlapping_within_a_split"]
-        say(f"Overlapping images: {across:,} across splits; {within:,} within a split.")
+        say(f"Overlapping images: {across:,} across splits; {within:,} within a split.{unchecked}")
     if audit["findings"]:
         say("\nFindings (--json names every image):" + listing([f"- {finding}" for finding in audit["findings"]]))
     else:

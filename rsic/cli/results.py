@@ -14,16 +14,17 @@ from rsic.reporting.wording import baseline_name, decoding, difference, interval
 from rsic.store import Json
 from rsic.sweep.comparisons import FIELDS
 from rsic.sweep.labels import Labels
+from rsic.sweep.unfinished import is_scored
 
 
 def print_results(results: Json) -> None:
     """Of a run or an evaluation."""
     labels = Labels(trial["config"] for trial in results["trials"])
     named = {
-        f"{rank}. " * bool(row["val"]) + labels(row["config"]): row for rank, row in enumerate(results["ranking"], 1)
+        f"{rank}. " * is_scored(row) + labels(row["config"]): row for rank, row in enumerate(results["ranking"], 1)
     }
     trials = {trial["id"]: trial for trial in results["trials"]}
-    if not any(row["val"] for row in named.values()):
+    if not any(map(is_scored, named.values())):
         say(f"\n{results['name']}: no configuration has finished.")
         for name, row in named.items():
             say(f"  {name}: {wording.progress(row, trials)}")
@@ -113,7 +114,7 @@ def _ranking(named: Mapping[str, Json], trials: Mapping[str, Json], splits: list
         if len(seeds) == 1:
             add_row(table, name, *outcome(seeds[0]))
             continue
-        add_row(table, name, row["status"], *([count(row["seeds"], "seed"), *scores(row)] if row["val"] else []))
+        add_row(table, name, row["status"], *([count(row["seeds"], "seed"), *scores(row)] if is_scored(row) else []))
         for trial in seeds:
             add_row(table, f"     seed {trial['config']['seed']}", *outcome(trial))
     return table

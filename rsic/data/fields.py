@@ -39,6 +39,11 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not is_hidden(name)
 
 
+def are_mostly_lossy(names: Sequence[str]) -> bool:
+    """Then crops of one picture share no exact pixels, and the files hold no footprint."""
+    return 2 * sum(name.lower().endswith((".jpg", ".jpeg", ".webp")) for name in names) > len(names)
+
+
 def is_hidden(name: str) -> bool:
     return bool(_HIDDEN.search(name))
 

@@ -1,7 +1,5 @@
 """The command that repeats a run."""
 
-import shlex
-
 import yaml
 
 from rsic.store import Json
@@ -9,7 +7,7 @@ from rsic.sweep.reruns import given_settings
 
 
 def command_of(spec: Json) -> str:
-    """It writes the spec, with `--set` applied and the defaults left out, and runs it."""
+    """It holds the spec, with `--set` applied and the defaults left out. It writes no file, which could be the user's."""
     given = given_settings(spec)
     lone = {k: v[0] for k, v in given.items() if isinstance(v, list) and len(v) == 1 and not isinstance(v[0], dict)}
     # Every line of it starts with a key or a space, so none can end the document early.
@@ -17,5 +15,4 @@ def command_of(spec: Json) -> str:
         f"{key}: {yaml.safe_dump([value], default_flow_style=True, width=10**9, allow_unicode=True).strip()[1:-1]}"
         for key, value in (given | lone).items()
     )
-    file = shlex.quote(f"{spec['name']}.yaml")
-    return "\n".join([f"cat > {file} <<'END'", *lines, "END", f"rsic run {file}"])
+    return "\n".join(["rsic run /dev/stdin <<'END'", *lines, "END"])

@@ -6,6 +6,7 @@ from rsic.data.tokeniser import as_text
 from rsic.errors import count
 from rsic.store import Json
 from rsic.sweep.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
+from rsic.sweep.unfinished import is_scored
 
 WHY_NO_VERDICT = {
     ONE_SEED: "With one seed, a gap may be the luck of that seed.",
@@ -51,7 +52,7 @@ def progress(row: Json, trials: Mapping[str, Json]) -> str:
 
 def unranked(ranking: Sequence[Json]) -> list[str]:
     """Why some rows have no scores."""
-    statuses = [row["status"] for row in ranking if not row["val"]]
+    statuses = [row["status"] for row in ranking if not is_scored(row)]
     notes = []
     if stopped := statuses.count("stopped"):
         notes += [f"Stopped early, and so neither scored nor ranked: {count(stopped, 'configuration')}. {FINISH}"]

@@ -13,7 +13,7 @@ FORMAT = 1
 
 def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> dict[str, Any]:
     store, files, images = grouping.store, grouping.files, list(map(vars, dataset.images))
-    file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, grouping.file, files.has_pixels)}.json"
+    file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, files.has_pixels, grouping.file)}.json"
     if (audit := store.read_record(file, FORMAT)) is None:
         progress.stage("Auditing the dataset")
         rows = [grouping.row_of[image.id] for image in dataset.images]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
+from rsic.auditing.findings import UNSEEN_OVERLAP
 from rsic.components import Component
 from rsic.config import TrialConfig, what_is_set
 from rsic.data.dataset import SPLITS
@@ -210,6 +211,9 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if dry_run:
         return plan
     audit = stored_audit(dataset, grouping, progress)
+    if made_splits and audit["overlap_unchecked"]:
+        progress.note(UNSEEN_OVERLAP)
+        audit = audit | {"findings": [*audit["findings"], UNSEEN_OVERLAP]}
     grouped = {name: with_groups(splits[name], grouping.groups(dataset.split(name))) for name in ("val", "test")}
     for note in notes_on_groups(grouped):
         progress.note(note)

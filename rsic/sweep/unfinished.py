@@ -10,6 +10,11 @@ _SCORES = ("val", "test", "intervals", "captions", "spread")
 _CUT_OFF = ("stopped", "failed")
 
 
+def is_scored(row: Json) -> bool:
+    """Another dataset may have no validation split."""
+    return bool(row["val"] or row["test"])
+
+
 def is_finished(row: Json) -> bool:
     """Whether every seed of a configuration has trained to its end, and is scored."""
     return row["status"] == "complete" and row["seeds"] == len(row["trials"])
@@ -24,7 +29,7 @@ def without_partial_scores(ranking: Sequence[Json]) -> list[Json]:
             return row
         return row | {name: {} for name in _SCORES} | ({"folds_cider": None} if "folds_cider" in row else {})
 
-    return sorted(map(shown, ranking), key=lambda row: not row["val"])
+    return sorted(map(shown, ranking), key=lambda row: not is_scored(row))
 
 
 def without_partial_bests(trials: Iterable[Json]) -> list[Json]:

@@ -43,8 +43,11 @@ def used_files(
     survey.read_all(asked)
     captions, named = survey.captions | {name for name in asked if name in files}, survey.named
     # With no captions here, it is the folder that a spec gives as `images` or `bottom_up`.
-    subfolders = tuple(f"{name}/".removeprefix("./") for name in asked) if survey.captions else ("",)
-    named |= {name for name in files if (is_image(name) or _is_npz(name)) and name.startswith(subfolders)}
+    # Nothing then shows that a dataset uses what lies behind a link out of it.
+    subfolders, real = tuple(f"{name}/".removeprefix("./") for name in asked), folder.resolve()
+    for name in (name for name in files if is_image(name) or _is_npz(name)):
+        if name.startswith(subfolders) or (not survey.captions and files[name].resolve().is_relative_to(real)):
+            named.add(name)
     others = {name for name in named if (_holds_arrays if _is_npz(name) else _holds_an_image)(files[name])}
     if false := sorted(named - others - captions):
         note(f"left out, being no image and no file of regions: {some(false, 5)}.")
@@ -55,7 +58,8 @@ def used_files(
     if not captions and not others:
         raise InputError(
             f"{folder} holds no captions, images or regions that rsic can read. "
-            "Give the folder that holds them, or name its caption file with --include FILE."
+            "Give the folder that holds them, or name its caption file with --include FILE. "
+            "To send images that links lead to, pass --include with their subfolder, or with . for all."
         )
     if not captions and not any(map(_is_npz, others)):
         note(f"{folder} has no caption file. A dataset is the folder that holds the captions and the images.")

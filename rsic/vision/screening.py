@@ -27,6 +27,7 @@ _SIGNS = {
     "haze": (CLOUD, 110.0),
     "smooth grey field": (CLOUD, 1.0),
     "rough grey field": (NOISE, 1.0),
+    "stripes": (NOISE, 0.8),
 }
 # Where the training images are not known, they may be mostly flat ground, or from a panchromatic sensor.
 _CAUTIOUS = {"one colour": 0.82, "smooth grey field": np.inf, "rough grey field": np.inf}
@@ -66,6 +67,7 @@ def signs_of(image: Image.Image) -> Signs:
         "haze": _ends(darkest)[0] - (high - low) / 2,
         "smooth grey field": field if sum(slopes) > 2.5 else 0.0,
         "rough grey field": field,
+        "stripes": max(_share_of_stripes(grey), _share_of_stripes(grey.T)),
     }
 
 
@@ -117,6 +119,12 @@ def _cloud_cover(grey: Planes, blocks: Planes, saturation: Planes) -> float:
         _halved(_halved(((saturation < 30) & (grey > least)).astype(np.float32))) == 1 for least in (150, 205)
     )
     return float(np.mean(is_white | (is_light & ((roughness < 8) | (mottling < 1.5)))))
+
+
+def _share_of_stripes(grey: Planes) -> float:
+    """Of the change from row to row, the share that whole rows have in common. Rows of crops are never so straight."""
+    steps = np.diff(grey, axis=0)
+    return float(np.mean(steps.mean(axis=1) ** 2) / (np.mean(steps**2) + 1))
 
 
 def _kurtosis(grey: Planes) -> float:

@@ -1,16 +1,18 @@
 """The stored page, in a real browser."""
 
 import copy
+import shlex
 import shutil
 import subprocess
 from unittest.mock import ANY
 
 import pytest
+import yaml
 
 import rsic
 from rsic.spec_file import load_spec
 from rsic.sweep.labels import Labels
-from tests.helpers import HOSTILE, read_json, tiny_model_spec, write_json
+from tests.helpers import HOSTILE, read_json, rsic_command, tiny_model_spec, write_json
 
 
 @pytest.fixture
@@ -68,10 +70,14 @@ def test_a_phone_needs_no_sideways_scrolling(opened):
     assert opened.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_its_command_writes_the_runs_spec(opened, swept, tmp_path):
-    command = opened.inner_text("pre")
-    said = subprocess.check_output(["sh", "-c", f'rsic() {{ echo "$@"; }}\n{command}'], cwd=tmp_path, text=True)
-    assert said == "run tiny.yaml\n" and load_spec(tmp_path / "tiny.yaml").model_dump() == swept[2]["spec"]
+def test_its_command_runs_the_runs_spec_and_writes_no_file(opened, swept, tmp_path):
+    def pasted(rsic):
+        command = f"rsic() {{ {rsic}; }}\n{opened.inner_text('pre')}"
+        return subprocess.check_output(["sh", "-c", command], cwd=tmp_path, text=True)
+
+    assert load_spec(yaml.safe_load(pasted('cat "$2"'))).model_dump() == swept[2]["spec"]
+    said = pasted(shlex.join(rsic_command()) + f' "$@" --dry-run --store {swept[1]}')
+    assert said.startswith("tiny: ") and "reuse" in said and not list(tmp_path.iterdir())
 
 
 def test_200_trials_stay_under_10_mb(store):

@@ -154,3 +154,14 @@ def test_one_group_gives_no_interval_and_no_test(tmp_path, caplog):
     predictions = store / f"runs/tiny/trials/{tce['trials'][0]}/test.json"
     with pytest.raises(rsic.InputError, match="form one group"):
         rsic.compare(predictions, predictions, tmp_path)
+
+
+def test_jpeg_crops_are_told_to_name_their_scenes(tmp_path):
+    chips(tmp_path, "png", scene=lambda place, _: place)
+    for file in list((tmp_path / "images").iterdir()):
+        Image.open(file).save(file.with_suffix(".jpg"))
+        file.unlink()
+    assert any("set split_by" in finding for finding in rsic.audit(tmp_path)["findings"])
+    for changes in ({}, {"split_by": "scene"}):
+        plan = make_plan(load_spec(tiny_spec(tmp_path, **changes)), open_store(tmp_path / "store"), Progress())
+        assert any("set split_by" in finding for finding in plan.audit["findings"]) == (not changes)

@@ -51,6 +51,8 @@ def test_training_pictures_are_left_out_however_they_were_saved(store, tmp_path,
     if found == 4:
         clean = rsic.evaluate("tiny", store, dataset=dataset(tmp_path / "clean", new))
         assert mixed["trials"][0]["test"] == clean["trials"][0]["test"]
+        said = call_rsic("evaluate", "tiny", "--store", store, "--dataset", tmp_path / "mixed").stdout
+        assert "1. tiny_backbone pce" in said and "trained on them: 4 test" in said and "Unfinished" not in said
 
 
 def test_a_dataset_of_training_pictures_alone_is_refused(store, tmp_path):

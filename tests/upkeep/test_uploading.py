@@ -193,3 +193,10 @@ def test_a_broken_caption_file_is_refused_and_include_sends_what_it_names(own_sc
         assert done.exit_code == 2 and said in done.stderr and not (tmp_path / "other").exists()
     assert call_rsic("upload", own_scenes, tmp_path / "other", "--include", "dataset.json").exit_code == 0
     assert used < names(tmp_path / "other")
+
+
+def test_a_folder_of_images_alone_sends_none_from_behind_a_link(twenty_scenes, own_scenes, tmp_path):
+    (own_scenes / "images/private").symlink_to(twenty_scenes / "images")
+    for include, files in (((), 20), (["private"], 40)):
+        done = rsic.upload(own_scenes / "images", str(tmp_path / str(files)), include=include)
+        assert done["sent"] == files

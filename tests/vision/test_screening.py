@@ -25,6 +25,14 @@ def test_each_kind_is_flagged_and_ucms_test_images_are_not(tmp_path):
     assert_on_target(flagged_shares(rsic.load(tmp_path / "runs/tiny"), files_of(ucm, "test"), 50))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_detectors_stripes_are_noise(model, axis):
+    random = np.random.default_rng(0)
+    stripes = (random.integers(256, size=(256, 1, 1)) + random.normal(0, 5, (256, 256, 1))).clip(0, 255)
+    (record,) = rsic.load(model).describe(np.tile(stripes.swapaxes(0, axis), 3).astype("uint8"))
+    assert record["reason"] == "noise"
+
+
 def test_what_is_usual_in_training_is_let_through_but_a_blank_image_never_is(scenes):
     snowy = [signs_of(Image.open(file).point(lambda value: 200 + value // 5)) for file in files_of(scenes, "train")]
     limits = limits_for(snowy[:80])
