@@ -23,10 +23,9 @@ from rsic.retrieval.index import Index
 from rsic.retrieval.memory import need_faiss
 from rsic.retrieval.similarity import Similarity
 from rsic.saved_model import SavedModel
-from rsic.store import Bucket
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
-from rsic.vision.images import READERS, decode, inspect_file, is_rgb, resize
+from rsic.vision.images import computing_readers, decode, inspect_file, is_rgb, resize
 from rsic.vision.rendering import BadImage
 from rsic.vision.scale import UNKNOWN_TILE, Extent, TileSize
 from rsic.vision.screening import BLANK, reason_against, signs_of
@@ -202,9 +201,7 @@ class Captioner:
 
     def _views(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, View | None]]:
         """The start of each record and, unless that tells of an error, what is to be captioned."""
-        # Readers of a disk only compete with the backbone; those of a bucket mostly wait.
-        is_remote = any(isinstance(source.files, Bucket) for source in sources)
-        with ThreadPoolExecutor(READERS if is_remote else min(os.cpu_count() or 1, READERS)) as pool:
+        with ThreadPoolExecutor(computing_readers(source.files for source in sources)) as pool:
             read = [None] * len(sources) if size else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
             for source, found in zip(sources, read, strict=True):
                 try:

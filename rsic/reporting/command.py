@@ -7,7 +7,7 @@ from rsic.sweep.reruns import given_settings
 
 
 def command_of(spec: Json) -> str:
-    """It holds the spec, with `--set` applied and the defaults left out. It writes no file, which could be the user's."""
+    """With `--set` applied and the defaults left out. It writes no file, since that could be the user's own spec."""
     given = given_settings(spec)
     lone = {k: v[0] for k, v in given.items() if isinstance(v, list) and len(v) == 1 and not isinstance(v[0], dict)}
     # Every line of it starts with a key or a space, so none can end the document early.

@@ -11,7 +11,7 @@ from rsic.training.lookup import Lookup
 from rsic.training.record import TrialRecord
 from rsic.training.task import Task
 from rsic.vision.features import ImageRows
-from rsic.vision.images import decode, inspect_files
+from rsic.vision.images import computing_readers, decode, inspect_files
 from rsic.vision.rendering import BadImage
 from rsic.vision.scale import Extent, Scale
 from rsic.vision.screening import Signs, limits_for, signs_of
@@ -50,5 +50,6 @@ def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[
         return extent, signs_of(image)
 
     names = [images.names[row] for row in sorted(set(rows))[:SAMPLE_IMAGES]]  # rows go by hash: a fair draw
-    found = [each for each in inspect_files(images.files, names, survey) if not isinstance(each, BadImage)]
+    surveyed = inspect_files(images.files, names, survey, computing_readers([images.files]))
+    found = [each for each in surveyed if not isinstance(each, BadImage)]
     return Scale.of([extent for extent, _ in found]) if found else None, limits_for([signs for _, signs in found])

@@ -69,20 +69,27 @@ def _chosen(values: NDArray[Any], top: int) -> tuple[NDArray[np.uint32], Hashes,
     pixels = _mixed(values)
     middle = pixels[SIDE // 2 - 1 : 1 - SIDE // 2, SIDE // 2 - 1 : 1 - SIDE // 2]
     a, b, c, d = middle[:-1, :-1], middle[:-1, 1:], middle[1:, :-1], middle[1:, 1:]
-    ranks = np.where((a == d) | (b == c), _NEVER, a + b + c + d)
-    lowest = np.argpartition(ranks, min(BLOCKS, ranks.size) - 1, axis=None)[:BLOCKS]
-    y, x = np.divmod(lowest[ranks.ravel()[lowest] != _NEVER], ranks.shape[1])
+    ranks = a + b
+    ranks += c
+    ranks += d
+    ranks[(a == d) | (b == c)] = _NEVER
+    bar = min(np.partition(ranks, last := min(BLOCKS, ranks.size) - 1, axis=None)[last], _NEVER - 1)
+    lowest = np.flatnonzero(ranks <= bar)
+    y, x = np.divmod(lowest[np.argsort(ranks.ravel()[lowest], kind="stable")[:BLOCKS]], ranks.shape[1])
     blocks = sliding_window_view(pixels, (SIDE, SIDE))[y, x].reshape(len(y), SIDE**2)
-    is_varied = np.count_nonzero(np.diff(np.sort(blocks)), axis=1) + 1 >= FEWEST_COLOURS
+    hashes = np.einsum("ij,j->i", blocks, _WEIGHTS)  # unlike @, it makes no wide copy
+    blocks.sort()
+    is_varied = np.count_nonzero(blocks[:, 1:] != blocks[:, :-1], axis=1) + 1 >= FEWEST_COLOURS
     y, x = y[is_varied], x[is_varied]
-    return ranks[y, x], blocks[is_varied] @ _WEIGHTS, y + top, x
+    return ranks[y, x], hashes[is_varied], y + top, x
 
 
 def _mixed(values: NDArray[Any]) -> NDArray[np.uint32]:
     """A well-spread number for each pixel."""
     mixed = np.ones(values.shape[:2], np.uint32)
     for band in np.moveaxis(values, 2, 0):
-        mixed += band.astype(np.float32).view(np.uint32) if band.dtype.kind == "f" else band.astype(np.uint32)
+        bits = band.astype(np.float32).view(np.uint32) if band.dtype.kind == "f" else band.view(f"u{band.itemsize}")
+        np.add(mixed, bits, out=mixed, casting="unsafe")
         mixed *= _ODD
         mixed ^= mixed >> np.uint32(15)
     return mixed

@@ -2,8 +2,9 @@
 
 import hashlib
 import io
+import os
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +19,7 @@ from rsic.data.fields import is_image
 from rsic.data.finding import all_names
 from rsic.errors import InputError, count, listing, some
 from rsic.reading_ahead import read_ahead
-from rsic.store import Store, StoreAway, StoreError
+from rsic.store import Bucket, Store, StoreAway, StoreError
 from rsic.vision.footprints import NOWHERE, Corners, corners_of
 from rsic.vision.rendering import BadImage, Rendering, is_transparency
 
@@ -104,11 +105,18 @@ def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
-def inspect_files(files: Store, names: Sequence[str], inspect: Callable[[bytes], T]) -> list[T | BadImage]:
+def computing_readers(stores: Iterable[Store]) -> int:
+    """Readers of a bucket mostly wait. Those of a disk, if they outnumber the cores, only slow each other."""
+    return READERS if any(isinstance(files, Bucket) for files in stores) else min(os.cpu_count() or 1, READERS)
+
+
+def inspect_files(
+    files: Store, names: Sequence[str], inspect: Callable[[bytes], T], readers: int = READERS
+) -> list[T | BadImage]:
     """What `inspect` makes of each file's bytes, or what is wrong with the file."""
     # Pillow warns of what BadImage says better.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(READERS) as pool:
-        return list(read_ahead(pool, partial(inspect_file, files, inspect), names, 4 * READERS))
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(readers) as pool:
+        return list(read_ahead(pool, partial(inspect_file, files, inspect), names, 4 * readers))
 
 
 def checked_digests(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rsic.store import Store
 from rsic.vision import blocks, likeness
 from rsic.vision.footprints import Corners, Rows, overlapping
-from rsic.vision.images import examine, inspect_files
+from rsic.vision.images import computing_readers, examine, inspect_files
 from rsic.vision.rendering import BadImage, Rendering
 
 Pairs = tuple[Rows, Rows]
@@ -39,7 +39,7 @@ class Pictures:
     @classmethod
     def read(cls, files: Store, names: Sequence[str], rendering: Rendering) -> tuple["Pictures", dict[str, str]]:
         """Those of the readable files, in order, and what is wrong with each of the others."""
-        found = inspect_files(files, names, partial(_picture, rendering))
+        found = inspect_files(files, names, partial(_picture, rendering), computing_readers([files]))
         problems = {name: str(each) for name, each in zip(names, found, strict=True) if isinstance(each, BadImage)}
         return cls.joined([NO_PICTURES, *(each for each in found if isinstance(each, Pictures))]), problems
 

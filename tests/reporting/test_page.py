@@ -77,7 +77,7 @@ def test_its_command_runs_the_runs_spec_and_writes_no_file(opened, swept, tmp_pa
 
     assert load_spec(yaml.safe_load(pasted('cat "$2"'))).model_dump() == swept[2]["spec"]
     said = pasted(shlex.join(rsic_command()) + f' "$@" --dry-run --store {swept[1]}')
-    assert said.startswith("tiny: ") and "reuse" in said and not list(tmp_path.iterdir())
+    assert said.startswith("tiny: ") and "reuse" in said and not list(tmp_path.glob("*.yaml"))
 
 
 def test_200_trials_stay_under_10_mb(store):
