@@ -42,7 +42,8 @@ def test_a_worker_is_lost_in_extraction_and_another_in_a_trial(site, expected):
         site.witness.trap(*trap)
     job = site.submit("run", witnessed_spec("workers", SMOOTHINGS), "--fresh")
     for trap in traps:
-        site.lose(site.addresses()[site.witness.caught(*trap, job.log)[0]["node"]])
+        node = site.witness.caught(*trap, job.log)[0]["node"]  # it may be one that has joined only now
+        site.lose(site.addresses()[node])
         site.witness.release(*trap)
         site.add_worker()
     assert job.wait(900) == 0, job.log()
