@@ -4,6 +4,7 @@ import numpy as np
 import rasterio
 from PIL import Image
 from rasterio.enums import ColorInterp
+from rasterio.session import DummySession
 
 
 def from_origin(west, north, across, down):
@@ -17,7 +18,7 @@ def geotiff(pixels, meanings=(), palette=None, **profile):
     """The bytes of [H, W] or [H, W, bands]."""
     bands = np.atleast_3d(pixels).transpose(2, 0, 1)
     shape = dict(zip(("count", "height", "width"), bands.shape, strict=True))
-    with rasterio.MemoryFile() as file:
+    with rasterio.Env(session=DummySession()), rasterio.MemoryFile() as file:  # or each file starts boto3
         with file.open(**{"driver": "GTiff", "dtype": bands.dtype} | shape | UTM | profile) as raster:
             if meanings:
                 raster.colorinterp = [ColorInterp[name] for name in meanings]
