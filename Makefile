@@ -32,8 +32,8 @@ test: lint tools
 	$(WITH_TOOLS) $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The formulas, the readers and the schedule. It starts no Ray and no server.
-FAST := data decoding models retrieval training/test_losses.py training/test_scst.py \
-	test_spec.py test_expansion.py test_ranges.py sweep/test_schedule.py pipeline/test_resources.py
+FAST := data/test_formats.py data/test_finding.py data/test_karpathy.py data/test_ptb.py decoding models retrieval spec \
+	training/test_losses.py training/test_scst.py sweep/test_schedule.py pipeline/test_resources.py
 test-fast: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/pytest -n 2 $(addprefix tests/,$(FAST)) $(ARGS)

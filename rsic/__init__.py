@@ -6,39 +6,38 @@ from typing import TYPE_CHECKING, Any
 from rsic.errors import InputError, RsicError
 
 if TYPE_CHECKING:
-    from rsic.auditing.report import audit
-    from rsic.captioner import load
+    from rsic.admin.doctor import doctor
+    from rsic.admin.prune import prune
+    from rsic.admin.upload import fetch, upload
+    from rsic.evaluation.audit import audit
+    from rsic.evaluation.evaluate import evaluate
+    from rsic.evaluation.score import compare, score
+    from rsic.inference.captioner import load
     from rsic.nightly.night import accept_night, check_nights, run_night
-    from rsic.pipeline.doctor import doctor
     from rsic.pipeline.run import run
     from rsic.reporting.reports import report
-    from rsic.scoring.operations import compare, score
-    from rsic.sweep.reevaluation import evaluate
     from rsic.sweep.single import train
-    from rsic.upkeep.pruning import prune
-    from rsic.upkeep.runs import runs, status
-    from rsic.upkeep.uploading import upload
-    from rsic.upkeep.weights import fetch
+    from rsic.sweep.status import runs, status
 
 __all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "report", "run", "score", "train"]
 __all__ += ["accept_night", "check_nights", "doctor", "fetch", "prune", "run_night", "runs", "status", "upload"]
 
 # Imported on first use: torch and Ray take seconds.
 _HOMES = {
-    "audit": "rsic.auditing.report",
-    "compare": "rsic.scoring.operations",
-    "evaluate": "rsic.sweep.reevaluation",
-    "load": "rsic.captioner",
+    "audit": "rsic.evaluation.audit",
+    "compare": "rsic.evaluation.score",
+    "evaluate": "rsic.evaluation.evaluate",
+    "load": "rsic.inference.captioner",
     "report": "rsic.reporting.reports",
     "run": "rsic.pipeline.run",
-    "score": "rsic.scoring.operations",
+    "score": "rsic.evaluation.score",
     "train": "rsic.sweep.single",
     **dict.fromkeys(("accept_night", "check_nights", "run_night"), "rsic.nightly.night"),
-    **dict.fromkeys(("runs", "status"), "rsic.upkeep.runs"),
-    "doctor": "rsic.pipeline.doctor",
-    "fetch": "rsic.upkeep.weights",
-    "prune": "rsic.upkeep.pruning",
-    "upload": "rsic.upkeep.uploading",
+    **dict.fromkeys(("runs", "status"), "rsic.sweep.status"),
+    "doctor": "rsic.admin.doctor",
+    "fetch": "rsic.admin.upload",
+    "prune": "rsic.admin.prune",
+    "upload": "rsic.admin.upload",
 }
 
 

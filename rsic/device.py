@@ -1,15 +1,25 @@
-"""Choosing the device that torch computes on, and setting its numerics."""
+"""Choosing the device that torch computes on, and setting up a process for it. Importing this loads no torch."""
 
+from __future__ import annotations
+
+import ctypes
+import gc
 import os
+import platform
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from rsic.errors import InputError, RsicError, count
-from rsic.processor import cpu_name
+
+if TYPE_CHECKING:
+    import torch
+
 
 # For each major release of CUDA, the oldest NVIDIA driver that runs it.
 OLDEST_DRIVER = {"12": 525, "13": 580}
@@ -19,9 +29,16 @@ _NAME = re.compile(r"auto|cpu|cuda(?::(0|[1-9][0-9]{0,3}))?")
 _FULL = re.compile(r"CUDA.*out of memory|CU\w+_ALLOC(ATION)?_FAILED")
 _FREE_IT = "End other programs that use it, which nvidia-smi lists."
 
+# A trial's matrices are too small to keep more threads busy.
+MOST_TRIAL_CORES = 16
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
 
 def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool = False) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:N`. A GPU is tried first, and its numerics are set for the whole process."""
+    import torch
+
     if not (named := _NAME.fullmatch(name := str(wanted))):
         why = "is not supported: rsic uses only NVIDIA's GPUs" if name.startswith("mps") else "is unknown"
         raise InputError(f'the device "{name}" {why}. Give auto, cpu, cuda or cuda:N.')
@@ -42,6 +59,8 @@ def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool =
 
 def gpu_fault(index: int) -> tuple[str, str] | None:
     """Why torch cannot compute on this GPU, and the cure; None if it can."""
+    import torch
+
     if 0 < (seen := torch.cuda.device_count()) <= index:
         cure = "Count from cuda:0, check CUDA_VISIBLE_DEVICES, and pass every GPU to any container."
         return f"PyTorch sees {count(seen, 'GPU')}, so there is no cuda:{index}", cure
@@ -64,6 +83,8 @@ def gpu_fault(index: int) -> tuple[str, str] | None:
 
 def _set_gpu_numerics() -> None:
     """Results that repeat, that equal the CPU's within rounding, and that need no C compiler."""
+    import torch
+
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     torch.set_deterministic_debug_mode("warn")  # an error would refuse a user's model for one such operation
@@ -79,6 +100,8 @@ def _set_gpu_numerics() -> None:
 @contextmanager
 def full_gpu_reported() -> Iterator[None]:
     """Around work on a device. It also decorates a function."""
+    import torch
+
     try:
         yield
     except RuntimeError as error:
@@ -92,6 +115,8 @@ def full_gpu_reported() -> Iterator[None]:
 
 def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:
     """Arrays of one type, in one copy. From pinned memory, it does not wait for the GPU's earlier work."""
+    import torch
+
     joined = torch.from_numpy(np.concatenate(arrays, axis=None))
     moved = (joined.pin_memory() if device.type == "cuda" else joined).to(device, non_blocking=True)
     parts = moved.split([array.size for array in arrays])
@@ -99,11 +124,45 @@ def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tenso
 
 
 def processor_name(device: torch.device) -> str:
+    import torch
+
     return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
 
 
 def has_bf16(device: torch.device) -> bool:
     """Whether bfloat16 products are native here. Emulated ones are far slower than fp32."""
+    import torch
+
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+@cache
+def cpu_name() -> str:
+    listing = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    found = re.search(r"^model name\s*: (.+)", listing, re.MULTILINE)
+    return found[1].strip() if found else platform.processor() or platform.machine()
+
+
+def claim_device(threads: int, has_gpu: bool) -> torch.device:
+    """Keep torch to what Ray granted. Ray leaves a node's GPUs visible to work that asked for none."""
+    collect_garbage_seldom()
+    import torch
+
+    keep_freed_memory()
+    torch.set_num_threads(threads)
+    return choose_device("cuda" if has_gpu else "cpu", granted_by_ray=True)
+
+
+def collect_garbage_seldom() -> None:
+    """At Python's default rate, collecting takes much of the time of importing torch or reading a caption file."""
+    gc.set_threshold(100_000)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 1024**2)

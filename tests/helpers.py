@@ -14,9 +14,8 @@ from typer.testing import CliRunner
 
 import rsic
 from rsic.cli.main import app
-from rsic.components import REGION_BACKBONES
-from rsic.config import TrialConfig
-from rsic.recipes import defaults, recipe_of
+from rsic.spec.registry import REGION_BACKBONES, defaults, recipe_of
+from rsic.spec.settings import TrialConfig
 
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"

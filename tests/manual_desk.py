@@ -16,13 +16,12 @@ import torch
 from PIL import Image
 from torchvision.models import googlenet
 
-from rsic.components import is_user_code
 from rsic.data.synthetic import draw_dataset
-from rsic.recipes import is_trained
+from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
-from rsic.spec_file import load_spec
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import is_trained, is_user_code
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
 from rsic.sweep.single import finish_here
 from tests.helpers import ROOT, read_json, write_json
 from tests.rasters import geotiff
@@ -69,7 +68,7 @@ def at_desk(desk):
         for change in (
             chdir(desk),
             patch.dict(os.environ, PATH="/nowhere"),  # no Java
-            patch("rsic.pipeline.demo.IMAGES", IMAGES),
+            patch("rsic.data.synthetic.IMAGES", IMAGES),
             patch("rsic.pipeline.run.make_plan", _trained_small),
             patch("rsic.sweep.single.make_plan", _trained_small),
             patch("rsic.pipeline.run.ray_cluster", side_effect=AssertionError("work is left for Ray")),

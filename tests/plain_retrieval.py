@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rsic.data.vocabulary import END, START, UNKNOWN
+from rsic.data.tokenizer import END, START, UNKNOWN
 
 
 class Attend(nn.Module):

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rsic.metrics.intervals import intervals
 from rsic.metrics.scores import Measurement, Scorer
-from rsic.metrics.significance import ALPHA, holm, paired_test
+from rsic.metrics.significance import ALPHA, holm, intervals, paired_test
 
 
 class Population:

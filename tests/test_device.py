@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import rsic
+from rsic import device
 from rsic.device import choose_device, full_gpu_reported
-from rsic.pipeline import worker
 from tests.gpu.fake_cuda import fake_cuda
 from tests.helpers import call_rsic, finished_run, tiny_model_spec, tiny_spec
 
@@ -19,8 +19,8 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
 @pytest.fixture
 def claim(monkeypatch):
-    monkeypatch.setattr(worker, "keep_freed_memory", lambda: None)
-    return lambda has_gpu: worker.claim_device(1, has_gpu)
+    monkeypatch.setattr(device, "keep_freed_memory", lambda: None)
+    return lambda has_gpu: device.claim_device(1, has_gpu)
 
 
 def numerics():
@@ -116,7 +116,10 @@ def test_a_full_gpu_is_not_a_damaged_model(model, scenes, place):
 
 
 def test_a_trial_that_fills_the_gpu_says_so(own_scenes, tmp_path):
-    with patch("rsic.training.adam.Adam.descend", side_effect=FULL), pytest.raises(rsic.RsicError, match="batch_size"):
+    with (
+        patch("rsic.training.checkpoints.Adam.descend", side_effect=FULL),
+        pytest.raises(rsic.RsicError, match="batch_size"),
+    ):
         rsic.train(tiny_spec(own_scenes), tmp_path)
     with pytest.raises(rsic.RsicError, match="memory is full"), full_gpu_reported():
         raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")

@@ -15,8 +15,8 @@ import yaml
 from ray.scripts.scripts import cli as ray_cli
 
 import rsic.models
-from rsic import recipes
 from rsic.cli.main import app
+from rsic.spec import registry
 from tests.helpers import ROOT, call_rsic, read_json
 from tests.manual import PAGES, Block, Command, blocks_of, broken_links, commands_of
 from tests.manual_desk import at_desk, lay_out
@@ -160,10 +160,10 @@ def test_a_planted_mistake_fails(after_the_demo, language, text, complaint):
 def test_one_file_and_one_line_make_the_example_built_in(desk, tmp_path, monkeypatch):
     (change,) = [block.text for block in blocks_of(ROOT / "docs/adding-a-model.md") if block.language == "diff"]
     before, added = (line[1:] for line in change.splitlines())
-    edited = {"__name__": recipes.__name__}
-    exec(Path(recipes.__file__).read_text().replace(before, f"{before}\n{added}"), edited)
+    edited = {"__name__": registry.__name__}
+    exec(Path(registry.__file__).read_text().replace(before, f"{before}\n{added}"), edited)
     for table in ("RECIPES", "MODELS"):
-        monkeypatch.setitem(getattr(recipes, table), "gru", edited[table]["gru"])
+        monkeypatch.setitem(getattr(registry, table), "gru", edited[table]["gru"])
     shutil.copy("examples/gru.py", tmp_path)
     monkeypatch.setattr(rsic.models, "__path__", [*rsic.models.__path__, str(tmp_path)])
 

@@ -6,12 +6,11 @@ from functools import cache
 import numpy as np
 import torch
 
-from rsic.components import Component
-from rsic.data.vocabulary import END, START, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
 from rsic.models.base import Batch, Cells
-from rsic.recipes import RECIPES, defaults, is_trained
-from rsic.spec_file import load_spec
-from rsic.training.building import build_model
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import RECIPES, Component, defaults, is_trained
+from rsic.training.loop import build_model
 
 VOCABULARY = Vocabulary.of([tuple("abcd")], 1)
 WORDS = VOCABULARY.encode(tuple("abcd"))

@@ -7,8 +7,8 @@ import typer
 
 from rsic.cli.console import err, reported
 from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOption
+from rsic.device import keep_freed_memory
 from rsic.errors import InputError
-from rsic.pipeline.worker import keep_freed_memory
 
 _FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
 
@@ -53,9 +53,9 @@ def caption(
 ) -> None:
     """Caption images or whole scenes with a saved model."""
     with reported("Interrupted. Run the same command to resume." if distributed else "Interrupted."):
-        from rsic.captioner import load
         from rsic.cli import captions
         from rsic.cli.display import Display
+        from rsic.inference.captioner import load
 
         form = _form(output, as_json, as_csv, bool(tile), distributed)
         if form.startswith("geo") and (words or nearest):

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 
-from rsic.captioner import Record, Records
 from rsic.cli.display import Display
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count
+from rsic.inference.captioner import Record, Records
+from rsic.inference.screening import BLANK
 from rsic.reporting.escaping import inert, printable
 from rsic.vision.features import SHARD_IMAGES
-from rsic.vision.screening import BLANK
 
 _OF_TILES = ("scene", "left", "top", "width", "height")
 

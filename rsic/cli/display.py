@@ -6,8 +6,8 @@ from rich.live import Live
 
 from rsic.cli.tables import live_table
 from rsic.errors import count
+from rsic.progress import Progress, epoch_line
 from rsic.reporting.escaping import printable
-from rsic.sweep.progress import Progress, epoch_line
 from rsic.sweep.schedule import Schedule, Status
 
 

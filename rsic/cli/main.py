@@ -22,7 +22,7 @@ from rsic.cli.options import (
     StoreOption,
     VerboseOption,
 )
-from rsic.pipeline.worker import collect_garbage_seldom
+from rsic.device import collect_garbage_seldom
 from rsic.store import DEFAULT_STORE
 
 DEMO_SCENES = "data/synthetic"
@@ -78,7 +78,7 @@ def demo(store: StoreOption = DEFAULT_STORE, assignments: SetOption = None, verb
     """Draw synthetic overhead scenes in data/synthetic, and run a small sweep on them."""
     with reported(RESUME):
         from rsic.cli import sweeps
-        from rsic.pipeline.demo import demo_spec
+        from rsic.data.synthetic import demo_spec
 
         err.print(f"Drawing synthetic scenes in {DEMO_SCENES}")
         sweeps.sweep(demo_spec(DEMO_SCENES), store, assignments or [], False, verbose)

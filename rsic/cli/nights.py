@@ -7,11 +7,11 @@ import typer
 from rsic.cli.console import add_row, err, new_table, out, print_json, say
 from rsic.cli.display import Display
 from rsic.errors import RsicError
+from rsic.evaluation.rerun import spec_or_stored
 from rsic.nightly.night import RECENT_HOURS, accept_night, check_nights, run_night
 from rsic.reporting.wording import difference, number, p_value
-from rsic.spec_file import SpecLike
+from rsic.spec.loading import SpecLike
 from rsic.store import Json
-from rsic.sweep.reruns import spec_or_stored
 
 
 def run(spec: Path, store: str, overrides: Json, bench: Path | None, verbose: bool, as_json: bool) -> None:

@@ -24,7 +24,7 @@ def status(
     """Show a running or finished run, from the store alone."""
     with reported():
         from rsic.cli.upkeep import print_status
-        from rsic.upkeep.runs import read_log
+        from rsic.sweep.status import read_log
 
         standing = rsic.status(run, store)
         if as_json:
@@ -80,7 +80,7 @@ def fetch(spec: SpecArgument, store: StoreOption = DEFAULT_STORE, assignments: S
     """Put a spec's weights in the store, for nodes with no internet."""
     with reported():
         from rsic.cli.display import Display
-        from rsic.spec_file import parse_overrides
+        from rsic.spec.loading import parse_overrides
 
         stored = rsic.fetch(spec, store, parse_overrides(assignments or []), progress=Display(err))
         say("\n".join(f"{name}: {address}" for name, address in stored.items()) or "This spec needs no weights.")
@@ -117,7 +117,7 @@ def doctor(
     with reported():
         from rsic.cli.display import Display
         from rsic.cli.upkeep import print_findings
-        from rsic.spec_file import parse_overrides
+        from rsic.spec.loading import parse_overrides
 
         findings = rsic.doctor(spec, store, parse_overrides(assignments or []), progress=Display(err))
         (print_json if as_json else print_findings)(findings)
@@ -144,7 +144,7 @@ def nightly(
     """Train afresh, and judge quality and speed against the baseline. $RSIC_WEBHOOK gets the verdict."""
     with reported("Interrupted. The nightly run is incomplete."):
         from rsic.cli import nights
-        from rsic.spec_file import parse_overrides
+        from rsic.spec.loading import parse_overrides
 
         if (accept and check) or (hours is not None and not check) or (night is not None and not accept):
             raise InputError("give --accept with any --night, or --check with any --hours, or none of them.")

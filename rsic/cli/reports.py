@@ -33,7 +33,7 @@ def report(
     """Write a run's report as HTML, Markdown, CSV and a LaTeX table, from the store alone."""
     with reported():
         from rsic.reporting.reports import FORMATS, format_named
-        from rsic.sweep.run_folder import locate_run
+        from rsic.store.runs import locate_run
 
         if output and output.rpartition(".")[2].lower() in FORMATS:
             raise InputError(f"--output {output}: give a folder. For one file, use --format and redirect the output.")

@@ -7,14 +7,14 @@ from rich.table import Table
 
 from rsic.cli.console import add_row, new_table, out, say
 from rsic.errors import count
+from rsic.evaluation.comparisons import FIELDS
+from rsic.evaluation.ranking import is_scored
 from rsic.metrics.scores import METRICS
-from rsic.recipes import is_trained
 from rsic.reporting import wording
 from rsic.reporting.wording import baseline_name, decoding, difference, interval, number, p_value, why_untested
+from rsic.spec.labels import Labels
+from rsic.spec.registry import is_trained
 from rsic.store import Json
-from rsic.sweep.comparisons import FIELDS
-from rsic.sweep.labels import Labels
-from rsic.sweep.unfinished import is_scored
 
 
 def print_results(results: Json) -> None:

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rsic.captioner import UNLIKE, Captioner
 from rsic.cli.captions import Target, flagged
 from rsic.cli.display import Display
 from rsic.errors import count
-from rsic.scenes.captioning import Feature, Tally, caption_scene, find_scenes
-from rsic.scenes.geojson import geojson_lines
+from rsic.inference.captioner import UNLIKE, Captioner
+from rsic.inference.scale import TileSize
+from rsic.inference.scenes import Feature, Tally, caption_scene, find_scenes, geojson_lines
+from rsic.inference.screening import BLANK
 from rsic.store import open_store
-from rsic.vision.scale import TileSize
-from rsic.vision.screening import BLANK
 
 if TYPE_CHECKING:
     from rsic.pipeline.archive import RayOptions

@@ -4,21 +4,21 @@ from typing import Any
 
 import typer
 
+import rsic
 from rsic.cli.console import err, out, print_json, say
 from rsic.cli.display import Display
 from rsic.cli.results import print_results
 from rsic.cli.tables import plan_table
 from rsic.errors import count
+from rsic.evaluation.rerun import spec_or_stored
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline import run as pipeline
 from rsic.reporting.escaping import printable
-from rsic.spec_file import SpecLike, load_specs, parse_overrides
+from rsic.spec.labels import Labels
+from rsic.spec.loading import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
-from rsic.sweep import reevaluation
-from rsic.sweep.labels import Labels
+from rsic.store.runs import RunFolder, open_run_store
 from rsic.sweep.plan import Plan
-from rsic.sweep.reruns import spec_or_stored
-from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.state import RunState
 
 
@@ -84,7 +84,7 @@ def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
 def evaluate(run: str, store: str, assignments: list[str], dataset: str | None, as_json: bool, device: str) -> None:
     with Display(err) as display:
         overrides = parse_overrides(assignments)
-        results = reevaluation.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
+        results = rsic.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
     if as_json:
         print_json(results)
     else:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from rsic.cli.console import add_row, new_table
+from rsic.evaluation.ranking import without_partial_bests
 from rsic.reporting.wording import number
 from rsic.store import Json
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.unfinished import without_partial_bests
 
 
 def plan_table(schedule: Schedule) -> Table:

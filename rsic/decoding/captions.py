@@ -1,17 +1,19 @@
 """From features to words, by the method that the settings name."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from rsic.config import Decoding
 from rsic.data.dataset import Words
-from rsic.data.vocabulary import Vocabulary
-from rsic.decoding.beam import beam
-from rsic.decoding.greedy import greedy, sample
+from rsic.data.ptb import as_text
+from rsic.data.tokenizer import END, START, Vocabulary
+from rsic.decoding.search import beam, forbid, greedy, sample
 from rsic.models.base import Images, Model
+from rsic.spec.settings import Decoding
 
 ROWS_AT_ONCE = 512
 # A transformer keeps megabytes of keys and values for each image.
@@ -47,3 +49,37 @@ def write_candidates(
 
 def _words(captions: Tensor, vocabulary: Vocabulary) -> list[Words]:
     return [vocabulary.decode(numbers) for numbers in captions.tolist()]
+
+
+@torch.no_grad()
+def replay(
+    model: Model, images: Images, captions: Sequence[Words], vocabulary: Vocabulary, max_words: int, top: int
+) -> list[tuple[float, list[dict[str, Any]]]]:
+    """For each caption: the geometric mean of its steps' probabilities and, if `top` is not 0, the steps.
+
+    A caption's last step writes its end, unless `max_words` cut it off.
+    """
+    numbers = [[*vocabulary.encode(words), END][:max_words] for words in captions]
+    written = pad_sequence([torch.tensor(row) for row in numbers], batch_first=True).to(images.device)  # [I, L]
+    state = model.eval().start(model.encode(images[np.arange(len(images))]))
+    chosen, likeliest, before = [], [], torch.full_like(written[:, 0], START)
+    for words in written.T:
+        logits, state = model.step(state, before)
+        log_p = forbid(logits.float().log_softmax(dim=1), written[:, :0])
+        chosen.append(log_p.gather(1, words[:, None])[:, 0])
+        best, best_words = log_p.topk(min(top, len(vocabulary) - 2))
+        likeliest.append((best_words.tolist(), best.exp().tolist()))
+        before = words
+    found = []
+    for image, (row, log_ps) in enumerate(zip(numbers, torch.stack(chosen, dim=1).cpu(), strict=True)):
+        steps = [
+            _word(vocabulary, word, p)
+            | {"likeliest": [_word(vocabulary, *each) for each in zip(rivals[image], shares[image], strict=True)]}
+            for word, p, (rivals, shares) in zip(row if top else (), log_ps.exp().tolist(), likeliest, strict=False)
+        ]
+        found.append((log_ps[: len(row)].mean().exp().item(), steps))
+    return found
+
+
+def _word(vocabulary: Vocabulary, number: int, probability: float) -> dict[str, Any]:
+    return {"word": as_text((vocabulary.words[number],)), "probability": round(probability, 4)}

@@ -6,6 +6,7 @@ So one pass over the captions gives the corpus's score, each image's, and that o
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rsic.metrics.cider import Cider
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.ngrams import ORDERS, Floats
 from rsic.metrics.rouge import rouge_l
+from rsic.store import key_of
 
 
 @dataclass(frozen=True)
@@ -136,3 +138,10 @@ def spreads(runs: Sequence[Measurement]) -> dict[str, float | None]:
         metric: None if metric in reasons or len(runs) < 2 else float(np.std([r.score(metric) for r in runs], ddof=1))
         for metric in METRICS
     }
+
+
+def signature(references: Sequence[Sequence[Words]], tokeniser: str, out_of: int | None = None) -> str:
+    """`out_of` is the size of the set, if `references` is a subset. Ids, order and file format are no part of it."""
+    digest = key_of(sorted(sorted(map(" ".join, image)) for image in references))
+    subset = f"|subset-of:{out_of}" if out_of and out_of > len(references) else ""
+    return f"rsic:{version('rsic')}|tokeniser:{tokeniser}|references:{digest}|images:{len(references)}{subset}"

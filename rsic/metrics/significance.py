@@ -1,24 +1,55 @@
-"""Whether two systems differ by more than the luck of the images and of the seeds.
+"""Bootstrap confidence intervals, and whether two systems differ by more than the luck of images and seeds.
 
-It is a paired t-test. A corpus score such as BLEU is no mean, so each image enters by its jackknife pseudo-value, which
-for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a table of seeds by
-images, and both count as random: a test over images alone would take a lucky seed for a better method. Images
-that overlap enter as one.
+Both resample images or their groups. CIDEr's document frequencies stay those of the whole set.
+
+The test is a paired t-test. A corpus score such as BLEU is no mean, so each image enters by its jackknife pseudo-value,
+which for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a table of seeds
+by images, and both count as random: a test over images alone would take a lucky seed for a better method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rsic.metrics.intervals import LEVEL
 from rsic.metrics.ngrams import Floats
-from rsic.metrics.scores import METRICS, Measurement
+from rsic.metrics.scores import METRICS, Measurement, reasons_of
+
+LEVEL = 0.95
+RESAMPLES = 2_000
+
+_DRAWS_AT_ONCE = 250_000
+
+Intervals = dict[str, list[float] | None]
 
 ALPHA = round(1 - LEVEL, 10)
 
 _ROUNDING = 1e-9
 _QUANTILES = np.linspace(0, 1, 101) ** 3  # dense near 0, where small p-values come from
+
+
+def intervals(runs: Sequence[Measurement]) -> Intervals:
+    """The percentile bootstrap of each metric's mean over the runs. The same input gives the same intervals."""
+    found: Intervals = dict.fromkeys(METRICS)
+    runs = [run.by_group() for run in runs]
+    if len(runs[0]) < 2:
+        return found
+    metrics = {name: metric for name, metric in METRICS.items() if name not in reasons_of(runs)}
+    stacked = {metric.statistics: np.stack([run.rows(name) for run in runs]) for name, metric in metrics.items()}
+    parts = [{key: weights @ rows for key, rows in stacked.items()} for weights in _resamples(len(runs[0]))]
+    for name, metric in metrics.items():
+        totals = np.concatenate([part[metric.statistics] for part in parts], axis=1)  # run, resample, statistic
+        found[name] = np.quantile(metric.formula(totals).mean(axis=0), [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
+    return found
+
+
+def _resamples(images: int) -> Iterator[Floats]:
+    """A row for each resample: how often it drew each image."""
+    random, at_once = np.random.default_rng(0), max(_DRAWS_AT_ONCE // images, 16)
+    for done in range(0, RESAMPLES, at_once):
+        rows = min(at_once, RESAMPLES - done)
+        draws = random.integers(images, size=(rows, images)) + images * np.arange(rows)[:, None]
+        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
 
 
 @dataclass(frozen=True)

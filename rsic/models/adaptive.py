@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from rsic.models.attention import AdditiveAttention, mean_cell, weighted
 from rsic.models.base import Cells, Model, ModelSizes, State
-from rsic.models.cell_attention import AdditiveAttention, mean_cell, weighted
 from rsic.models.encoders import PlugIn
 
 

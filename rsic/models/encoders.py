@@ -6,10 +6,10 @@ Shapes: I images, C cells, W retrieved words, D the model's width.
 import torch
 from torch import Tensor, nn
 
-from rsic.data.vocabulary import END
+from rsic.data.tokenizer import END
 from rsic.models.base import Cells, ModelSizes
-from rsic.models.products import Linear
-from rsic.models.sublayers import Attention, FeedForward, sinusoids
+from rsic.models.layers import Attention, FeedForward, sinusoids
+from rsic.models.onednn import Linear
 
 
 class _Layer(nn.Module):

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from rsic.models.attention import mean_cell
 from rsic.models.base import Cells, Model, ModelSizes, State
-from rsic.models.cell_attention import mean_cell
 from rsic.models.encoders import PlugIn
 
 

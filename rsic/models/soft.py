@@ -8,8 +8,8 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
+from rsic.models.attention import AdditiveAttention, mean_cell, weighted
 from rsic.models.base import Batch, Cells, Model, ModelSizes, Output, State
-from rsic.models.cell_attention import AdditiveAttention, mean_cell, weighted
 
 
 class AttendAndTell(Model[Cells]):

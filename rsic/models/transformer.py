@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from rsic.models.base import Batch, Cells, Model, ModelSizes, Output, PerImage, State
 from rsic.models.encoders import Denoiser, VisualEncoder
-from rsic.models.products import Linear
-from rsic.models.sublayers import Attention, FeedForward, Groups, sinusoids
+from rsic.models.layers import Attention, FeedForward, Groups, sinusoids
+from rsic.models.onednn import Linear
 
 
 class _DecoderLayer(nn.Module):

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 
 from rsic.data.dataset import Dataset
-from rsic.data.tokeniser import Tokeniser
+from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import some
+from rsic.evaluation.comparisons import NO_TEST, ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 from rsic.metrics.scores import Measurement, Scorer
 from rsic.metrics.significance import ALPHA, holm, paired_test
 from rsic.store import Json
-from rsic.sweep.comparisons import NO_TEST, ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 
 FEWEST_SEEDS = 3
 LEAST_DROP, DOUBTFUL = 0.02, 0.1
@@ -67,7 +67,7 @@ def gap_note(row: Json) -> str:
 
 
 def _judge_quality(ours: Json, theirs: Json, dataset: Dataset, groups: list[int] | None, judgement: Judgement) -> None:
-    images, tokeniser = dataset.split("val"), Tokeniser.of(dataset)
+    images, tokeniser = dataset.split("val"), ScoringTokenizer.of(dataset)
     scorer = Scorer([image.captions for image in images], groups=groups)
     pairs = {label: (label, label) for label in ours if label in theirs}
     if (winners := (next(iter(ours)), next(iter(theirs)))) not in pairs.values():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rsic.nightly.released import without_lucky_verdicts
 from rsic.nightly.trend import trend_page
 from rsic.store import Json, Store
-from rsic.sweep.lease import Lease, live_leases
+from rsic.store.lease import Lease, live_leases
 
 FORMAT = 1
 SHOWN_NIGHTS = 365

@@ -3,10 +3,10 @@
 import json
 import statistics
 
-from rsic.scoring.predictions import GROUP
+from rsic.evaluation.predictions import GROUP
+from rsic.spec.labels import Labels
 from rsic.store import Json
-from rsic.sweep.labels import Labels
-from rsic.sweep.run_folder import RunFolder
+from rsic.store.runs import RunFolder
 
 
 def measures_of(results: Json) -> Json:

@@ -7,8 +7,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from rsic.admin.doctor import commit, versions
 from rsic.data.loading import read_dataset
+from rsic.data.splits import with_splits_of_run
 from rsic.errors import InputError, RsicError, explain, suggestion
+from rsic.evaluation.comparisons import ONE_SEED
+from rsic.evaluation.rerun import command_line, more_seeds
 from rsic.nightly import webhook
 from rsic.nightly.bench import read_bench
 from rsic.nightly.judging import FEWEST_SEEDS, ONE_BASELINE_SEED, Judgement, judge, verdict_of, why_luck
@@ -16,15 +20,11 @@ from rsic.nightly.ledger import FORMAT, Ledger
 from rsic.nightly.measures import captions_of, groups_of, measures_of
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
 from rsic.pipeline.run import run
-from rsic.spec import Spec
-from rsic.spec_file import SpecLike, load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import SpecLike, load_spec
+from rsic.spec.schema import Spec
 from rsic.store import DEFAULT_STORE, Json
-from rsic.sweep.comparisons import ONE_SEED
-from rsic.sweep.made_splits import with_splits_of_run
-from rsic.sweep.progress import Progress
-from rsic.sweep.reruns import command_line, more_seeds
-from rsic.sweep.run_folder import RunFolder, open_run_store
-from rsic.upkeep.environment import commit, versions
+from rsic.store.runs import RunFolder, open_run_store
 
 RECENT_HOURS = 26.0
 ADVISED_SEEDS = 5

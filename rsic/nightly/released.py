@@ -1,8 +1,8 @@
 """Records of release 0.1.0, which judged quality from one seed too. They are read under today's rule."""
 
+from rsic.evaluation.comparisons import NO_TEST
 from rsic.nightly.judging import BEST, gap_note, verdict_of, why_luck, why_no_verdict
 from rsic.store import Json
-from rsic.sweep.comparisons import NO_TEST
 
 
 def without_lucky_verdicts(night: Json, baseline: Json) -> Json:

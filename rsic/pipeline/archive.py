@@ -9,22 +9,22 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rsic.captioner import Captioner
+from rsic.device import claim_device
 from rsic.errors import InputError, RsicError, count, some
+from rsic.inference.captioner import Captioner
+from rsic.inference.geoparquet import Archive, as_geoparquet
+from rsic.inference.saved_model import SavedModel
+from rsic.inference.scale import UNKNOWN_TILE, TileSize
+from rsic.inference.scenes import Tally, caption_scene
+from rsic.inference.sources import Source
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
 from rsic.pipeline.resources import Terms
-from rsic.pipeline.worker import claim_device
-from rsic.reading_ahead import read_ahead
-from rsic.saved_model import SavedModel
-from rsic.scenes.captioning import Tally, caption_scene
-from rsic.scenes.geoparquet import Archive, as_geoparquet
-from rsic.spec import Spec
-from rsic.spec_file import checked_settings
+from rsic.progress import Progress
+from rsic.spec.loading import checked_settings
+from rsic.spec.schema import Spec
 from rsic.store import Store
-from rsic.sweep.progress import Progress
+from rsic.store.base import read_ahead
 from rsic.vision.images import MISSING, READERS
-from rsic.vision.scale import UNKNOWN_TILE, TileSize
-from rsic.vision.sources import Source
 
 SCENE_RETRIES = 5
 _TERMS = Terms(work="captioning", smaller="give --device cpu", longer="raise --node-timeout-minutes")
@@ -100,7 +100,7 @@ def _on_ray(
     saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, spec: Spec, progress: Progress
 ) -> Iterator[tuple[int, Tally, bytes]]:
     from rsic.pipeline.nodes import Nodes
-    from rsic.pipeline.pools import rows_of, through_pool
+    from rsic.pipeline.ray_data import rows_of, through_pool
 
     nodes = Nodes(spec, progress, terms=_TERMS)
     pool, rows = nodes.capacity().pool(len(scenes)), rows_of([{"number": number} for number in range(len(scenes))])

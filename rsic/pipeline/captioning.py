@@ -2,14 +2,13 @@
 
 import ray
 
+from rsic.device import claim_device
 from rsic.errors import explain
+from rsic.evaluation.captioning import Captioning
 from rsic.pipeline.cluster import cause_of
-from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.nodes import Nodes, SharedFolders
 from rsic.pipeline.resources import Request
-from rsic.pipeline.shared_folders import SharedFolders
-from rsic.pipeline.worker import claim_device
 from rsic.store import StoreError
-from rsic.sweep.captioning import Captioning
 from rsic.sweep.state import RunState
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from unittest.mock import patch
 
 from rsic.errors import InputError, RsicError, describe
-from rsic.pipeline.embedded import shut_down_ray, signals_kept, start_ray
+from rsic.pipeline.local_ray import shut_down_ray, signals_kept, start_ray
 from rsic.store import Folder, Store
 
 _ALWAYS = {

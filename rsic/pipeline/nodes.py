@@ -1,13 +1,11 @@
-"""The cluster's machines, which come and go.
-
-No thread watches them. Whatever waits for Ray calls `Nodes.poll`, so an error ends that wait, and nothing can use Ray
-after it has shut down.
-"""
+"""The folders that every node must see. Otherwise a worker would write its epochs to a disk that only it has."""
 
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,7 +13,7 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rsic.errors import RsicError, count, describe
+from rsic.errors import InputError, RsicError, count, describe
 from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.resources import (
     WORKERS_VARIABLE,
@@ -28,15 +26,52 @@ from rsic.pipeline.resources import (
     trial_request,
     when_grown,
 )
-from rsic.pipeline.shared_folders import SharedFolders, node_name
-from rsic.spec import Spec
-from rsic.sweep.progress import Progress
+from rsic.progress import Progress
+from rsic.spec.schema import Spec
+from rsic.store import Folder, Store, StoreError
+from rsic.sweep.plan import Plan
 
 POLL_SECONDS = 1
 ANSWER_SECONDS = 180
 SLOW_START_SECONDS = 45
 
 T = TypeVar("T")
+
+
+class _Unshared(StoreError, InputError):
+    """Like any fault of the store, it ends the run and not just one trial."""
+
+
+@dataclass(frozen=True)
+class SharedFolders:
+    files: tuple[tuple[Store, str, str], ...] = ()
+    """Each folder, a file that the driver sees in it, and the cure if a node does not."""
+
+    def check(self) -> None:
+        """On a worker. Ray may give work to a node as soon as it joins, so each stage's own code calls this first."""
+        for store, name, cure in self.files:
+            store.folders("")  # NFS shows a new file only once its folder is opened
+            if not store.exists(name):
+                node = node_name(ray.util.get_node_ip_address(), ray.get_runtime_context().get_node_id())
+                raise _Unshared(
+                    f"the node {node} cannot see the folder {store.address()}. "
+                    f"{cure}, or use a folder that every node shares."
+                )
+
+
+@contextmanager
+def shared_folders(plan: Plan) -> Iterator[SharedFolders]:
+    files = []
+    with ExitStack() as stack:
+        if isinstance(plan.store, Folder):
+            files.append((plan.store, stack.enter_context(plan.store.probe()), "Give --store s3://BUCKET/PREFIX"))
+        if isinstance(plan.images.files, Folder) and plan.lacks_features():
+            files.append((plan.images.files, plan.images.names[0], "Put it in a bucket with `rsic upload`"))
+        yield SharedFolders(tuple(files))
+
+
+def node_name(address: str, node_id: str) -> str:
+    return f"{address} ({node_id[-6:]})"
 
 
 class Nodes:

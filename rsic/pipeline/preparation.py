@@ -5,15 +5,14 @@ from typing import Any
 
 import ray
 
+from rsic.device import claim_device
 from rsic.pipeline.cluster import worker_errors
-from rsic.pipeline.nodes import Nodes
+from rsic.pipeline.nodes import Nodes, SharedFolders
 from rsic.pipeline.resources import Request
-from rsic.pipeline.shared_folders import SharedFolders
-from rsic.pipeline.worker import claim_device
-from rsic.sweep.progress import Progress
+from rsic.progress import Progress
+from rsic.retrieval.lookup import Lookup
 from rsic.sweep.state import RunState
-from rsic.training.adaptation import Adaptation
-from rsic.training.lookup import Lookup
+from rsic.training.fine_tuning import FineTuning
 
 
 def adapt_backbones(state: RunState, nodes: Nodes, progress: Progress) -> None:
@@ -37,12 +36,12 @@ def _call(what: str, function: Callable[[Any, Request, SharedFolders], None], ar
         nodes.get(remote.remote(argument, request, nodes.shared), request)
 
 
-def _adapt(adaptation: Adaptation, granted: Request, shared: SharedFolders) -> None:
+def _adapt(adaptation: FineTuning, granted: Request, shared: SharedFolders) -> None:
     shared.check()
     device = claim_device(granted.cpus, bool(granted.gpus))
-    from rsic.training.fine_tuning import adapt_one_epoch
+    from rsic.training.fine_tuning import fine_tune_epoch
 
-    adapt_one_epoch(adaptation, device)
+    fine_tune_epoch(adaptation, device)
 
 
 def _search(lookup: Lookup, granted: Request, shared: SharedFolders) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rsic.device import MOST_TRIAL_CORES
 from rsic.errors import InputError, count
-from rsic.processor import MOST_TRIAL_CORES
-from rsic.spec import Spec
+from rsic.spec.schema import Spec
 
 WORKERS_VARIABLE = "RSIC_WORKERS"
 GPU_SHARE = 0.25

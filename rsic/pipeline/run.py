@@ -14,19 +14,19 @@ from rsic.pipeline.cluster import (
     ray_cluster,
     refuse_a_store_in_the_job,
 )
-from rsic.pipeline.embedded import end_helpers
+from rsic.pipeline.local_ray import end_helpers
 from rsic.pipeline.resources import declared_workers, trial_request
+from rsic.progress import Progress
 from rsic.reporting.reports import write_page
-from rsic.spec import Spec
-from rsic.spec_file import SpecLike, load_specs
+from rsic.spec.loading import SpecLike, load_specs
+from rsic.spec.schema import Spec
 from rsic.store import DEFAULT_STORE, Store
+from rsic.store.lease import Lease
+from rsic.store.runs import RunFolder, open_run_store
+from rsic.sweep.datasets import join
 from rsic.sweep.examples import store_examples
-from rsic.sweep.joining import join
 from rsic.sweep.journal import Journal
-from rsic.sweep.lease import Lease
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.progress import Progress
-from rsic.sweep.run_folder import RunFolder, open_run_store
 from rsic.sweep.schedule import Status
 from rsic.sweep.state import RunState, claim_work
 
@@ -162,11 +162,10 @@ def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -
     with outside_the_jobs_folder(), ray_cluster(state.plan.spec.cpus, verbose) as is_ours:
         # These import Ray, which a run with nothing to compute is spared.
         from rsic.pipeline.captioning import caption_trials
-        from rsic.pipeline.extraction import extract
-        from rsic.pipeline.nodes import Nodes
+        from rsic.pipeline.nodes import Nodes, shared_folders
         from rsic.pipeline.preparation import adapt_backbones, build_indexes
-        from rsic.pipeline.shared_folders import shared_folders
-        from rsic.pipeline.tuning import run_trials
+        from rsic.pipeline.ray_data import extract
+        from rsic.pipeline.ray_tune import run_trials
 
         with shared_folders(state.plan) as shared:
             nodes = Nodes(state.plan.spec, journal, shared)
@@ -198,7 +197,7 @@ def _begin(state: RunState, journal: Journal, java: JavaMetrics) -> None:
 def _fit(state: RunState, journal: Journal) -> None:
     state.fit_here(journal)
     if state.search.is_open():
-        from rsic.pipeline.drawing import draw
+        from rsic.sweep.search import draw
 
         journal.stage(state.search.summary())
         while state.search.is_open() and not any(task.config.is_trained for task in state.plan.tasks):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
+from rsic.data.splits import Split
+from rsic.device import claim_device
 from rsic.errors import explain
+from rsic.evaluation.captioning import Captioning
+from rsic.pipeline.nodes import SharedFolders
 from rsic.pipeline.resources import Request
-from rsic.pipeline.shared_folders import SharedFolders
-from rsic.pipeline.worker import claim_device
 from rsic.store import Store, StoreError
-from rsic.sweep.captioning import Captioning
-from rsic.training.split import Split
 
 if TYPE_CHECKING:
     import torch

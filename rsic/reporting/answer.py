@@ -3,15 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from rsic.config import TrialConfig
 from rsic.errors import count
+from rsic.evaluation.ranking import is_finished
 from rsic.metrics.scores import METRICS
 from rsic.reporting import wording
 from rsic.reporting.table import SPLIT_NAMES
 from rsic.reporting.view import View, merit
 from rsic.reporting.wording import number
+from rsic.spec.settings import TrialConfig
 from rsic.store import Json
-from rsic.sweep.unfinished import is_finished
 
 
 @dataclass(frozen=True)

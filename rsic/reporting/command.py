@@ -2,8 +2,8 @@
 
 import yaml
 
+from rsic.evaluation.rerun import given_settings
 from rsic.store import Json
-from rsic.sweep.reruns import given_settings
 
 
 def command_of(spec: Json) -> str:

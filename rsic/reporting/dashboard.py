@@ -18,8 +18,8 @@ from rsic.errors import InputError, RsicError, explain
 from rsic.reporting.page import list_page, message_page, run_page
 from rsic.reporting.view import trial_reader, views_of
 from rsic.store import Store
-from rsic.sweep.run_folder import RunFolder
-from rsic.upkeep.runs import run_names, runs, status
+from rsic.store.runs import RunFolder
+from rsic.sweep.status import run_names, runs, status
 
 HOST = "127.0.0.1"
 REMEMBERED_TRIALS = 10_000

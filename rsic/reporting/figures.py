@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
-from rsic import ranges
-from rsic.config import TrialConfig
 from rsic.reporting import wording
 from rsic.reporting.charts import COLOURS, Chart, Mark, Series
 from rsic.reporting.table import SPLIT_NAMES
 from rsic.reporting.view import View, merit
+from rsic.spec import ranges
+from rsic.spec.settings import TrialConfig
 from rsic.store import Json
 
 MOST_CURVES = 300

@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 from PIL import Image
 
+from rsic.data.splits import roles_note
 from rsic.reporting import charts, figures, wording
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
@@ -18,7 +19,6 @@ from rsic.reporting.escaping import printable
 from rsic.reporting.table import SPLIT_NAMES, table_of
 from rsic.reporting.view import View
 from rsic.store import Json
-from rsic.sweep.roles import roles_note
 
 _VEIL = 215
 

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Mapping
 from importlib.resources import files
 
-from rsic.data.public import Known
+from rsic.data.dataset import Known
 from rsic.metrics.scores import METRICS
 
 PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}

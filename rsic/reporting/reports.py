@@ -8,8 +8,8 @@ from rsic.reporting.page import run_page
 from rsic.reporting.texts import latex, markdown, spreadsheet
 from rsic.reporting.view import View, views_of
 from rsic.store import DEFAULT_STORE
-from rsic.sweep.run_folder import RunFolder, locate_run
-from rsic.upkeep.runs import status
+from rsic.store.runs import RunFolder, locate_run
+from rsic.sweep.status import status
 
 FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
     "html": run_page,

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from rsic.data.public import known_dataset
+from rsic.data.dataset import known_dataset
+from rsic.data.splits import roles_note
 from rsic.metrics.scores import METRICS
 from rsic.reporting import wording
 from rsic.reporting.published import published_rows
 from rsic.reporting.view import View
 from rsic.reporting.wording import number
 from rsic.store import Json
-from rsic.sweep.roles import roles_note
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}
 

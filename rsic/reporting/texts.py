@@ -4,16 +4,16 @@ import csv
 import io
 from collections.abc import Iterable
 
+from rsic.evaluation.comparisons import ONE_SEED
 from rsic.metrics.scores import METRICS
-from rsic.recipes import is_trained
 from rsic.reporting import wording
 from rsic.reporting.answer import answer_of
 from rsic.reporting.command import command_of
 from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
+from rsic.spec.registry import is_trained
 from rsic.store import Json
-from rsic.sweep.comparisons import ONE_SEED
 
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 # A fit holds these at their defaults, and obeys none.

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from rsic.config import TrialConfig
+from rsic.evaluation.audit import FORMAT as AUDIT_FORMAT
+from rsic.evaluation.ranking import as_shown, without_partial_bests, without_partial_scores
+from rsic.evaluation.rerun import seeds_command
+from rsic.spec.labels import Labels
+from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
-from rsic.sweep import audits, examples
-from rsic.sweep.labels import Labels
-from rsic.sweep.reruns import seeds_command
-from rsic.sweep.run_folder import RunFolder
-from rsic.sweep.unfinished import as_shown, without_partial_bests, without_partial_scores
-from rsic.training import record
-from rsic.training.record import TrialRecord
+from rsic.store.runs import RunFolder
+from rsic.sweep import examples
+from rsic.training.records import FORMAT as TRIAL_FORMAT
+from rsic.training.records import TrialRecord
 
 ReadTrial = Callable[[str, int], Json]
 """From a trial's id and its epochs so far to its `trial.json`."""
@@ -86,7 +87,7 @@ def views_of(folder: RunFolder, standing: Json | None = None, read_trial: ReadTr
 
 def trial_reader(store: Store) -> ReadTrial:
     def read(key: str, _epochs: int) -> Json:
-        stored = store.read_record(TrialRecord(key).file("trial.json"), record.FORMAT) or {}
+        stored = store.read_record(TrialRecord(key).file("trial.json"), TRIAL_FORMAT) or {}
         return {name: value for name, value in stored.items() if name != "vocabulary"}
 
     return read
@@ -98,7 +99,7 @@ def _of_dataset(standing: Json, name: str) -> Json:
 
 
 def _view(folder: RunFolder, results: Json, standing: Json | None, read_trial: ReadTrial) -> View:
-    audit = folder.store.read_record(folder.file("audit.json"), audits.FORMAT) or {}
+    audit = folder.store.read_record(folder.file("audit.json"), AUDIT_FORMAT) or {}
     if standing and results["status"] == "running":
         trials = [_so_far(row, read_trial) for row in standing["trials"]]
         return View(results, trials, _provisional_ranking(trials, results["spec"]), audit, {}, standing)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from rsic.data.tokeniser import as_text
+from rsic.data.ptb import as_text
 from rsic.errors import count
+from rsic.evaluation.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
+from rsic.evaluation.ranking import is_scored
 from rsic.store import Json
-from rsic.sweep.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
-from rsic.sweep.unfinished import is_scored
 
 WHY_NO_VERDICT = {
     ONE_SEED: "With one seed, a gap may be the luck of that seed.",

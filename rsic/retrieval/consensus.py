@@ -4,23 +4,32 @@ Shapes: Q new images, T training images.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse import csr_array
 
-from rsic.config import Decoding
 from rsic.data.dataset import Words
-from rsic.data.vocabulary import UNKNOWN, Vocabulary
-from rsic.errors import InputError
-from rsic.metrics.expected import ExpectedCider
+from rsic.data.splits import Split
+from rsic.data.tokenizer import UNKNOWN, Vocabulary
+from rsic.errors import InputError, count
+from rsic.metrics.cider import Cider, Entries, agreements
 from rsic.metrics.ngrams import Floats, Ints
 from rsic.retrieval.memory import Memory, Vectors, unit_length
+from rsic.spec.settings import Decoding, TrialConfig
 
 # The exact solve takes 8 * T**2 bytes. Past this many images, each new one is regressed on its neighbours alone.
 MOST_EXACT = 20_000
 NEIGHBOURS = 256
 
 _IMAGES_AT_ONCE = 512
+
+_VALUES_AT_ONCE = 2**23
+
+# Neighbours in a caption file are often tiles of one scene. Dealt singly, each would be scored beside its twin.
+RUN_OF_IMAGES = 10
+NEGLIGIBLE_SHARE = 0.01
 
 
 class Consensus:
@@ -91,3 +100,59 @@ def _is_allowed(words: Words, vocabulary: Vocabulary, no_repeat_ngram: int) -> b
     """The rules that every decoder keeps."""
     grams = list(zip(*(words[shift:] for shift in range(no_repeat_ngram)), strict=False))
     return len(set(grams)) == len(grams) and UNKNOWN not in vocabulary.encode(words)
+
+
+class ExpectedCider:
+    """CIDEr-D averaged over images with any weights. It is linear in the references, so it needs no table of pairs."""
+
+    def __init__(self, references: Sequence[Sequence[Words]]) -> None:
+        self._cider = Cider(references)
+        entries = self._cider.of_images()
+        self._kinds, self._worth = entries.kinds, _table(entries, len(references))
+
+    def scores(self, candidates: Sequence[Words], images: Ints, weights: Floats) -> Floats:
+        """`weights @ G`, where `G[i, c]` is the score of `candidates[c]` against `images[i]`."""
+        ours, theirs = self._cider.of_candidates(candidates), self._worth[images]
+        used, columns = np.unique(theirs.indices, return_inverse=True)
+        by_image = csr_array((theirs.data, columns, theirs.indptr), (len(images), len(used))).T.tocsr()
+        our_kind, their_kind, agreement = agreements(ours.kinds, self._kinds[:, used])
+        between = csr_array((agreement, (our_kind, their_kind)), (ours.kinds.shape[1], len(used)))
+        by_candidate = _table(ours, len(candidates))
+        at_once = max(_VALUES_AT_ONCE // max(between.shape), 1)
+        parts = np.split(weights, range(at_once, len(weights), at_once))
+        return np.concatenate([(by_candidate @ (between @ (by_image @ part.T))).T for part in parts])
+
+
+def _table(entries: Entries, rows: int) -> csr_array:
+    return csr_array((entries.value, (entries.row, entries.kind)), (rows, entries.kinds.shape[1]))
+
+
+def fold_of_each(images: int, folds: int) -> Ints:
+    """Runs of neighbours are dealt to the folds in turn."""
+    return np.arange(images) // min(RUN_OF_IMAGES, images // folds) % folds
+
+
+def with_fold_groups(train: Split, groups: list[int], folds: int) -> Split:
+    """With its groups, if they are common enough to raise a cross-validated score."""
+    distinct, images = len(set(groups)), len(groups)
+    if folds > distinct:
+        whole = f" in {count(distinct, 'group')} of overlapping images or copies" * (distinct < images)
+        raise InputError(
+            f"folds: the training split has {count(images, 'image')}{whole}. Give that many folds, or fewer."
+        )
+    return replace(train, groups=groups) if images - distinct > NEGLIGIBLE_SHARE * images else train
+
+
+def cross_validated_cider(memory: Memory, config: TrialConfig, groups: list[int] | None) -> float:
+    """Of all the training images, each captioned by a fit that has not seen its fold."""
+    assert config.folds and config.kernel_scale and config.ridge
+    groups = groups or list(range(len(memory.captions)))
+    fold_of, captions = fold_of_each(max(groups) + 1, config.folds)[groups], dict[int, Words]()
+    for fold in range(config.folds):
+        held_out, rest = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
+        seen = Memory([], [memory.captions[image] for image in rest.tolist()], memory.features[rest])
+        vocabulary = Vocabulary.of((words for image in seen.captions for words in image), config.min_word_count)
+        model = Consensus(seen, config.kernel_scale, config.ridge)
+        chosen = model.choose(memory.features[held_out], vocabulary, Decoding(config.max_words))
+        captions |= zip(held_out.tolist(), chosen, strict=True)
+    return float(Cider(memory.captions).scores([captions[image] for image in range(len(captions))]).mean())

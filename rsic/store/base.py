@@ -6,17 +6,22 @@ import json
 import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from rsic.errors import InputError, RsicError, describe
 
 Json = dict[str, Any]
 
 _PROBE = re.compile(r"probe-[0-9a-f]{32}")
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class StoreError(RsicError):
@@ -164,3 +169,18 @@ class Store(ABC):
                 f"the {option.lstrip('-')} {self.address()} cannot be written: {describe(error.__cause__ or error)}\n"
                 f"Give {option} a writable folder, or an existing bucket that your AWS credentials may write."
             ) from error
+
+
+def read_ahead(pool: Executor, function: Callable[[T], U], items: Iterable[T], most: int) -> Iterator[U]:
+    """`pool.map` with the `buffersize` that Python 3.14 gives it: the plain one queues every item at once."""
+    waiting: deque[Future[U]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) >= most:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rsic.components import BOTTOM_UP
 from rsic.data.dataset import Words
-from rsic.data.tokeniser import as_text
+from rsic.data.ptb import as_text
 from rsic.errors import explain
+from rsic.evaluation.captioning import Captioning, words_of
 from rsic.metrics.cider import Cider
-from rsic.recipes import is_trained
-from rsic.retrieval.similarity import Similarity
+from rsic.retrieval.lookup import Lookup
+from rsic.retrieval.search import Similarity
+from rsic.spec.registry import BOTTOM_UP, is_trained
 from rsic.store import Json, StoreError, key_of
-from rsic.sweep.captioning import Captioning, words_of
-from rsic.sweep.run_folder import RunFolder
+from rsic.store.runs import RunFolder
 from rsic.sweep.state import RunState
-from rsic.training.lookup import Lookup
 from rsic.vision.features import open_arrays
 from rsic.vision.images import decode
 
@@ -110,7 +109,7 @@ class _Examples:
         """The steps of the first drawn images, with the weights over a grid where the model has them."""
         import torch
 
-        from rsic.models.watching import watching
+        from rsic.models.attention import attention_maps
 
         captioning, images = self._captioning(trial), self._drawn[:EXPLAINED]
         task = captioning.task
@@ -118,7 +117,7 @@ class _Examples:
         arrays = {role: array[rows] for role, array in open_arrays(self._plan.store, task.features).items()}
         nearest = Lookup(self._plan.store, task).nearest(task.features)[rows] if task.config.search else None
         writer = captioning.writer(torch.device("cpu"))
-        with watching(writer.model) as seen:
+        with attention_maps(writer.model) as seen:
             told = writer.explain(
                 arrays, nearest, [captions[image] for image in images], captioning.decoding, LIKELIEST
             )

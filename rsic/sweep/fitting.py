@@ -5,15 +5,14 @@ import time
 import numpy as np
 import safetensors.numpy
 
-from rsic.config import Decoding
 from rsic.metrics.cider import Cider
-from rsic.sweep.folds import cross_validated_cider
+from rsic.retrieval.consensus import cross_validated_cider
+from rsic.retrieval.lookup import Lookup
+from rsic.spec.settings import Decoding
 from rsic.sweep.plan import Plan
-from rsic.training.lookup import Lookup
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.training.records import Task, TrialRecord
+from rsic.training.writer import Writer
 from rsic.vision.features import open_arrays
-from rsic.writer import Writer
 
 
 def fit(plan: Plan, task: Task) -> TrialRecord:

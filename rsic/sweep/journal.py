@@ -1,22 +1,27 @@
 """What a run does, kept in its folder as it goes: the log, `status.json` and the curves."""
 
+import io
+import re
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from rsic.errors import RsicError, explain
-from rsic.sweep import curves
-from rsic.sweep.lease import Lease, LeaseLost
-from rsic.sweep.progress import Progress, epoch_line
-from rsic.sweep.repeating import every
-from rsic.sweep.run_folder import RunFolder
+from rsic.progress import Progress, epoch_line
+from rsic.store.lease import Lease, LeaseLost, every
+from rsic.store.runs import RunFolder
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.state import RunState
+from rsic.training.records import TrialRecord
 
 FLUSH_SECONDS = 2
 # S3 cannot append, so each flush sends the whole of the log's last part.
 LOG_PART_BYTES = 256 * 1024
+
+_TAGS = {"train_loss": "loss", "reward": "reward", "val_cider": "val_cider"}
 
 
 class Journal(Progress):
@@ -125,8 +130,40 @@ class Journal(Progress):
         for key in list(schedule.status):
             if (record := schedule.records[key]).epochs > self._drawn.get(key, 0):
                 settings = schedule.labels.settings(schedule.tasks[key].config.as_dict())
-                file = self._folder.file(curves.events_file(schedule.label(key), key))
+                file = self._folder.file(events_file(schedule.label(key), key))
                 is_complete = record.epochs >= schedule.tasks[key].config.stage_epochs
                 with self._flushing:
-                    self._folder.store.grow(file, curves.events(record, settings, state.started, is_complete))
+                    self._folder.store.grow(file, events(record, settings, state.started, is_complete))
                 self._drawn[key] = record.epochs
+
+
+def events_file(label: str, key: str) -> str:
+    """TensorBoard names a curve by its folder."""
+    folder = re.sub(r"[^\w.=+ -]", "_", label).encode()[:200].decode(errors="ignore").lstrip(".")
+    return f"tensorboard/{folder} ({key[:4]})/events.out.tfevents.rsic"
+
+
+def events(record: TrialRecord, settings: Mapping[str, Any], started: float, is_complete: bool) -> bytes:
+    """Times count the trial's own seconds, from the run's start.
+
+    The settings come last, and only once it `is_complete`: they enter it in the HParams table, which compares trials.
+    """
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    writer, best, clock = RecordWriter(file := io.BytesIO()), 0.0, started
+
+    def write(**fields: Any) -> None:
+        writer.write(Event(wall_time=clock, **fields).SerializeToString())
+
+    write(file_version="brain.Event:2")
+    for step, epoch in enumerate(record.history, 1):
+        best, clock = max(best, epoch["val_cider"]), clock + epoch["seconds"]
+        scalars = {tag: epoch[name] for tag, name in _TAGS.items() if epoch.get(name) is not None}
+        scalars |= {"best_val_cider": best}
+        write(step=step, summary=Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()]))
+    if is_complete:
+        write(summary=hparams_pb(dict(settings), trial_id=record.key, start_time_secs=started))
+    return file.getvalue()

@@ -4,39 +4,36 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from rsic.auditing.findings import UNSEEN_OVERLAP
-from rsic.components import Component
-from rsic.config import TrialConfig, what_is_set
 from rsic.data.dataset import SPLITS
+from rsic.data.layout import is_caption_file
 from rsic.data.loading import load_dataset
-from rsic.data.tokeniser import Tokeniser
-from rsic.errors import InputError, count
-from rsic.ranges import Point
+from rsic.data.ptb import ScoringTokenizer
+from rsic.data.splits import Split, roles_note, with_roles, with_splits
+from rsic.errors import InputError, count, suggestion
+from rsic.evaluation.audit import UNSEEN_OVERLAP, stored_audit
+from rsic.evaluation.baselines import HeldOut
+from rsic.evaluation.captioning import Captioning
+from rsic.progress import Progress
+from rsic.retrieval.consensus import with_fold_groups
+from rsic.retrieval.lookup import Lookup
 from rsic.retrieval.memory import need_faiss
-from rsic.spec import Spec
-from rsic.store import Json, Store, key_of
-from rsic.sweep.audits import stored_audit
-from rsic.sweep.captioning import Captioning
-from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
-from rsic.sweep.folds import with_fold_groups
-from rsic.sweep.groups import Grouping, notes_on_groups, pictures_file, with_groups
-from rsic.sweep.held_out import HeldOut
-from rsic.sweep.image_files import ImageFiles
-from rsic.sweep.length_limit import cut_captions, default_length, trials_at_length
-from rsic.sweep.made_splits import kept_splits, lacking_splits, make_splits, with_splits
-from rsic.sweep.progress import Progress
-from rsic.sweep.roles import roles_note, with_roles
-from rsic.sweep.run_folder import RunFolder
-from rsic.sweep.uploaded import with_uploaded_data
-from rsic.training.adaptation import Adaptation
-from rsic.training.lookup import Lookup
-from rsic.training.record import TrialRecord
-from rsic.training.split import Split
-from rsic.training.task import Task
-from rsic.vision.feature_set import FeatureSet
+from rsic.spec.ranges import Point
+from rsic.spec.registry import Component
+from rsic.spec.schema import Spec
+from rsic.spec.settings import TrialConfig, what_is_set
+from rsic.store import Bucket, Json, Store, key_of
+from rsic.store.runs import DATASETS, RunFolder
+from rsic.sweep.features import obtain_backbones, plan_features, request_backbones
+from rsic.sweep.splits import cut_captions, default_length, kept_splits, lacking_splits, make_splits, trials_at_length
+from rsic.training.fine_tuning import FineTuning
+from rsic.training.records import Task, TrialRecord
+from rsic.vision.extraction import FeatureSet
 from rsic.vision.features import MOST_REGIONS, Features, ImageRows
+from rsic.vision.groups import Grouping, notes_on_groups, pictures_file, with_groups
+from rsic.vision.image_files import ImageFiles
 from rsic.vision.rendering import Rendering
 
 # Raise it with any change to what training computes: stored trials are then trained again.
@@ -53,9 +50,9 @@ class Plan:
     salt: str
     images: ImageRows
     splits: dict[str, Split]
-    tokeniser: Tokeniser
+    tokeniser: ScoringTokenizer
     features: dict[str, FeatureSet]
-    adaptations: dict[str, Adaptation]
+    adaptations: dict[str, FineTuning]
     """Both by the trials' `vision`: the backbone's name, with its adaptation if any."""
     tasks: list[Task]
     """Of a range, they have the two ends: these show what the draws will need, and are not run."""
@@ -133,7 +130,7 @@ class Plan:
 
     def lacks_features(self) -> bool:
         """Or the adapted weights that give them."""
-        return bool(self.missing_features()) or not all(map(Adaptation.is_done, self.adaptations.values()))
+        return bool(self.missing_features()) or not all(map(FineTuning.is_done, self.adaptations.values()))
 
     def missing_features(self) -> list[Features]:
         return [features for each in self.features.values() for features in each.missing()]
@@ -188,7 +185,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if (repeats := len(configs) - len(tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
 
-    tokeniser, names_in_training = Tokeniser.of(dataset), [image.file for image in dataset.split("train")]
+    tokeniser, names_in_training = ScoringTokenizer.of(dataset), [image.file for image in dataset.split("train")]
     plan = Plan(
         spec,
         store,
@@ -287,3 +284,22 @@ def _rehearse_user_code(plan: Plan) -> None:
         config = task.config
         cells = MOST_REGIONS if config.features == "regions" else (config.grid_size or 7) ** 2
         rehearse(task, plan.features[config.vision].backbone.feature_size, cells, vocabulary(config.min_word_count))
+
+
+def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) -> Spec:
+    """A relative path with nothing at it is looked for in the store, by its folder's name."""
+    found = {}
+    for key, given in (("dataset", spec.dataset), ("images", spec.images), ("bottom_up", spec.bottom_up)):
+        if not given or "://" in given or (path := Path(given).expanduser()).is_absolute() or path.exists():
+            continue
+        folder, file = (path.parent.name, path.name) if is_caption_file(path.name) else (path.name, "")
+        if folder in (uploads := store.folders(DATASETS)):
+            found[key] = store.address(f"{DATASETS}/{folder}/{file}".rstrip("/"))
+            note(f"{given} is not in the working directory, so its upload is read: {found[key]}")
+        elif isinstance(store, Bucket) or uploads:
+            raise InputError(
+                f"{key}: {given} is not in the working directory, nor among the uploads in {store.address(DATASETS)}. "
+                f"Run `rsic upload FOLDER` with this store where the data are, or pass --set {key}=DATASETS."
+                + suggestion(folder, uploads)
+            )
+    return spec.model_copy(update=found)

@@ -1,16 +1,31 @@
-"""The contents of `results.json`."""
+"""What a run publishes: `results.json` and the best model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 
+from rsic.data.dataset import Known, known_dataset
+from rsic.errors import InputError
+from rsic.evaluation.ranking import ranked
+from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.scoreboard import Scoreboard
+from rsic.inference.saved_model import FORMAT as MODEL_FORMAT
+from rsic.inference.saved_model import save_model
+from rsic.inference.scale import Extent, Scale
+from rsic.inference.screening import Signs, limits_for, signs_of
+from rsic.retrieval.lookup import Lookup
 from rsic.store import Json
-from rsic.sweep.comparisons import compare
+from rsic.store.runs import FORMAT, RunFolder
 from rsic.sweep.plan import Plan
-from rsic.sweep.reruns import seeds_command
-from rsic.sweep.run_folder import FORMAT, RunFolder
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.scoreboard import Scoreboard
-from rsic.sweep.unfinished import without_partial_scores
+from rsic.training.records import Task, TrialRecord
+from rsic.training.writer import needs_memory
+from rsic.vision.features import ImageRows
+from rsic.vision.images import computing_readers, decode, inspect_files
+from rsic.vision.rendering import BadImage
+
+SAMPLE_IMAGES = 256
 
 
 def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: Json, status: str) -> Json:
@@ -39,27 +54,6 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, progress: J
         "salt": plan.salt,
     }
     return results | {"add_seeds": seeds_command(RunFolder(plan.store, plan.spec.name), results)}
-
-
-def ranked(
-    configurations: Iterable[Json], trials: Sequence[Json], board: Scoreboard, keeps_order: bool = False
-) -> Json:
-    """The configurations and trials with the board's scores, and the baselines beside them.
-
-    The best comes first, unless it `keeps_order`. Unfinished configurations come last, with no scores.
-    """
-    ranking = without_partial_scores([row | board.configuration(row["trials"]) for row in configurations])
-    if not keeps_order:
-        ranking.sort(key=_rank)
-    compare(ranking, board.runs)
-    by_key = {trial["id"]: trial for trial in trials}
-    return {
-        "ranking": ranking,
-        "trials": [by_key[key] | board.trial(key) for row in ranking for key in row["trials"]],
-        "baselines": board.baselines() if board.runs else [],
-        "signatures": board.signatures,
-        "groups": board.groups,
-    }
 
 
 def trial_entry(schedule: Schedule, key: str) -> Json:
@@ -104,6 +98,36 @@ def _status(schedule: Schedule, key: str) -> str:
     return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
-def _rank(configuration: Json) -> tuple[bool, float]:
-    """By validation or cross-validation alone."""
-    return not configuration["val"], -(configuration.get("folds_cider") or configuration["val"].get("cider") or 0.0)
+def has_current_model(plan: Plan, folder: str) -> bool:
+    """Whether saving the same trial again would change nothing."""
+    with suppress(InputError):  # another format
+        saved = plan.store.read_record(f"{folder}/model.json", MODEL_FORMAT) or {}
+        return saved.get("keep_training_data") == plan.spec.keep_training_data
+    return False
+
+
+def save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
+    backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
+    rows, images = plan.splits["train"].rows, plan.images
+    memory = replace(Lookup(plan.store, task).memory(), digests=[images.digests[row] for row in rows])
+    if plan.spec.keep_training_data:
+        memory = replace(memory, files=plan.training_files)
+    else:  # an id may be a file's name
+        memory = replace(memory, image_ids=[], captions=memory.captions if needs_memory(task.config, decoding) else [])
+    scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows, known_dataset(plan.audit))
+    save_model(plan.store, folder, task, record, backbone, images.rendering, memory, decoding, scale, limits)
+
+
+def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[Scale | None, Signs]:
+    """The scale of a sample of these images, and the limits that their pixels keep to."""
+
+    def survey(data: bytes) -> tuple[Extent, Signs]:
+        extent = Extent.of(data, image := decode(data, images.rendering))
+        if known and known.footprint and not extent.steps:
+            extent = extent._replace(steps=(known.footprint / extent.side,) * 2)
+        return extent, signs_of(image)
+
+    names = [images.names[row] for row in sorted(set(rows))[:SAMPLE_IMAGES]]  # rows go by hash: a fair draw
+    surveyed = inspect_files(images.files, names, survey, computing_readers([images.files]))
+    found = [each for each in surveyed if not isinstance(each, BadImage)]
+    return Scale.of([extent for extent, _ in found]) if found else None, limits_for([signs for _, signs in found])

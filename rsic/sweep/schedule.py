@@ -3,23 +3,29 @@
 Only first seeds compete. A control is exempt while some trial that is tested against it has neither been stopped nor
 failed. A configuration's other seeds wait until its first has survived. SCST waits for its first stage, shares its
 fate, and does not compete.
+
+The rule is asynchronous successive halving (ASHA). Unlike Ray's own scheduler it reads stored curves, so trials of an
+earlier run count too.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+import statistics
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
-from rsic.config import TrialConfig
-from rsic.spec import Spec
-from rsic.sweep import halving
-from rsic.sweep.comparisons import tested_pairs
-from rsic.sweep.labels import Labels
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.evaluation.comparisons import tested_pairs
+from rsic.spec.labels import Labels
+from rsic.spec.schema import Spec
+from rsic.spec.settings import TrialConfig
+from rsic.training.records import Task, TrialRecord
 
 MOST_DEATHS = 3
+
+# A tenth of the epochs, but five at least, since the first few tell little; and 40% of a short trial at most.
+GRACE_SHARE, LEAST_GRACE, MOST_GRACE_SHARE = 0.1, 5, 0.4
 
 
 class Status(StrEnum):
@@ -165,8 +171,8 @@ class Schedule:
             self.status[key] = Status.COMPLETE
         elif len(curve) in self._rungs(key) and not self._is_exempt(key):
             # Later trials move the median. An earlier stop stands for as long as any rival was ahead.
-            stands = was_stopped and any(s > max(curve) for s in halving.standings(self._rivals(key), len(curve)))
-            if stands or halving.is_behind(curve, self._rivals(key)):
+            stands = was_stopped and any(s > max(curve) for s in standings(self._rivals(key), len(curve)))
+            if stands or is_behind(curve, self._rivals(key)):
                 self.status |= dict.fromkeys(self._sharing_the_fate_of(key), Status.SKIPPED) | {key: Status.STOPPED}
                 self.placed.discard(key)
 
@@ -188,4 +194,20 @@ class Schedule:
 
     def _rungs(self, key: str) -> list[int]:
         competes = self._spec.early_stopping == "asha" and key in self._competitors
-        return halving.rungs(self.tasks[key].config.stage_epochs, self._spec.grace_epochs) if competes else []
+        return rungs(self.tasks[key].config.stage_epochs, self._spec.grace_epochs) if competes else []
+
+
+def rungs(epochs: int, grace_epochs: int | None) -> list[int]:
+    """The epochs after which a trial is judged: the grace period and its doublings, short of the last epoch."""
+    grace = grace_epochs or math.ceil(min(max(GRACE_SHARE * epochs, LEAST_GRACE), MOST_GRACE_SHARE * epochs))
+    return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]
+
+
+def standings(rivals: Iterable[Sequence[float]], epoch: int) -> list[float]:
+    """The best score so far, at `epoch`, of each rival that has come that far. One epoch's score is too noisy."""
+    return [max(curve[:epoch]) for curve in rivals if len(curve) >= epoch]
+
+
+def is_behind(curve: Sequence[float], rivals: Iterable[Sequence[float]]) -> bool:
+    scores = standings(rivals, len(curve))
+    return bool(scores) and max(curve) < statistics.median(scores)

@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from rsic.errors import count
-from rsic.expansion import MOST_TRIALS
-from rsic.ranges import Point
+from rsic.spec.expansion import MOST_TRIALS
+from rsic.spec.ranges import Point, Range
+from rsic.sweep.journal import Journal
 from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.sweep.state import RunState
+from rsic.training.records import Task, TrialRecord
 
 DEFAULT_TRIALS = 20
 MOST_DRAWS = 1_000
 # A range of whole numbers runs out.
 MOST_REPEATS = 25
+
+RANDOM_DRAWS = 6
 
 
 class Search:
@@ -70,3 +73,33 @@ class Search:
         limits = [count(self.trials, "trial")] if self.trials else []
         limits += [f"{self.minutes:g} minutes"] if self.minutes else []
         return f"Drawing {', '.join(self.ranges)} with Optuna, for up to {' or '.join(limits)}"
+
+
+def draw(state: RunState, journal: Journal) -> None:
+    """Add one draw's trials to the schedule."""
+    search, schedule = state.search, state.schedule
+    search.add([next_point(search.ranges, search.outcomes(), seed=len(search.draws))])
+    journal.save_status()  # or a killed driver might draw another point, and lose this one's epochs
+    if not all(schedule.tasks[key].config.is_trained for key in schedule.having(Status.WAITING)):
+        state.fit_here(journal)
+
+
+def next_point(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], seed: int) -> Point:
+    import optuna
+    from optuna.distributions import FloatDistribution, IntDistribution
+    from ray.tune.search.optuna import OptunaSearch
+
+    def distribution(each: Range) -> FloatDistribution | IntDistribution:
+        if each.kind == "integers":
+            return IntDistribution(int(each.low), int(each.high))
+        return FloatDistribution(each.low, each.high, log=each.kind == "loguniform")
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_DRAWS)
+    searcher = OptunaSearch(
+        {name: distribution(each) for name, each in ranges.items()}, "cider", "max", sampler=sampler
+    )
+    for point, cider in outcomes:
+        searcher.add_evaluated_point(point, cider)
+    drawn = searcher.suggest(str(seed)) or {}
+    return {name: each.rounded(drawn[name]) for name, each in ranges.items()}

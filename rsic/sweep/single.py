@@ -3,31 +3,30 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from rsic.device import choose_device
+from rsic.device import MOST_TRIAL_CORES, choose_device
 from rsic.errors import InputError
+from rsic.evaluation.captioning import Captions
+from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.processor import MOST_TRIAL_CORES
-from rsic.spec_file import SpecLike, load_spec
+from rsic.progress import Lines, Progress
+from rsic.spec.loading import SpecLike, load_spec
 from rsic.store import DEFAULT_STORE
-from rsic.sweep import trained
-from rsic.sweep.captioning import Captions
+from rsic.store.lease import at_work
+from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
 from rsic.sweep.fitting import fit
-from rsic.sweep.lease import at_work
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.progress import Lines, Progress
 from rsic.sweep.results import trial_entry
-from rsic.sweep.run_folder import open_run_store
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.scoreboard import Scoreboard
-from rsic.sweep.second_stage import fallen
 from rsic.sweep.state import claim_work, note_lost_trials
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.training.records import Task, TrialRecord
 from rsic.training.trial import Trial
+
+if TYPE_CHECKING:
+    from rsic.sweep.plan import Plan
 
 
 def train(
@@ -61,9 +60,9 @@ def train(
             JavaMetrics(checked.meteor, checked.spice, plan.store) as java,
         ):
             claim_work(plan, lease, progress)
-            trained.record(plan)
+            record_trained(plan)
             schedule, captions = finish_here(plan, device, progress)
-            board = Scoreboard(plan.held_out, captions, java, fallen(plan.held_out, plan.tasks, captions))
+            board = Scoreboard(plan.held_out, captions, java, kept_first_stages(plan.held_out, plan.tasks, captions))
     for note in board.notes():
         progress.note(note)
     entry = trial_entry(schedule, task.key) | board.trial(task.key)
@@ -91,11 +90,11 @@ def finish_here(plan: Plan, device: torch.device, progress: Progress) -> tuple[S
 def _prepare(plan: Plan, device: torch.device, progress: Progress) -> None:
     plan.splits["train"].write(plan.store)
     for name, adaptation in plan.adaptations.items():
-        from rsic.training.fine_tuning import adapt_one_epoch  # imports timm
+        from rsic.training.fine_tuning import fine_tune_epoch  # imports timm
 
         while not adaptation.is_done():
             progress.stage(f"Adapting {name}: epoch {len(adaptation.history()) + 1}/{adaptation.epochs}")
-            adapt_one_epoch(adaptation, device)
+            fine_tune_epoch(adaptation, device)
     for features in plan.features.values():
         for done in features.extract_here(device):
             progress.extracted(done, len(plan.images.names))
@@ -120,3 +119,10 @@ def _threads(cores: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def record_trained(plan: "Plan") -> None:
+    """Before any of the work, so that an interrupted trial is kept too. The fields are those of `results.json`."""
+    trials = [{"id": task.key, "config": task.config.as_dict()} for task in plan.tasks]
+    file = f"{TRAINED}/{plan.spec.name}/{plan.tasks[-1].key}.json"
+    plan.store.write_json(file, {"format": TRAINED_FORMAT, "trials": trials, "inputs": plan.inputs})

@@ -6,26 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 
+from rsic.data.splits import DRAWN_FILE
+from rsic.device import cpu_name
 from rsic.errors import RsicError, explain
-from rsic.expansion import MOST_TRIALS
+from rsic.evaluation.captioning import Captioning, Captions
+from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.processor import cpu_name
+from rsic.progress import Progress
+from rsic.spec.expansion import MOST_TRIALS
 from rsic.store import Json, StoreError
-from rsic.sweep import made_splits
-from rsic.sweep.best_folder import BEST, INCOMPLETE
-from rsic.sweep.best_model import has_current_model, save_best
-from rsic.sweep.captioning import Captioning, Captions
+from rsic.store.best_folder import BEST, INCOMPLETE
+from rsic.store.lease import Lease
+from rsic.store.runs import RunFolder
 from rsic.sweep.fitting import fit
-from rsic.sweep.lease import Lease
 from rsic.sweep.plan import Plan
-from rsic.sweep.progress import Progress
-from rsic.sweep.results import build_results
-from rsic.sweep.run_folder import RunFolder
+from rsic.sweep.results import build_results, has_current_model, save_best
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.scoreboard import Scoreboard
 from rsic.sweep.search import Search
-from rsic.sweep.second_stage import fallen
-from rsic.training.record import TrialRecord
+from rsic.training.records import TrialRecord
 
 
 @dataclass
@@ -141,7 +139,7 @@ class RunState:
         self.plan.splits["train"].write(self.plan.store)
         self.plan.store.write_json(self.folder.file("audit.json"), self.plan.audit)
         if self.plan.made_splits:
-            self.plan.store.write_json(self.folder.file(made_splits.FILE), self.plan.made_splits)
+            self.plan.store.write_json(self.folder.file(DRAWN_FILE), self.plan.made_splits)
         if self.has_work() or self.replaces_results:
             self._write(java.stored_only("the run has not ended."), "running")
 
@@ -179,7 +177,7 @@ class RunState:
         self.uncaptioned()
         # The baselines and the saved model need what a user may have deleted.
         captions = {} if self.plan.lacks_features() else self._captions
-        kept = fallen(self.plan.held_out, list(self.schedule.tasks.values()), captions)
+        kept = kept_first_stages(self.plan.held_out, list(self.schedule.tasks.values()), captions)
         board = Scoreboard(self.plan.held_out, captions, java, kept)
         self.notes = board.notes()
         results = build_results(self.plan, self.schedule, board, self._progress(), status)

@@ -1,14 +1,82 @@
-"""Captions as arrays, cut into batches with no padding."""
+"""From stored features and captions to batches with no padding. Only a batch's rows are copied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rsic.data.dataset import Words
-from rsic.data.vocabulary import END, START, Vocabulary
+from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.device import send
 from rsic.metrics.ngrams import Ints
 from rsic.models.base import Batch, Cells, Images
+from rsic.vision.features import Array
+
+RETRIEVED_CAPTIONS = 5
+# Features up to this size are copied to the device once. Several trials share a GPU, and on CPUs one mapped file.
+RESIDENT_BYTES = {"cpu": 0, "cuda": 1024**3}
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    nearest: Ints
+    """For each row of the features, a training image; below 0 for none."""
+    captions: Sequence[Sequence[Words]]
+    """Of each training image."""
+    vocabulary: Vocabulary
+    max_words: int
+
+    def words(self, rows: Ints) -> Ints:
+        images = [self._of(image) for image in self.nearest[rows].tolist()]
+        longest = max(len(caption) for image in images for caption in image)
+        words = np.full((len(images), max(map(len, images)), longest), END)
+        for table, image in zip(words, images, strict=True):
+            for row, caption in zip(table, image, strict=False):
+                row[: len(caption)] = caption
+        return words
+
+    def _of(self, image: int) -> list[list[int]]:
+        if image < 0:
+            return [[UNKNOWN]]  # attention needs one key
+        return [self.vocabulary.encode(words[: self.max_words]) for words in self.captions[image][:RETRIEVED_CAPTIONS]]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    arrays: Mapping[str, Array]
+    """By role. They may be memory-mapped."""
+    rows: Ints
+    device: torch.device
+    retrieved: Retrieved | None = None
+    _resident: dict[str, Tensor] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, images: Ints) -> Tensor | Cells:
+        if "cells" not in self.arrays:
+            return self._values("pooled", images)
+        values = self._values("cells", images)
+        is_absent = values[:, :, 0].isnan()
+        return Cells(
+            values.masked_fill_(is_absent[:, :, None], 0),
+            ~is_absent,
+            self._values("classes", images) if "classes" in self.arrays else None,
+            self._tensor(self.retrieved.words(self.rows[images])) if self.retrieved else None,
+        )
+
+    def _values(self, role: str, images: Ints) -> Tensor:
+        array = self.arrays[role]
+        if len(self) * array[:1].nbytes > RESIDENT_BYTES[self.device.type]:
+            return self._tensor(array[self.rows[images]])
+        if role not in self._resident:
+            self._resident[role] = torch.as_tensor(array[self.rows], device=self.device)
+        return self._resident[role].index_select(0, self._tensor(images))
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values) if self.device.type == "cpu" else send([values], self.device)[0]
 
 
 def pack(features: Tensor | Cells, image_of: Ints, words: Ints, first: Ints, steps: Ints) -> Batch:
@@ -46,3 +114,7 @@ class TrainingCaptions:
         chosen = chosen[np.argsort(-self._steps[chosen], kind="stable")]
         images, image_of = np.unique(self._image_of[chosen], return_inverse=True)
         return pack(self._images[images], image_of, self._words, self._first[chosen], self._steps[chosen])
+
+
+def mixed_precision(batch: Batch, precision: str | None) -> torch.autocast:
+    return torch.autocast(batch.targets.device.type, torch.bfloat16, enabled=precision == "bf16")

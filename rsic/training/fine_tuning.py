@@ -1,10 +1,15 @@
-"""Training a backbone to tell, from a flipped and turned image, the share of its captions that hold each word."""
+"""Fine-tuning a backbone on the training captions, before features are extracted.
+
+The backbone learns to predict, from a flipped and turned image, the share of its captions that hold each word.
+"""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -14,13 +19,19 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rsic.data.dataset import Words
+from rsic.data.splits import Split
 from rsic.device import full_gpu_reported
 from rsic.errors import RsicError
-from rsic.training.adaptation import Adaptation
-from rsic.training.resuming import as_bytes, restore_state, save_state, seeded
-from rsic.vision.features import read_pixels
-from rsic.vision.images import READERS
+from rsic.store import Store, key_of
+from rsic.training.checkpoints import as_bytes, restore_state, save_state, seeded
+from rsic.vision.backbones import Backbone
+from rsic.vision.features import ImageRows, read_pixels
+from rsic.vision.images import PREPROCESSING, READERS
 from rsic.vision.networks import look, normalised, rebuild_network
+
+FORMAT = 1
+# Raise it with any change to what `fine_tuning` computes.
+VERSION = 1
 
 BATCH_IMAGES = 32
 MOST_WORDS = 1_000
@@ -29,8 +40,60 @@ HEAD_SPEED = 10
 WARM_UP_SHARE = 0.1
 
 
+@dataclass(frozen=True)
+class FineTuning:
+    store: Store
+    key: str
+    original: Backbone
+    epochs: int
+    learning_rate: float
+    images: ImageRows = field(repr=False)
+    train: Split = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        original: Backbone,
+        epochs: int,
+        learning_rate: float,
+        images: ImageRows,
+        train: Split,
+        salt: str,
+    ) -> "FineTuning":
+        original = original.without_classifier()
+        lessons = [images.digests[row] for row in train.rows], train.captions
+        network = original.component.identity, original.as_dict()
+        key = key_of(VERSION, network, epochs, learning_rate, lessons, PREPROCESSING, salt, *images.rendering.key)
+        return cls(store, key, original, epochs, learning_rate, images, train)
+
+    @property
+    def backbone(self) -> Backbone:
+        """Its weights go by this stage's key, since features and trials are keyed before they exist."""
+        return replace(self.original, weights_digest=f"adapted-{self.key}")
+
+    def is_done(self) -> bool:
+        return self.store.exists(self.backbone.weights_file)
+
+    def history(self) -> list[dict[str, float]]:
+        """The epochs that can be gone on from."""
+        history = (self.store.read_record(self._record_file, FORMAT) or {}).get("history", [])
+        return history if self.is_done() or self.store.exists(self.state_file(len(history))) else []
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        record = {"format": FORMAT, "name": self.original.component.name, "history": history}
+        self.store.write_json(self._record_file, record)
+
+    def state_file(self, epochs: int) -> str:
+        return f"backbones/adapted-{self.key}-state-{epochs}.safetensors"
+
+    @property
+    def _record_file(self) -> str:
+        return f"backbones/adapted-{self.key}.json"
+
+
 @full_gpu_reported()
-def adapt_one_epoch(adaptation: Adaptation, device: torch.device) -> list[dict[str, float]]:
+def fine_tune_epoch(adaptation: FineTuning, device: torch.device) -> list[dict[str, float]]:
     """Go on from the stored state, store the next, and give the history."""
     started, store, history = time.perf_counter(), adaptation.store, adaptation.history()
     shares = torch.as_tensor(word_shares(adaptation.train.captions))
@@ -93,7 +156,7 @@ def _word_loss(logits: Tensor, shares: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, shares, reduction="sum") / len(shares)
 
 
-def _pixels(adaptation: Adaptation, image: int) -> NDArray[np.uint8]:
+def _pixels(adaptation: FineTuning, image: int) -> NDArray[np.uint8]:
     side, images = adaptation.original.side, adaptation.images
     return read_pixels(images.files, [images.names[adaptation.train.rows[image]]], [side], images.rendering)[side][0]
 

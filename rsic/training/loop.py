@@ -1,8 +1,9 @@
-"""The epoch loop. It knows nothing of Ray or of storage."""
+"""The training loop of a step-by-step decoder. It knows nothing of Ray or of storage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,24 +11,74 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from rsic.config import Decoding
-from rsic.data.vocabulary import Vocabulary
+from rsic.data.splits import Split
+from rsic.data.tokenizer import Vocabulary
 from rsic.decoding.captions import write_captions
 from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
-from rsic.models.base import Model
-from rsic.training.adam import Adam
-from rsic.training.batching import TrainingCaptions
-from rsic.training.building import build_loss, build_model
-from rsic.training.inputs import Inputs
-from rsic.training.resuming import seeded
+from rsic.models.base import Batch, Model, ModelSizes
+from rsic.spec.registry import LOSSES, MODELS, Component, recipe_of
+from rsic.spec.settings import Decoding, TrialConfig
+from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
+from rsic.training.checkpoints import Adam, seeded
+from rsic.training.losses import Loss, smoothed
+from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
-from rsic.training.split import Split
-from rsic.training.task import Task
-from rsic.training.teacher_forcing import TeacherForcing
 from rsic.vision.features import widths_of
 
+_ARGUMENTS = ("dropout", "coverage_weight", "entropy_weight")
+
 _VALIDATION_BATCH = 256
+
+
+def plain_loss(loss: Component, config: TrialConfig) -> Loss:
+    gamma = {} if config.gamma is None else {"gamma": config.gamma}
+    return partial(loss.load(LOSSES), **gamma, **config.loss_args)
+
+
+def build_loss(loss: Component, config: TrialConfig) -> Loss:
+    plain = plain_loss(loss, config)
+    return partial(smoothed, loss=plain, share=config.label_smoothing) if config.label_smoothing else plain
+
+
+def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int], vocabulary_size: int) -> Model:
+    """`widths` has the number of values of the features in each role."""
+    sizes = ModelSizes(
+        features=widths.get("cells", widths["pooled"]),
+        vocabulary=vocabulary_size,
+        embedding=config.embedding_size or 0,
+        hidden=config.hidden_size or 0,
+        classes=widths.get("classes", 0),
+        heads=config.heads or 0,
+        layers=config.layers or 0,
+        feed_forward=config.feed_forward_size or 0,
+    )
+    arguments = {name: value for name in _ARGUMENTS if (value := getattr(config, name)) is not None}
+    plugin = {"plugin": config.plugin} if recipe_of(config.model).has_plugin else {}
+    return model.load(MODELS)(sizes, **arguments, **plugin, **config.model_args)
+
+
+def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "fp32") -> Tensor:
+    """The mean, over the batch's captions, of the sum over their words."""
+    with mixed_precision(batch, precision):
+        logits, extra_loss = model(batch)
+    return (loss(logits.float(), batch.targets).sum() + extra_loss) / len(batch.image_of)
+
+
+class TeacherForcing:
+    def __init__(self, config: TrialConfig, captions: TrainingCaptions, loss: Loss) -> None:
+        assert config.batch_size and config.learning_rate
+        self._config, self._captions, self._loss, self._batch_size = config, captions, loss, config.batch_size
+        self._rate, self._batches = config.learning_rate, -(-len(captions) // config.batch_size)
+
+    def learning_rate(self, epoch: int, batch: int) -> float:
+        steps, warm_up = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
+        return self._rate * min(steps / warm_up, 1) if warm_up else self._rate
+
+    def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        model.train()
+        for batch in self._captions.shuffled(self._batch_size, random, self._config.batch_by):
+            yield len(batch.image_of), {"loss": batch_loss(model, self._loss, batch, self._config.precision)}
 
 
 class Stage(Protocol):

@@ -3,15 +3,14 @@
 import numpy as np
 import torch
 
-from rsic.config import Decoding
 from rsic.data.dataset import Words
-from rsic.data.vocabulary import Vocabulary
+from rsic.data.tokenizer import Vocabulary
 from rsic.decoding.captions import write_captions
 from rsic.models.base import Model
-from rsic.training.batching import TrainingCaptions
-from rsic.training.building import build_model, plain_loss
-from rsic.training.inputs import Inputs
-from rsic.training.task import Task
+from rsic.spec.settings import Decoding
+from rsic.training.batching import Inputs, TrainingCaptions
+from rsic.training.loop import build_model, plain_loss
+from rsic.training.records import Task
 from rsic.vision.features import widths_of
 
 _CAPTIONS: list[list[Words]] = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]

@@ -10,16 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rsic.config import TrialConfig
 from rsic.data.dataset import Words
-from rsic.data.vocabulary import END, START, UNKNOWN, Vocabulary
-from rsic.decoding.beam import beam
-from rsic.decoding.greedy import greedy, sample
+from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.decoding.search import beam, greedy, sample
 from rsic.metrics.cider import Cider
 from rsic.metrics.ngrams import Ints
 from rsic.models.base import Cells, Images, Model
-from rsic.training.batching import pack
-from rsic.training.teacher_forcing import narrowed
+from rsic.spec.settings import TrialConfig
+from rsic.training.batching import mixed_precision, pack
 
 
 class Reward:
@@ -44,7 +42,7 @@ def log_likelihoods(model: Model, features: Tensor | Cells, captions: Tensor, pr
     order = np.argsort(-steps, kind="stable")
     batch = pack(features, order // captions.shape[1], words.ravel(), order * words.shape[1], steps[order])
     # The model is in eval mode, in which cuDNN's nn.LSTM and nn.GRU have no backward pass.
-    with narrowed(batch, precision), torch.backends.cudnn.flags(enabled=False):
+    with mixed_precision(batch, precision), torch.backends.cudnn.flags(enabled=False):
         logits = model(batch).logits
     allowed = logits.float().index_fill(1, batch.targets.new_tensor([START, UNKNOWN]), -torch.inf)
     log_p = batch.sum_by_caption(-F.cross_entropy(allowed, batch.targets, reduction="none"))

@@ -8,16 +8,15 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from rsic.data.splits import Split
 from rsic.device import full_gpu_reported
 from rsic.errors import RsicError
+from rsic.retrieval.lookup import Lookup
 from rsic.store import Store
-from rsic.training.inputs import Inputs, Retrieved
-from rsic.training.lookup import Lookup
+from rsic.training.batching import Inputs, Retrieved
+from rsic.training.checkpoints import as_bytes, restore_state, save_state
 from rsic.training.loop import Trainer
-from rsic.training.record import TrialRecord
-from rsic.training.resuming import as_bytes, restore_state, save_state
-from rsic.training.split import Split
-from rsic.training.task import Task
+from rsic.training.records import Task, TrialRecord
 from rsic.vision.features import open_arrays
 
 

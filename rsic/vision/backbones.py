@@ -1,9 +1,20 @@
-"""A backbone's description. Its weights lie in the store, and reach workers and later runs from there."""
+"""A backbone's description, and fetching its weights into the store, from where workers and later runs read them."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from rsic.components import BOTTOM_UP, Component
+from rsic.errors import InputError, describe
+from rsic.spec.registry import BOTTOM_UP, DETECTOR, Component, is_transformers_model, parts_of
+from rsic.store import Store, key_of
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -41,3 +52,116 @@ class Backbone:
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "component" and value is not None}
+
+
+@dataclass(frozen=True)
+class BackboneRequest:
+    """A backbone as a spec names it."""
+
+    component: Component
+    weights: str
+    """`pretrained`, `random` or a file."""
+    with_classifier: bool
+    key: str
+
+    @classmethod
+    def named(cls, name: str, weights: str, with_classifier: bool = False) -> "BackboneRequest":
+        component = Component.named(name)
+        if weights.lower() in ("pretrained", "random"):
+            weights = origin = weights.lower()
+        else:
+            try:
+                origin = _digest(Path(weights).expanduser())
+            except OSError as error:
+                raise InputError(
+                    f"weights of {name}: {weights}: {error.strerror}. Give pretrained, random or a file."
+                ) from error
+        for folder in (Path(part) for part in parts_of(name) or [name] if is_transformers_model(part)):
+            origin += "".join(_digest(file) for file in sorted(folder.glob("*")) if file.is_file())
+        return cls(component, weights, with_classifier, key_of(FORMAT, component.identity, origin, ""))
+
+    @property
+    def record_file(self) -> str:
+        return f"backbones/{self.key}{'-with-classifier' * self.with_classifier}.json"
+
+    def stored(self, store: Store) -> Backbone | None:
+        record = store.read_record(self.record_file, FORMAT)
+        backbone = Backbone(self.component, **record["backbone"]) if record else None
+        return backbone if backbone and all(map(store.exists, backbone.files.values())) else None
+
+    def fetch(self, store: Store) -> Backbone:
+        """Build the backbone and store it."""
+        backbone, parts = self.build()
+        for part, file in backbone.files.items():
+            store.write(file, parts[part])
+        record = {"format": FORMAT, "name": self.component.name, "backbone": backbone.as_dict()}
+        store.write_json(self.record_file, record)
+        return backbone
+
+    def build(self) -> tuple[Backbone, dict[str, bytes]]:
+        """Download, read or draw the weights, and try them on a blank image."""
+        import torch
+
+        from rsic.vision import detector, networks
+
+        is_file = self.weights not in ("pretrained", "random")
+        given = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
+        network = self._network(given, classes=0)
+        side, mean, std = networks.input_of(network)
+        if self.component.name == DETECTOR:
+            size = detector.REGION_SIZE
+        else:
+            with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
+                _, size = networks.look(network, torch.zeros(1, 3, side, side))[0].shape
+        parts = {"backbone": _as_bytes(trunk := network.state_dict())}
+        digest, architecture = hashlib.sha256(parts["backbone"]).hexdigest(), networks.architecture_of(self.component)
+        backbone = Backbone(self.component, digest, side, mean, std, size, architecture=architecture)
+        if not self.with_classifier:
+            return backbone, parts
+
+        whole = self._network(given, classes=None if given is None else networks.classes_in(given, network))
+        head = {key: tensor for key, tensor in whole.state_dict().items() if key not in trunk}
+        if not (classes := networks.classes_in(head, whole)):
+            raise InputError(
+                f"{self.component.name} has no classifier with weights: {self.weights}, and fc-att and sm-att read its "
+                "scores. Choose other weights or another backbone."
+            )
+        parts["classifier"] = _as_bytes(head)
+        return replace(
+            backbone, classifier_digest=hashlib.sha256(parts["classifier"]).hexdigest(), classes=classes
+        ), parts
+
+    def _network(self, given: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
+        from rsic.vision import networks
+
+        name = self.component.name
+        try:
+            with self.component.blamed("cannot be built"):
+                network = networks.build_network(self.component, self.weights == "pretrained", classes)
+        except InputError as error:
+            if any(map(is_transformers_model, parts_of(name) or [name])):
+                raise InputError(
+                    f"backbone: {name} cannot be had ({describe(error.__cause__ or error)}).\n"
+                    "Name a vision model of transformers, or the folder that `hf download --local-dir` fills. "
+                    "One of timm's is named hf-hub:OWNER/MODEL."
+                ) from error
+            if self.weights != "pretrained" or self.component.source is not None:
+                raise
+            raise InputError(
+                f"the pretrained weights of {name} cannot be had ({error.__cause__}).\n"
+                f"Download them elsewhere and pass --set weights.{name}=FILE, or weights.{name}=random for a trial run."
+            ) from error
+        if given is not None:
+            networks.load_weights(network, given, name, self.weights)
+        return network
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _as_bytes(tensors: "Mapping[str, Tensor]") -> bytes:
+    import safetensors.torch
+
+    return safetensors.torch.save({key: tensor.contiguous().clone() for key, tensor in tensors.items()})

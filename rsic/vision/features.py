@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
-from rsic.reading_ahead import read_ahead
 from rsic.store import Store, key_of
+from rsic.store.base import read_ahead
 from rsic.vision.backbones import Backbone
 from rsic.vision.images import PLAIN, PREPROCESSING, READERS, decode, resize
 from rsic.vision.rendering import BadImage, Rendering

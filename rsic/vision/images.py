@@ -18,9 +18,9 @@ from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from rsic.data.fields import is_image
 from rsic.data.finding import all_names
 from rsic.errors import InputError, count, listing, some
-from rsic.reading_ahead import read_ahead
 from rsic.store import Bucket, Store, StoreAway, StoreError
-from rsic.vision.footprints import NOWHERE, Corners, corners_of
+from rsic.store.base import read_ahead
+from rsic.vision.overlap import NOWHERE, Corners, corners_of
 from rsic.vision.rendering import BadImage, Rendering, is_transparency
 
 if TYPE_CHECKING:

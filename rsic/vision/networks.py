@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,15 +11,18 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
+import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from rsic.components import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of
 from rsic.errors import InputError, count, suggestion
+from rsic.spec.registry import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of
 from rsic.vision.backbones import Backbone
-from rsic.vision.joined import Joined
 
 _HUGGING_FACE = "rsic.vision.hugging_face"
+
+Reading = tuple[int, list[float], list[float]]
+"""The side in pixels, and each band's mean and deviation, that a network expects."""
 
 
 def check_name(backbone: Component) -> None:
@@ -171,3 +174,22 @@ def _is_channels_last(network: nn.Module) -> bool:
 
 def _config(network: nn.Module) -> dict[str, Any]:
     return getattr(network, "pretrained_cfg", {})
+
+
+class Joined(nn.Module):
+    def __init__(
+        self, parts: Sequence[nn.Module], readings: Sequence[Reading], pool: Callable[[nn.Module, Tensor], Tensor]
+    ) -> None:
+        super().__init__()
+        self.parts, self._readings, self._pool = nn.ModuleList(parts), readings, pool
+        side = max(side for side, _, _ in readings)
+        self.pretrained_cfg = {"input_size": (3, side, side), "mean": (0.0,) * 3, "std": (1.0,) * 3}
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B, 3, S, S], from 0 to 1, to [B, F]."""
+        pooled = []
+        for part, (side, mean, std) in zip(self.parts, self._readings, strict=True):
+            sized = images if side == images.shape[3] else F.interpolate(images, side, mode="bilinear", antialias=True)
+            shift, scale = (images.new_tensor(values)[:, None, None] for values in (mean, std))
+            pooled.append(self._pool(part, (sized - shift) / scale))
+        return torch.cat(pooled, dim=1)

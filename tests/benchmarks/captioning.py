@@ -16,7 +16,7 @@ import rasterio
 from PIL import Image
 from rasterio.windows import Window
 
-from rsic.vision.screening import signs_of
+from rsic.inference.screening import signs_of
 from tests.rasters import UTM
 from tests.spoilt import files_of, flagged_shares
 

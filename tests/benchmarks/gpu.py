@@ -9,17 +9,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from rsic.components import Component
-from rsic.config import TrialConfig
-from rsic.data.vocabulary import END, START
-from rsic.device import choose_device, has_bf16, processor_name
+from rsic.data.splits import Split
+from rsic.data.tokenizer import END, START
+from rsic.device import choose_device, claim_device, has_bf16, processor_name
 from rsic.models.base import ModelSizes
-from rsic.pipeline.worker import claim_device
-from rsic.recipes import defaults
-from rsic.training.inputs import Inputs
+from rsic.spec.registry import Component, defaults
+from rsic.spec.settings import TrialConfig
+from rsic.training.batching import Inputs
 from rsic.training.loop import Trainer
-from rsic.training.split import Split
-from rsic.training.task import Task
+from rsic.training.records import Task
 from tests.benchmarks.measuring import CORES, Clock, apart
 from tests.plain import PlainLstm
 

@@ -71,10 +71,10 @@ def run_script(script, dataset, *options, epochs=TIMED_EPOCHS):
 
 
 def plan_of(spec, store, settings=None):
-    from rsic.spec_file import load_spec
+    from rsic.progress import Progress
+    from rsic.spec.loading import load_spec
     from rsic.store import open_store
     from rsic.sweep.plan import make_plan
-    from rsic.sweep.progress import Progress
 
     return make_plan(load_spec(spec, settings), open_store(store), Progress())
 
@@ -84,7 +84,7 @@ def time_epoch(spec, store, threads, settings, epochs=TIMED_EPOCHS):
     import numpy as np
     import torch
 
-    from rsic.pipeline.worker import claim_device
+    from rsic.device import claim_device
     from rsic.training.batching import TrainingCaptions
     from rsic.training.trial import Trial
     from tests.benchmarks.operations import lstm_operations
@@ -128,8 +128,7 @@ def gradient_gap(spec, store, script):
     import torch
 
     from rsic.training.batching import TrainingCaptions
-    from rsic.training.building import build_loss, build_model
-    from rsic.training.teacher_forcing import batch_loss
+    from rsic.training.loop import batch_loss, build_loss, build_model
     from rsic.vision.features import open_features
     from tests.plain import as_torch_lstm, padded
 

@@ -66,8 +66,8 @@ def matmul_rate():
     """Of large square fp32 products on every core: the median, by the faster of torch's two libraries."""
     import torch
 
-    from rsic.models.products import multiplier
-    from rsic.pipeline.worker import claim_device
+    from rsic.device import claim_device
+    from rsic.models.onednn import multiplier
 
     device = claim_device(CORES, torch.cuda.is_available())
     square = torch.randn([_SIDE * (8 if device.type == "cuda" else 1)] * 2, device=device)

@@ -10,7 +10,7 @@ from rsic.data.loading import load_dataset
 from rsic.nightly.judging import judge
 from rsic.nightly.measures import captions_of
 from rsic.store import open_store
-from rsic.sweep.run_folder import RunFolder
+from rsic.store.runs import RunFolder
 from tests.helpers import run_rsic
 
 SLOW_LOSS = """import time

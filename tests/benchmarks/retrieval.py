@@ -13,20 +13,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rsic.config import Decoding
 from rsic.decoding.captions import write_captions
-from rsic.pipeline.worker import claim_device
-from rsic.spec_file import load_spec
+from rsic.device import claim_device
+from rsic.progress import Progress
+from rsic.retrieval.lookup import Lookup
+from rsic.spec.loading import load_spec
+from rsic.spec.settings import Decoding
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
-from rsic.training.adam import Adam
-from rsic.training.batching import TrainingCaptions
-from rsic.training.building import build_loss, build_model
-from rsic.training.inputs import Inputs, Retrieved
-from rsic.training.lookup import Lookup
+from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
+from rsic.training.checkpoints import Adam
+from rsic.training.loop import batch_loss, build_loss, build_model
 from rsic.training.scst import Reward, SelfCritical
-from rsic.training.teacher_forcing import batch_loss
 from rsic.vision.features import open_arrays, widths_of
 from tests.benchmarks.measuring import CORES, Clock, Row
 from tests.benchmarks.operations import counting

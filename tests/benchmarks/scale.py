@@ -9,14 +9,14 @@ import numpy as np
 import psutil
 import torch
 
-from rsic.components import Component
-from rsic.config import Decoding
+from rsic.data.splits import Split
 from rsic.retrieval.consensus import Consensus
 from rsic.retrieval.memory import Memory
-from rsic.spec_file import load_spec
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import Component
+from rsic.spec.settings import Decoding
 from rsic.store import open_store
-from rsic.training.split import Split
-from rsic.training.task import Task
+from rsic.training.records import Task
 from rsic.training.trial import Trial
 
 IMAGES, HELD_OUT, REGIONS, VALUES, WORDS = 123_287, 5_000, 17, 2_048, 10_000

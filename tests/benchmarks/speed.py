@@ -13,8 +13,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
+from rsic.device import cpu_name
 from rsic.nightly.bench import FORMAT
-from rsic.processor import cpu_name
 from tests.benchmarks import lstm, scoring
 from tests.benchmarks.measuring import CORES, Rates
 

@@ -11,9 +11,9 @@ from rich.table import Table
 
 import rsic
 from rsic.cli.display import Display
-from rsic.spec_file import load_spec
+from rsic.spec.loading import load_spec
 from rsic.sweep.schedule import Schedule, Status
-from rsic.training.record import TrialRecord
+from rsic.training.records import TrialRecord
 from tests.benchmarks.lstm import plan_of, run_script, time_epoch
 from tests.benchmarks.measuring import CORES, Clock, apart
 
@@ -38,9 +38,9 @@ def time_extraction(spec, store, backbone, script, features_file):
     """The script's seconds and rsic's for all the images, from some of them. Writes features that the script reads."""
     import torch
 
-    from rsic.pipeline.worker import claim_device
+    from rsic.device import claim_device
+    from rsic.vision.extraction import read_weights
     from rsic.vision.extractor import Extractor
-    from rsic.vision.feature_set import read_weights
     from rsic.vision.features import open_features, read_pixels
 
     plan, clock, device = plan_of(spec, store), Clock(), claim_device(CORES, torch.cuda.is_available())

@@ -8,10 +8,10 @@ from rich.console import Console
 
 import rsic
 from rsic.cli.display import Display
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
 from rsic.sweep.state import RunState
 from tests.helpers import OWN, call_rsic, edit_images, run_rsic, tiny_spec, write_spec
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import rsic
-from rsic.upkeep.runs import read_log
+from rsic.sweep.status import read_log
 from tests.cluster.sites import SHARDS, captions_in, control, local_site, undisturbed, witnessed_spec
 from tests.helpers import ROOT, survivors, wait_for
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rsic.upkeep.runs import read_log
+from rsic.sweep.status import read_log
 from tests.cluster.namespaces import HEAD, namespaced_site
 from tests.cluster.sites import SHARDS, captions_in, undisturbed, witnessed_spec
 from tests.helpers import wait_for

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import rsic
-from rsic.upkeep.runs import read_log
+from rsic.sweep.status import read_log
 from tests.cluster.browsing import browser_page, tensorboard
 from tests.cluster.sites import SHARDS, captions_in, local_site, undisturbed, witnessed_spec
 from tests.helpers import wait_for

@@ -3,9 +3,8 @@ import itertools
 import pytest
 import torch
 
-from rsic.data.vocabulary import END, START
-from rsic.decoding.beam import beam
-from rsic.decoding.greedy import greedy
+from rsic.data.tokenizer import END, START
+from rsic.decoding.search import beam, greedy
 from rsic.models.base import ModelSizes
 from rsic.models.lstm import Lstm
 from tests.models.test_lstm import DEVICES

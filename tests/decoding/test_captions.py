@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from rsic.config import Decoding
-from rsic.decoding.beam import beam
 from rsic.decoding.captions import write_candidates, write_captions
+from rsic.decoding.search import beam
+from rsic.spec.settings import Decoding
 from tests.zoo import VOCABULARY, Table, build, features_of
 
 

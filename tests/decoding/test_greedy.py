@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from rsic.data.vocabulary import END, START, UNKNOWN
-from rsic.decoding.greedy import greedy, sample
+from rsic.data.tokenizer import END, START, UNKNOWN
+from rsic.decoding.search import greedy, sample
 from rsic.models.base import ModelSizes
 from rsic.models.lstm import Lstm
 from tests.plain import PlainLstm, as_torch_lstm

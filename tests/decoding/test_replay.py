@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from rsic.data.vocabulary import END, START, UNKNOWN
-from rsic.decoding.replay import replay
+from rsic.data.tokenizer import END, START, UNKNOWN
+from rsic.decoding.captions import replay
 from tests.zoo import VOCABULARY, ZOO, Table, build, features_of, stepped
 
 CAPTIONS = [tuple("ab"), tuple("dcba"), tuple("c"), tuple("aab")]

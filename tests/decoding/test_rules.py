@@ -3,10 +3,8 @@ import itertools
 import pytest
 import torch
 
-from rsic.data.vocabulary import END, START, UNKNOWN
-from rsic.decoding.beam import beam
-from rsic.decoding.greedy import greedy, sample
-from rsic.decoding.rules import forbid
+from rsic.data.tokenizer import END, START, UNKNOWN
+from rsic.decoding.search import beam, forbid, greedy, sample
 from tests.plain_retrieval import plain_beam
 from tests.zoo import VOCABULARY, WORDS, build, features_of, forced, until_end
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rsic.recipes import RECIPES, is_trained
+from rsic.admin.gpu_check import toy_config
+from rsic.spec.registry import RECIPES, is_trained
 from rsic.store import open_store
-from rsic.upkeep.gpu_comparison import toy_config
+from rsic.vision.backbones import BackboneRequest
 from rsic.vision.features import ImageRows
-from rsic.vision.fetching import BackboneRequest
 
 OWN = Path(__file__).with_name("own_code.py")
 

@@ -5,11 +5,10 @@ import pytest
 import safetensors.numpy
 import torch
 
-from rsic.training.adaptation import Adaptation
-from rsic.training.fine_tuning import adapt_one_epoch
-from rsic.upkeep.gpu_comparison import TRAIN, convolutions, differences
+from rsic.admin.gpu_check import TRAIN, convolutions, differences
+from rsic.training.fine_tuning import FineTuning, fine_tune_epoch
 from rsic.vision.detector import faster_rcnn, find_regions
-from rsic.vision.feature_set import FeatureSet
+from rsic.vision.extraction import FeatureSet
 from rsic.vision.features import open_arrays
 from tests.gpu.cases import OWN, Slow, drawn_images, stored_backbone
 
@@ -55,8 +54,8 @@ def test_a_backbone_is_fine_tuned_as_on_the_cpu(gpu, tmp_path):
     store, backbone = stored_backbone(tmp_path, f"{OWN}:backbone")
 
     def fine_tuned(device):
-        adaptation = Adaptation.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
-        *_, history = (adapt_one_epoch(adaptation, device) for _ in range(3))
+        adaptation = FineTuning.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
+        *_, history = (fine_tune_epoch(adaptation, device) for _ in range(3))
         before, after = (safetensors.numpy.load(store.read(b.weights_file)) for b in (backbone, adaptation.backbone))
         assert np.abs(after["1.weight"] - before["1.weight"]).min() > 0
         return {"losses": np.array([epoch["loss"] for epoch in history]), "scales": after["1.weight"]}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.upkeep.gpu_comparison import differences, training
+from rsic.admin.gpu_check import differences, training
 from tests.gpu.cases import config_of
 
 ABSENT = ("ray", "pyarrow", "boto3", "pydantic", "rich", "scipy", "rasterio", "faiss", "psutil")

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from rsic.config import Decoding
-from rsic.decoding.captions import write_candidates
-from rsic.decoding.replay import replay
-from rsic.upkeep.gpu_comparison import VOCABULARY, differences, toy_trainer
+from rsic.admin.gpu_check import VOCABULARY, differences, toy_trainer
+from rsic.decoding.captions import replay, write_candidates
+from rsic.spec.settings import Decoding
 from tests.gpu.cases import config_of, slow_except
 
 DECODERS = {

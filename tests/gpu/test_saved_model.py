@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from rsic.captioner import Captioner
-from rsic.components import Component
-from rsic.config import Decoding
-from rsic.saved_model import SavedModel, save_model
-from rsic.training.lookup import Lookup
-from rsic.training.task import Task
+from rsic.admin.gpu_check import TRAIN, VAL, differences
+from rsic.inference.captioner import Captioner
+from rsic.inference.saved_model import SavedModel, save_model
+from rsic.retrieval.lookup import Lookup
+from rsic.spec.registry import Component
+from rsic.spec.settings import Decoding
+from rsic.training.records import Task
 from rsic.training.trial import Trial
-from rsic.upkeep.gpu_comparison import TRAIN, VAL, differences
-from rsic.vision.feature_set import FeatureSet
+from rsic.vision.extraction import FeatureSet
 from tests.gpu.cases import OWN, Slow, config_of, drawn_images, stored_backbone
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.components import LOSSES
+from rsic.admin.gpu_check import TRAIN, VOCABULARY, differences, toy_trainer, training
 from rsic.device import has_bf16
+from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
+from rsic.training.checkpoints import as_bytes, restore_state, save_state
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.resuming import as_bytes, restore_state, save_state
-from rsic.training.teacher_forcing import batch_loss
-from rsic.upkeep.gpu_comparison import TRAIN, VOCABULARY, differences, toy_trainer, training
 from tests.gpu.cases import MODELS, Slow, config_of, slow_except
 
 

@@ -6,12 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rsic.components import LOSSES, Component
-from rsic.data.vocabulary import END, START
+from rsic.data.tokenizer import END, START
 from rsic.models.base import select
-from rsic.training.building import build_loss
+from rsic.spec.registry import LOSSES, Component
+from rsic.training.loop import batch_loss, build_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.teacher_forcing import batch_loss
 from tests.zoo import CAPTIONS, ZOO, assert_near, batch_of, build, config_of, features_of, forced, gradients, stepped
 
 every_model = pytest.mark.parametrize("name", ZOO)

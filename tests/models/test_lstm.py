@@ -4,13 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.vocabulary import Vocabulary
+from rsic.data.tokenizer import Vocabulary
 from rsic.models.base import Model, ModelSizes
-from rsic.models.lstm import Lstm
-from rsic.models.recurrence import _with_a_gradient
+from rsic.models.lstm import Lstm, _with_a_gradient
 from rsic.training.batching import TrainingCaptions
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.teacher_forcing import batch_loss
 from tests.plain import PlainLstm, as_torch_lstm, padded
 
 VOCABULARY = Vocabulary.of([tuple("abcde")], 1)

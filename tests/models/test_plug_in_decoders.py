@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from rsic.data.vocabulary import START
+from rsic.data.tokenizer import START
 from rsic.models.base import Cells
-from rsic.recipes import RECIPES
+from rsic.spec.registry import RECIPES
 from tests.zoo import CAPTIONS, ZOO, assert_near, build, features_of, forced
 
 

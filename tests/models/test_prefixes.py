@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.vocabulary import Vocabulary
+from rsic.data.tokenizer import Vocabulary
 from rsic.training.batching import TrainingCaptions
 
 IMAGES = st.lists(st.lists(st.text("ab", max_size=5).map(tuple), min_size=1, max_size=5), min_size=1, max_size=4)

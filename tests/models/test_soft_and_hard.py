@@ -2,10 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rsic.data.vocabulary import END, START
+from rsic.data.tokenizer import END, START
 from rsic.models.hard import BASELINE_STEP
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.teacher_forcing import batch_loss
 from tests.zoo import CAPTIONS, assert_near, batch_of, build, by_caption, features_of, forced, gradients, pick
 
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from rsic.decoding.beam import beam
-from rsic.models.sublayers import Dropout
+from rsic.decoding.search import beam
+from rsic.models.layers import Dropout
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.teacher_forcing import batch_loss
 from tests.plain import padded
 from tests.plain_retrieval import as_plain, for_each_caption, plain_loss, plain_twin
 from tests.zoo import assert_near, batch_of, build, config_of, features_of, gradients, until_end

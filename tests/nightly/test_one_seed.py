@@ -10,8 +10,8 @@ import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.nightly.ledger import Ledger
 from rsic.store import open_store
+from tests.evaluation.test_rerun import trained_here
 from tests.helpers import call_rsic, read_json, tiny_spec, write_json, write_spec
-from tests.sweep.test_reruns import trained_here
 
 
 @pytest.fixture

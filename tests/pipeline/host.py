@@ -11,8 +11,8 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from rsic.cli.main import app
+from rsic.device import collect_garbage_seldom
 from rsic.pipeline.cluster import ray_cluster
-from rsic.pipeline.worker import collect_garbage_seldom
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from rsic.pipeline.resources import (
     trial_request,
     when_grown,
 )
-from rsic.spec_file import checked_settings
+from rsic.spec.loading import checked_settings
 
 
 def capacity(nodes, may_grow=False, taken=0, **settings):

@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 
 import rsic
+from rsic.admin.doctor import commit
 from rsic.data.synthetic import draw_dataset
-from rsic.upkeep.environment import commit
 
 ARCHIVE = Path(__file__).resolve().with_name("store.tar.xz")
 IMAGES = 30

@@ -15,12 +15,12 @@ from playwright.sync_api import expect
 
 import rsic
 from rsic.metrics.java_metrics import JavaMetrics
+from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
-from rsic.spec_file import load_spec
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.lease import Lease
+from rsic.store.lease import Lease
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
 from rsic.sweep.state import RunState
 from rsic.training.trial import Trial
 from tests.helpers import OWN, call_rsic, rsic_command

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import rsic
-from rsic.auditing.captions import describe_captions
-from rsic.config import TrialConfig
+from rsic.data.dataset import known_dataset
 from rsic.data.loading import read_dataset
-from rsic.data.public import known_dataset
+from rsic.evaluation.caption_statistics import describe_captions
+from rsic.spec.settings import TrialConfig
 from tests.helpers import call_rsic, finished_run, read_json, real_data, rsic_command, tiny_model_spec, write_json
 
 

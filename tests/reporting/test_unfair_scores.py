@@ -10,7 +10,7 @@ import rsic
 from rsic.reporting import figures
 from rsic.reporting.view import views_of
 from rsic.store import open_store
-from rsic.sweep.run_folder import RunFolder
+from rsic.store.runs import RunFolder
 from tests.helpers import call_rsic, read_json, write_json
 
 FORMS = ("html", "md", "csv", "tex")

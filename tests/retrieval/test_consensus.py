@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
-from rsic.config import Decoding
-from rsic.data.vocabulary import Vocabulary
+from rsic.data.tokenizer import Vocabulary
 from rsic.errors import InputError
 from rsic.retrieval import consensus
 from rsic.retrieval.consensus import Consensus
 from rsic.retrieval.memory import Memory
+from rsic.spec.settings import Decoding
 
 CAPTION = st.lists(st.sampled_from("abcde"), min_size=1, max_size=7).map(tuple)
 IMAGES = st.lists(st.lists(CAPTION, min_size=1, max_size=3), min_size=5, max_size=7)

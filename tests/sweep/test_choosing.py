@@ -8,11 +8,11 @@ import pytest
 import rsic
 from rsic.data.loading import load_dataset
 from rsic.metrics.cider import Cider
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.retrieval.lookup import Lookup
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
-from rsic.training.lookup import Lookup
 from tests.helpers import edit_images, finished_run, read_json, tiny_model_spec
 
 

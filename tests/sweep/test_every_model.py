@@ -9,7 +9,7 @@ import pytest
 
 import rsic
 from rsic.data.synthetic import draw_dataset
-from rsic.recipes import RECIPES
+from rsic.spec.registry import RECIPES
 from rsic.store import open_store
 from tests.helpers import OWN, edit_images, read_json, tiny_model_spec
 

@@ -3,18 +3,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rsic.errors import InputError
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep import curves, journal
+from rsic.store.lease import Lease
+from rsic.store.runs import RunFolder
+from rsic.sweep import journal
 from rsic.sweep.journal import Journal
-from rsic.sweep.lease import Lease
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
-from rsic.sweep.run_folder import RunFolder
 from rsic.sweep.schedule import Status
 from rsic.sweep.state import RunState
-from rsic.training.record import TrialRecord
-from rsic.upkeep.runs import read_log
+from rsic.sweep.status import read_log
+from rsic.training.records import TrialRecord
 from tests.helpers import tiny_spec
 
 
@@ -23,12 +23,12 @@ def record(key, *scores):
 
 
 def test_tensorboard_follows_a_trial_epoch_by_epoch(tmp_path):
-    store, file = open_store(tmp_path), curves.events_file("../a/b gamma=0.1", "0123456789")
+    store, file = open_store(tmp_path), journal.events_file("../a/b gamma=0.1", "0123456789")
     assert (tmp_path / file).parent.parent == tmp_path / "tensorboard"
-    store.grow(file, curves.events(record("k", 1.0), {"gamma": 0.1}, 100.0, is_complete=False))
+    store.grow(file, journal.events(record("k", 1.0), {"gamma": 0.1}, 100.0, is_complete=False))
     assert b"hparams" not in store.read(file), "the table that compares trials has only complete ones"
     reader = EventAccumulator(str((tmp_path / file).parent)).Reload()
-    store.grow(file, curves.events(record("k", 1.0, 3.0, 2.0), {"gamma": 0.1}, 100.0, is_complete=True))
+    store.grow(file, journal.events(record("k", 1.0, 3.0, 2.0), {"gamma": 0.1}, 100.0, is_complete=True))
     assert b"hparams" in store.read(file)
     assert [(e.step, e.value, e.wall_time) for e in reader.Reload().Scalars("val_cider")] == [
         (1, 1, 102),

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 import rsic
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.ptb import tokenise
-from rsic.data.tokeniser import Tokeniser, as_text
-from rsic.sweep.length_limit import default_length
-from rsic.training.split import Split
+from rsic.data.ptb import ScoringTokenizer, as_text, tokenise
+from rsic.data.splits import Split
+from rsic.sweep.splits import default_length
 from tests.helpers import edit_images, finished_run, read_json, tiny_model_spec
 
 
@@ -60,5 +59,5 @@ def test_the_text_scores_as_its_words_do(parts):
     words = tokenise(" ".join(parts))
     assert tokenise(as_text(words)) == tokenise(" ".join(words)) and "-lrb-" not in as_text(words)
     words = tuple(word for word in words if "\xa0" not in word)  # a Karpathy file's tokens hold no space
-    own = Tokeniser.of(Dataset(None, "", (CaptionedImage(0, "", "test", ((*words, "ground."),)),), "tokens"))
+    own = ScoringTokenizer.of(Dataset(None, "", (CaptionedImage(0, "", "test", ((*words, "ground."),)),), "tokens"))
     assert own(as_text((*words, "ground."))) == (*words, "ground.")

@@ -5,13 +5,13 @@ import pytest
 import safetensors.torch
 from PIL import Image
 
-from rsic.components import Component
 from rsic.errors import InputError
 from rsic.pipeline.run import preview_plan
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import Component
 from rsic.store import open_store
 from rsic.sweep.plan import _what_matters, make_plan
-from rsic.sweep.progress import Progress
 from tests.helpers import OWN, ROOT, edit_images, tiny_spec
 
 

@@ -5,12 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
 
-from rsic.components import Component
-from rsic.spec_file import load_spec
-from rsic.sweep.halving import rungs
-from rsic.sweep.schedule import Schedule, Status
-from rsic.training.record import TrialRecord
-from rsic.training.task import Task
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import Component
+from rsic.sweep.schedule import Schedule, Status, rungs
+from rsic.training.records import Task, TrialRecord
 from tests.benchmarks.stopping import replay
 from tests.helpers import ROOT
 

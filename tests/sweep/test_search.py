@@ -5,14 +5,14 @@ import pytest
 
 import rsic
 from rsic.errors import InputError
-from rsic.pipeline.drawing import RANDOM_DRAWS, next_point
-from rsic.ranges import Range
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
+from rsic.spec.ranges import Range
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
+from rsic.sweep.search import RANDOM_DRAWS, next_point
 from rsic.sweep.state import RunState
-from rsic.training.record import TrialRecord
+from rsic.training.records import TrialRecord
 from tests.helpers import read_json, tiny_model_spec, tiny_spec
 
 GAMMAS = {"loss": ["pce", "tce"], "gamma": {"uniform": [0, 0.5]}}

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.vocabulary import END, START, Vocabulary
+from rsic.data.tokenizer import END, START, Vocabulary
 from rsic.training.batching import TrainingCaptions
 from tests.plain import padded
 

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.training import inputs
-from rsic.training.adam import Adam
-from rsic.training.batching import TrainingCaptions
-from rsic.training.inputs import Inputs, Retrieved
+from rsic.training import batching
+from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
+from rsic.training.checkpoints import Adam
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from rsic.training.teacher_forcing import batch_loss
 from tests.zoo import CELLS, CLASSES, FEATURES, VOCABULARY, ZOO, build, config_of
 
 CAPTIONS = [[tuple("abc"), tuple("abd")], [tuple("d")], [tuple("cab"), tuple("a")]]
@@ -29,7 +28,7 @@ def inputs_of(name, device):
 def test_features_that_stay_on_the_device_are_those_of_the_file(name, monkeypatch):
     images = np.array([2, 0])
     expected = inputs_of(name, "cpu")[images]
-    monkeypatch.setitem(inputs.RESIDENT_BYTES, "cpu", 10**6)
+    monkeypatch.setitem(batching.RESIDENT_BYTES, "cpu", 10**6)
     (resident := inputs_of(name, "cpu"))[images]
     for array in resident.arrays.values():
         array[:] = 0
@@ -39,7 +38,7 @@ def test_features_that_stay_on_the_device_are_those_of_the_file(name, monkeypatc
 @pytest.mark.parametrize("name", ZOO)
 def test_training_asks_the_device_for_no_value(name, monkeypatch):
     """A meta tensor has no values, so whatever would make the host wait for a GPU raises an error."""
-    monkeypatch.setitem(inputs.RESIDENT_BYTES, "meta", 10**6)
+    monkeypatch.setitem(batching.RESIDENT_BYTES, "meta", 10**6)
     model = build(name).train().to("meta")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it knows no meta device
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)

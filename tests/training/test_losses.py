@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.components import LOSSES, Component
-from rsic.spec_file import load_spec
-from rsic.training.building import build_loss
+from rsic.spec.loading import load_spec
+from rsic.spec.registry import LOSSES, Component
+from rsic.training.loop import build_loss
 from rsic.training.losses import negative_cross_entropy, truncated_cross_entropy
 
 

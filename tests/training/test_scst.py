@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.data.vocabulary import END, START, UNKNOWN, Vocabulary
-from rsic.decoding.beam import beam
-from rsic.decoding.greedy import greedy, sample
+from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.decoding.search import beam, greedy, sample
 from rsic.training.scst import Reward, SelfCritical, log_likelihoods
 from tests.oracle import oracle_scores
 from tests.plain_retrieval import plain_scst, plain_twin

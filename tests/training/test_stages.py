@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import rsic
-from rsic.spec_file import load_spec
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
-from rsic.training.fine_tuning import adapt_one_epoch, random_view, word_shares
-from rsic.training.teacher_forcing import TeacherForcing
+from rsic.training.fine_tuning import fine_tune_epoch, random_view, word_shares
+from rsic.training.loop import TeacherForcing
 from rsic.training.trial import Trial
 from tests.helpers import OWN, edit_images, tiny_model_spec, tiny_spec, write_json
 
@@ -90,7 +90,7 @@ def test_adapting_learns_and_is_shared_by_a_sweeps_trials(scenes, tmp_path):
     assert (len(plan.tasks), len({task.features["pooled"] for task in plan.tasks})) == (8, 2)
     for _ in range(3):
         assert not adaptation.is_done()
-        history = adapt_one_epoch(adaptation, CPU)
+        history = fine_tune_epoch(adaptation, CPU)
     assert history[0]["loss"] > history[1]["loss"] > history[2]["loss"]
     assert plan.store.read(adaptation.backbone.weights_file) != plan.store.read(adaptation.original.weights_file)
     assert not list(tmp_path.glob("backbones/*state*"))

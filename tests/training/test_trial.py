@@ -2,13 +2,13 @@ import pytest
 import torch
 
 import rsic
-from rsic.data.vocabulary import END
-from rsic.spec_file import load_spec
+from rsic.data.tokenizer import END
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
 from rsic.store import Folder, StoreError, open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
 from rsic.training.loop import Trainer
-from rsic.training.record import TrialRecord
+from rsic.training.records import TrialRecord
 from rsic.vision.features import open_features
 from tests.helpers import OWN, edit_images, read_json, tiny_spec
 from tests.zoo import stepped

@@ -8,10 +8,9 @@ from torch import nn
 
 from rsic.errors import InputError
 from rsic.store import open_store
-from rsic.vision.extractor import Extractor
-from rsic.vision.feature_set import read_weights
-from rsic.vision.fetching import BackboneRequest
-from rsic.vision.folding import fold_batch_norm
+from rsic.vision.backbones import BackboneRequest
+from rsic.vision.extraction import read_weights
+from rsic.vision.extractor import Extractor, fold_batch_norm
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)

@@ -10,15 +10,14 @@ import torch.nn.functional as F
 import torchvision
 from torchvision.models.detection import fasterrcnn_resnet50_fpn
 
-from rsic.components import Component
 from rsic.errors import InputError
+from rsic.spec.registry import Component
 from rsic.store import open_store
-from rsic.training.inputs import Inputs
-from rsic.vision.backbones import Backbone
+from rsic.training.batching import Inputs
+from rsic.vision.backbones import Backbone, BackboneRequest
 from rsic.vision.detector import find_regions
 from rsic.vision.extractor import Extractor
 from rsic.vision.features import Features, ImageRows, open_features, regions_and_their_mean, shard_rows
-from rsic.vision.fetching import BackboneRequest
 from rsic.vision.networks import build_network, normalised
 from tests.vision.test_backbones import with_lively_weights
 

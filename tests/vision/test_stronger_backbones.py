@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import rsic
-from rsic.spec_file import load_spec
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.vision import hugging_face
+from rsic.vision.backbones import BackboneRequest
 from rsic.vision.extractor import Extractor
 from rsic.vision.features import read_pixels
-from rsic.vision.fetching import BackboneRequest
 from tests.helpers import finished_run, read_json, tiny_model_spec, write_json
 
 VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8, "patch_size": 8}

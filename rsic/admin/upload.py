@@ -1,0 +1,125 @@
+"""`rsic upload` and `rsic fetch`: putting a dataset and a spec's weights where a cluster can read them."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rsic.admin.dataset_files import used_files
+from rsic.errors import InputError, count, listing, log_note, some
+from rsic.progress import Progress
+from rsic.spec.loading import SpecLike, load_specs
+from rsic.store import DEFAULT_STORE, Entry, Store, open_store
+from rsic.store.base import read_ahead
+from rsic.store.bucket import ONE_PART_BYTES
+from rsic.store.runs import DATASETS, open_run_store
+from rsic.sweep.features import obtain_backbones, request_backbones
+
+THREADS = 16
+
+
+def upload(
+    folder: str | os.PathLike[str],
+    destination: str | None = None,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    *,
+    replace: bool = False,
+    include: Sequence[str] = (),
+    note: Callable[[str], None] = log_note,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[str, Any]:
+    """Give the `address`, and how many files were `sent`, and `unchanged`. By default it goes to `STORE/datasets/`.
+
+    Only what a dataset uses is sent. `include` names other files within `folder`, or subfolders of other images.
+    """
+    source = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100  # a link keeps its own name
+    if not source.is_dir():
+        raise InputError(
+            f"{folder} is not a folder on this machine. Give the one that holds the captions and the images."
+        )
+    target = open_store(destination or open_run_store(store).address(f"{DATASETS}/{source.name}"))
+    if Path(target.address()).is_relative_to(source.resolve()):
+        raise InputError(f"{target.address()} lies within {folder}. Give another destination.")
+    hidden: list[str] = []
+    files = dict(_files(source, source, hidden, above=()))
+    if hidden:
+        note(f"left out, being hidden: {some(hidden, 5)}.")
+    if not files:
+        raise InputError(f"{folder} holds no files. Give the folder that holds the captions and the images.")
+    captions, others = used_files(source, files, include, note)
+    files = {name: path for name, path in files.items() if name in captions or name in others}
+    target.check_writable()
+
+    there = target.entries("")
+    with ThreadPoolExecutor(THREADS) as pool:
+        present = [name for name in files if name in there]
+        verdicts = read_ahead(pool, lambda name: _is_same(files[name], target, name, there[name]), present, 4 * THREADS)
+        differing = [name for name, is_same in zip(present, verdicts, strict=True) if not is_same]
+        if differing and not replace:
+            raise InputError(
+                f"{target.address()} has other contents in {count(len(differing), 'file')}. "
+                f"Pass --replace to overwrite, or give another destination.{listing(differing)}"
+            )
+        wanted, sent = [*differing, *(name for name in files if name not in there)], 0
+        # The caption file goes last, so a dataset that has one has its images.
+        for is_last in (False, True):
+            names = [name for name in wanted if is_last == (name in captions)]
+            for _ in read_ahead(pool, lambda name: _send(files[name], target, name), names, 4 * THREADS):
+                progress(sent := sent + 1, len(wanted))
+    if extra := sorted(there.keys() - files.keys()):
+        note(f"only at the destination, and kept: {some(extra, 5)}.")
+    return {"address": target.address(), "sent": sent, "unchanged": len(files) - sent}
+
+
+def _files(folder: Path, top: Path, hidden: list[str], above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    """Links are followed: datasets are often laid out with them."""
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} is a link to a folder above it. Remove it.")
+    if not os.access(folder, os.R_OK | os.X_OK):
+        raise InputError(f"{folder} cannot be read. Check its permissions.")
+    for path in sorted(folder.iterdir()):
+        name = path.relative_to(top).as_posix()
+        if path.name.startswith("."):
+            hidden.append(name)
+        elif path.is_dir():
+            yield from _files(path, top, hidden, (*above, real))
+        elif name != name.encode(errors="replace").decode():
+            raise InputError(f"the name of {path} is not UTF-8. Rename it.")
+        elif path.is_file() and os.access(path, os.R_OK):
+            yield name, path
+        else:
+            raise InputError(f"{path} is a broken link, or cannot be read. Mend or remove it.")
+
+
+def _is_same(path: Path, target: Store, name: str, entry: Entry) -> bool:
+    if entry.size != path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    # The tag is no MD5 for a file that was sent in parts, or encrypted with KMS.
+    return digest == entry.tag or digest == hashlib.md5(target.read(name), usedforsecurity=False).hexdigest()
+
+
+def _send(path: Path, target: Store, name: str) -> None:
+    if path.stat().st_size <= ONE_PART_BYTES:
+        target.write(name, path.read_bytes())
+        return
+    with path.open("rb") as file:
+        target.upload(name, file)
+
+
+def fetch(
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    progress: Progress | None = None,
+) -> dict[str, str]:
+    """Give the address of each backbone's weights. A run in this store then needs no internet."""
+    checked, opened = next(iter(load_specs(spec, overrides).values())), open_run_store(store)
+    requests = request_backbones(checked, checked.trials())
+    opened.check_writable()
+    backbones = obtain_backbones(checked, requests, opened, progress or Progress(), dry_run=False)
+    return {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}

@@ -1,1 +1,0 @@
-"""What is wrong or odd in a dataset: `rsic audit`."""

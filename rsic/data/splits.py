@@ -1,0 +1,87 @@
+"""A split's captions and feature rows, the role of each split, and the splits that a run has drawn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, Words
+from rsic.data.tokenizer import Vocabulary
+from rsic.errors import InputError
+from rsic.spec.schema import Spec
+from rsic.store import Store, key_of
+from rsic.store.runs import RunFolder
+
+FORMAT = 1
+
+DRAWN_FORMAT = 1
+DRAWN_FILE = "splits.json"
+
+FREE_SPLITS = ("train", UNSPLIT)
+
+UNUSED = "unused"
+
+
+@dataclass(frozen=True)
+class Split:
+    image_ids: list[int | str]
+    captions: list[tuple[Words, ...]]
+    rows: list[int]
+    groups: list[int] | None = None
+    """A number for each image, which it shares with those that it overlaps or copies. None if each stands alone."""
+
+    def vocabulary(self, min_word_count: int) -> Vocabulary:
+        return Vocabulary.of((words for image in self.captions for words in image), min_word_count)
+
+    @classmethod
+    def of(cls, images: Sequence[CaptionedImage], row_of: Mapping[int | str, int]) -> "Split":
+        ids = [image.id for image in images]
+        return cls(ids, [image.captions for image in images], [row_of[identity] for identity in ids])
+
+    @cached_property
+    def key(self) -> str:
+        return key_of({"image_ids": self.image_ids, "captions": self.captions, "rows": self.rows})
+
+    def write(self, store: Store) -> None:
+        if not store.exists(file := f"splits/{self.key}.json"):
+            texts = [list(map(" ".join, image)) for image in self.captions]
+            store.write_json(
+                file, {"format": FORMAT, "image_ids": self.image_ids, "captions": texts, "rows": self.rows}
+            )
+
+    @classmethod
+    def read(cls, store: Store, key: str) -> "Split | None":
+        if (record := store.read_record(f"splits/{key}.json", FORMAT)) is None:
+            return None
+        captions = [tuple(tuple(text.split(" ")) for text in image) for image in record["captions"]]
+        return cls(record["image_ids"], captions, record["rows"])
+
+
+def with_splits(dataset: Dataset, splits: dict[str, Any] | None) -> Dataset:
+    if not splits:
+        return dataset
+    split_of = {identity: name for name in SPLITS for identity in splits[name]}
+    images = (replace(i, split=split_of.get(i.id, "train")) if i.split in FREE_SPLITS else i for i in dataset.images)
+    return replace(dataset, images=tuple(images))
+
+
+def with_splits_of_run(dataset: Dataset, folder: RunFolder) -> Dataset:
+    return with_splits(dataset, folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT))
+
+
+def with_roles(dataset: Dataset, spec: Spec) -> Dataset:
+    """Splits renamed as the run uses them. One with no role keeps its images, so features serve either choice."""
+    for key, role in (("validate_on", "val"), ("test_on", "test")):
+        if (name := getattr(spec, key)) not in (role, "train") and not dataset.split(name):
+            raise InputError(f"{key}: {dataset.address} has no {name} split. Remove the key, or name the split there.")
+    role_of = {"val": UNUSED, "test": UNUSED, spec.validate_on: "val", spec.test_on: "test", "train": "train"}
+    if role_of["val"] == "val" and role_of["test"] == "test":
+        return dataset
+    return replace(dataset, images=tuple(replace(i, split=role_of.get(i.split, i.split)) for i in dataset.images))
+
+
+def roles_note(validate_on: str, test_on: str) -> str | None:
+    if (validate_on, test_on) == ("val", "test"):
+        return None
+    part = "a tenth of " * (validate_on == "train")
+    return f"val stands for {part}the dataset's {validate_on} split, and test for its {test_on} split."

@@ -1,0 +1,1 @@
+"""From captions to scores and comparisons: `score`, `compare`, `evaluate` and `audit`."""

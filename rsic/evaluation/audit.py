@@ -1,0 +1,176 @@
+"""`rsic audit`: what is wrong or odd in a dataset."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
+from rsic.data.fields import are_mostly_lossy
+from rsic.data.finding import find_images
+from rsic.data.loading import read_dataset
+from rsic.errors import count, some
+from rsic.evaluation.caption_statistics import (
+    TRAITS,
+    captions_of,
+    compare_held_out,
+    describe_captions,
+    overlap,
+    raw_against_tokens,
+)
+from rsic.progress import Progress
+from rsic.spec.loading import checked_settings
+from rsic.store import key_of, open_store
+from rsic.vision.duplicates import NO_PICTURES, Pictures
+from rsic.vision.groups import Grouping
+from rsic.vision.images import MISSING, for_files, which_are_rgb
+from rsic.vision.rendering import Rendering
+
+FORMAT = 1
+
+NOTABLE_SHARE_SEEN = 0.1
+
+UNSEEN_OVERLAP = (
+    "overlap cannot be found between JPEG crops. If several images were cut from one scene, name the scene in a column "
+    "and set split_by, or scores on drawn splits will be too high."
+)
+_NAMED = 3
+
+COPY_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
+COPY_KINDS |= {"overlapping": "overlapping_images"}
+
+
+def audit(
+    dataset: str | os.PathLike[str],
+    images: str | os.PathLike[str] | None = None,
+    *,
+    text: str = "tokens",
+    columns: Mapping[str, str | list[str]] | None = None,
+    bands: Sequence[int] | str | None = None,
+    split_by: str | None = None,
+) -> dict[str, Any]:
+    """What is wrong or odd in a dataset. `images`, `columns`, `bands` and `split_by` are as in a spec."""
+    spec = checked_settings({"columns": columns or {}, "bands": bands, "split_by": split_by})
+    captions = read_dataset(str(dataset), text, columns=spec.columns, split_by=spec.split_by)
+    found = find_images(captions, None if images is None else open_store(images))
+    names, rendering = [image.file for image in found.images if image.file], Rendering.of(spec.bands)
+    if rendering.spares_rgb:
+        rendering = for_files(rendering, which_are_rgb(found.files, names))
+    report = audit_dataset(found, *Pictures.read(found.files, names, rendering))
+    # Where every image is missing, the report says so once.
+    hints = [f"{name} {line}" for name, line in found.unfound.items() if not line.endswith(").")][:3]
+    return report | {"findings": [*found.notes, *report["findings"], *hints]}
+
+
+def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping[str, str] = {}) -> dict[str, Any]:
+    """`pictures` has a row for each image whose file has a name and no problem. It is None if none was read."""
+    splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
+    training = set(captions_of(dataset.split("train")))
+    by_split = {
+        name: describe_captions(images) | (overlap(images, training) if training and name != "train" else {})
+        for name, images in splits.items()
+    }
+    named = [image for image in dataset.images if image.file]
+    report = {
+        **describe_captions(dataset.images),
+        "splits": {name: len(images) for name, images in splits.items()},
+        "by_split": by_split,
+        "tokeniser": dataset.tokeniser,
+        "wordless_captions": dataset.wordless_captions,
+        "uncaptioned_images": [image.file or image.id for image in dataset.images if not image.captions],
+        "unnamed_images": len(dataset.images) - len(named),
+        "raw_against_tokens": raw_against_tokens(dataset),
+        "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
+        "images_read": pictures is not None,
+        **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
+        "overlap_unchecked": are_mostly_lossy([image.file for image in named]) and not any(i.group for i in named),
+        "groups_across_splits": groups_across_splits(dataset.images),
+    }
+    return {"findings": list(findings(report)), **report}
+
+
+def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> dict[str, Any]:
+    store, files, images = grouping.store, grouping.files, list(map(vars, dataset.images))
+    file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, files.has_pixels, grouping.file)}.json"
+    if (audit := store.read_record(file, FORMAT)) is None:
+        progress.stage("Auditing the dataset")
+        rows = [grouping.row_of[image.id] for image in dataset.images]
+        audit = {"format": FORMAT, **audit_dataset(dataset, grouping.pictures[rows] if files.has_pixels else None)}
+        store.write_json(file, audit)
+    for finding in audit["findings"]:
+        progress.note(finding)
+    return audit
+
+
+def findings(audit: Mapping[str, Any]) -> Iterator[str]:
+    if not audit["images_read"]:
+        yield "the images were not read, so copies across splits are unchecked. `rsic audit` looks for them."
+    if missing := audit["missing_images"]:
+        unchecked = " No image was compared." if len(missing) == audit["images"] else ""
+        yield f"{count(len(missing), 'image')} missing: {some(missing, _NAMED)}.{unchecked}"
+    if unreadable := [f"{name} {problem}" for name, problem in audit["unreadable_images"].items()]:
+        yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _NAMED)}."
+    if audit["unnamed_images"]:
+        yield f"{count(audit['unnamed_images'], 'image')} not checked, for want of a file name."
+    if uncaptioned := audit["uncaptioned_images"]:
+        yield f"{count(len(uncaptioned), 'image')} with no caption: {some(uncaptioned, _NAMED)}."
+    if audit["wordless_captions"]:
+        yield f"left out {count(audit['wordless_captions'], 'caption')} with no words."
+    for kind, field in COPY_KINDS.items():
+        if pairs := ["{image} ({split}) and {twin} ({twin_split})".format(**pair) for pair in audit[field]]:
+            is_common = len(pairs) >= NOTABLE_SHARE_SEEN * (audit["images"] - audit["splits"].get("train", 0))
+            effect = " Scores on these splits are too high. Keep such images in one split." * is_common
+            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}.{effect}"
+    if UNSPLIT in audit["splits"] and (overlapping := audit["overlapping_within_a_split"]):
+        yield f"{count(overlapping, 'image')} overlapping an earlier one. Splits that rsic draws keep them together."
+    if UNSPLIT in audit["splits"] and audit["overlap_unchecked"]:
+        yield UNSEEN_OVERLAP
+    if groups := audit["groups_across_splits"]:
+        yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _NAMED)}."
+    if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
+        yield f"{seen:.0%} of the test captions stand word for word in training, so copying is rewarded."
+    unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
+    if gaps := [f"{trait} {gap['val']:.2f} against {gap['test']:.2f}" for trait, gap in unlike.items()]:
+        yield f"val and test are unlike each other ({'; '.join(gaps)}). Name the split beside every score."
+    if (texts := audit["raw_against_tokens"]) and texts["differ"]:
+        example = texts["examples"][0]
+        yield (
+            f"raw and tokens disagree in {count(texts['differ'], 'caption')} ({texts['differ_in_spelling']:,} in more "
+            f"than punctuation), such as {example['raw'][:100]!r} and {example['tokens'][:100]!r}."
+        )
+
+
+def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems: Mapping[str, str]) -> dict[str, Any]:
+    """`pictures` has a row for each of `images`, and `problems` says why each other file could not be read."""
+    rows_of: dict[str, list[int]] = {}
+    for row, image in enumerate(images):
+        rows_of.setdefault(image.split, []).append(row)
+    splits = {name: pictures[rows] for name, rows in rows_of.items()}
+
+    pairs: dict[str, list[dict[str, Any]]] = {field: [] for field in COPY_KINDS.values()}
+    for earlier, later in combinations([name for name in SPLITS if name in splits], 2):
+        for row, twin in zip(rows_of[later], splits[later].twins_among(splits[earlier]), strict=True):
+            if twin:
+                pair = {"image": images[row].file, "split": later}
+                pair |= {"twin": images[rows_of[earlier][twin.row]].file, "twin_split": earlier}
+                pairs[COPY_KINDS[twin.kind]].append({**pair, **({"likeness": twin.likeness} if twin.likeness else {})})
+    return {
+        "missing_images": [name for name, problem in problems.items() if problem == MISSING],
+        "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},
+        **pairs,
+        "identical_within_a_split": sum(len(split) - len(np.unique(split.pixels)) for split in splits.values()),
+        "overlapping_within_a_split": sum(
+            int((split.first_overlapped() < np.arange(len(split))).sum()) for split in splits.values()
+        ),
+    }
+
+
+def groups_across_splits(images: Sequence[CaptionedImage]) -> list[str]:
+    """The values of the column `split_by` that stand in more than one split."""
+    splits_of: dict[str, set[str]] = {}
+    for image in images:
+        if image.group and image.split in SPLITS:
+            splits_of.setdefault(image.group, set()).add(image.split)
+    return [group for group, splits in splits_of.items() if len(splits) > 1]

@@ -1,0 +1,150 @@
+"""Scoring a run's stored models again, in this process. Nothing is trained, and the run's own results stay."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from rsic.data.finding import find_images
+from rsic.data.loading import read_dataset
+from rsic.data.splits import roles_note, with_roles, with_splits_of_run
+from rsic.errors import InputError, count
+from rsic.evaluation.captioning import Captioning
+from rsic.evaluation.ranking import as_shown, ranked
+from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.scoreboard import Scoreboard
+from rsic.evaluation.stored_run import StoredRun, held_out_of, splits_to_score
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.progress import Progress
+from rsic.retrieval.memory import need_faiss
+from rsic.spec.loading import load_spec, plain_keys
+from rsic.spec.registry import BOTTOM_UP
+from rsic.spec.schema import DECODING_KEYS, Spec
+from rsic.spec.settings import TrialConfig
+from rsic.store import DEFAULT_STORE, Json, key_of, open_store
+from rsic.store.lease import at_work
+from rsic.store.runs import FORMAT
+from rsic.training.records import Task, TrialRecord
+from rsic.training.writer import check_device
+
+_OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
+_WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
+SETTINGS = (*_WHERE, "bands", "stretch", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    dataset: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Score a run with other decoding settings or on another dataset. Gives what it stores in `evaluations/`.
+
+    `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
+    """
+    check_device(device)
+    progress, stored = progress or Progress(), StoredRun.open(run, store)
+    spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
+    for note in spec.unused_among(plain_keys(overrides or {})):
+        progress.note(note)
+    trials = [trial for trial in stored.results["trials"] if trial["val"]]
+    models = {trial["config"]["model"]: stored.model(trial["config"]["model"]) for trial in trials}
+    records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
+    if any(trial["config"].get("search") == "approximate" for trial in trials):
+        need_faiss()
+    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by)
+    data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
+    if stored.is_dataset(spec.dataset):
+        data = with_splits_of_run(data, stored.folder)
+    for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
+        progress.note(note)
+    splits = splits_to_score(data, spec, progress)
+
+    stored.folder.store.check_writable()
+    with at_work(stored.folder.store, "evaluate", progress):
+        with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
+            has_bands = "bands" in plain_keys(overrides or {})
+            held_out, features, is_own = held_out_of(stored, spec, data, splits, progress, device, has_bands)
+            progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
+            captions = {}
+            for trial in trials:
+                key, config = trial["id"], TrialConfig(**trial["config"])
+                trained_on, seen = (
+                    {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
+                    for keys in (stored.features, features)
+                )
+                task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
+                decoding = spec.decoding(max_words or config.max_words)
+                captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
+                captions[key] = captioning.stored() or captioning.compute(device)
+            progress.stage("Scoring the captions and the baselines")
+            # The run has chosen between the stages, on its own validation split.
+            kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
+            board = Scoreboard(held_out, captions, java, kept)
+            entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
+            scores = ranked(stored.results["ranking"], entries, board, keeps_order=not is_own)
+
+        for note in board.notes():
+            progress.note(note)
+        signatures = stored.results["signatures"]
+        if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
+            progress.note("these scores have another signature than the run's own. Do not rank the two together.")
+        settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
+        what_matters = {
+            key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
+        }
+        name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
+        folder = stored.folder.file(f"evaluations/{name}")
+        evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
+        evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
+        evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
+        evaluation |= {"features": features, "cut_captions": stored.results.get("cut_captions")}
+        evaluation["add_seeds"] = seeds_command(stored.folder, as_shown(stored.results))
+        board.write_predictions(folder)
+        held_out.store.write_json(f"{folder}/results.json", evaluation)
+    return evaluation | {"folder": held_out.store.address(folder)}
+
+
+def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, int | None]:
+    """The run's spec with the overrides, and a length limit for decoding if one is given."""
+    given = plain_keys(overrides)
+    if fixed := sorted(given & {*Spec.model_fields} - {*SETTINGS}):
+        raise InputError(
+            f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(SETTINGS)}."
+        )
+    settings = stored.results["spec"]
+    method = {
+        key: value for key, value in overrides.items() if plain_keys({key: value}) & {"temperature", "beam_width"}
+    }
+    asked = load_spec({"name": stored.folder.name, "dataset": settings["dataset"]}, method)
+    # Sampling takes the place of the run's beam, and a beam that of its sampling.
+    settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
+    spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
+    if not stored.is_dataset(spec.dataset):
+        spec = load_spec(spec, {key: "default" for key in _OF_THE_DATASET if key not in given})
+    if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
+        # Ids and file names repeat between datasets, so the run's own files might be taken for these images'.
+        raise InputError(f"this run reads precomputed regions. Give those of {spec.dataset}: --set bottom_up=FOLDER.")
+    if "max_words" in given and len(spec.max_words) > 1:
+        raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
+    return spec, spec.max_words[0] if "max_words" in given else None
+
+
+def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
+    store = stored.folder.store
+    record = TrialRecord.read(store, trial["id"])
+    if not store.exists(record.best_file):
+        raise InputError(f"{store.address(record.file(''))} has lost its weights. Restore them, or run the spec again.")
+    if trial["best_epoch"] not in (0, record.best_epoch):
+        progress.note(f"another run has trained {trial['id']} on: its best epoch is now {record.best_epoch}.")
+    return record
+
+
+def _without_history(trial: Json, record: TrialRecord | None) -> Json:
+    entry = {
+        key: trial.get(key)
+        for key in ("id", "status", "config", "stage", "first_stage", "epochs", "best_epoch", "error")
+    }
+    return entry | ({"epochs": record.epochs, "best_epoch": record.best_epoch} if record else {})

@@ -1,0 +1,220 @@
+"""`rsic score` and `rsic compare`: anyone's predictions against anyone's references."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset, Words
+from rsic.data.fields import SPLIT_NAMES
+from rsic.data.loading import dataset_of, read_dataset
+from rsic.data.ptb import ScoringTokenizer
+from rsic.errors import InputError, count, log_note, some
+from rsic.evaluation.predictions import GROUP, Predictions, Source, as_read
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.scores import METRICS, Measurement, Scorer, mean_scores, reasons_of, signature
+from rsic.metrics.significance import intervals, paired_test, verdict
+
+FEW_IMAGES = 20
+
+_MARKS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
+
+Note = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: str
+    images: list[CaptionedImage]
+    candidates: list[list[Words]]
+    """For each system, its caption of each image."""
+    signature: str
+    groups: list[int] | None
+    """Of the images, where a prediction file names any."""
+
+    @property
+    def references(self) -> list[tuple[Words, ...]]:
+        return [image.captions for image in self.images]
+
+
+def select(
+    systems: Sequence[Source],
+    references: Source,
+    split: str | None,
+    subset: bool,
+    text: str,
+    note: Callable[[str], None],
+) -> Selection:
+    files = [Predictions.read(source) for source in systems]
+    if isinstance(references, str | os.PathLike):
+        dataset = read_dataset(str(references), text)
+    else:
+        dataset = dataset_of(as_read(references, "the reference list"), "the reference list", text)
+    for remark in dataset.notes:
+        note(remark)
+    captions = [file.by_image(dataset) for file in files]
+    split = _split(dataset, files, captions, split)
+    listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
+    whole = [image for image in listed if image.captions]
+    if uncaptioned := len(listed) - len(whole):
+        note(f"left out {count(uncaptioned, 'image')} with no reference.")
+
+    for file, system in zip(files, captions, strict=True):
+        if not subset and (missing := [image.id for image in whole if image.id not in system]):
+            raise InputError(
+                f"{file.where}: {len(missing):,} of the {len(whole):,} images of {_named(dataset, split)} are missing: "
+                f"{some(missing)}.\nAdd them, or pass --subset to score the rest; the signature will show it."
+            )
+    images = [image for image in whole if all(image.id in system for system in captions)]
+    if not images:
+        raise InputError(
+            f"no image of {_named(dataset, split)} has a prediction in {' and '.join(f.where for f in files)}."
+        )
+    if len(images) < len(whole):
+        note(f"scoring {len(images):,} of {len(whole):,} images. Do not rank these scores with those of another set.")
+    for remark in _about_references(dataset, images):
+        note(remark)
+
+    tokeniser = ScoringTokenizer.of(dataset)
+    candidates = [[tokeniser(system[image.id]) for image in images] for system in captions]
+    for file, system, words in zip(files, captions, candidates, strict=True):
+        for remark in _about_predictions(images, system, words):
+            note(f"{file.where}: {remark}")
+    signed = signature([image.captions for image in images], tokeniser.name, len(whole))
+    return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
+
+
+def _groups(
+    files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Callable[[str], None]
+) -> list[int] | None:
+    """Of two files that differ in them, those of the one that joins more images."""
+    found = []
+    for named in filter(None, (file.groups_by_image(dataset) for file in files)):
+        numbers: dict[object, int] = {}
+        found.append([numbers.setdefault(named.get(image.id, row), len(numbers)) for row, image in enumerate(images)])
+    if groups := min(found, key=max, default=None):
+        note(f"intervals and tests resample the {count(max(groups) + 1, 'group')} that {GROUP} makes of these images.")
+    return groups
+
+
+def _about_references(dataset: Dataset, images: list[CaptionedImage]) -> Iterator[str]:
+    if wordless := sum(image.wordless_captions for image in images):
+        yield f"left out {count(wordless, 'reference')} with no words."
+    if all(len(image.captions) == 1 for image in images):
+        yield f"{dataset.address} has one reference an image. If it holds predictions, you want rsic compare."
+    if 1 < len(images) < FEW_IMAGES:
+        yield f"CIDEr says little on {len(images)} images: it gives no weight to the words that they all share."
+
+
+def _about_predictions(images: list[CaptionedImage], system: dict[int | str, str], words: list[Words]) -> Iterator[str]:
+    if unused := len(system) - len(images):
+        yield f"left out {count(unused, 'prediction')} for other images than those scored."
+    if marked := [image.id for image in images if _MARKS.search(system[image.id])]:
+        yield f"start, end or padding marks count as wrong words. Remove them from {some(marked, 3)}."
+    if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
+        yield f"counted {count(len(empty), 'empty caption')} as 0: {some(empty)}."
+
+
+def _split(dataset: Dataset, files: list[Predictions], captions: list[dict[int | str, str]], asked: str | None) -> str:
+    """The one that was asked for, or else the one that the predictions lie in."""
+    sizes = [Counter(image.split for image in dataset.images if image.id in system) for system in captions]
+    where = "; ".join(
+        f"{file.where} has {', '.join(f'{n:,} in {name}' for name, n in size.most_common())}"
+        for file, size in zip(files, sizes, strict=True)
+    )
+    if asked is not None:
+        split = SPLIT_NAMES.get(asked.strip().lower(), asked.strip().lower())
+        choices = dict.fromkeys([*(image.split for image in dataset.images), UNSPLIT])
+        if split not in choices:
+            raise InputError(f'{dataset.address} has no split "{asked}". Give --split one of: {", ".join(choices)}.')
+        if split != UNSPLIT and not all(split in size for size in sizes):
+            raise InputError(f"--split is {split}, but {where}. Give that split's predictions, or leave the flag out.")
+        return split
+    (main, _), *others = sum(sizes, Counter[str]()).most_common()
+    if not others:
+        return main
+    if all(len(system) == len(dataset.images) for system in captions):
+        return UNSPLIT
+    if all(len(size) == 1 for size in sizes):
+        raise InputError(f"the files caption different splits: {where}. Give two of one split.")
+    strays = [image.id for image in dataset.images if image.split != main and any(image.id in s for s in captions)]
+    raise InputError(
+        f"the predictions lie in several splits of {dataset.address}: {where}. Outside {main}: {some(strays)}.\n"
+        "An id is the imgid, which need not be the number in the image's name. If the ids are right, pass --split."
+    )
+
+
+def _named(dataset: Dataset, split: str) -> str:
+    return dataset.address if split == UNSPLIT else f"the {split} split of {dataset.address}"
+
+
+def score(
+    predictions: Source,
+    references: Source,
+    *,
+    split: str | None = None,
+    subset: bool = False,
+    text: str = "tokens",
+    meteor: bool = True,
+    spice: bool = True,
+    per_image: bool = False,
+    note: Note = log_note,
+) -> dict[str, Any]:
+    """Score predictions against a Karpathy file or COCO annotations, with 95% intervals and a signature."""
+    selection = select([predictions], references, split, subset, text, note)
+    (run,) = _measure(selection, meteor, spice, note)
+    result = _system(run, selection, 0) | _about(selection)
+    if per_image:
+        columns = {"image_id": [image.id for image in selection.images]}
+        columns |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
+        result["per_image"] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return result
+
+
+def compare(
+    predictions_a: Source,
+    predictions_b: Source,
+    references: Source,
+    *,
+    split: str | None = None,
+    subset: bool = False,
+    text: str = "tokens",
+    meteor: bool = True,
+    spice: bool = True,
+    note: Note = log_note,
+) -> dict[str, Any]:
+    """Test A minus B on each metric, paired by image. The one overall verdict is CIDEr's."""
+    selection = select([predictions_a, predictions_b], references, split, subset, text, note)
+    if len(selection.images) < 2:
+        raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
+    if selection.groups and not max(selection.groups):
+        raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
+    a, b = _measure(selection, meteor, spice, note)
+    differences: dict[str, Any] = dict.fromkeys(METRICS)
+    for metric in METRICS.keys() - reasons_of([a, b]):
+        test = paired_test([a], [b], metric)
+        word = verdict(test.difference, test.p_value)
+        differences[metric] = asdict(test) | {
+            "verdict": {"better": "A is better", "worse": "B is better"}.get(word, word)
+        }
+    systems = {"a": _system(a, selection, 0), "b": _system(b, selection, 1)}
+    return {"verdict": differences["cider"]["verdict"], "differences": differences, **systems, **_about(selection)}
+
+
+def _measure(selection: Selection, meteor: bool, spice: bool, note: Note) -> list[Measurement]:
+    with JavaMetrics(meteor, spice, note=note) as java:
+        runs = list(map(Scorer(selection.references, java, selection.groups).measure, selection.candidates))
+    if "cider" in runs[0].reasons:
+        note(f"CIDEr is null: {runs[0].reasons['cider']}")
+    return runs
+
+
+def _system(run: Measurement, selection: Selection, number: int) -> dict[str, Any]:
+    empty = selection.candidates[number].count(())
+    return {"scores": mean_scores([run]), "intervals": intervals([run]), "empty_captions": empty}
+
+
+def _about(selection: Selection) -> dict[str, Any]:
+    return {"signature": selection.signature, "split": selection.split, "images": len(selection.images)}

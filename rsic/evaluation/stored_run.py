@@ -1,0 +1,217 @@
+"""A finished run as `evaluate` opens it, and the images and features that it is scored on."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
+from rsic.data.loading import check_splits, load_dataset
+from rsic.data.ptb import ScoringTokenizer
+from rsic.data.splits import Split
+from rsic.errors import InputError, count, some, suggestion
+from rsic.evaluation.baselines import HeldOut
+from rsic.metrics.scores import signature
+from rsic.progress import Progress
+from rsic.retrieval.search import nearest_rows
+from rsic.spec.registry import Component
+from rsic.spec.schema import Spec
+from rsic.store import open_store
+from rsic.store.runs import RunFolder, locate_run
+from rsic.vision.backbones import Backbone
+from rsic.vision.duplicates import Pictures
+from rsic.vision.extraction import FeatureSet
+from rsic.vision.features import Array, open_features, rows_by_id, stored_digests
+from rsic.vision.groups import Grouping, notes_on_groups, read_pictures, with_groups
+from rsic.vision.image_files import ImageFiles
+from rsic.vision.rendering import Rendering
+
+_ROUNDING = 1e-4
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    results: dict[str, Any]
+    train: Split
+    features: dict[str, dict[str, str]]
+    """For each backbone, the key of each kind of features that the run trained on."""
+    digests: list[str]
+    """The image of each row of those features."""
+
+    @classmethod
+    def open(cls, run: str | os.PathLike[str], store: str | os.PathLike[str]) -> "StoredRun":
+        """`run` is a name in `store`, or the address of a run's folder."""
+        folder = locate_run(run, store)
+        if (results := folder.read_results()) is None:
+            names = folder.store.folders("runs")
+            raise InputError(
+                f"{folder.address('results.json')} does not exist. "
+                f"Give a run's name with its --store, or its folder.{suggestion(folder.name, names)}"
+            )
+        if runs := [part.name for part in folder.parts(results).values()]:
+            raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {', '.join(runs)}.")
+        inputs = results.get("inputs", {"train": "", "backbones": {}})
+        train = Split.read(folder.store, inputs["train"])
+        features = feature_keys(inputs)
+        digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
+        if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
+            raise InputError(
+                f"{folder.address()} lacks what scoring needs. Run its spec again, which trains nothing that is stored."
+            )
+        return cls(folder, results, train, features, digests[0])
+
+    def is_dataset(self, address: str) -> bool:
+        """Whether the run read its dataset from there."""
+        return open_store(address).address() == open_store(self.results["spec"]["dataset"]).address()
+
+    def model(self, name: str) -> Component:
+        return _unchanged(name, self.results["inputs"]["models"][name]["code"])
+
+    def backbone(self, name: str) -> Backbone:
+        entry = self.results["inputs"]["backbones"][name]
+        return Backbone(_unchanged(entry.get("name", name), entry["code"]), **entry["backbone"])
+
+
+def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
+    return {name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()}
+
+
+def _unchanged(name: str, identity: str) -> Component:
+    """A user's own code is read from their disk, never from the store."""
+    component = Component.named(name)
+    if component.identity != identity:
+        raise InputError(f"{name} has changed since the run trained with it. Restore the file, or run the spec again.")
+    return component
+
+
+def splits_to_score(dataset: Dataset, spec: Spec, progress: Progress) -> dict[str, list[CaptionedImage]]:
+    """A file that names no splits is all test."""
+    images = tuple(replace(image, split="test") if image.split == UNSPLIT else image for image in dataset.images)
+    dataset = replace(dataset, images=images)
+    names = [name for name in ("val", "test") if dataset.split(name) and (spec.test or name == "val")]
+    if not names:
+        advice = "Pass --set test=true." if dataset.split("test") else 'Give some images "split": "test".'
+        raise InputError(f"{dataset.address} has no val split{' and no test split' * spec.test}. {advice}")
+    check_splits(dataset, names)
+    if wordless := sum(image.wordless_captions for image in images if image.split in names):
+        progress.note(f"left out {count(wordless, 'caption')} with no words.")
+    return {name: dataset.split(name) for name in names}
+
+
+def held_out_of(
+    stored: StoredRun,
+    spec: Spec,
+    dataset: Dataset,
+    splits: dict[str, list[CaptionedImage]],
+    progress: Progress,
+    device: str,
+    are_bands_given: bool,
+) -> tuple[HeldOut, dict[str, dict[str, str]], bool]:
+    """With the keys of each kind of their features, and whether the dataset is the run's own."""
+    store, images = stored.folder.store, [image for split in splits.values() for image in split]
+    trained, tokeniser = (
+        Rendering.from_dict(stored.results["inputs"].get("rendering", {})),
+        ScoringTokenizer.of(dataset),
+    )
+    rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
+    is_in_place = stored.is_dataset(spec.dataset)
+    files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
+
+    keys, known = stored.features, stored.digests
+    has_every_image = set(known).issuperset(files.digests)
+    is_read_alike = (rendering.bands, rendering.stretches) == (trained.bands, trained.stretches)
+    if not (has_every_image and is_read_alike and spec.bottom_up == stored.results["spec"].get("bottom_up")):
+        keys, known = {name: _extract(stored, name, files, progress, device) for name in keys}, files.rows.digests
+    row_of = rows_by_id(images, files.digests, among=known)
+    pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
+
+    signatures = {name: signature([i.captions for i in split], tokeniser.name) for name, split in splits.items()}
+    has_moved = has_every_image and _references(stored.results["signatures"]) <= _references(signatures)
+    grouping, trained_on = Grouping(store, files, images), {stored.digests[row] for row in stored.train.rows}
+    is_seen = np.array([digest in trained_on for digest in files.digests])
+    if is_own := is_in_place or has_moved:
+        if is_seen.any():
+            progress.note(f"the models were trained on {is_seen.sum():,} of these {len(images):,} images.")
+        kept = splits
+    else:
+        if training := _training_pictures(stored, progress) if files.has_pixels else None:
+            twins = grouping.pictures.twins_among(training)
+            is_seen |= [twins[grouping.row_of[image.id]] is not None for image in images]
+        else:
+            name, rows = next(iter(pooled)), [row_of[image.id] for image in images]
+            is_seen |= _has_training_features(stored, open_features(store, pooled[name])[rows], train_pooled[name])
+        kept = _without({image.id for image, seen in zip(images, is_seen, strict=True) if seen}, splits, progress)
+
+    located = {name: with_groups(Split.of(split, row_of), grouping.groups(split)) for name, split in kept.items()}
+    for note in notes_on_groups(located):
+        progress.note(note)
+    left_out = {name: len(split) - len(kept.get(name, ())) for name, split in splits.items()}
+    return HeldOut(store, located, tokeniser, pooled, stored.train, train_pooled, left_out), keys, is_own
+
+
+def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
+    """Each split's signature, less the version of rsic."""
+    return {(name, signed.partition("|")[2]) for name, signed in signatures.items()}
+
+
+def _training_pictures(stored: StoredRun, progress: Progress) -> Pictures | None:
+    """From the store, or else from the run's dataset if that is still as it was."""
+    store, inputs = stored.folder.store, stored.results["inputs"]
+    if pictures := read_pictures(store, inputs["pictures"]) if "pictures" in inputs else None:
+        return pictures[stored.train.rows]
+    spec = Spec.model_validate(stored.results["spec"])
+    with suppress(InputError):
+        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands))
+        if files.rows.digests == stored.digests:
+            return Grouping(store, files, dataset.images).pictures[stored.train.rows]
+    progress.note(
+        f"the training images are no longer in {spec.dataset}, so only copies with the same pixels are found. "
+        "Put them back to find resized copies and overlapping tiles too."
+    )
+    return None
+
+
+def _has_training_features(stored: StoredRun, features: Array, train_key: str) -> NDArray[np.bool_]:
+    training, rows = open_features(stored.folder.store, train_key), np.array(stored.train.rows)
+    nearest = training[rows[nearest_rows(features, training, stored.train.rows)]]
+    return np.linalg.norm(features - nearest, axis=1) <= _ROUNDING * np.linalg.norm(features, axis=1)
+
+
+def _without(
+    seen: set[int | str], splits: dict[str, list[CaptionedImage]], progress: Progress
+) -> dict[str, list[CaptionedImage]]:
+    kept = {name: [image for image in split if image.id not in seen] for name, split in splits.items()}
+    if not kept[last := list(kept)[-1]]:
+        raise InputError(
+            f"each of the {len(splits[last]):,} {last} images is a training image of this run, a copy of one, "
+            "or overlaps one. Give --dataset other images."
+        )
+    if names := [image.file for split in splits.values() for image in split if image.id in seen]:
+        progress.note(
+            f"left out {count(len(names), 'image')} that the models were trained on, as a copy or an overlapping "
+            f"tile: {some(names, 3)}."
+        )
+    return {name: split for name, split in kept.items() if split}
+
+
+def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress, device: str) -> dict[str, str]:
+    backbone, rows = (trained := stored.backbone(name)), files.rows
+    if trained.is_precomputed and files.regions:
+        backbone, rows = files.regions
+        if backbone.feature_size != trained.feature_size:
+            raise InputError(
+                f"bottom_up: {rows.files.address()} has {backbone.feature_size:,} values a region, and the run trained "
+                f"on {trained.feature_size:,}. Give regions from the same detector."
+            )
+    features = FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])
+    if features.missing():
+        progress.stage(f"Running {name} on {count(len(rows.names), 'image')}")
+        for done in features.extract_here(device):
+            progress.extracted(done, len(rows.names))
+    return features.keys

@@ -1,0 +1,1 @@
+"""A saved model: images and scenes in, captions out."""

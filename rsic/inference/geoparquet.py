@@ -1,0 +1,103 @@
+"""An archive's tiles as a folder of GeoParquet files, one for each scene. A file is whole or absent."""
+
+import io
+import json
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from rsic.errors import InputError
+from rsic.inference.scenes import Feature, Tally
+from rsic.inference.sources import Source
+from rsic.store import Store, key_of
+
+FORMAT = 1
+SETTINGS = "_rsic.json"
+"""Readers of Parquet pass over a name that starts with an underscore."""
+
+_COLUMNS = {"caption": pa.string(), "confidence": pa.float64(), "similarity": pa.float64(), "unfamiliar": pa.bool_()}
+_COLUMNS |= {
+    "reason": pa.string(),
+    "coverage": pa.float64(),
+    "scene": pa.string(),
+    **dict.fromkeys(("left", "top", "width", "height"), pa.int64()),
+}
+# With no "crs", coordinates are WGS84 with longitude first.
+_GEOMETRY = {"encoding": "WKB", "geometry_types": ["Polygon", "MultiPolygon"], "orientation": "counterclockwise"}
+_GEO = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": _GEOMETRY}}
+_POLYGON, _MULTIPOLYGON = 3, 6
+
+
+@dataclass(frozen=True)
+class Archive:
+    store: Store
+
+    def claim(self, settings: dict[str, Any], note: Callable[[str], None]) -> None:
+        """A folder holds the work of one model at one tile size, so that resuming mixes nothing."""
+        wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
+        if (found := self.store.read_record(SETTINGS, FORMAT)) is None:
+            if self._tables():
+                raise InputError(f"{self.store.address()} holds other Parquet files. Give --output a new folder.")
+            self.store.write_json(SETTINGS, wanted | {"screened": True})
+        elif changed := [key for key in wanted if found.get(key) != wanted[key]]:
+            raise InputError(
+                f"{self.store.address()} was made with another {' and '.join(changed)}. Give --output a new folder."
+            )
+        elif not found.get("screened"):
+            note(
+                f"{self.store.address()} was begun by rsic 0.1.0, whose files have no reason column and miss most "
+                "cloud and noise. To flag those scenes too, give --output a new folder."
+            )
+
+    def stored(self, scene: Source, revision: str) -> Tally | None:
+        """None if the scene is yet to do, or has changed since."""
+        try:
+            with self.store.open(_file_of(scene)) as file:
+                metadata = pyarrow.parquet.read_schema(file).metadata or {}
+        except (FileNotFoundError, pa.ArrowInvalid):
+            return None
+        if b"rsic" not in metadata:
+            raise InputError(
+                f"{self.store.address(_file_of(scene))} was saved by another program, and would be replaced. "
+                "Move it, or give --output a new folder."
+            )
+        record = json.loads(metadata[b"rsic"])
+        return Tally(**record["tally"]) if record["revision"] == revision else None
+
+    def others(self, current: Sequence[Source]) -> list[str]:
+        """The files of all scenes but these."""
+        return sorted(self._tables() - set(map(_file_of, current)))
+
+    def keep(self, scene: Source, table: bytes) -> None:
+        self.store.write(_file_of(scene), table)
+
+    def _tables(self) -> set[str]:
+        return {name for name in self.store.files("") if name.endswith(".parquet")}
+
+
+def as_geoparquet(features: Sequence[Feature], tally: Tally, revision: str) -> bytes:
+    record = {"format": FORMAT, "revision": revision, "tally": asdict(tally)}
+    schema = pa.schema(_COLUMNS | {"geometry": pa.binary()}, {"geo": json.dumps(_GEO), "rsic": json.dumps(record)})
+    rows = [feature["properties"] | {"geometry": _well_known_binary(feature["geometry"])} for feature in features]
+    pyarrow.parquet.write_table(pa.Table.from_pylist(rows, schema), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _file_of(scene: Source) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", scene.name.rpartition("/")[2].rpartition(".")[0]).strip("-")[:100]
+    return f"{stem or 'scene'}-{key_of(scene.files.address(scene.name))}.parquet"
+
+
+def _well_known_binary(geometry: dict[str, Any]) -> bytes:
+    def polygon(ring: list[list[float]]) -> bytes:
+        return struct.pack(f"<BIII{2 * len(ring)}d", 1, _POLYGON, 1, len(ring), *(v for point in ring for v in point))
+
+    parts = geometry["coordinates"]
+    if geometry["type"] == "Polygon":
+        return polygon(parts[0])
+    return struct.pack("<BII", 1, _MULTIPOLYGON, len(parts)) + b"".join(polygon(rings[0]) for rings in parts)

@@ -1,0 +1,162 @@
+"""A run's `best/`: a folder that holds its backbone, preprocessing, vocabulary and index, and so stands alone."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+from safetensors import SafetensorError
+
+from rsic.data.tokenizer import Vocabulary
+from rsic.errors import InputError, describe, some
+from rsic.inference.scale import Scale
+from rsic.inference.screening import Signs
+from rsic.retrieval.memory import Memory, read_since_first
+from rsic.retrieval.search import Similarity
+from rsic.spec.registry import Component
+from rsic.spec.settings import Decoding, TrialConfig
+from rsic.store import Store, key_of, open_store
+from rsic.training.records import Task, TrialRecord
+from rsic.vision.backbones import Backbone
+from rsic.vision.features import open_arrays, widths_of
+from rsic.vision.images import PREPROCESSING
+from rsic.vision.rendering import Rendering
+
+FORMAT = 2
+"""Format 1 always kept the training data, and knew no scale and no limits."""
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    store: Store
+    key: str
+    """Differs between two models."""
+    config: TrialConfig
+    model: Component
+    backbone: Backbone
+    widths: dict[str, int]
+    vocabulary: Vocabulary
+    decoding: Decoding
+    rendering: Rendering
+    least_familiar: float | None
+    keeps_training_data: bool
+    scale: Scale | None
+    limits: Signs
+    """Of the pixel statistics that flag an image."""
+    any_scale: bool = False
+    """The user insists on images whose scale is far from `scale`."""
+    are_bands_given: bool = False
+    """By the user, in place of the run's."""
+
+    @classmethod
+    def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
+        """From the model's folder, or its run's. No code of its own is run yet."""
+        store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
+        saved = read_since_first(store, "model.json", FORMAT) or {}
+        keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, and so not the key
+        with _blamed(store):
+            model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
+            backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
+            opened = cls(
+                store,
+                key_of(saved),
+                config,
+                model,
+                backbone,
+                saved.get("widths", {"pooled": backbone.feature_size}),
+                Vocabulary(saved["vocabulary"]),
+                Decoding(**saved.get("decoding", {"max_words": config.max_words})),
+                Rendering.from_dict(saved.get("rendering", {})),
+                saved.get("least_familiar"),
+                keeps_training_data,
+                Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
+                dict(saved.get("limits", {})),
+            )
+        if not trust_code and (model.source is not None or backbone.component.source is not None):
+            raise InputError(
+                f"{store.address('model.json')} holds its author's code, which would run with your rights. "
+                "Read it, then pass --trust-code, or trust_code=True."
+            )
+        if absent := [file for part in ("model", *backbone.files) if not store.exists(file := f"{part}.safetensors")]:
+            raise InputError(f"{store.address()} lacks {some(absent)}. Copy the whole folder.")
+        return opened
+
+    def weights(self, part: str) -> bytes:
+        return self.store.read(f"{part}.safetensors")
+
+    @cached_property
+    def memory(self) -> Memory:
+        with self.blamed():
+            memory = Memory.load(self.store)
+            if self.keeps_training_data and len(memory.image_ids) != len(memory.features):
+                raise ValueError("index.json does not fit model.json")
+            return memory
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """Around building anything from its files."""
+        return _blamed(self.store)
+
+
+@contextmanager
+def _blamed(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the model in {store.address()} is damaged ({describe(error)}). Copy it again.") from error
+
+
+def _folder_of_model(address: str) -> Store:
+    given = open_store(address)
+    for store in (given, open_store(given.address("best"))):
+        if store.exists("model.json"):
+            return store
+        if datasets := [
+            store.address(name)
+            for name in store.folders("")[:100]
+            if store.exists(f"{name}/model.json") and name != "best"
+        ]:
+            raise InputError(f"{store.address()} holds several models. Give one: {some(datasets)}.")
+    raise InputError(f"{given.address('model.json')} does not exist. Give a run's best/ folder, before the images.")
+
+
+def save_model(
+    store: Store,
+    folder: str,
+    task: Task,
+    record: TrialRecord,
+    backbone: Backbone,
+    rendering: Rendering,
+    memory: Memory,
+    decoding: Decoding,
+    scale: Scale | None = None,
+    limits: Signs | None = None,
+) -> None:
+    """`model.json` goes first and returns last, so it never describes another model's weights.
+
+    All of `memory` is written.
+    """
+    for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
+        store.delete(f"{folder}/{name}")
+    backbone = backbone if "classes" in task.features else backbone.without_classifier()
+    for part, file in {"model": record.best_file, **backbone.files}.items():
+        store.write(f"{folder}/{part}.safetensors", store.read(file))
+    memory.save(store, folder)
+    description = {
+        "format": FORMAT,
+        "trial": task.key,
+        "epoch": record.best_epoch,
+        "config": task.config.as_dict(),
+        "model": asdict(task.model),
+        "backbone": asdict(backbone),
+        "widths": widths_of(open_arrays(store, task.features)),
+        "preprocessing": PREPROCESSING,
+        "rendering": rendering.as_dict(),
+        "least_familiar": Similarity(memory.features).least_familiar(),
+        "keep_training_data": bool(memory.image_ids),
+        "scale": scale and scale.as_dict(),
+        "limits": limits or {},
+        "decoding": asdict(decoding),
+        "vocabulary": record.read_vocabulary(store),
+    }
+    store.write_json(f"{folder}/model.json", description)

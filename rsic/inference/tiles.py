@@ -1,0 +1,154 @@
+"""A scene's tiles. A TIFF is read by windows, so that memory never holds the whole."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import pairwise, product
+from typing import Any, BinaryIO, NamedTuple
+
+import rasterio
+from PIL import Image
+from rasterio._err import CPLE_BaseError
+from rasterio.warp import transform, transform_geom
+from rasterio.windows import Window
+
+from rsic.inference.scale import Extent
+from rsic.inference.sources import Source
+from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
+from rsic.vision.rasters import Raster, gdal_errors, opened_source
+from rsic.vision.rendering import BadImage, Rendering
+
+MOST_TILES = 1_000_000
+
+_EARTH_CENTRED = "EPSG:4978"
+# GDAL's own cache is a twentieth of the machine's memory.
+_CACHE_BYTES = 256 * 1024**2
+_FILE = "scene.tif"
+_NO_MAP = "or, for a table in place of a map, give --csv"
+
+_WGS84 = "EPSG:4326"
+_DECIMALS = 7  # a centimetre
+
+
+class Tile(NamedTuple):
+    window: Window
+    image: Image.Image
+    coverage: float = 1.0
+    """The share that has data."""
+    is_flat: bool = False
+
+    @property
+    def place(self) -> dict[str, int]:
+        return dict(zip(("left", "top", "width", "height"), self.window.flatten(), strict=True))
+
+
+@contextmanager
+def opened_scene(scene: Source) -> Iterator[Any]:
+    def opener(name: str, mode: str = "rb") -> BinaryIO:
+        """GDAL sees this one file: one beside it could name others, on any server."""
+        if name != _FILE:
+            raise FileNotFoundError(name)
+        return scene.files.open(scene.name)
+
+    if not is_tiff(scene):
+        raise BadImage(f"is not a GeoTIFF; convert it, as gdal_translate does, {_NO_MAP}")
+    settings = rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
+    with gdal_errors(), settings, rasterio.open(_FILE, driver="GTiff", opener=opener) as source:
+        if math.prod(source.block_shapes[0]) > MOST_PIXELS:
+            raise BadImage("is stored in blocks too large to read by windows; tile it, as gdal_translate -of COG does")
+        yield source
+
+
+def is_tiff(scene: Source) -> bool:
+    with store_errors(), scene.files.open(scene.name) as file:
+        return file.read(4).startswith(TIFF_MARKS)
+
+
+def pixel_metres(source: Any) -> tuple[float, float]:
+    """On the ground, at the scene's centre. A map's own units mislead: Web Mercator's metre halves by 60 degrees."""
+    if source.gcps[0] or (source.rpcs and not source.crs):
+        raise BadImage("is placed by control points alone; warp it to a map first, as gdalwarp does")
+    if not source.crs or source.transform.is_identity:
+        raise BadImage(f"has no georeferencing inside it; add it, as gdal_translate does, {_NO_MAP}")
+    x, y = source.width / 2, source.height / 2
+    points = zip(*(source.transform @ point for point in ((x, y), (x + 1, y), (x, y + 1))), strict=True)
+    try:
+        centre, *others = zip(*transform(source.crs, _EARTH_CENTRED, *points, zs=[0, 0, 0]), strict=True)
+    except CPLE_BaseError:
+        centre, others = (0, 0, 0), [(0, 0, 0)] * 2
+    across, down = (math.dist(centre, other) for other in others)
+    if not 0 < across * down < math.inf:
+        raise BadImage("has coordinates that name no place on the Earth; mend its georeferencing")
+    return across, down
+
+
+def extent_of(source: Any) -> Extent:
+    with suppress(BadImage):
+        return Extent(source.width, source.height, pixel_metres(source))
+    return Extent(source.width, source.height)
+
+
+def steps_in(data: bytes) -> tuple[float, float] | None:
+    """The `pixel_metres` of a TIFF file, if it is georeferenced."""
+    with suppress(BadImage), opened_source(data) as source:
+        return pixel_metres(source)
+    return None
+
+
+def tile_count(source: Any, across: int, down: int) -> int:
+    return math.ceil(source.width / across) * math.ceil(source.height / down)
+
+
+def windows(source: Any, across: int, down: int) -> Iterator[Window]:
+    """Row by row. The last tile of a row or column is moved back, so that all show the ground at one scale."""
+    if (total := tile_count(source, across, down)) > MOST_TILES:
+        raise BadImage(f"would make {total:,} tiles, and the limit is {MOST_TILES:,}; give a larger tile")
+    across, down = min(across, source.width), min(down, source.height)
+    for top, left in product(range(0, source.height, down), range(0, source.width, across)):
+        yield Window(min(left, source.width - across), min(top, source.height - down), across, down)
+
+
+def tiles_of_scene(
+    source: Any, rendering: Rendering, size: tuple[int, int], note: Callable[[str], None]
+) -> Iterator[Tile]:
+    """`note` hears of a stretch that may not suit the scene."""
+    raster = Raster(source, rendering)
+    for window in windows(source, *size):
+        part = raster.read(window)
+        yield Tile(window, Image.fromarray(part.pixels), part.coverage, part.is_flat)
+    if remark := raster.remark():
+        note(remark)
+
+
+def tiles_of_image(image: Image.Image, size: tuple[int, int]) -> Iterator[Tile]:
+    for window in windows(image, *size):
+        (top, bottom), (left, right) = window.toranges()
+        yield Tile(window, image.crop((left, top, right, bottom)))
+
+
+def footprints(source: Any, tiles: Sequence[Window]) -> list[dict[str, Any]]:
+    """GeoJSON geometries as RFC 7946 has them: longitude first, anticlockwise, and cut at the antimeridian."""
+    corners = ((0, 0), (0, 1), (1, 1), (1, 0), (0, 0))
+    rings = [
+        [source.transform @ (t.col_off + x * t.width, t.row_off + y * t.height) for x, y in corners] for t in tiles
+    ]
+    polygons = [{"type": "Polygon", "coordinates": [ring]} for ring in rings]
+    try:
+        return list(map(_tidy, transform_geom(source.crs, _WGS84, polygons)))
+    except CPLE_BaseError as error:
+        raise BadImage(f"has a tile that lies off the Earth ({error}); crop it") from None
+
+
+def _tidy(geometry: dict[str, Any]) -> dict[str, Any]:
+    polygons = []
+    for ring, *_ in [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]:
+        is_clockwise = sum((b[0] - a[0]) * (b[1] + a[1] - 2 * ring[0][1]) for a, b in pairwise(ring)) > 0
+        turn = 360 * round(sum(x for x, _ in ring) / len(ring) / 360)  # some grids run from 0 to 360
+        polygons.append(
+            [[[round(x - turn, _DECIMALS), round(y, _DECIMALS)] for x, y in ring[:: -1 if is_clockwise else 1]]]
+        )
+    return (
+        {"type": "MultiPolygon", "coordinates": polygons}
+        if polygons[1:]
+        else {"type": "Polygon", "coordinates": polygons[0]}
+    )

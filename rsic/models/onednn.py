@@ -1,0 +1,67 @@
+"""Matrix products by oneDNN, on the CPUs where it beats torch's default, MKL."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from rsic.device import cpu_name
+
+# MKL leaves AVX-512 unused on AMD's processors. Elsewhere the two are level.
+MKL_IS_SLOW = "AMD" in cpu_name() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+# Multiplications in a product. oneDNN compiles a kernel for each new shape, which a smaller one does not repay.
+WORTH_A_KERNEL = 2**24
+
+
+def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """`rows @ weight.T`, for many calls with few rows."""
+    if not _suits_onednn(weight):
+        return lambda rows: rows.to(weight.dtype) @ weight.T
+    # A product first copies its weights into blocks, which for few rows costs as much as the arithmetic.
+    blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+    return lambda rows: _onednn_linear(rows, blocked)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    return _onednn_linear(left, right.T) if _pays(left, right.shape[1]) else left @ right
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch.is_autocast_enabled("cpu") or not _pays(rows, len(weight)):
+        return F.linear(rows, weight, bias)
+    return _Linear.apply(rows, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def _suits_onednn(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
+def _pays(rows: Tensor, columns: int) -> bool:
+    return MKL_IS_SLOW and rows.numel() * columns >= WORTH_A_KERNEL and _suits_onednn(rows)
+
+
+def _onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _onednn_linear(rows, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), (for_rows, _, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        d_output = d_output.reshape(-1, len(weight))
+        d_rows = product(d_output, weight).view(rows.shape) if for_rows else None
+        return d_rows, product(d_output.T, rows.reshape(len(d_output), -1)), d_output.sum(dim=0) if for_bias else None

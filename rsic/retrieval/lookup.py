@@ -1,0 +1,87 @@
+"""A trial's index in the store. Each image's nearest training image is found once, for all the trials that ask."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rsic.data.splits import Split
+from rsic.errors import InputError
+from rsic.metrics.ngrams import Ints
+from rsic.retrieval.memory import Memory
+from rsic.retrieval.search import Index, find_centroids
+from rsic.store import Store, key_of
+from rsic.training.records import Task
+from rsic.vision.features import open_arrays
+
+FORMAT = 1
+RECALL_IMAGES = 1_000
+
+_ROLES = ("pooled", "sketches")
+
+
+def index_folder(train: str, features: Mapping[str, str], search: str | None) -> str:
+    return f"indexes/{key_of(FORMAT, train, [features.get(role) for role in _ROLES], search)}"
+
+
+@dataclass(frozen=True)
+class Lookup:
+    store: Store
+    task: Task
+
+    @cached_property
+    def train(self) -> Split:
+        if (split := Split.read(self.store, self.task.train)) is None:
+            raise InputError(f"{self.store.address('splits')} has lost the training split. Run the spec again.")
+        return split
+
+    @property
+    def folder(self) -> str:
+        return index_folder(self.task.train, self.task.features, self.task.config.search)
+
+    def report(self) -> dict[str, Any] | None:
+        """How well an approximate index does, once it is built."""
+        return self.store.read_record(f"{self.folder}/index.json", FORMAT)
+
+    def memory(self) -> Memory:
+        arrays = open_arrays(self.store, self.task.features)
+        features, sketches = (arrays[role][self.train.rows] if role in arrays else None for role in _ROLES)
+        assert features is not None
+        memory = Memory(self.train.image_ids, self.train.captions, features, sketches)
+        if self.task.config.search != "approximate":
+            return memory
+        if self.report() is None:
+            self._build(memory)
+        return replace(memory, centroids=self._read(f"{self.folder}/centroids.npy"))
+
+    def has_nearest(self, features: Mapping[str, str]) -> bool:
+        return self.store.exists(self._nearest_file(features))
+
+    def nearest(self, features: Mapping[str, str], has_gpu: bool = False) -> Ints:
+        """For each row of these features, a training image or NOTHING."""
+        if not self.has_nearest(features):
+            arrays, index = open_arrays(self.store, features), Index(self.memory(), has_gpu)
+            self._write(self._nearest_file(features), index.nearest(arrays["pooled"], arrays.get("sketches")))
+        return self._read(self._nearest_file(features))
+
+    def _build(self, exact: Memory) -> None:
+        approximate = replace(exact, centroids=(centroids := find_centroids(exact.features)))
+        rows = np.random.default_rng(0).permutation(len(exact.features))[:RECALL_IMAGES]
+        queries = exact.features[rows], None if exact.sketches is None else exact.sketches[rows]
+        recall = float(np.mean(Index(approximate).nearest(*queries) == Index(exact).nearest(*queries)))
+        self._write(f"{self.folder}/centroids.npy", centroids)
+        report = {"format": FORMAT, "lists": len(centroids), "recall": recall, "measured_on": len(rows)}
+        self.store.write_json(f"{self.folder}/index.json", report)
+
+    def _nearest_file(self, features: Mapping[str, str]) -> str:
+        return f"{self.folder}/nearest-{features['pooled']}.npy"
+
+    def _read(self, name: str) -> np.ndarray:
+        return np.load(io.BytesIO(self.store.read(name)))
+
+    def _write(self, name: str, array: np.ndarray) -> None:
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+        self.store.write(name, buffer.getvalue())

@@ -1,1 +1,0 @@
-"""A georeferenced scene, tile by tile, into captions on a map."""

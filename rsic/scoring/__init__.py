@@ -1,1 +1,0 @@
-"""Anyone's predictions against anyone's references: `rsic score` and `rsic compare`."""

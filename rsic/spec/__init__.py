@@ -1,0 +1,1 @@
+"""An experiment's settings: loading them, and expanding them into trials."""

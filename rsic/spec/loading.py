@@ -1,0 +1,301 @@
+"""From a YAML file and `--set` overrides to a checked spec, with every mistake named at once."""
+
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from rsic.errors import InputError, listing, suggestion
+from rsic.spec.registry import is_transformers_model, is_user_code, parts_of
+from rsic.spec.schema import DECODING_KEYS, Budget, Spec, with_weights_spread
+
+MOST_BYTES = 256 * 1024
+MOST_NESTING = 16
+
+SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+_LITERAL = ("name", "dataset", "images", "bottom_up")  # a path may hold # or a colon
+_WITH_PATHS = ("dataset", "images", "bottom_up", "weights", "model", "backbone", "loss", "exclude")
+# Names that other tools use, and that no spelling distance would find.
+_KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
+_KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
+_KNOWN_AS |= dict.fromkeys(("num_samples", "n_trials", "trials", "time_budget_s"), "budget")
+_KNOWN_AS |= {"d_model": "hidden_size", "no_repeat_ngram_size": "no_repeat_ngram", "fine_tune": "adapt_epochs"}
+
+MOST_DATASETS = 100
+OWN_KEYS = ("dataset", "images", "columns", "split_seed", "split_by", "bands", "stretch", "bottom_up", "text")
+
+_NAMELESS = ("dataset", "metadata", "captions", "annotations")
+_EXAMPLE = "dataset: {ucm: data/ucm, mine: {dataset: my.csv, images: tiles}}"
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what plain YAML accepts in silence or at great cost: a repeated key, and deep nesting."""
+
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self.depth += 1
+        if self.depth > MOST_NESTING:
+            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MOST_NESTING} levels", self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
+                raise yaml.MarkedYAMLError(None, None, "a key must be a plain word", key.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-4 as text, 2024-05-01 as a date and 010 as eight. Nobody who writes a spec means that.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:int",
+    lambda _, node: int(node.value) if re.fullmatch(r"[-+]?\d[\d_]*", node.value) else node.value,
+)
+
+
+def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec") -> Spec:
+    """For work that has one dataset."""
+    if len(specs := load_specs(source, overrides, origin)) > 1:
+        raise InputError(
+            f"the spec lists the datasets {', '.join(specs)}, and this takes one at a time. "
+            "Choose one: --set dataset=FOLDER."
+        )
+    return specs[""]
+
+
+def load_specs(
+    source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec"
+) -> dict[str, Spec]:
+    """From a file or a mapping, a spec for each dataset. An override may be dotted, or be `default`."""
+    if isinstance(source, Spec):
+        source = source.model_dump(exclude_unset=True)
+    if isinstance(source, Mapping):
+        given = _with_plain_keys(source, origin)
+    else:
+        origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
+    # Dotted keys go last: they change one entry of what the others leave.
+    for dotted, value in sorted((overrides or {}).items(), key=lambda override: "." in override[0]):
+        key, _, inner = dotted.partition(".")
+        outer = with_weights_spread(given).get(key := _plain(key))
+        given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
+        if (
+            not inner
+            and str(value).lower() == "default"
+            and key in Spec.model_fields
+            and key not in ("name", "dataset")
+        ):
+            del given[key]
+    specs = {}
+    for name, part in by_dataset(given, origin).items():
+        spec = _checked(part, overrides, origin)
+        specs[name] = _checked(part | {"name": f"{spec.name}.{name}"}, overrides, origin) if name else spec
+    if isinstance(source, Mapping):
+        return specs
+    changed = [value for key, value in (overrides or {}).items() if _plain(key.partition(".")[0]) in _WITH_PATHS]
+    return {name: _with_paths_found(spec, Path(source), set(_paths_in(changed))) for name, spec in specs.items()}
+
+
+def _checked(given: dict[str, Any], overrides: Mapping[str, Any] | None, origin: str) -> Spec:
+    try:
+        return Spec.model_validate(given)
+    except ValidationError as error:
+        overridden = plain_keys(overrides or {})
+        found = (problem for problem in error.errors() if problem["type"] != "default_factory_not_called")
+        problems = [_explain(problem, overridden) for problem in found]
+        raise InputError(f"{origin} is not valid:{listing(problems)}") from None
+
+
+def checked_settings(settings: Mapping[str, Any]) -> Spec:
+    """For a command that has no spec, and takes some of a spec's keys as options."""
+    return load_spec({"name": "none", "dataset": "none", **settings}, origin="an option")
+
+
+def plain_keys(overrides: Mapping[str, Any]) -> set[str]:
+    """The spec's keys that these overrides change."""
+    return {_plain(key.partition(".")[0]) for key in overrides}
+
+
+def parse_overrides(assignments: list[str]) -> dict[str, Any]:
+    """Read `KEY=VALUE` arguments, whose values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
+        lists_datasets = _plain(key) == "dataset" and text.strip()[:1] + text.strip()[-1:] in ("[]", "{}")
+        is_literal = _plain(key) in _LITERAL and not lists_datasets
+        overrides[key] = text if is_literal else _parse(text, f"--set {key}")
+    return overrides
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a YAML spec.") from error
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB, the limit for a spec. Is it the right file?")
+    document = _parse(data, str(path))
+    if not isinstance(document, dict):
+        raise InputError(f'{path} holds no settings. Write one "key: value" a line, such as "dataset: data/ucm".')
+    return _with_plain_keys(document, str(path))
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        context = f" ({error.context})" if error.context else ""
+        near = (error.problem_mark and error.problem_mark.get_snippet(indent=0)) or ""
+        quoted = f" near {near.splitlines()[0]!r}" if near.strip(" ^\n") else ""
+        whole = getattr(error.problem_mark, "buffer", None) or ""
+        hidden = " The text holds a no-break space; type a plain one." if "\xa0" in whole else ""
+        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Mend the YAML{quoted}.{hidden}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+
+
+def _paths_in(value: Any) -> Iterator[str]:
+    """Each text within a value that may be a path."""
+    if isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(each)
+    else:
+        text = str(value).strip()
+        yield from (text, *([text.rpartition(":")[0]] if is_user_code(text) else parts_of(text)))
+
+
+def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
+    """A relative path is read from the working directory or the spec's folder, whichever has it.
+
+    Where both have it, it is refused, unless it was `typed` in the working directory as an override.
+    """
+
+    def found(key: str, path: str) -> str:
+        here, beside = Path(path), file.expanduser().parent / path
+        if not os.path.exists(beside):  # noqa: PTH110  # unlike Path's, it passes over a folder that cannot be read
+            return path
+        if not os.path.exists(here):  # noqa: PTH110
+            return str(beside)
+        if path.strip() in typed or here.samefile(beside):
+            return path
+        raise InputError(
+            f"{file}: {key}: {path} is both in the working directory ({here.absolute()}) and beside the spec "
+            f"({beside.absolute()}). Give the full path of the one that you mean, in the spec or with --set."
+        )
+
+    def named(key: str, name: str) -> str:
+        if is_user_code(name):
+            path, _, attribute = name.rpartition(":")
+            return f"{found(key, path)}:{attribute}"
+        if key != "backbone":
+            return name
+        parts = parts_of(name) or [name]
+        located = [found(key, part) if is_transformers_model(part) else part for part in parts]
+        return name if located == parts else "+".join(located)
+
+    paths = {
+        **{key: found(key, path) for key in ("dataset", "images", "bottom_up") if (path := getattr(spec, key))},
+        **{key: [named(key, name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
+        "exclude": [
+            {key: [named(key, v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
+            for entry in spec.exclude
+        ],
+        "weights": {
+            named("backbone", name): w if w.lower() in ("pretrained", "random") else found("weights", w)
+            for name, w in spec.weights.items()
+        },
+    }
+    return spec.model_copy(update=paths)
+
+
+def _name_from(path: Path) -> str:
+    return re.sub(r"[^\w.-]+", "-", path.stem).strip("._-")
+
+
+def _plain(key: object) -> str:
+    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
+
+
+def _with_plain_keys(given: Mapping[Any, Any], origin: str) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    for key, value in given.items():
+        if _plain(key) in plain:
+            raise InputError(f'{origin}: "{_plain(key)}" is set twice, in different spellings. Remove one.')
+        plain[_plain(key)] = value
+    return plain
+
+
+def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
+    place = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not place:
+        return message
+    flag = "--set " if problem["loc"][0] in overridden else ""
+    if problem["type"] == "extra_forbidden":
+        keys = [f"budget.{key}" for key in Budget.model_fields] if problem["loc"][1:] else list(Spec.model_fields)
+        hint = suggestion(_KNOWN_AS.get(place, place), keys) if len(keys) > 2 else ""
+        return f"{flag}{place}: unknown key.{hint or ' The keys are ' + ', '.join(keys) + '.'}"
+    if problem["type"] == "model_type":
+        return f"{flag}{place}: write {{trials: 20}}, {{minutes: 90}} or both."
+    if problem["type"] == "missing":
+        return f"{place}: missing. Add it to the spec, or pass --set {place}=VALUE."
+    value = problem["input"]
+    shown = (
+        "an empty value" if value is None else reprlib.repr(value) if isinstance(value, list | dict) else repr(value)
+    )
+    hint = " Write decimals with a point, and a list as [a, b]." if isinstance(value, str) and "," in value else ""
+    if hint and not re.search(r"\d,\d", value):
+        message, hint = message.partition(" Did you mean")[0], " Write a list as [a, b]."
+    if place in DECODING_KEYS and isinstance(value, list):
+        hint = " A run has one; `rsic evaluate` scores it with another, and trains nothing."
+    return f"{flag}{place}: {shown[:120]} {message}{'' if message.endswith(('.', '?')) else '.'}{hint}"
+
+
+def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any]]:
+    """Unchecked settings, by the dataset's name. A lone dataset has the name "", and its run keeps the spec's name."""
+    listed = given.get("dataset")
+    if not isinstance(listed, list | tuple | Mapping):
+        return {"": dict(given)}
+    if not 0 < len(listed) <= MOST_DATASETS:
+        raise InputError(f"{origin}: dataset has {len(listed):,} entries. Give 1 to {MOST_DATASETS}.")
+    named = listed.items() if isinstance(listed, Mapping) else ((None, entry) for entry in listed)
+    parts: dict[str, dict[str, Any]] = {}
+    for key, entry in named:
+        own = dict(entry) if isinstance(entry, Mapping) else {"dataset": entry}
+        if others := [str(key) for key in own if key not in OWN_KEYS]:
+            hint = suggestion(others[0], OWN_KEYS)
+            raise InputError(f'{origin}: a dataset has no key "{others[0]}". Write {_EXAMPLE}.{hint}')
+        if not isinstance(own.get("dataset"), str):
+            raise InputError(f"{origin}: an entry of dataset has no path. Write {_EXAMPLE}.")
+        name = re.sub(r"[^\w-]+", "-", _name_of(own["dataset"]) if key is None else str(key)).strip("_-")
+        if not name or name.casefold() in map(str.casefold, parts):
+            raise InputError(f'{origin}: {own["dataset"]} has no name of its own ("{name}"). Name each: {_EXAMPLE}.')
+        parts[name] = {**given, **own}
+    if len(parts) == 1:
+        return {"": parts[name]}
+    # UCM and Sydney both have a 1.tif, so one folder would give one of them the other's pictures.
+    if shared := [key for key in ("images", "bottom_up") if given.get(key)]:
+        raise InputError(f"{origin}: {shared[0]} cannot serve several datasets. Give each its own: {_EXAMPLE}.")
+    return parts
+
+
+def _name_of(address: str) -> str:
+    path = PurePosixPath(address)
+    return path.parent.name if path.stem.lower() in _NAMELESS and path.parent.name else path.stem

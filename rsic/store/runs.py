@@ -1,0 +1,117 @@
+"""`runs/NAME/` in the store."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rsic.errors import InputError
+from rsic.store import Json, Store, open_store
+from rsic.store.best_folder import BEST, BestFolder
+
+if TYPE_CHECKING:
+    pass
+
+
+FORMAT = 1
+
+_BESIDE_RESULTS = (
+    "audit.json",
+    "examples.json",
+    "splits.json",
+    "status.json",
+    "report.",
+    "evaluations/",
+    "incomplete/",
+    "tensorboard/",
+    "trials/",
+)
+
+DATASETS = "datasets"
+
+TRAINED_FORMAT = 1
+TRAINED = "trained"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    store: Store
+    name: str
+
+    def file(self, relative: str) -> str:
+        return f"runs/{self.name}/{relative}".rstrip("/")
+
+    def address(self, relative: str = "") -> str:
+        return self.store.address(self.file(relative))
+
+    @property
+    def models(self) -> BestFolder:
+        return BestFolder(self.store, self.file(""))
+
+    def parts(self, results: Json) -> dict[str, "RunFolder"]:
+        """The run of each dataset, if these results gather several."""
+        return {name: RunFolder(self.store, part["run"]) for name, part in results.get("datasets", {}).items()}
+
+    def read_results(self) -> Json | None:
+        return self.store.read_record(self.file("results.json"), FORMAT)
+
+    def write_results(self, results: Json) -> None:
+        self.store.write_json(self.file("results.json"), results)
+
+    def read_status(self) -> Json | None:
+        return self.store.read_record(self.file("status.json"), FORMAT)
+
+    def write_status(self, status: Json) -> None:
+        self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
+
+    def move_to_history(self) -> str:
+        """Move the results, and all that they name, to `history/N/`, and give that address.
+
+        Their models are copied: `best/` must serve until the next run has its own.
+        """
+        results, models = self.read_results() or {}, self.models
+        for path in [f"{BEST}/{name}" for name in results.get("datasets", ())] or [BEST]:
+            models.settle(path)
+        names = self.store.names(self.file(""))
+        numbers = [name.split("/")[1] for name in names if name.startswith("history/")]
+        target = f"history/{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1}"
+        # Nothing is deleted until all is copied, and results.json goes last both times.
+        moved = [*(name for name in names if name.startswith(_BESIDE_RESULTS)), "results.json"]
+        earlier = models.origins()
+        own = [path for path in models.paths() if path not in earlier]
+        for path in own:
+            models.copy(path, self.file(f"{target}/{path}"))
+        for name in moved:
+            self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
+        origin = {"results": target, "is_complete": results.get("status") == "complete"}
+        models.set_origins(earlier | dict.fromkeys(own, origin))
+        for name in moved:
+            self.store.delete(self.file(name))
+        return self.address(target)
+
+
+def open_run_store(address: str | os.PathLike[str]) -> Store:
+    """What `--store` names. It may be new, but not a file or one run's folder."""
+    store = open_store(address)
+    where = store.address().rstrip("/")
+    if os.path.isfile(where):  # noqa: PTH113  # unlike Path's, it passes over a folder that cannot be read
+        raise InputError(f"{where} is a file. Give --store the folder that holds runs/.")
+    if "/runs/" in where and store.exists("results.json") and not store.folders("runs"):
+        raise InputError(f"{where} is a run's folder. Give its store: --store {where.rpartition('/runs/')[0]}")
+    return store
+
+
+def locate_run(run: str | os.PathLike[str], store: str | os.PathLike[str]) -> RunFolder:
+    """From a name in `store`, or the address of a run's folder."""
+    run = str(run).removesuffix("/results.json").rstrip("/")
+    if "/" not in run and run not in (".", "..", ""):
+        return RunFolder(open_run_store(store), run)
+    root, marker, name = open_store(run).address().rstrip("/").rpartition("/runs/")
+    if not marker or "/" in name:
+        raise InputError(f"{open_store(run).address()} is not a run's folder. Give STORE/runs/NAME, inside its store.")
+    return RunFolder(open_store(root), name)
+
+
+def trained_records(store: Store) -> Iterator[Json]:
+    files = (f"{TRAINED}/{name}" for name in store.names(TRAINED) if name.endswith(".json") and "/." not in name)
+    return filter(None, (store.read_record(file, TRAINED_FORMAT) for file in files))

@@ -1,0 +1,90 @@
+"""The features that a sweep's trials need: which backbones, adapted how, and which kinds of each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rsic.data.splits import Split
+from rsic.errors import InputError
+from rsic.progress import Progress
+from rsic.spec.registry import BOTTOM_UP, DETECTOR
+from rsic.spec.schema import Spec
+from rsic.spec.settings import TrialConfig
+from rsic.store import Store
+from rsic.training.fine_tuning import FineTuning
+from rsic.vision.backbones import Backbone, BackboneRequest
+from rsic.vision.extraction import FeatureSet
+from rsic.vision.image_files import ImageFiles
+
+
+def request_backbones(spec: Spec, configs: Sequence[TrialConfig]) -> list[BackboneRequest]:
+    with_classes = {config.backbone for config in configs if "classes" in config.kinds}
+    names = dict.fromkeys(config.backbone for config in configs if config.backbone != BOTTOM_UP)
+    return [BackboneRequest.named(name, spec.weights.get(name, "pretrained"), name in with_classes) for name in names]
+
+
+def obtain_backbones(
+    spec: Spec, requests: list[BackboneRequest], store: Store, progress: Progress, dry_run: bool
+) -> dict[str, Backbone]:
+    stored = [request.stored(store) for request in requests]
+    if not all(stored):
+        from rsic.vision.networks import check_name  # importing timm takes seconds that a rerun is spared
+
+        for request in requests:
+            check_name(request.component)
+
+    def obtain(request: BackboneRequest) -> Backbone:
+        if dry_run and request.weights == "pretrained":  # a stand-in, under whose keys nothing is ever stored
+            stand_in = Backbone(request.component, "not fetched", side=0, mean=[], std=[], feature_size=512)
+            return replace(request, with_classifier=False).stored(store) or stand_in
+        if dry_run:
+            return request.build()[0]
+        progress.stage(f"Loading {request.component.name} with weights: {request.weights}")
+        return request.fetch(store)
+
+    found = {
+        request.component.name: backbone or obtain(request) for request, backbone in zip(requests, stored, strict=True)
+    }
+    return found | ({DETECTOR: replace(found[DETECTOR], side=spec.detector_size)} if DETECTOR in found else {})
+
+
+def plan_features(
+    store: Store,
+    configs: Sequence[TrialConfig],
+    backbones: dict[str, Backbone],
+    files: ImageFiles,
+    train: Split,
+    salt: str,
+) -> tuple[dict[str, FeatureSet], dict[str, FineTuning]]:
+    """Both by the trials' `vision`."""
+    groups: dict[str, list[TrialConfig]] = {}
+    for config in configs:
+        groups.setdefault(config.vision, []).append(config)
+    sets, adaptations = {}, {}
+    for name, group in groups.items():
+        first = group[0]
+        backbone, rows = (
+            files.regions if files.regions and first.backbone == BOTTOM_UP else (backbones[first.backbone], files.rows)
+        )
+        if first.adapt_learning_rate:
+            adaptations[name] = FineTuning.of(
+                store, backbone, first.adapt_epochs, first.adapt_learning_rate, rows, train, salt
+            )
+            backbone = adaptations[name].backbone
+        backbone = replace(backbone, views=first.views) if first.views > 1 else backbone
+        kinds = dict.fromkeys(kind for config in group for kind in config.kinds.values())
+        sets[name] = FeatureSet.of(store, backbone, rows, kinds, salt)
+        if backbone.side and any(features.kind.startswith("grid") for features in sets[name].missing()):
+            _check_grid(backbone, max(config.grid_size or 1 for config in group))
+    return sets, adaptations
+
+
+def _check_grid(backbone: Backbone, wanted: int) -> None:
+    from rsic.vision.extractor import grid_side
+
+    name = backbone.component.name
+    if not (side := grid_side(backbone)):
+        raise InputError(
+            f"backbone: {name} gives no grid to attend over. It must give [B, F, H, W]; or choose another."
+        )
+    if wanted > side:
+        raise InputError(f"grid_size: {wanted} is finer than the {side} x {side} grid of {name}. Give {side} or less.")

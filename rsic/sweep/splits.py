@@ -1,0 +1,132 @@
+"""Splits for a dataset that lacks them: seeded, 80/10/10, and with each group of images in one split."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rsic.data.dataset import SPLITS, Dataset
+from rsic.data.loading import splits_to_make
+from rsic.data.splits import DRAWN_FILE, DRAWN_FORMAT, FREE_SPLITS, Split, with_splits
+from rsic.errors import InputError, count
+from rsic.progress import Progress
+from rsic.spec.expansion import USUAL_WORDS
+from rsic.spec.schema import MOST_WORDS, Spec
+from rsic.spec.settings import TrialConfig
+from rsic.store import Json, key_of
+from rsic.store.runs import RunFolder
+from rsic.vision.features import stored_digests
+from rsic.vision.groups import Grouping
+
+HELD_OUT_SHARE = 0.1
+FEWEST_HELD_OUT = 2
+# Large groups cannot give the usual shares. Under these, a split is too small to stand for the data.
+LEAST_OF_ITS_DUE, LEAST_TRAINING_SHARE = 0.25, 0.3
+_OF_THE_DRAW = ("split_seed", "split_by", "validate_on", "test_on", "bands", "stretch", "weights")
+
+# A stray paragraph among thousands of sentences would make every untrained model decode for that long.
+WHOLE_SHARE = 0.999
+
+
+def lacking_splits(dataset: Dataset, spec: Spec) -> list[str]:
+    lacking = {*splits_to_make(dataset), *["val"] * (spec.validate_on == "train")}
+    return [name for name in ("val", "test") if name in lacking]
+
+
+def make_splits(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> dict[str, Any]:
+    """The contents of `splits.json`. It depends on the images' bytes and on `split_by` alone."""
+    progress.stage("Splitting the dataset")
+    seed, wanted = spec.split_seed, lacking_splits(dataset, spec)
+    free = [image for image in dataset.images if image.split in FREE_SPLITS]
+    groups, digests = grouping.groups(free), grouping.files.rows.digests
+    drawn = _drawn([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
+    split_of = {image.id: split for image, split in zip(free, drawn, strict=True)}
+    splits = {name: [i.id for i in dataset.images if split_of.get(i.id, i.split) == name] for name in SPLITS}
+
+    sizes, largest = Counter(drawn), max(Counter(groups).values())
+    fewest = max(FEWEST_HELD_OUT, LEAST_OF_ITS_DUE * HELD_OUT_SHARE * len(free))
+    if min(sizes[name] for name in wanted) < fewest or sizes["train"] < max(
+        FEWEST_HELD_OUT, LEAST_TRAINING_SHARE * len(free)
+    ):
+        raise InputError(f"{dataset.address} has {count(len(free), 'image')} to split, {_why_not(groups, spec)}")
+    cause = (
+        "validate_on is train"
+        if spec.validate_on == "train"
+        else f"{dataset.address} has no {' or '.join(wanted)} split"
+    )
+    drew = ", ".join(f"{len(ids):,} {name}" for name, ids in splits.items())
+    whole = f", from {count(len(set(groups)), 'group')} that each stay in one split" * (largest > 1)
+    progress.note(f"{cause}, so split_seed {seed} drew {drew}{whole}. The run keeps them in {DRAWN_FILE}.")
+    return {"format": DRAWN_FORMAT, "seed": seed, **splits}
+
+
+def kept_splits(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
+    """A stored run keeps its splits for as long as it keeps its trials, however rsic would draw them today."""
+    folder = RunFolder(grouping.store, spec.name)
+    if "inputs" not in earlier or not (made := folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT)):
+        return None
+    then, inputs = Spec.model_validate(earlier["spec"]), earlier["inputs"]
+    train = Split.of(with_splits(dataset, made).split("train"), grouping.row_of)
+    digests = stored_digests(folder.store, next(iter(inputs["backbones"].values()))["features"])
+    if (
+        spec.split_by  # the draw follows the column as it is now
+        or any(getattr(then, key) != getattr(spec, key) for key in _OF_THE_DRAW)
+        or (train.key, digests or grouping.files.rows.digests) != (inputs["train"], grouping.files.rows.digests)
+        or not {*made["val"], *made["test"]} <= grouping.row_of.keys()
+        or trials_at_length(then, words := default_length(train)) != trials_at_length(spec, words)
+    ):
+        return None
+    progress.note(f"the run keeps the splits that it drew, in {DRAWN_FILE}. --fresh draws them again.")
+    return made
+
+
+def _drawn(names: list[str], groups: list[int], wanted: Sequence[str], seed: int) -> list[str]:
+    """Each image's split. Groups go by a hash of their own, so a few more images move few of the others."""
+    sizes, name_of = Counter(groups), {group: name for name, group in sorted(zip(names, groups, strict=True))[::-1]}
+    due = max(round(HELD_OUT_SHARE * len(groups)), FEWEST_HELD_OUT)
+    order = sorted(sizes, key=lambda group: key_of(seed, name_of[group]))
+    room, split_of = dict.fromkeys(reversed(wanted), due), dict[int, str]()
+    for group in order:
+        if split := next((name for name in room if room[name] >= sizes[group]), None):
+            room[split] -= sizes[group]
+            split_of[group] = split
+    # A split that large groups left half empty takes the smallest of them. The largest always trains.
+    left = sorted((group for group in order if group not in split_of), key=sizes.__getitem__)[:-1]
+    for split in room:
+        if left and 2 * room[split] > due:
+            split_of[left.pop(0)] = split
+    return [split_of.get(group, "train") for group in groups]
+
+
+def _why_not(groups: list[int], spec: Spec) -> str:
+    if (largest := max(Counter(groups).values())) <= FEWEST_HELD_OUT:
+        return (
+            f"too few that differ: each of train, val and test needs {FEWEST_HELD_OUT}. "
+            "Add images, or name the splits in the caption file."
+        )
+    by_column = f', or have one "{spec.split_by}"' if spec.split_by else ""
+    return (
+        f"but they form {count(len(set(groups)), 'group')}, and the largest has {largest:,} images. A group's images "
+        f"overlap in a chain or are copies{by_column}, so parting them would put held-out ground into training. "
+        "Add other places, cut tiles that do not overlap, or name the splits in the caption file. "
+        "If the tiles do not overlap, check that each has its own georeferencing."
+    )
+
+
+def default_length(train: Split) -> int:
+    return min(max(int(np.quantile(_lengths(train), WHOLE_SHARE, method="higher")), USUAL_WORDS), MOST_WORDS)
+
+
+def trials_at_length(spec: Spec, default: int) -> list[TrialConfig]:
+    return spec.model_copy(update={"max_words": spec.max_words or [default]}).trials()
+
+
+def cut_captions(train: Split, limit: int) -> Json | None:
+    lengths = _lengths(train)
+    cut = sum(length > limit for length in lengths)
+    return {"max_words": limit, "training": cut, "of": len(lengths)} if cut else None
+
+
+def _lengths(train: Split) -> list[int]:
+    return [len(words) for image in train.captions for words in image]

@@ -1,0 +1,101 @@
+"""A trial in the store. `trial.json` is written last, so the files that it names are always whole."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rsic.data.tokenizer import Vocabulary
+from rsic.spec.registry import Component
+from rsic.spec.settings import TrialConfig
+from rsic.store import Store
+
+FORMAT = 1
+RECORDED = "recorded"
+"""Whoever trained it also named it, in a run or in `trained/`. The `rsic.train` of 0.1.0 named nothing."""
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str
+    config: TrialConfig
+    model: Component
+    loss: Component | None
+    features: dict[str, str]
+    """For each role, the key of the features that it trains on."""
+    train: str
+    """The key of the training split."""
+    first_stage: str | None = None
+    """The key of the trial that SCST starts from."""
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    key: str
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """For each epoch: `loss`, `val_loss`, `val_cider` and `seconds`; `reward` in SCST; `folds_cider` with `folds`."""
+    start_cider: float | None = None
+    """The validation CIDEr of the model that SCST started from."""
+    was_lost: bool = False
+    """The store has epochs of it, but not the files that they need, so it starts again."""
+
+    @classmethod
+    def read(cls, store: Store, key: str) -> "TrialRecord":
+        record = store.read_record(cls(key).file("trial.json"), FORMAT)
+        return cls(key, record["history"], record.get("start_cider")) if record else cls(key)
+
+    @classmethod
+    def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
+        """What training can build on. A complete trial needs no checkpoint."""
+        record = cls.read(store, task.key)
+        needed = [record.best_file, *[record.state_file] * (record.epochs < task.config.stage_epochs)]
+        if not record.epochs or all(map(store.exists, needed)):
+            return record
+        # Another process may have stored an epoch just now, and deleted the files of the one before.
+        return cls(task.key, was_lost=True) if cls.read(store, task.key) == record else cls.to_resume(store, task)
+
+    def discard(self, store: Store) -> None:
+        """`trial.json` goes last: until then the trial counts as lost, and its old captions are not read."""
+        for name in sorted(store.names(self.file("")), key=lambda name: name == "trial.json"):
+            store.delete(self.file(name))
+
+    def read_vocabulary(self, store: Store) -> list[str]:
+        return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
+
+    def write(self, store: Store, task: Task, vocabulary: Vocabulary) -> None:
+        record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history}
+        record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
+        record |= {"features": task.features["pooled"], "all_features": task.features, "vocabulary": vocabulary.words}
+        store.write_json(self.file("trial.json"), record | {RECORDED: True})
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def curve(self) -> list[float]:
+        return [epoch["val_cider"] for epoch in self.history]
+
+    @property
+    def folds_cider(self) -> float | None:
+        return self.history[0].get("folds_cider") if self.history else None
+
+    @property
+    def merit(self) -> float | None:
+        """What a search follows: the cross-validated CIDEr where there is one, or else the best on validation."""
+        return max(self.curve, default=None) if self.folds_cider is None else self.folds_cider
+
+    @property
+    def best_epoch(self) -> int:
+        """The first epoch with the highest validation CIDEr, counted from 1; 0 until one beats the start."""
+        curve = [-1.0 if self.start_cider is None else self.start_cider, *self.curve]
+        return curve.index(max(curve))
+
+    @property
+    def best_file(self) -> str:
+        return self.file(f"best-{self.best_epoch}.safetensors")
+
+    @property
+    def state_file(self) -> str:
+        return self.file(f"state-{self.epochs}.safetensors")
+
+    def file(self, name: str) -> str:
+        return f"trials/{self.key}/{name}"

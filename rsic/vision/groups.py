@@ -1,0 +1,99 @@
+"""Images that belong together: copies, overlapping tiles, and those with one value of `split_by`.
+
+A group stays in one drawn split and in one fold, and intervals and tests resample it whole.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import safetensors.numpy
+
+from rsic.data.dataset import CaptionedImage
+from rsic.data.splits import Split
+from rsic.errors import count
+from rsic.store import Store, key_of
+from rsic.vision.duplicates import Pictures, firsts, groups_of
+from rsic.vision.features import rows_by_id
+from rsic.vision.image_files import ImageFiles
+from rsic.vision.images import unusable_images
+from rsic.vision.rendering import Rendering
+
+# Raise it with any change to what `Pictures` holds or links.
+FORMAT = 1
+FEW_GROUPS = 10
+
+
+def pictures_file(digests: Sequence[str], rendering: Rendering) -> str:
+    """With no stretch: that is fitted after the splits are drawn."""
+    return f"audits/pictures-{key_of(FORMAT, digests, *rendering.unstretched.key)}.safetensors"
+
+
+def read_pictures(store: Store, file: str) -> Pictures | None:
+    if not store.exists(file):
+        return None
+    arrays = safetensors.numpy.load(store.read(file))
+    return Pictures(*(arrays[name] for name in Pictures.__annotations__))
+
+
+@dataclass(frozen=True)
+class Grouping:
+    store: Store
+    files: ImageFiles
+    images: Sequence[CaptionedImage]
+    """Those that `files` was checked for."""
+    dry_run: bool = False
+
+    @property
+    def file(self) -> str:
+        return pictures_file(self.files.rows.digests, self.files.rows.rendering)
+
+    @cached_property
+    def row_of(self) -> dict[int | str, int]:
+        return rows_by_id(self.images, self.files.digests, among=self.files.rows.digests)
+
+    @cached_property
+    def pictures(self) -> Pictures:
+        """Of each row. Every image is decoded, so a damaged one is refused here."""
+        if (pictures := read_pictures(self.store, self.file)) is None:
+            rows = self.files.rows
+            pictures, problems = Pictures.read(rows.files, rows.names, rows.rendering.unstretched)
+            if problems:
+                raise unusable_images(rows.files, problems)
+            if not self.dry_run:
+                self.store.write(self.file, safetensors.numpy.save(vars(pictures), {"format": str(FORMAT)}))
+        return pictures
+
+    def groups(self, images: Sequence[CaptionedImage]) -> list[int]:
+        """A number for each of these images, counted up from 0 in their order."""
+        members = [(self.row_of[image.id], image.group) for image in images]
+        distinct = sorted(set(members))
+        file = f"audits/groups-{key_of(FORMAT, self.file, self.files.has_pixels, distinct)}.json"
+        if (record := self.store.read_record(file, FORMAT)) is None:
+            record = {"format": FORMAT, "groups": self._linked(distinct)}
+            if not self.dry_run:
+                self.store.write_json(file, record)
+        group_of, numbers = dict(zip(distinct, record["groups"], strict=True)), dict[int, int]()
+        return [numbers.setdefault(group_of[member], len(numbers)) for member in members]
+
+    def _linked(self, members: list[tuple[int, str]]) -> list[int]:
+        rows, values = np.array([row for row, _ in members]), np.array([value for _, value in members])
+        named = np.flatnonzero(is_named := values != "")
+        alike = self.pictures[rows].links(is_named) if self.files.has_pixels else [(np.arange(len(rows)), firsts(rows))]
+        return groups_of(len(rows), chain([(named, named[firsts(values[named])])], alike)).tolist()
+
+
+def with_groups(split: Split, groups: list[int]) -> Split:
+    return replace(split, groups=groups) if len(set(groups)) < len(groups) else split
+
+
+def notes_on_groups(splits: Mapping[str, Split]) -> Iterator[str]:
+    for name, split in splits.items():
+        if split.groups and (groups := len(set(split.groups))) < FEW_GROUPS:
+            outcome = "its intervals are rough" if groups > 1 else "it has no intervals and no tests"
+            yield (
+                f"the {len(split.rows):,} {name} images form only {count(groups, 'group')} of overlapping images, "
+                f"copies or one value of split_by, so {outcome}. Hold out more places."
+            )

@@ -1,0 +1,149 @@
+"""Finding images that show the same ground: by shared blocks of pixels, or by their footprints.
+
+Blocks are chosen by their content, so two crops of one picture choose the same ones. Neither a flip nor a turn changes
+a block's hash. Footprints are in metres from the Earth's centre, so any two maps compare, also at the antimeridian.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+BLOCK_SIDE = 16
+BLOCKS = 256
+"""Kept for each image. Two that share a fiftieth of their blocks are then missed less than once in a hundred."""
+# Smooth blocks, as of water in a JPEG, are equal by chance.
+FEWEST_COLOURS = 16
+# A block that never moves, or has one place in more images than a picture has flips and turns, is a logo or a frame.
+MOST_AT_ONE_PLACE = 8
+Hashes = NDArray[np.uint64]
+
+_PLACE_BITS = np.uint64(12)
+_PIXELS_AT_ONCE = 2**20
+_NEVER = np.uint32(2**32 - 1)
+_ODD = np.uint32(0x9E3779B1)
+
+Corners = NDArray[np.float64]
+"""[4, 3] for an image, in order round it; NaN if it is not georeferenced."""
+Rows = NDArray[np.int64]
+
+NOWHERE: Corners = np.full((4, 3), np.nan)
+# Tiles that only touch must not overlap through rounding.
+_MARGIN_PIXELS = 0.5
+_AT_ONCE = 256
+
+
+def _symmetric_weights() -> Hashes:
+    from_edge = np.minimum(np.arange(BLOCK_SIDE), np.arange(BLOCK_SIDE)[::-1])
+    orbit = np.minimum.outer(from_edge, from_edge) * BLOCK_SIDE + np.maximum.outer(from_edge, from_edge)
+    return (np.random.PCG64(0).random_raw(BLOCK_SIDE**2) | np.uint64(1))[orbit].ravel()
+
+
+_WEIGHTS = _symmetric_weights()
+
+
+def block_hashes(values: NDArray[Any]) -> Hashes:
+    """Of [H, W, bands]: BLOCKS values, or 0 for none. Each holds a block's hash above a hash of its place."""
+    (height, width), found = values.shape[:2], np.zeros(BLOCKS, np.uint64)
+    if min(height, width) < BLOCK_SIDE:
+        return found
+    step = max(_PIXELS_AT_ONCE // width, BLOCK_SIDE)
+    strips = [
+        _chosen(values[top : top + step + BLOCK_SIDE - 1], top) for top in range(0, height - BLOCK_SIDE + 1, step)
+    ]
+    ranks, hashes, y, x = map(np.concatenate, zip(*strips, strict=True))
+    # From the nearest corner, since a logo keeps to its corner in images of any size.
+    place = np.minimum(y, height - BLOCK_SIDE - y) * 67 + np.minimum(x, width - BLOCK_SIDE - x)
+    marked = hashes >> _PLACE_BITS << _PLACE_BITS | (place % 2 ** int(_PLACE_BITS)).astype(np.uint64)
+    found[: min(len(marked), BLOCKS)] = marked[np.argsort(ranks, kind="stable")[:BLOCKS]]
+    return found
+
+
+def sharing_a_block(hashes: Hashes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """From [images, BLOCKS], pairs of rows: each image that holds a block, and the first that holds it."""
+    order = np.argsort(hashes, axis=None)
+    marked = hashes.ravel()[order]
+    block = marked >> _PLACE_BITS
+    is_repeat = (block[1:] == block[:-1]) & (block[1:] != 0)
+    is_shared = np.append(is_repeat, False) | np.insert(is_repeat, 0, False)
+    marked, rows = marked[is_shared], order[is_shared] // BLOCKS
+    blocks, block_of = np.unique(marked >> _PLACE_BITS, return_inverse=True)
+    places, times = np.unique(marked, return_counts=True)
+    starts, spread = np.unique(places >> _PLACE_BITS, return_index=True, return_counts=True)[1:]
+    is_picture = ((spread > 1) & (np.maximum.reduceat(times, starts) <= MOST_AT_ONE_PLACE))[block_of]
+    np.minimum.at(first := np.full(len(blocks), len(hashes)), block_of, rows)
+    return rows[is_picture], first[block_of][is_picture]
+
+
+def _chosen(values: NDArray[Any], top: int) -> tuple[NDArray[np.uint32], Hashes, NDArray[np.int64], NDArray[np.int64]]:
+    """The rank, hash, row and column of the blocks whose four middle pixels hash lowest."""
+    pixels = _mixed(values)
+    middle = pixels[BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2, BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2]
+    a, b, c, d = middle[:-1, :-1], middle[:-1, 1:], middle[1:, :-1], middle[1:, 1:]
+    ranks = a + b
+    ranks += c
+    ranks += d
+    ranks[(a == d) | (b == c)] = _NEVER
+    bar = min(np.partition(ranks, last := min(BLOCKS, ranks.size) - 1, axis=None)[last], _NEVER - 1)
+    lowest = np.flatnonzero(ranks <= bar)
+    y, x = np.divmod(lowest[np.argsort(ranks.ravel()[lowest], kind="stable")[:BLOCKS]], ranks.shape[1])
+    blocks = sliding_window_view(pixels, (BLOCK_SIDE, BLOCK_SIDE))[y, x].reshape(len(y), BLOCK_SIDE**2)
+    hashes = np.einsum("ij,j->i", blocks, _WEIGHTS)  # unlike @, it makes no wide copy
+    blocks.sort()
+    is_varied = np.count_nonzero(blocks[:, 1:] != blocks[:, :-1], axis=1) + 1 >= FEWEST_COLOURS
+    y, x = y[is_varied], x[is_varied]
+    return ranks[y, x], hashes[is_varied], y + top, x
+
+
+def _mixed(values: NDArray[Any]) -> NDArray[np.uint32]:
+    """A well-spread number for each pixel."""
+    mixed = np.ones(values.shape[:2], np.uint32)
+    for band in np.moveaxis(values, 2, 0):
+        bits = band.astype(np.float32).view(np.uint32) if band.dtype.kind == "f" else band.view(f"u{band.itemsize}")
+        np.add(mixed, bits, out=mixed, casting="unsafe")
+        mixed *= _ODD
+        mixed ^= mixed >> np.uint32(15)
+    return mixed
+
+
+def corners_of(source: Any) -> Corners:
+    """Of an open raster."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.warp import transform
+
+    if not source.crs or source.transform.is_identity:
+        return NOWHERE
+    near, right, bottom = _MARGIN_PIXELS, source.width - _MARGIN_PIXELS, source.height - _MARGIN_PIXELS
+    points = (source.transform @ point for point in ((near, near), (right, near), (right, bottom), (near, bottom)))
+    try:
+        return np.array(transform(source.crs, "EPSG:4978", *zip(*points, strict=True), zs=[0] * 4)).T
+    except CPLE_BaseError:  # its map is of no place on the Earth
+        return NOWHERE
+
+
+def overlapping(corners: Corners) -> Iterator[tuple[Rows, Rows]]:
+    """Of distinct, finite footprints, in batches: the pairs of rows that overlap."""
+    from scipy.spatial import KDTree
+
+    centres = corners.mean(axis=1)
+    radii, tree = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1), KDTree(centres)
+    by_size = radii.argsort().argsort()
+    for start in range(0, len(corners), _AT_ONCE):
+        rows = np.arange(start, min(start + _AT_ONCE, len(corners)))
+        near = tree.query_ball_point(centres[rows], 2 * radii[rows])  # so the larger of a pair finds the other
+        ours, theirs = np.repeat(rows, list(map(len, near))), np.fromiter(chain.from_iterable(near), np.int64)
+        ours, theirs = (side[by_size[theirs] < by_size[ours]] for side in (ours, theirs))
+        meet = ~(_lies_outside(corners[theirs], corners[ours]) | _lies_outside(corners[ours], corners[theirs]))
+        yield ours[meet], theirs[meet]
+
+
+def _lies_outside(these: Corners, those: Corners) -> NDArray[np.bool_]:
+    """Whether an edge of each of `those` has all of the other footprint beyond it."""
+    centres = those.mean(axis=1, keepdims=True)
+    across = np.cross(np.roll(those, -1, axis=1) - those, centres)
+    outward = across * np.sign(np.vecdot(across, those - centres))[..., None]
+    beyond = (these - centres) @ outward.transpose(0, 2, 1) >= np.vecdot(outward, those - centres)[:, None]
+    return np.asarray(beyond.all(axis=1).any(axis=1))
