@@ -135,6 +135,10 @@ class Recipe:
     needs_classes: bool = False
     retrieves: bool = False
     is_zhaos: bool = False
+    trial: str = "rsic.training.decoder:DecoderTrial"
+    """The class that trains it and captions with it. See `rsic.training.trial.Trial`."""
+    is_light: bool = False
+    """It trains in seconds and needs no torch, so the driver trains it and no worker is started."""
 
 
 RECIPES = {
@@ -148,7 +152,13 @@ RECIPES = {
     "updown": Recipe("rsic.models.updown:UpDown", _ZHAO_LSTM, has_plugin=True, is_zhaos=True),
     "transformer": Recipe("rsic.models.transformer:Transformer", _ZHAO | _STACK, is_zhaos=True),
     "retrieval": Recipe("rsic.models.transformer:Retrieval", _ZHAO | _STACK, retrieves=True, is_zhaos=True),
-    "consensus": Recipe("rsic.retrieval.consensus:Consensus", _KERNEL, reads=("pooled",)),
+    "consensus": Recipe(
+        "rsic.retrieval.consensus:Consensus",
+        _KERNEL,
+        reads=("pooled",),
+        trial="rsic.training.consensus:ConsensusTrial",
+        is_light=True,
+    ),
 }
 MODELS = {name: recipe.path for name, recipe in RECIPES.items()}
 
