@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from rsic.nightly.night import accept_night, check_nights, run_night
     from rsic.pipeline.run import run
     from rsic.reporting.reports import report
-    from rsic.sweep.single import train
     from rsic.sweep.status import runs, status
+    from rsic.sweep.train import train
 
 __all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "report", "run", "score", "train"]
 __all__ += ["accept_night", "check_nights", "doctor", "fetch", "prune", "run_night", "runs", "status", "upload"]
@@ -31,7 +31,7 @@ _HOMES = {
     "report": "rsic.reporting.reports",
     "run": "rsic.pipeline.run",
     "score": "rsic.evaluation.score",
-    "train": "rsic.sweep.single",
+    "train": "rsic.sweep.train",
     **dict.fromkeys(("accept_night", "check_nights", "run_night"), "rsic.nightly.night"),
     **dict.fromkeys(("runs", "status"), "rsic.sweep.status"),
     "doctor": "rsic.admin.doctor",

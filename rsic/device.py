@@ -9,6 +9,7 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,41 @@ _FREE_IT = "End other programs that use it, which nvidia-smi lists."
 MOST_TRIAL_CORES = 16
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a job computes. Nothing is imported or set until the job claims it, so a light job loads no torch."""
+
+    device: str = "auto"
+    threads: int | None = None
+    granted_by_ray: bool = False
+
+    @classmethod
+    def granted(cls, threads: int, has_gpu: bool) -> Hardware:
+        """For a Ray worker. Ray leaves a node's GPUs visible to work that asked for none."""
+        return cls("cuda" if has_gpu else "cpu", threads, granted_by_ray=True)
+
+    def claim(self) -> torch.device:
+        if self.granted_by_ray:
+            collect_garbage_seldom()
+        import torch
+
+        if self.granted_by_ray:
+            keep_freed_memory()
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        return choose_device(self.device, granted_by_ray=self.granted_by_ray)
+
+    @property
+    def processor(self) -> str:
+        return cpu_name() if self.device == "cpu" else processor_name(self.claim())
+
+
+def check_device(device: str) -> None:
+    """Refuse a bad device before any work. The default is spared the import of torch."""
+    if device != "auto":
+        choose_device(device)
 
 
 def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool = False) -> torch.device:
@@ -143,16 +179,6 @@ def cpu_name() -> str:
     listing = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
     found = re.search(r"^model name\s*: (.+)", listing, re.MULTILINE)
     return found[1].strip() if found else platform.processor() or platform.machine()
-
-
-def claim_device(threads: int, has_gpu: bool) -> torch.device:
-    """Keep torch to what Ray granted. Ray leaves a node's GPUs visible to work that asked for none."""
-    collect_garbage_seldom()
-    import torch
-
-    keep_freed_memory()
-    torch.set_num_threads(threads)
-    return choose_device("cuda" if has_gpu else "cpu", granted_by_ray=True)
 
 
 def collect_garbage_seldom() -> None:

@@ -1,62 +1,67 @@
-"""What a run tells whoever watches it."""
+"""What a run reports to whoever watches it."""
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 from rsic.errors import log_note
-from rsic.vision.features import SHARD_IMAGES
 
-if TYPE_CHECKING:
-    from rsic.sweep.schedule import Schedule
-
-
-def epoch_line(schedule: "Schedule", key: str) -> str:
-    """A trial's last epoch, for a log."""
-    config, record = schedule.tasks[key].config, schedule.records[key]
-    last = record.history[-1] if record.history and key not in schedule.errors else None
-    measure = "reward" if config.first_stage else "loss"
-    trained = f", {measure} {last[measure]:.3f}" if last and config.is_trained else ""
-    scores = f"{trained}, greedy val CIDEr {last['val_cider']:.3f}" if last else ""
-    return f"{schedule.label(key)}: epoch {record.epochs}/{config.stage_epochs}{scores}, {schedule.status[key]}"
+TrialRows = Callable[[], list[dict[str, Any]]]
+"""Lists the trials as `status.json` does. It is a function, because only a terminal shows them all."""
 
 
 class Progress:
-    """Sends notes to the `rsic` logger and ignores the rest. The command line overrides each method."""
+    """Sends notes to the `rsic` logger and ignores the rest. The command line and the run's log override this."""
 
     def note(self, text: str) -> None:
-        """Something that was left out, changed or moved."""
+        """Something was left out, changed or moved."""
         log_note(text)
 
     def stage(self, text: str) -> None:
         """A step begins."""
 
     def waiting(self, text: str | None) -> None:
-        """The step cannot go on for want of a node; with None, it can again."""
+        """The step waits for a node. None means that the wait is over."""
         if text:
             self.note(text)
 
-    def extracted(self, done: int, total: int) -> None:
-        """`done` of `total` images have their features."""
+    def counted(self, work: str, units: str, done: int, total: int) -> None:
+        """The step has finished `done` of its `total` units."""
 
-    def training(self, schedule: "Schedule", at_once: int, cores: int) -> None:
-        """The trials begin, each on this many cores."""
+    def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
+        """A trial has started or, with a line about its `epoch`, has finished one or failed."""
 
-    def started(self, schedule: "Schedule") -> None:
-        """A trial has got its worker."""
+    def log(self, text: str) -> None:
+        """A detail for the stored log alone."""
 
-    def trained(self, schedule: "Schedule", key: str) -> None:
-        """The trial `key` finished an epoch or failed."""
+    def decided(self) -> None:
+        """The sweep has stopped or sampled a trial, which a resumed run must know."""
+
+
+class Tenths:
+    """Thins a count out to one line for each tenth of the work."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, int] | None = None
+
+    def is_new(self, done: int, total: int) -> bool:
+        last, self._last = self._last, (10 * done // total, total)
+        return last != self._last
 
 
 class Lines(Progress):
     """Prints each step and epoch to standard error."""
 
+    def __init__(self) -> None:
+        self._tenths = Tenths()
+
     def stage(self, text: str) -> None:
         print(text, file=sys.stderr)
 
-    def extracted(self, done: int, total: int) -> None:
-        if done == total or 10 * done // total > 10 * (done - SHARD_IMAGES) // total:
-            self.stage(f"Extracting features: {done:,}/{total:,} images")
+    def counted(self, work: str, units: str, done: int, total: int) -> None:
+        if self._tenths.is_new(done, total):
+            self.stage(f"{work}: {done:,}/{total:,} {units}")
 
-    def trained(self, schedule: "Schedule", key: str) -> None:
-        self.stage(epoch_line(schedule, key))
+    def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
+        if epoch:
+            self.stage(epoch)

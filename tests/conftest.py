@@ -14,7 +14,7 @@ from hypothesis import settings
 
 from cluster.seaweed import Seaweed
 from rsic.data.synthetic import draw_dataset
-from tests.helpers import finished_run, need_seaweed, tiny_spec
+from tests.helpers import finished_run, need_seaweed, tiny_spec, without_ray
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("quick")
@@ -60,6 +60,12 @@ def model(scenes, tmp_path_factory):
 def twenty_scenes(tmp_path_factory):
     draw_dataset(folder := tmp_path_factory.mktemp("twenty"), 20)
     return folder
+
+
+@pytest.fixture
+def no_ray():
+    with without_ray():
+        yield
 
 
 @pytest.fixture

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -14,11 +16,14 @@ from typer.testing import CliRunner
 
 import rsic
 from rsic.cli.main import app
+from rsic.device import Hardware
+from rsic.jobs import Executor
 from rsic.spec.registry import REGION_BACKBONES, defaults, recipe_of
 from rsic.spec.settings import TrialConfig
 
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"
+CPU = Hardware("cpu")
 HOSTILE = r"=1+1 <script>alert(1)</script> 50% a_b | \end{x}"
 
 
@@ -81,10 +86,14 @@ def call_rsic(*arguments, env=None):
     return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
 
+def without_ray(executor=Executor):
+    """Within this, a run's jobs go to the executor of this process."""
+    return patch("rsic.pipeline.run.executor_for", lambda sweep, _: nullcontext(executor(sweep.progress, CPU)))
+
+
 def finished_run(spec, store):
-    """A run of one trial, with no Ray: a run whose trials are stored starts none."""
-    rsic.train(spec, store)
-    return rsic.run(spec, store)
+    with without_ray():
+        return rsic.run(spec, store)
 
 
 def read_json(path):

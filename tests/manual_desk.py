@@ -22,8 +22,7 @@ from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import is_trained, is_user_code
 from rsic.sweep.plan import make_plan
-from rsic.sweep.single import finish_here
-from tests.helpers import ROOT, read_json, write_json
+from tests.helpers import ROOT, read_json, without_ray, write_json
 from tests.rasters import geotiff
 
 IMAGES = 20
@@ -69,22 +68,18 @@ def at_desk(desk):
             chdir(desk),
             patch.dict(os.environ, PATH="/nowhere"),  # no Java
             patch("rsic.data.synthetic.IMAGES", IMAGES),
-            patch("rsic.pipeline.run.make_plan", _trained_small),
-            patch("rsic.sweep.single.make_plan", _trained_small),
-            patch("rsic.pipeline.run.ray_cluster", side_effect=AssertionError("work is left for Ray")),
+            patch("rsic.pipeline.run.make_plan", _small_plan),
+            patch("rsic.sweep.train.make_plan", _small_plan),
+            without_ray(),
             patch("rsic.reporting.dashboard.Dashboard", _VisitedOnce),
         ):
             stack.enter_context(change)
         yield
 
 
-def _trained_small(spec, store, progress, fresh=False, dry_run=False):
-    """A run whose trials are stored starts no Ray."""
+def _small_plan(spec, store, progress, fresh=False, dry_run=False):
     plan = make_plan(spec, store, Progress(), fresh, dry_run=True)
-    if not dry_run:
-        plan = make_plan(_small(spec), store, progress, fresh)
-        finish_here(plan, torch.device("cpu"), Progress())
-    return plan
+    return plan if dry_run else make_plan(_small(spec), store, progress, fresh)
 
 
 def _small(spec):

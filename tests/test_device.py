@@ -20,7 +20,7 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 @pytest.fixture
 def claim(monkeypatch):
     monkeypatch.setattr(device, "keep_freed_memory", lambda: None)
-    return lambda has_gpu: device.claim_device(1, has_gpu)
+    return lambda has_gpu: device.Hardware.granted(1, has_gpu).claim()
 
 
 def numerics():

@@ -5,11 +5,10 @@ import os
 import platform
 import shutil
 import subprocess
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 from rsic.data.loading import load_dataset
 from rsic.errors import InputError, RsicError, count, describe
 from rsic.metrics.java import JavaError, java_release
-from rsic.pipeline.cluster import cause_of, has_cluster, ray_cluster, refuse_a_store_in_the_job
+from rsic.pipeline.cluster import has_cluster, ray_cluster, refuse_a_store_in_the_job
 from rsic.progress import Progress
 from rsic.spec.loading import SpecLike, load_specs
 from rsic.spec.registry import BOTTOM_UP
@@ -262,29 +261,17 @@ def doctor(
 
 def _on_the_cluster(asked: Examination, progress: Progress) -> dict[str, list[Finding]]:
     with ray_cluster(None, verbose=False):
-        import ray
-
-        from rsic.pipeline.nodes import ANSWER_SECONDS, alive_nodes, call_on, name_of
+        from rsic.pipeline.nodes import ask_every_node
 
         resources = [_resources(asked.specs[0], progress)] if asked.specs else []
-        here, nodes = ray.get_runtime_context().get_node_id(), alive_nodes()
-        gpus = {key: int(node["Resources"].get("GPU", 0)) for key, node in nodes.items()}
-        # A driver's node that takes work is checked as a worker too: Ray's processes there have their own environment.
-        workers = [key for key, node in nodes.items() if key != here or node["Resources"].get("CPU")]
-        if not workers and not asked.specs:
-            resources = [Finding("resources", "skipped", "no worker is up; give a SPEC, and doctor waits for one")]
-        # These go first, since an autoscaler soon releases a worker that is idle.
-        calls = {key: call_on(key, examine, asked, gpus[key], False, max_calls=1) for key in workers}
-        found = {f"{name_of(nodes[here])}, the driver's": examine(asked, gpus[here], is_driver=True) + resources}
-        deadline = time.monotonic() + ANSWER_SECONDS
-        for key, call in calls.items():
-            try:
-                answer = ray.get(call, timeout=max(deadline - time.monotonic(), 0.1))
-            except ray.exceptions.RayError as error:
-                cure = "Install the driver's rsic and Python on it, put bash on its PATH, and see its raylet's log."
-                answer = [Finding("versions", "failed", describe(cause_of(error)), cure)]
-            found[name_of(nodes[key])] = answer
-    return found
+        driver, own, answers = ask_every_node(partial(examine, asked))
+    if not answers and not asked.specs:
+        resources = [Finding("resources", "skipped", "no worker is up; give a SPEC, and doctor waits for one")]
+    cure = "Install the driver's rsic and Python on it, put bash on its PATH, and see its raylet's log."
+    return {f"{driver}, the driver's": own + resources} | {
+        node: [Finding("versions", "failed", describe(answer), cure)] if isinstance(answer, Exception) else answer
+        for node, answer in answers.items()
+    }
 
 
 def _resources(spec: Spec, progress: Progress) -> Finding:

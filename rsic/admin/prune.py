@@ -13,7 +13,7 @@ from typing import Any
 
 from rsic.errors import InputError, count, log_note, some
 from rsic.evaluation.stored_run import feature_keys
-from rsic.retrieval.lookup import index_folder
+from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store, StoreAway, StoreError
 from rsic.store.bucket import MultipartUpload
@@ -186,10 +186,10 @@ def _named(store: Store) -> Iterator[str]:
         yield from (f"trials/{trial['id']}" for trial in record["trials"])
         yield from (f"features/{key}" for keys in record.get("features", {}).values() for key in keys.values())
         if "inputs" in record:
-            yield from _inputs_of(record)
+            yield from _inputs_of(store, record)
 
 
-def _inputs_of(results: dict[str, Any]) -> Iterator[str]:
+def _inputs_of(store: Store, results: dict[str, Any]) -> Iterator[str]:
     train, backbones = results["inputs"]["train"], results["inputs"]["backbones"]
     kinds = feature_keys(results["inputs"])
     yield f"splits/{train}"
@@ -198,4 +198,4 @@ def _inputs_of(results: dict[str, Any]) -> Iterator[str]:
         yield from (f"features/{key}" for key in kinds[name].values())
     for config in (TrialConfig(**trial["config"]) for trial in results["trials"]):
         features = {role: kinds[config.vision][kind] for role, kind in config.kinds.items()}
-        yield index_folder(train, features, config.search)
+        yield Lookup(store, train, features, config.search).folder

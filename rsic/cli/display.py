@@ -5,10 +5,8 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 
 from rsic.cli.tables import live_table
-from rsic.errors import count
-from rsic.progress import Progress, epoch_line
+from rsic.progress import Progress, Tenths, TrialRows
 from rsic.reporting.escaping import printable
-from rsic.sweep.schedule import Schedule, Status
 
 
 class Display(Progress):
@@ -23,7 +21,7 @@ class Display(Progress):
             bars.TextColumn("left"),
             console=console,
         )
-        self._logged_tenths = -1
+        self._tenths = Tenths()
 
     def __enter__(self) -> "Display":
         return self
@@ -43,15 +41,12 @@ class Display(Progress):
         self._live.update("")
         for task in self._bar.task_ids:
             self._bar.remove_task(task)
-        self._logged_tenths = -1
+        self._tenths = Tenths()
         self._say(text)
 
     def waiting(self, text: str | None) -> None:
         if text:
             self._say(text)
-
-    def extracted(self, done: int, total: int) -> None:
-        self.counted("Extracting features", "images", done, total)
 
     def counted(self, work: str, units: str, done: int, total: int) -> None:
         if not self._bar.tasks:
@@ -60,28 +55,15 @@ class Display(Progress):
         self._bar.update(task.id, completed=done, total=total)
         if self._console.is_terminal:
             self._show(self._bar)
-        elif 10 * done // total > self._logged_tenths:
-            self._logged_tenths = 10 * done // total
+        elif self._tenths.is_new(done, total):
             left = f", {task.time_remaining:.0f} s left" if task.time_remaining else ""
             self._say(f"{work}: {done:,}/{total:,} {units}{left}")
 
-    def training(self, schedule: Schedule, at_once: int, cores: int) -> None:
-        trials = "the draws" if schedule.is_search else count(len(schedule.having(Status.WAITING)), "trial")
-        self.stage(f"Training {trials}, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
-        self.started(schedule)
-
-    def started(self, schedule: Schedule) -> None:
+    def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
         if self._console.is_terminal:
-            self._show_trials(schedule)
-
-    def trained(self, schedule: Schedule, key: str) -> None:
-        if self._console.is_terminal:
-            self._show_trials(schedule)
-        else:
-            self._say(epoch_line(schedule, key))
-
-    def _show_trials(self, schedule: Schedule) -> None:
-        self._show(live_table(schedule.rows(), most_rows=max(self._console.height - 5, 1)))
+            self._show(live_table(rows(), most_rows=max(self._console.height - 5, 1)))
+        elif epoch:
+            self._say(epoch)
 
     def _show(self, picture: RenderableType) -> None:
         self._live.update(picture)

@@ -19,7 +19,7 @@ from rsic.spec.loading import SpecLike, load_specs, parse_overrides
 from rsic.store import open_store
 from rsic.store.runs import RunFolder, open_run_store
 from rsic.sweep.plan import Plan
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
 
 
 def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> None:
@@ -29,19 +29,19 @@ def preview(spec: SpecLike, store: str, assignments: list[str], fresh: bool) -> 
 
 
 def _print_plan(plan: Plan, display: Display) -> None:
-    state = RunState(plan)
+    resumed = Sweep(plan)
     JavaMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
     sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
-    trials = count(len(state.schedule.tasks), "trial") + " drawn so far" * state.schedule.is_search
+    trials = count(len(resumed.schedule.tasks), "trial") + " drawn so far" * resumed.schedule.is_search
     say(f"{plan.spec.name}: {trials} on {sizes} images")
-    if state.search.is_open():
-        say(state.search.summary())
+    if resumed.search.is_open():
+        say(resumed.search.summary())
     for name, features in plan.features.items():
         missing = ", ".join(kind.kind for kind in features.missing())
         say(f"{name} features: {f'to extract ({missing})' if missing else 'stored'}")
-    if state.schedule.tasks:
-        out.print("", plan_table(state.schedule))
-    if state.replaces_results:
+    if resumed.schedule.tasks:
+        out.print("", plan_table(resumed.schedule))
+    if resumed.replaces_results:
         say("The last results of this name would move to history/.")
 
 

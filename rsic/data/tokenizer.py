@@ -10,6 +10,11 @@ END, START, UNKNOWN = 0, 1, 2
 _MARKS = ("<END>", "<START>", "<UNKNOWN>")
 
 
+def words_of(caption: str) -> Words:
+    """A model's caption as the words that it wrote. A word may hold a no-break space."""
+    return tuple(filter(None, caption.split(" ")))
+
+
 class Vocabulary:
     def __init__(self, words: Sequence[str]) -> None:
         """`words` holds the three marks too, as `self.words` does."""

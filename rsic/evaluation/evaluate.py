@@ -7,12 +7,13 @@ from typing import Any
 from rsic.data.finding import find_images
 from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
+from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
-from rsic.evaluation.captioning import Captioning
 from rsic.evaluation.ranking import as_shown, ranked
 from rsic.evaluation.rerun import seeds_command
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, splits_to_score
+from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
 from rsic.retrieval.memory import need_faiss
@@ -23,8 +24,8 @@ from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Json, key_of, open_store
 from rsic.store.lease import at_work
 from rsic.store.runs import FORMAT
+from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
-from rsic.training.writer import check_device
 
 _OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
 _WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
@@ -60,15 +61,15 @@ def evaluate(
         data = with_splits_of_run(data, stored.folder)
     for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
-    splits = splits_to_score(data, spec, progress)
+    splits, executor = splits_to_score(data, spec, progress), Executor(progress, Hardware(device), raises=True)
 
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):
         with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
             has_bands = "bands" in plain_keys(overrides or {})
-            held_out, features, is_own = held_out_of(stored, spec, data, splits, progress, device, has_bands)
+            held_out, features, is_own = held_out_of(stored, spec, data, splits, executor, has_bands)
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
-            captions = {}
+            jobs = {}
             for trial in trials:
                 key, config = trial["id"], TrialConfig(**trial["config"])
                 trained_on, seen = (
@@ -77,8 +78,9 @@ def evaluate(
                 )
                 task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
                 decoding = spec.decoding(max_words or config.max_words)
-                captioning = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
-                captions[key] = captioning.stored() or captioning.compute(device)
+                jobs[key] = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
+            list(executor.run_each({key: job for key, job in jobs.items() if job.missing()}))
+            captions = {key: job.stored() or {} for key, job in jobs.items()}
             progress.stage("Scoring the captions and the baselines")
             # The run has chosen between the stages, on its own validation split.
             kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}

@@ -7,15 +7,16 @@ from functools import cached_property
 from itertools import chain
 
 from rsic.data.ptb import as_text
+from rsic.data.tokenizer import words_of
 from rsic.errors import count
 from rsic.evaluation.baselines import HeldOut, baseline_captions, caption_statistics, one_against_the_rest
-from rsic.evaluation.captioning import Captions, words_of
 from rsic.evaluation.predictions import GROUP
 from rsic.metrics.cider import Cider
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature, spreads
 from rsic.metrics.significance import Intervals, intervals
 from rsic.store import Json
+from rsic.training.jobs import Captions
 from rsic.training.records import Task
 
 
@@ -24,7 +25,7 @@ class Scoreboard:
         self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics, kept: Mapping[str, str] = {}
     ) -> None:
         """`captions` has those of each trial that can be scored. `kept` names the first stages that stand in."""
-        self._held_out, self._java, self._kept = held_out, java, kept
+        self._held_out, self._java, self.kept = held_out, java, kept
         self._captions = {key: captions[kept.get(key, key)] for key in captions}
         self._scorers = {name: Scorer(split.captions, java, split.groups) for name, split in held_out.splits.items()}
         self._training = {words for image in held_out.train.captions for words in image}
@@ -49,7 +50,7 @@ class Scoreboard:
         """The fields of a trial in `results.json` that depend on its captions."""
         files = {name: _file(key, name) for name in self.runs.get(key, {})}
         paths = {"predictions": files.get("test"), "val_predictions": files.get("val")}
-        return self._summary([key]) | paths | ({"best_epoch": 0} if key in self._kept else {})
+        return self._summary([key]) | paths | ({"best_epoch": 0} if key in self.kept else {})
 
     def configuration(self, keys: Sequence[str]) -> Json:
         """The same for a configuration, over those of its seeds that are scored."""

@@ -14,6 +14,7 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.errors import InputError, count, some, suggestion
 from rsic.evaluation.baselines import HeldOut
+from rsic.jobs import Executor
 from rsic.metrics.scores import signature
 from rsic.progress import Progress
 from rsic.retrieval.search import nearest_rows
@@ -23,7 +24,7 @@ from rsic.store import open_store
 from rsic.store.runs import RunFolder, locate_run
 from rsic.vision.backbones import Backbone
 from rsic.vision.duplicates import Pictures
-from rsic.vision.extraction import FeatureSet
+from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import Array, open_features, rows_by_id, stored_digests
 from rsic.vision.groups import Grouping, notes_on_groups, read_pictures, with_groups
 from rsic.vision.image_files import ImageFiles
@@ -108,11 +109,11 @@ def held_out_of(
     spec: Spec,
     dataset: Dataset,
     splits: dict[str, list[CaptionedImage]],
-    progress: Progress,
-    device: str,
+    executor: Executor,
     are_bands_given: bool,
 ) -> tuple[HeldOut, dict[str, dict[str, str]], bool]:
     """With the keys of each kind of their features, and whether the dataset is the run's own."""
+    progress = executor.progress
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
     trained, tokeniser = (
         Rendering.from_dict(stored.results["inputs"].get("rendering", {})),
@@ -126,7 +127,10 @@ def held_out_of(
     has_every_image = set(known).issuperset(files.digests)
     is_read_alike = (rendering.bands, rendering.stretches) == (trained.bands, trained.stretches)
     if not (has_every_image and is_read_alike and spec.bottom_up == stored.results["spec"].get("bottom_up")):
-        keys, known = {name: _extract(stored, name, files, progress, device) for name in keys}, files.rows.digests
+        sets = {name: _feature_set(stored, name, files) for name in keys}
+        for job in extractions(sets.values()):
+            executor.run(job)
+        keys, known = {name: each.keys for name, each in sets.items()}, files.rows.digests
     row_of = rows_by_id(images, files.digests, among=known)
     pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
 
@@ -200,7 +204,7 @@ def _without(
     return {name: split for name, split in kept.items() if split}
 
 
-def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress, device: str) -> dict[str, str]:
+def _feature_set(stored: StoredRun, name: str, files: ImageFiles) -> FeatureSet:
     backbone, rows = (trained := stored.backbone(name)), files.rows
     if trained.is_precomputed and files.regions:
         backbone, rows = files.regions
@@ -209,9 +213,4 @@ def _extract(stored: StoredRun, name: str, files: ImageFiles, progress: Progress
                 f"bottom_up: {rows.files.address()} has {backbone.feature_size:,} values a region, and the run trained "
                 f"on {trained.feature_size:,}. Give regions from the same detector."
             )
-    features = FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])
-    if features.missing():
-        progress.stage(f"Running {name} on {count(len(rows.names), 'image')}")
-        for done in features.extract_here(device):
-            progress.extracted(done, len(rows.names))
-    return features.keys
+    return FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])

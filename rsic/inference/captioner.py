@@ -16,6 +16,8 @@ from PIL import Image
 
 from rsic.data.fields import IMAGE_SUFFIXES
 from rsic.data.ptb import as_text
+from rsic.data.tokenizer import words_of
+from rsic.device import Hardware, check_device
 from rsic.errors import InputError, log_note
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE, Extent, TileSize
@@ -25,7 +27,7 @@ from rsic.retrieval.memory import need_faiss
 from rsic.retrieval.search import Index, Similarity
 from rsic.spec.settings import Decoding
 from rsic.store.base import read_ahead
-from rsic.training.writer import Writer, check_device, needs_memory
+from rsic.training.trial import ImageInputs, Trial
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 from rsic.vision.images import computing_readers, decode, inspect_file, is_rgb, resize
@@ -83,7 +85,7 @@ class Captioner:
     ) -> None:
         """The weights are read when they are first needed."""
         self.saved, self.note = saved, cache(note)  # each note is told once
-        self._device, self._note_again = device, note
+        self._hardware, self._note_again = Hardware(str(device)), note
         self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
 
     def caption(self, images: Paths) -> list[str]:
@@ -145,14 +147,15 @@ class Captioner:
 
     def describe_views(self, views: Sequence[View], details: Details) -> list[Record]:
         with self.saved.blamed():
-            extract, write, similarity = self._extract, self._writer, self._similarity
+            extract, trial, similarity = self._extract, self._trial, self._similarity
         found = extract([view.values for view in views])
         arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
         retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
-        captions = write(arrays, np.arange(len(views)), retrieved, self.decoding, [view.digest for view in views])
-        records: list[Record] = [{"caption": as_text(words)} for words in captions]
+        inputs = ImageInputs(arrays, np.arange(len(views)), retrieved, [view.digest for view in views])
+        captions = trial.caption(inputs, self.decoding)
+        records: list[Record] = [{"caption": as_text(words_of(caption))} for caption in captions]
         if details.confidence or details.words:
-            explained = write.explain(arrays, retrieved, captions, self.decoding, details.words)
+            explained = trial.explain(inputs, captions, self.decoding, details.words)
             for record, (confidence, steps) in zip(records, explained, strict=True):
                 record |= {"confidence": round(confidence, 4)} if details.confidence else {}
                 record |= {"steps": steps} if details.words else {}
@@ -265,20 +268,18 @@ class Captioner:
     def _extract(self) -> Callable[[Sequence[NDArray[Any]]], dict[str, Array]]:
         if (backbone := self.saved.backbone).is_precomputed:
             return regions_and_their_mean
-        from rsic.device import choose_device
         from rsic.vision.extractor import Extractor
 
         weights = {part: self.saved.weights(part) for part in backbone.files}
-        extractor = Extractor(backbone, weights, self.config.kinds.values(), choose_device(self._device))
+        extractor = Extractor(backbone, weights, self.config.kinds.values(), self._hardware.claim())
         return lambda images: extractor(np.stack(images))
 
     @cached_property
-    def _writer(self) -> Writer:
-        saved = self.saved
-        memory = saved.memory if needs_memory(self.config, self.decoding) else None
-        return Writer(
-            self.config, saved.model, saved.weights("model"), saved.widths, self.vocabulary, memory, self._device
-        )
+    def _trial(self) -> Trial:
+        saved, build = self.saved, Trial.class_of(self.config)
+        trial = build(self.config, saved.model, saved.widths, self.vocabulary, lambda: saved.memory, self._hardware)
+        trial.load(saved.weights("model"))
+        return trial
 
     @cached_property
     def _index(self) -> Index:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rsic.device import claim_device
+from rsic.device import Hardware
 from rsic.errors import InputError, RsicError, count, some
 from rsic.inference.captioner import Captioner
 from rsic.inference.geoparquet import Archive, as_geoparquet
@@ -114,14 +114,14 @@ def _on_ray(
 
 class _Scenes:
     def __init__(
-        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, threads: int, has_gpu: bool
+        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, hardware: Hardware
     ) -> None:
-        self._saved, self._scenes, self._size, self._threads, self._has_gpu = saved, scenes, size, threads, has_gpu
+        self._saved, self._scenes, self._size, self._hardware = saved, scenes, size, hardware
         self._notes: list[str] = []
 
     @cached_property
     def _captioner(self) -> Captioner:
-        device = claim_device(self._threads, self._has_gpu)
+        device = self._hardware.claim()
         if not self._saved.store.exists("model.json"):
             raise RsicError(
                 f"a node cannot see {self._saved.store.address()}. Put the model on S3 or in a shared folder."

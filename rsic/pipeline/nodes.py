@@ -247,6 +247,24 @@ def call_on(node: str, function: Callable[..., T], *arguments: object, **options
     return ray.remote(**options)(_call).remote(function, *arguments)
 
 
+def ask_every_node(question: Callable[[int, bool], T]) -> tuple[str, T, dict[str, T | Exception]]:
+    """Call `question(gpus, is_driver)` everywhere. Returns the driver's name and answer, and each worker's answer."""
+    here, nodes = ray.get_runtime_context().get_node_id(), alive_nodes()
+    gpus = {key: int(node["Resources"].get("GPU", 0)) for key, node in nodes.items()}
+    # A driver's node that takes work is asked as a worker too: Ray's processes there have their own environment.
+    workers = [key for key, node in nodes.items() if key != here or node["Resources"].get("CPU")]
+    # These go first, since an autoscaler soon releases a worker that is idle.
+    calls = {key: call_on(key, question, gpus[key], False, max_calls=1) for key in workers}
+    own, deadline = question(gpus[here], True), time.monotonic() + ANSWER_SECONDS
+    answers: dict[str, T | Exception] = {}
+    for key, call in calls.items():
+        try:
+            answers[name_of(nodes[key])] = ray.get(call, timeout=max(deadline - time.monotonic(), 0.1))
+        except ray.exceptions.RayError as error:
+            answers[name_of(nodes[key])] = cause_of(error)
+    return name_of(nodes[here]), own, answers
+
+
 def _call(function: Callable[..., T], *arguments: object) -> T:
     return function(*arguments)
 

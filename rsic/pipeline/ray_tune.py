@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -16,35 +16,28 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from rsic.device import Hardware
 from rsic.errors import RsicError
 from rsic.pipeline.nodes import Nodes
 from rsic.pipeline.resources import Request
 from rsic.pipeline.trainable import TrialActor
-from rsic.sweep.journal import Journal
 from rsic.sweep.schedule import Status
-from rsic.sweep.search import draw
-from rsic.sweep.state import RunState
-from rsic.training.records import TrialRecord
+from rsic.sweep.stages import Sweep
 
 # Each pending trial asks the autoscaler for room, and costs Tune's loop a little time.
 MOST_PENDING = 256
 IDLE_SECONDS = 10
 
 
-def run_trials(state: RunState, nodes: Nodes, journal: Journal) -> None:
-    plan, capacity, halt = state.plan, nodes.capacity(), _Halt()
-    request = capacity.least if plan.spec.cpus_per_trial else capacity.trial(state.most_at_once())
-    journal.training(state.schedule, request.slots(capacity.nodes), request.cpus)
-    monitor = _Monitor(state, nodes, request, journal, halt)
+def train_on_tune(sweep: Sweep, nodes: Nodes, train_light: Callable[[], None]) -> None:
+    """`train_light` trains the waiting trials that need no worker."""
+    train_light()
+    plan, capacity, halt = sweep.plan, nodes.capacity(), _Halt()
+    request = capacity.least if plan.spec.cpus_per_trial else capacity.trial(sweep.most_at_once())
+    sweep.announce(request.slots(capacity.nodes), request.cpus)
+    monitor, hardware = _Monitor(sweep, nodes, request, halt), Hardware.granted(request.cpus, request.gpus > 0)
     trainable = tune.with_resources(
-        tune.with_parameters(
-            TrialActor,
-            store=plan.store,
-            splits=plan.splits,
-            rows=plan.held_out.rows,
-            granted=request,
-            shared=nodes.shared,
-        ),
+        tune.with_parameters(TrialActor, data=plan.training_data, hardware=hardware, shared=nodes.shared),
         {"cpu": request.cpus, "gpu": request.gpus},
     )
     trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # for the dashboard
@@ -63,8 +56,8 @@ def run_trials(state: RunState, nodes: Nodes, journal: Journal) -> None:
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Starter(state, monitor, journal, halt),
-                scheduler=_Referee(state, journal, halt),
+                search_alg=_Searcher(sweep, train_light, monitor, halt),
+                scheduler=_Scheduler(sweep, halt),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -110,77 +103,73 @@ class _Halt(_NeverRestored, tune.Stopper):
             self.error = self.error or error
 
 
-class _Starter(_NeverRestored, Searcher):
-    def __init__(self, state: RunState, monitor: "_Monitor", journal: Journal, halt: _Halt) -> None:
+class _Searcher(_NeverRestored, Searcher):
+    """Hands Tune the trials that the schedule starts."""
+
+    def __init__(self, sweep: Sweep, train_light: Callable[[], None], monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
-        self._state, self._monitor, self._journal, self._halt = state, monitor, journal, halt
+        self._sweep, self._train_light, self._monitor, self._halt = sweep, train_light, monitor, halt
 
     def suggest(self, trial_id: str) -> Any:
-        schedule, search = self._state.schedule, self._state.search
+        sweep, schedule, run = self._sweep, self._sweep.schedule, self._sweep.plan.spec.name
         with self._halt.on_error():
-            while not (task := schedule.start_next()) and self._wants_a_draw():
-                draw(self._state, self._journal)
+            while not (task := schedule.start_next()) and self._has_room() and sweep.sample():
+                self._train_light()
             if task:
-                labels = {"run": self._state.plan.spec.name, "label": schedule.label(task.key)}
-                decoding = self._state.plan.spec.decoding(task.config.max_words)
-                return {"task": task, "decoding": decoding, "reported": schedule.records[task.key].epochs, **labels}
+                reported = schedule.records[task.key].epochs
+                return {"task": task, "reported": reported, "run": run, "label": schedule.label(task.key)}
         # A running trial may yet lose its machine, and have to start again.
-        is_open = schedule.having(Status.WAITING, Status.RUNNING) or search.is_open()
+        is_open = schedule.having(Status.WAITING, Status.RUNNING) or sweep.search.is_open()
         if not is_open or self._halt.error:
             return Searcher.FINISHED
         if self._monitor.gives_up_idle_actor():
-            return {"task": None, "run": self._state.plan.spec.name, "label": "releasing an idle worker"}
+            return {"task": None, "run": run, "label": "releasing an idle worker"}
         return None
 
-    def _wants_a_draw(self) -> bool:
-        """Draws wait for results. One trial more than fits keeps the actors busy, and tells an autoscaler to grow."""
-        running = len(self._state.schedule.having(Status.RUNNING))
-        return running <= self._monitor.slots and self._state.search.is_open()
+    def _has_room(self) -> bool:
+        """Sampling waits for results. One trial more than fits keeps the actors busy, and makes an autoscaler grow."""
+        return len(self._sweep.schedule.having(Status.RUNNING)) <= self._monitor.slots
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        """The referee has told the schedule already."""
+        """The scheduler has told the sweep already."""
 
     def get_state(self) -> dict[str, Any]:
         return {}
 
 
-class _Referee(_NeverRestored, FIFOScheduler):
-    def __init__(self, state: RunState, journal: Journal, halt: _Halt) -> None:
+class _Scheduler(_NeverRestored, FIFOScheduler):
+    """Reports each epoch to the sweep, which decides whether the trial continues."""
+
+    def __init__(self, sweep: Sweep, halt: _Halt) -> None:
         super().__init__()
-        self._state, self._schedule, self._journal, self._halt = state, state.schedule, journal, halt
+        self._sweep, self._schedule, self._halt = sweep, sweep.schedule, halt
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        if self._schedule.status[key := trial.config["task"].key] is not Status.RUNNING:  # it has just timed out
-            return self.STOP
-        with self._halt.on_error():
-            if "halt" in result:
-                raise result["halt"]
-            if "failure" in result:
-                self._journal.log(result["traceback"])
-                self._schedule.fail(key, result["failure"])
-            else:
-                self._state.work.ran_on(result["processor"])
-                self._schedule.report(TrialRecord(key, result["history"], result["start_cider"]))
-            self._journal.trained(self._schedule, key)
-        return self.CONTINUE if self._schedule.status[key] is Status.RUNNING and not self._halt.error else self.STOP
+        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:  # unless it has just timed out
+            with self._halt.on_error():
+                if "halt" in result:
+                    raise result["halt"]
+                if self._sweep.report(key, result["outcome"]) and not self._halt.error:
+                    return self.CONTINUE
+        return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
         if not (task := trial.config["task"]) or self._schedule.status[key := task.key] is not Status.RUNNING:
             return
-        self._schedule.lose(key)
         with self._halt.on_error():
-            if self._schedule.status[key] is Status.WAITING:
-                self._journal.note(f"the process of {self._schedule.label(key)} died. It resumes from its last epoch.")
+            if self._schedule.lose(key):
+                label = self._schedule.label(key)
+                self._sweep.progress.note(f"the process of {label} died. It resumes from its last epoch.")
             else:
-                self._journal.trained(self._schedule, key)
+                self._sweep.fail(key, self._schedule.errors[key])
 
 
 class _Monitor(_NeverRestored, tune.Callback):
     """Follows the nodes, and the time that each epoch and each idle actor takes."""
 
-    def __init__(self, state: RunState, nodes: Nodes, request: Request, journal: Journal, halt: _Halt) -> None:
-        self._schedule, self._minutes = state.schedule, state.plan.spec.epoch_timeout_minutes
-        self._nodes, self._request, self._journal, self._halt = nodes, request, journal, halt
+    def __init__(self, sweep: Sweep, nodes: Nodes, request: Request, halt: _Halt) -> None:
+        self._schedule, self._minutes = sweep.schedule, sweep.plan.spec.epoch_timeout_minutes
+        self._nodes, self._request, self._sweep, self._halt = nodes, request, sweep, halt
         self._epoch_started: dict[TuneTrial, float] = {}
         self._idle_since: float | None = None
 
@@ -208,7 +197,7 @@ class _Monitor(_NeverRestored, tune.Callback):
         if task := trial.config["task"]:
             self._epoch_started[trial] = time.monotonic()
             self._schedule.placed.add(task.key)
-            self._journal.started(self._schedule)
+            self._sweep.progress.trials(self._schedule.rows)
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
@@ -229,10 +218,9 @@ class _Monitor(_NeverRestored, tune.Callback):
     def _time_out(self, trial: TuneTrial) -> None:
         if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:
             epoch = self._schedule.records[key].epochs + 1
-            self._schedule.fail(
+            ray.kill(trial.temporary_state.ray_actor)  # type: ignore[arg-type]
+            self._sweep.fail(
                 key,
                 f"epoch {epoch} took longer than epoch_timeout_minutes ({self._minutes:g}). "
                 "If the trial was only slow, raise that limit, and the same command resumes it.",
             )
-            ray.kill(trial.temporary_state.ray_actor)  # type: ignore[arg-type]
-            self._journal.trained(self._schedule, key)

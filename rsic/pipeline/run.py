@@ -1,11 +1,12 @@
 """A whole run: spec, dataset, features, trials, evaluation, results."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from rsic.errors import RsicError
+from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import (
     has_cluster,
@@ -14,7 +15,6 @@ from rsic.pipeline.cluster import (
     ray_cluster,
     refuse_a_store_in_the_job,
 )
-from rsic.pipeline.local_ray import end_helpers
 from rsic.pipeline.resources import declared_workers, trial_request
 from rsic.progress import Progress
 from rsic.reporting.reports import write_page
@@ -27,8 +27,8 @@ from rsic.sweep.datasets import join
 from rsic.sweep.examples import store_examples
 from rsic.sweep.journal import Journal
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.schedule import Status
-from rsic.sweep.state import RunState, claim_work
+from rsic.sweep.results import Publisher
+from rsic.sweep.stages import Sweep
 
 
 def run(
@@ -95,37 +95,59 @@ class _Unheard(Progress):
         pass
 
 
-def _run(checked: Spec, opened: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
-    with Lease(opened, checked.name, shown.note) as lease:
+def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
+    """The run on one dataset: plan, compute, publish and report."""
+    folder = RunFolder(store, spec.name)
+    with ExitStack() as stack:
+        lease = stack.enter_context(Lease(store, spec.name, shown.note))
         lease.wait_until_free()
-        with Journal(RunFolder(opened, checked.name), shown, lease, keeps_refusals=is_ray_job()) as journal:
-            plan = make_plan(checked, opened, journal, fresh)
-            lease.take()
-            plan = _for_the_cluster(plan, journal, verbose)
-            claim_work(plan, lease, journal)
-            state = RunState(plan)
-            with JavaMetrics(checked.meteor, checked.spice, opened, journal.note) as java:
-                try:
-                    _work(state, journal, java, verbose)
+        journal = stack.enter_context(Journal(folder, shown, lease, keeps_refusals=is_ray_job()))
+        plan = make_plan(spec, store, journal, fresh)
+        lease.take()
+        sweep = Sweep.claim(_for_the_cluster(plan, journal, verbose), lease, journal)
+        with JavaMetrics(spec.meteor, spec.spice, store, journal.note) as java:
+            publisher = Publisher(sweep, java)
+            try:
+                with executor_for(sweep, verbose) as executor:
+                    publisher.begin()
+                    journal.follow(sweep)
+                    sweep.run(executor)
+                lease.check()
+                results = publisher.publish()
+            except BaseException:
+                with suppress(RsicError):  # the first error says more
                     lease.check()
-                    results = state.publish(java)
-                except BaseException:
-                    with suppress(RsicError):  # the first error says more
-                        lease.check()
-                        if state.has_begun:
-                            state.publish(java, is_cut_short=True)
-                            write_page(state.folder)
-                    with suppress(RsicError):
-                        _tell_origins(state.folder, journal)
-                    raise
-            _tell_origins(state.folder, journal)
-            for note in state.notes:
-                journal.note(note)
-            if reason := store_examples(state, results):
-                journal.note(f"the report has no examples: {reason}")
-            write_page(state.folder)
-            journal.log(_outcome(state, results))
-            return results
+                    if publisher.has_begun:
+                        publisher.publish(is_cut_short=True)
+                        write_page(folder)
+                with suppress(RsicError):
+                    _tell_origins(folder, journal)
+                raise
+        for note in [*folder.models.notes(), *publisher.notes]:
+            journal.note(note)
+        if reason := store_examples(sweep, results):
+            journal.note(f"the report has no examples: {reason}")
+        write_page(folder)
+        journal.log(_outcome(sweep, results))
+        return results
+
+
+@contextmanager
+def executor_for(sweep: Sweep, verbose: bool) -> Iterator[Executor]:
+    """Ray is imported and started only if some job needs a worker."""
+    if not sweep.needs_workers():
+        yield Executor(sweep.progress)
+        return
+    sweep.progress.stage("Starting Ray")
+    with outside_the_jobs_folder(), ray_cluster(sweep.plan.spec.cpus, verbose) as owns_ray:
+        from rsic.pipeline.executor import RayExecutor
+        from rsic.pipeline.nodes import Nodes, shared_folders
+
+        with shared_folders(sweep.plan) as shared:
+            nodes = Nodes(sweep.plan.spec, sweep.progress, shared)
+            nodes.capacity()  # it refuses a trial that can never fit
+            nodes.wait_for_checks()
+            yield RayExecutor(sweep, nodes, owns_ray)
 
 
 def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> Plan:
@@ -150,63 +172,8 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
     return plan.on_other_machines(has_gpus)
 
 
-def _work(state: RunState, journal: Journal, java: JavaMetrics, verbose: bool) -> None:
-    if not state.needs_workers():
-        if not state.has_work():
-            journal.stage("Every trial is already stored")
-        _begin(state, journal, java)
-        _fit(state, journal)
-        return
-
-    journal.stage("Starting Ray")
-    with outside_the_jobs_folder(), ray_cluster(state.plan.spec.cpus, verbose) as is_ours:
-        # These import Ray, which a run with nothing to compute is spared.
-        from rsic.pipeline.captioning import caption_trials
-        from rsic.pipeline.nodes import Nodes, shared_folders
-        from rsic.pipeline.preparation import adapt_backbones, build_indexes
-        from rsic.pipeline.ray_data import extract
-        from rsic.pipeline.ray_tune import run_trials
-
-        with shared_folders(state.plan) as shared:
-            nodes = Nodes(state.plan.spec, journal, shared)
-            nodes.capacity()  # it refuses a trial that can never fit
-            nodes.wait_for_checks()
-            _begin(state, journal, java)
-            # The stages run one after another, so Data and Tune never compete for CPUs.
-            with state.timing("features"):
-                adapt_backbones(state, nodes, journal)
-                extract(state, nodes, journal)
-                build_indexes(state, nodes, journal)
-            if is_ours:
-                end_helpers()
-            _fit(state, journal)
-            if state.schedule.having(Status.WAITING) or state.search.is_open():
-                with state.timing("trials"):
-                    run_trials(state, nodes, journal)
-            journal.stage("Captioning with each trial's best epoch")
-            with state.timing("evaluation"):
-                caption_trials(state, nodes)
-    journal.stage("Scoring the captions and the baselines")
-
-
-def _begin(state: RunState, journal: Journal, java: JavaMetrics) -> None:
-    state.begin(journal, java)
-    journal.follow(state)
-
-
-def _fit(state: RunState, journal: Journal) -> None:
-    state.fit_here(journal)
-    if state.search.is_open():
-        from rsic.sweep.search import draw
-
-        journal.stage(state.search.summary())
-        while state.search.is_open() and not any(task.config.is_trained for task in state.plan.tasks):
-            with state.timing("trials"):
-                draw(state, journal)
-
-
-def _outcome(state: RunState, results: dict[str, Any]) -> str:
+def _outcome(sweep: Sweep, results: dict[str, Any]) -> str:
     if not results["best"]:
         return f"The run is {results['status']}."
-    best = state.schedule.label(results["best"]["trial"])
+    best = sweep.schedule.label(results["best"]["trial"])
     return f"The run is {results['status']}. Best: {best}, val CIDEr {results['ranking'][0]['val']['cider']:.3f}"

@@ -1,89 +1,48 @@
-"""A trial as Tune runs it, on a worker."""
+"""A training job as Ray Tune runs it, on a worker. Workers import this file, so it imports little."""
 
-import traceback
-from collections.abc import Mapping
+import sys
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ray import tune
 
-from rsic.data.splits import Split
-from rsic.device import claim_device
-from rsic.errors import explain
-from rsic.evaluation.captioning import Captioning
+from rsic.device import Hardware
+from rsic.jobs import attempt
 from rsic.pipeline.nodes import SharedFolders
-from rsic.pipeline.resources import Request
-from rsic.store import Store, StoreError
-
-if TYPE_CHECKING:
-    import torch
-
-    from rsic.training.trial import Trial
+from rsic.store import StoreError
+from rsic.training.jobs import Training, TrainingData
 
 
 class TrialActor(tune.Trainable):
     """One step is one epoch. An actor goes on to other trials, so it imports torch once."""
 
     def setup(  # type: ignore[override]
-        self,
-        config: dict[str, Any],
-        store: Store,
-        splits: Mapping[str, Split],
-        rows: Mapping[str, list[int]],
-        granted: Request,
-        shared: SharedFolders,
+        self, config: dict[str, Any], data: TrainingData, hardware: Hardware, shared: SharedFolders
     ) -> None:
-        self._store, self._splits, self._rows, self._granted, self._shared = store, splits, rows, granted, shared
-        self._trial: Trial | None = None
-        # A trial's clock starts after this. If it fails, the first step reports why.
+        self._data, self._hardware, self._shared = data, hardware, shared
+        self._job: Training | None = None
+        # This keeps the import of torch out of the first epoch's time limit. The first step reports any error.
         with suppress(Exception):
-            self._device  # noqa: B018
-
-    @cached_property
-    def _device(self) -> "torch.device":
-        self._shared.check()
-        return claim_device(self._granted.cpus, self._granted.gpus > 0)
+            hardware.claim()
 
     def __repr__(self) -> str:
         return f"trials of {self.config['run']}"
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._trial = None
+        self._job = None
         return True
 
     def step(self) -> dict[str, Any]:
-        """A failure is reported, not raised: Tune would throw the actor away."""
+        """A failure is reported and not raised, because Tune would discard the actor."""
         if not self.config["task"]:
-            raise RuntimeError("This is no fault: Tune frees an idle actor's node only when the actor raises.")
+            raise RuntimeError("This is not a fault: Tune frees an idle actor's node only when the actor raises.")
         try:
-            trial = self._advanced()
-        except StoreError as error:  # it would fail every other trial too
+            if self._job is None:
+                self._shared.check()
+                self._job = Training(self._data, self.config["task"], self.config["reported"])
+            outcome = attempt(self._job, self._hardware)
+        except StoreError as error:
             return {"halt": error}
-        except Exception as error:
-            traceback.print_exc()
-            return {"failure": explain(error), "traceback": traceback.format_exc().rstrip()}
-        if trial.is_complete:
-            self._caption(trial)
-        return {"history": trial.record.history, "start_cider": trial.record.start_cider, "processor": self._processor}
-
-    def _caption(self, trial: "Trial") -> None:
-        """Here torch is loaded already. The captioning stage does it otherwise, and says what goes wrong."""
-        task, decoding = self.config["task"], self.config["decoding"]
-        with suppress(Exception):
-            Captioning(self._store, task, trial.record, decoding, task.features, self._rows).compute(self._device)
-
-    def _advanced(self) -> "Trial":
-        if self._trial is None:
-            device = self._device
-            from rsic.device import processor_name
-            from rsic.training.trial import Trial
-
-            self._processor = processor_name(device)
-            self._trial = Trial(self._store, self.config["task"], self._splits, device)
-            # A worker may die between storing an epoch and reporting it. That epoch is judged before the next.
-            if self._trial.record.epochs > self.config["reported"]:
-                return self._trial
-        if not self._trial.is_complete:
-            self._trial.advance()
-        return self._trial
+        if outcome.trace:
+            print(outcome.trace, file=sys.stderr)
+        return {"outcome": outcome}

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from rsic.data.splits import Split
+from rsic.device import Hardware
 from rsic.errors import InputError
+from rsic.jobs import SerialJob
 from rsic.metrics.ngrams import Ints
 from rsic.retrieval.memory import Memory
 from rsic.retrieval.search import Index, find_centroids
 from rsic.store import Store, key_of
-from rsic.training.records import Task
 from rsic.vision.features import open_arrays
 
 FORMAT = 1
@@ -23,46 +24,54 @@ RECALL_IMAGES = 1_000
 _ROLES = ("pooled", "sketches")
 
 
-def index_folder(train: str, features: Mapping[str, str], search: str | None) -> str:
-    return f"indexes/{key_of(FORMAT, train, [features.get(role) for role in _ROLES], search)}"
-
-
 @dataclass(frozen=True)
-class Lookup:
+class Lookup(SerialJob):
+    """As a job, it finds the nearest training image for each row of the training dataset's own features."""
+
     store: Store
-    task: Task
+    train_key: str
+    features: Mapping[str, str]
+    """For each role, the key of the features that hold the training images."""
+    search: str | None
+
+    @property
+    def title(self) -> str:
+        return "Finding each image's nearest training image"
+
+    def missing(self) -> list[str]:
+        return [] if self.store.exists(file := self._nearest_file(self.features)) else [file]
+
+    def step(self, hardware: Hardware) -> None:
+        self.nearest(self.features, has_gpu=hardware.device == "cuda")
 
     @cached_property
     def train(self) -> Split:
-        if (split := Split.read(self.store, self.task.train)) is None:
+        if (split := Split.read(self.store, self.train_key)) is None:
             raise InputError(f"{self.store.address('splits')} has lost the training split. Run the spec again.")
         return split
 
     @property
     def folder(self) -> str:
-        return index_folder(self.task.train, self.task.features, self.task.config.search)
+        return f"indexes/{key_of(FORMAT, self.train_key, [self.features.get(role) for role in _ROLES], self.search)}"
 
     def report(self) -> dict[str, Any] | None:
         """How well an approximate index does, once it is built."""
         return self.store.read_record(f"{self.folder}/index.json", FORMAT)
 
     def memory(self) -> Memory:
-        arrays = open_arrays(self.store, self.task.features)
+        arrays = open_arrays(self.store, self.features)
         features, sketches = (arrays[role][self.train.rows] if role in arrays else None for role in _ROLES)
         assert features is not None
         memory = Memory(self.train.image_ids, self.train.captions, features, sketches)
-        if self.task.config.search != "approximate":
+        if self.search != "approximate":
             return memory
         if self.report() is None:
             self._build(memory)
         return replace(memory, centroids=self._read(f"{self.folder}/centroids.npy"))
 
-    def has_nearest(self, features: Mapping[str, str]) -> bool:
-        return self.store.exists(self._nearest_file(features))
-
     def nearest(self, features: Mapping[str, str], has_gpu: bool = False) -> Ints:
         """For each row of these features, a training image or NOTHING."""
-        if not self.has_nearest(features):
+        if not self.store.exists(self._nearest_file(features)):
             arrays, index = open_arrays(self.store, features), Index(self.memory(), has_gpu)
             self._write(self._nearest_file(features), index.nearest(arrays["pooled"], arrays.get("sketches")))
         return self._read(self._nearest_file(features))

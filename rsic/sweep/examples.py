@@ -8,15 +8,16 @@ import numpy as np
 
 from rsic.data.dataset import Words
 from rsic.data.ptb import as_text
+from rsic.data.tokenizer import words_of
+from rsic.device import Hardware
 from rsic.errors import explain
-from rsic.evaluation.captioning import Captioning, words_of
 from rsic.metrics.cider import Cider
-from rsic.retrieval.lookup import Lookup
 from rsic.retrieval.search import Similarity
 from rsic.spec.registry import BOTTOM_UP, is_trained
 from rsic.store import Json, StoreError, key_of
 from rsic.store.runs import RunFolder
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
+from rsic.training.jobs import Captioning
 from rsic.vision.features import open_arrays
 from rsic.vision.images import decode
 
@@ -34,17 +35,17 @@ def read_examples(folder: RunFolder, results: Json) -> Json:
     return stored if stored.get("key") == _key(results) else {}
 
 
-def store_examples(state: RunState, results: Json) -> str | None:
+def store_examples(sweep: Sweep, results: Json) -> str | None:
     """Gives the reason if they cannot be made. That must not cost a run its report."""
-    if not results["best"] or "drawn" in read_examples(state.folder, results):
+    if not results["best"] or "drawn" in read_examples(sweep.folder, results):
         return None
     try:
-        found = _Examples(state, results).gathered()
+        found = _Examples(sweep, results).gathered()
     except StoreError:
         raise
     except Exception as error:
         found = {"reason": explain(error)}
-    state.plan.store.write_json(state.folder.file(FILE), {"format": FORMAT, "key": _key(results), **found})
+    sweep.plan.store.write_json(sweep.folder.file(FILE), {"format": FORMAT, "key": _key(results), **found})
     return found.get("reason")
 
 
@@ -54,10 +55,10 @@ def _key(results: Json) -> str:
 
 
 class _Examples:
-    def __init__(self, state: RunState, results: Json) -> None:
-        self._state, self._plan, self._results = state, state.plan, results
-        self._name = "test" if state.plan.spec.test else "val"
-        self._split = state.plan.splits[self._name]
+    def __init__(self, sweep: Sweep, results: Json) -> None:
+        self._sweep, self._plan, self._results = sweep, sweep.plan, results
+        self._name = "test" if sweep.plan.spec.test else "val"
+        self._split = sweep.plan.splits[self._name]
         self._drawn = np.random.default_rng(0).permutation(len(self._split.rows))[:DRAWN].tolist()
 
     def gathered(self) -> Json:
@@ -88,15 +89,14 @@ class _Examples:
         return list(map(words_of, (self._captioning(trial).stored() or {})[self._name]))
 
     def _captioning(self, trial: Json) -> Captioning:
-        key, schedule = trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"], self._state.schedule
-        return self._plan.captioning(schedule.tasks[key], schedule.records[key])
+        return self._sweep.captioning(trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"])
 
     def _retrieved(self, trial: Json, images: list[int]) -> list[Json | None]:
         """The image that the model read the captions of or, if it retrieves none, the nearest."""
-        task, train = self._state.schedule.tasks[trial["id"]], self._plan.splits["train"]
+        task, train = self._sweep.schedule.tasks[trial["id"]], self._plan.splits["train"]
         rows = [self._split.rows[image] for image in images]
         if task.config.search:
-            nearest = Lookup(self._plan.store, task).nearest(task.features)[rows]
+            nearest = task.lookup(self._plan.store).nearest(task.features)[rows]
         else:
             pooled = open_arrays(self._plan.store, task.features)["pooled"]
             nearest = Similarity(pooled[train.rows]).nearest(pooled[rows], 1)[0][:, 0]
@@ -107,24 +107,16 @@ class _Examples:
 
     def _explained(self, trial: Json) -> Json:
         """The steps of the first drawn images, with the weights over a grid where the model has them."""
-        import torch
-
-        from rsic.models.attention import attention_maps
-
         captioning, images = self._captioning(trial), self._drawn[:EXPLAINED]
-        task = captioning.task
-        rows, captions = [self._split.rows[image] for image in images], self._captions(trial)
-        arrays = {role: array[rows] for role, array in open_arrays(self._plan.store, task.features).items()}
-        nearest = Lookup(self._plan.store, task).nearest(task.features)[rows] if task.config.search else None
-        writer = captioning.writer(torch.device("cpu"))
-        with attention_maps(writer.model) as seen:
-            told = writer.explain(
-                arrays, nearest, [captions[image] for image in images], captioning.decoding, LIKELIEST
-            )
-        for place, (_, steps) in enumerate(told if task.config.features == "grid" else ()):
-            for step, weights in zip(steps, seen, strict=False):
-                step["attention"] = [round(weight, 5) for weight in weights[place].tolist()]
-        return {"trial": trial["id"], "steps": [steps for _, steps in told]}
+        inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._captions(trial)
+        explained = captioning.best_trial(Hardware("cpu")).explain(
+            inputs,
+            [" ".join(captions[image]) for image in images],
+            captioning.decoding,
+            LIKELIEST,
+            attention=captioning.task.config.features == "grid",
+        )
+        return {"trial": trial["id"], "steps": [steps for _, steps in explained]}
 
     def _picture(self, row: int) -> Json:
         images = self._plan.images

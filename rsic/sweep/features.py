@@ -59,23 +59,23 @@ def plan_features(
     groups: dict[str, list[TrialConfig]] = {}
     for config in configs:
         groups.setdefault(config.vision, []).append(config)
-    sets, adaptations = {}, {}
+    sets, fine_tunings = {}, {}
     for name, group in groups.items():
         first = group[0]
         backbone, rows = (
             files.regions if files.regions and first.backbone == BOTTOM_UP else (backbones[first.backbone], files.rows)
         )
         if first.adapt_learning_rate:
-            adaptations[name] = FineTuning.of(
+            fine_tunings[name] = FineTuning.of(
                 store, backbone, first.adapt_epochs, first.adapt_learning_rate, rows, train, salt
             )
-            backbone = adaptations[name].backbone
+            backbone = fine_tunings[name].backbone
         backbone = replace(backbone, views=first.views) if first.views > 1 else backbone
         kinds = dict.fromkeys(kind for config in group for kind in config.kinds.values())
         sets[name] = FeatureSet.of(store, backbone, rows, kinds, salt)
         if backbone.side and any(features.kind.startswith("grid") for features in sets[name].missing()):
             _check_grid(backbone, max(config.grid_size or 1 for config in group))
-    return sets, adaptations
+    return sets, fine_tunings
 
 
 def _check_grid(backbone: Backbone, wanted: int) -> None:

@@ -10,11 +10,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rsic.errors import RsicError, explain
-from rsic.progress import Progress, epoch_line
+from rsic.progress import Progress, Tenths, TrialRows
 from rsic.store.lease import Lease, LeaseLost, every
 from rsic.store.runs import RunFolder
-from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
 from rsic.training.records import TrialRecord
 
 FLUSH_SECONDS = 2
@@ -25,14 +24,14 @@ _TAGS = {"train_loss": "loss", "reward": "reward", "val_cider": "val_cider"}
 
 
 class Journal(Progress):
-    """It passes all progress on to `shown`."""
+    """Stores all progress, and passes it on to `shown`. It reads the sweep that it follows, and never changes it."""
 
     def __init__(self, folder: RunFolder, shown: Progress, lease: Lease, keeps_refusals: bool) -> None:
         """With `keeps_refusals`, the log is stored even if the run fails before it begins."""
         self._folder, self._shown, self._lease, self._keeps_refusals = folder, shown, lease, keeps_refusals
-        self._state: RunState | None = None
+        self._sweep: Sweep | None = None
         self._stage = ""
-        self._logged_tenths = -1
+        self._tenths = Tenths()
         self._log_name = f"logs/{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"
         self._log_part, self._log = 1, b""
         self._lines: list[str] = []
@@ -48,13 +47,13 @@ class Journal(Progress):
         self._stack.close()
         if error is not None:
             self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else f"error: {explain(error)}")
-        if not isinstance(error, LeaseLost) and (self._state or self._keeps_refusals):
+        if not isinstance(error, LeaseLost) and (self._sweep or self._keeps_refusals):
             with suppress(*[RsicError] * (error is not None)):  # the first error says more
                 self.flush()
 
-    def follow(self, state: RunState) -> None:
+    def follow(self, sweep: Sweep) -> None:
         """Begin to write."""
-        self._state = state
+        self._sweep = sweep
         self._stack.enter_context(every(FLUSH_SECONDS, self.flush))
 
     def log(self, text: str) -> None:
@@ -66,7 +65,6 @@ class Journal(Progress):
 
     def stage(self, text: str) -> None:
         self._enter(text)
-        self._logged_tenths = -1
         self._shown.stage(text)
 
     def waiting(self, text: str | None) -> None:
@@ -76,39 +74,31 @@ class Journal(Progress):
             self.log(text)
         self._shown.waiting(text)
 
-    def extracted(self, done: int, total: int) -> None:
-        self._enter(
-            f"Extracting features: {done:,}/{total:,} images", is_logged=10 * done // total > self._logged_tenths
-        )
-        self._logged_tenths = 10 * done // total
-        self._shown.extracted(done, total)
+    def counted(self, work: str, units: str, done: int, total: int) -> None:
+        self._enter(f"{work}: {done:,}/{total:,} {units}", is_logged=self._tenths.is_new(done, total))
+        self._shown.counted(work, units, done, total)
 
-    def training(self, schedule: Schedule, at_once: int, cores: int) -> None:
-        self._enter(f"Training, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
-        self._shown.training(schedule, at_once, cores)
+    def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
+        if epoch:
+            self._lease.check()
+            self.log(epoch)
+        self._shown.trials(rows, epoch)
 
-    def started(self, schedule: Schedule) -> None:
-        self._shown.started(schedule)
+    def decided(self) -> None:
+        self._write_status()
 
-    def trained(self, schedule: Schedule, key: str) -> None:
-        self._lease.check()
-        self.log(epoch_line(schedule, key) + (f": {schedule.errors[key]}" if key in schedule.errors else ""))
-        if schedule.status[key] is Status.STOPPED:  # or a killed driver would forget it
-            self.save_status()
-        self._shown.trained(schedule, key)
-
-    def save_status(self) -> None:
+    def _write_status(self) -> None:
         with self._flushing:
             self._lease.check()
-            if self._state:
-                self._folder.write_status(self._state.status() | {"stage": self._stage, "updated": time.time()})
+            if self._sweep:
+                self._folder.write_status(self._sweep.status() | {"stage": self._stage, "updated": time.time()})
 
     def flush(self) -> None:
-        self.save_status()
+        self._write_status()
         with self._flushing:
             self._write_log()
-        if self._state:
-            self._write_curves(self._state)
+        if self._sweep:
+            self._write_curves(self._sweep)
 
     def _enter(self, stage: str, is_logged: bool = True) -> None:
         self._lease.check()
@@ -125,15 +115,15 @@ class Journal(Progress):
                 (self._log_part + 1, b"") if len(log) > LOG_PART_BYTES else (self._log_part, log)
             )
 
-    def _write_curves(self, state: RunState) -> None:
-        schedule = state.schedule
+    def _write_curves(self, sweep: Sweep) -> None:
+        schedule = sweep.schedule
         for key in list(schedule.status):
             if (record := schedule.records[key]).epochs > self._drawn.get(key, 0):
                 settings = schedule.labels.settings(schedule.tasks[key].config.as_dict())
                 file = self._folder.file(events_file(schedule.label(key), key))
                 is_complete = record.epochs >= schedule.tasks[key].config.stage_epochs
                 with self._flushing:
-                    self._folder.store.grow(file, events(record, settings, state.started, is_complete))
+                    self._folder.store.grow(file, events(record, settings, sweep.started, is_complete))
                 self._drawn[key] = record.epochs
 
 

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, stored_audit
 from rsic.evaluation.baselines import HeldOut
-from rsic.evaluation.captioning import Captioning
+from rsic.jobs import Job
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
 from rsic.retrieval.lookup import Lookup
@@ -29,9 +29,10 @@ from rsic.store.runs import DATASETS, RunFolder
 from rsic.sweep.features import obtain_backbones, plan_features, request_backbones
 from rsic.sweep.splits import cut_captions, default_length, kept_splits, lacking_splits, make_splits, trials_at_length
 from rsic.training.fine_tuning import FineTuning
-from rsic.training.records import Task, TrialRecord
-from rsic.vision.extraction import FeatureSet
-from rsic.vision.features import MOST_REGIONS, Features, ImageRows
+from rsic.training.jobs import TrainingData
+from rsic.training.records import Task
+from rsic.vision.extraction import FeatureSet, extractions
+from rsic.vision.features import MOST_REGIONS, ImageRows
 from rsic.vision.groups import Grouping, notes_on_groups, pictures_file, with_groups
 from rsic.vision.image_files import ImageFiles
 from rsic.vision.rendering import Rendering
@@ -52,7 +53,7 @@ class Plan:
     splits: dict[str, Split]
     tokeniser: ScoringTokenizer
     features: dict[str, FeatureSet]
-    adaptations: dict[str, FineTuning]
+    fine_tunings: dict[str, FineTuning]
     """Both by the trials' `vision`: the backbone's name, with its adaptation if any."""
     tasks: list[Task]
     """Of a range, they have the two ends: these show what the draws will need, and are not run."""
@@ -119,21 +120,21 @@ class Plan:
             "pictures": pictures,
         }
 
-    def captioning(self, task: Task, record: TrialRecord) -> Captioning:
-        decoding = self.spec.decoding(task.config.max_words)
-        return Captioning(self.store, task, record, decoding, task.features, self.held_out.rows)
+    @cached_property
+    def training_data(self) -> TrainingData:
+        return TrainingData(self.store, self.splits, self.held_out.rows, self.spec.decoding(self.usual_words))
+
+    def feature_jobs(self) -> list[Job]:
+        """Each job depends only on those before it."""
+        return [*self.fine_tunings.values(), *extractions(self.features.values())]
 
     def lookups(self) -> list[Lookup]:
-        """One for each index that the trials retrieve from."""
-        found = (Lookup(self.store, task) for task in self.tasks if task.config.search)
+        """One for each index that the trials retrieve from. They depend on the features."""
+        found = (task.lookup(self.store) for task in self.tasks if task.config.search)
         return list({lookup.folder: lookup for lookup in found}.values())
 
     def lacks_features(self) -> bool:
-        """Or the adapted weights that give them."""
-        return bool(self.missing_features()) or not all(map(FineTuning.is_done, self.adaptations.values()))
-
-    def missing_features(self) -> list[Features]:
-        return [features for each in self.features.values() for features in each.missing()]
+        return any(job.missing() for job in self.feature_jobs())
 
 
 def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False, dry_run: bool = False) -> Plan:
@@ -178,7 +179,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
 
     backbones = obtain_backbones(spec, requests, store, progress, dry_run)
-    features, adaptations = plan_features(store, configs, backbones, files, splits["train"], salt)
+    features, fine_tunings = plan_features(store, configs, backbones, files, splits["train"], salt)
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
     keyed = partial(_tasks, components, features, splits["train"], captions_key, salt)
     tasks = keyed(configs)
@@ -194,7 +195,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         splits,
         tokeniser,
         features,
-        adaptations,
+        fine_tunings,
         tasks,
         keyed,
         made_splits,

@@ -10,7 +10,7 @@ earlier run count too.
 
 import math
 import statistics
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -93,7 +93,7 @@ class Schedule:
                     self.status[task.key] = Status.SKIPPED
                 elif self.status[task.first_stage] is Status.FAILED:
                     self.fail(task.key, "its first stage failed.")
-            elif first == task.key and task.config.is_trained:
+            elif first == task.key and task.config.epochs:
                 self._competitors.add(first)
         # Controls go first, to set the bar for the rest.
         self._order += [
@@ -133,13 +133,22 @@ class Schedule:
     def having(self, *statuses: Status) -> list[str]:
         return [key for key, status in self.status.items() if status in statuses]
 
-    def start_next(self) -> Task | None:
-        """The next trial, or None if none can start yet."""
+    def epoch_line(self, key: str) -> str:
+        """A trial's last epoch, for a log."""
+        config, record = self.tasks[key].config, self.records[key]
+        last = record.history[-1] if record.history and key not in self.errors else {}
+        measure = "reward" if config.first_stage else "loss"
+        scores = [f"{measure} {last[measure]:.3f}"] if last.get(measure) is not None else []
+        scores += [f"greedy val CIDEr {last['val_cider']:.3f}"] if last else []
+        return ", ".join([f"{self.label(key)}: epoch {record.epochs}/{config.stage_epochs}", *scores, self.status[key]])
+
+    def start_next(self, suits: Callable[[Task], bool] | None = None) -> Task | None:
+        """The next trial that suits the caller, or None if none can start yet."""
         for key in (key for key in self._order if self.status[key] is Status.WAITING):
             first, stage = self._first_of[key], self.tasks[key].first_stage
             is_undecided = self._rungs(first) and self.status[first] in (Status.WAITING, Status.RUNNING)
             is_ready = (key == first or not is_undecided) and (not stage or self.status[stage] is Status.COMPLETE)
-            if is_ready:
+            if is_ready and (suits is None or suits(self.tasks[key])):
                 self.status[key] = Status.RUNNING
                 return self.tasks[key]
         return None
@@ -149,15 +158,16 @@ class Schedule:
         self._judge(record.key)
         return self.status[record.key]
 
-    def lose(self, key: str) -> None:
-        """Its process died. Machines come and go, so it fails only if that keeps happening in one epoch."""
+    def lose(self, key: str) -> bool:
+        """Queue a trial whose process died. Machines come and go, so it gives up only after several in one epoch."""
         place = key, self.records[key].epochs
         self._deaths[place] = self._deaths.get(place, 0) + 1
         self.status[key] = Status.WAITING
         self.placed.discard(key)
         if self._deaths[place] >= MOST_DEATHS:
-            cause = f"its process died {MOST_DEATHS} times in one epoch, perhaps for want of memory."
+            cause = f"its process died {MOST_DEATHS} times in one epoch, perhaps because it ran out of memory."
             self.fail(key, f"{cause} The same command resumes it.")
+        return self.status[key] is Status.WAITING
 
     def fail(self, key: str, error: str) -> None:
         self.status[key], self.errors[key] = Status.FAILED, error

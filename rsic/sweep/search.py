@@ -7,10 +7,8 @@ from functools import cached_property
 from rsic.errors import count
 from rsic.spec.expansion import MOST_TRIALS
 from rsic.spec.ranges import Point, Range
-from rsic.sweep.journal import Journal
 from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
-from rsic.sweep.state import RunState
 from rsic.training.records import Task, TrialRecord
 
 DEFAULT_TRIALS = 20
@@ -51,6 +49,9 @@ class Search:
         records = {key: TrialRecord.to_resume(self._plan.store, task) for key, task in new.items()}
         self._schedule.add(list(new.values()), records, set(stopped_before))
 
+    def sample(self) -> None:
+        self.add([next_point(self.ranges, self.outcomes(), seed=len(self.draws))])
+
     def is_open(self) -> bool:
         """Whether there is room for another draw."""
         if not self.draws:
@@ -72,34 +73,23 @@ class Search:
     def summary(self) -> str:
         limits = [count(self.trials, "trial")] if self.trials else []
         limits += [f"{self.minutes:g} minutes"] if self.minutes else []
-        return f"Drawing {', '.join(self.ranges)} with Optuna, for up to {' or '.join(limits)}"
-
-
-def draw(state: RunState, journal: Journal) -> None:
-    """Add one draw's trials to the schedule."""
-    search, schedule = state.search, state.schedule
-    search.add([next_point(search.ranges, search.outcomes(), seed=len(search.draws))])
-    journal.save_status()  # or a killed driver might draw another point, and lose this one's epochs
-    if not all(schedule.tasks[key].config.is_trained for key in schedule.having(Status.WAITING)):
-        state.fit_here(journal)
+        return f"Sampling {', '.join(self.ranges)} with Optuna, for up to {' or '.join(limits)}"
 
 
 def next_point(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], seed: int) -> Point:
+    """From Optuna's TPE. The study is built anew from the finished points, so a resumed search needs no pickle."""
     import optuna
-    from optuna.distributions import FloatDistribution, IntDistribution
-    from ray.tune.search.optuna import OptunaSearch
+    from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
-    def distribution(each: Range) -> FloatDistribution | IntDistribution:
+    def distribution(each: Range) -> BaseDistribution:
         if each.kind == "integers":
             return IntDistribution(int(each.low), int(each.high))
         return FloatDistribution(each.low, each.high, log=each.kind == "loguniform")
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
+    space = {name: distribution(each) for name, each in ranges.items()}
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_DRAWS)
-    searcher = OptunaSearch(
-        {name: distribution(each) for name, each in ranges.items()}, "cider", "max", sampler=sampler
-    )
-    for point, cider in outcomes:
-        searcher.add_evaluated_point(point, cider)
-    drawn = searcher.suggest(str(seed)) or {}
-    return {name: each.rounded(drawn[name]) for name, each in ranges.items()}
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    study.add_trials(optuna.create_trial(params=point, distributions=space, value=cider) for point, cider in outcomes)
+    sampled = study.ask(space).params
+    return {name: each.rounded(sampled[name]) for name, each in ranges.items()}

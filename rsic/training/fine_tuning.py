@@ -9,28 +9,26 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import safetensors.torch
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from rsic.data.dataset import Words
 from rsic.data.splits import Split
-from rsic.device import full_gpu_reported
+from rsic.device import Hardware, full_gpu_reported
 from rsic.errors import RsicError
+from rsic.jobs import SerialJob
 from rsic.store import Store, key_of
-from rsic.training.checkpoints import as_bytes, restore_state, save_state, seeded
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows, read_pixels
 from rsic.vision.images import PREPROCESSING, READERS
-from rsic.vision.networks import look, normalised, rebuild_network
+
+if TYPE_CHECKING:
+    import torch
 
 FORMAT = 1
-# Raise it with any change to what `fine_tuning` computes.
+# Raise it with any change to what `fine_tune_epoch` computes.
 VERSION = 1
 
 BATCH_IMAGES = 32
@@ -41,7 +39,7 @@ WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class FineTuning:
+class FineTuning(SerialJob):
     store: Store
     key: str
     original: Backbone
@@ -72,13 +70,20 @@ class FineTuning:
         """Its weights go by this stage's key, since features and trials are keyed before they exist."""
         return replace(self.original, weights_digest=f"adapted-{self.key}")
 
-    def is_done(self) -> bool:
-        return self.store.exists(self.backbone.weights_file)
+    @property
+    def title(self) -> str:
+        return f"Fine-tuning {self.original.component.name}: epoch {len(self.history()) + 1}/{self.epochs}"
+
+    def missing(self) -> list[str]:
+        return [] if self.store.exists(self.backbone.weights_file) else [self.key]
+
+    def step(self, hardware: Hardware) -> None:
+        fine_tune_epoch(self, hardware.claim())
 
     def history(self) -> list[dict[str, float]]:
         """The epochs that can be gone on from."""
         history = (self.store.read_record(self._record_file, FORMAT) or {}).get("history", [])
-        return history if self.is_done() or self.store.exists(self.state_file(len(history))) else []
+        return history if not self.missing() or self.store.exists(self.state_file(len(history))) else []
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         record = {"format": FORMAT, "name": self.original.component.name, "history": history}
@@ -93,45 +98,52 @@ class FineTuning:
 
 
 @full_gpu_reported()
-def fine_tune_epoch(adaptation: FineTuning, device: torch.device) -> list[dict[str, float]]:
-    """Go on from the stored state, store the next, and give the history."""
-    started, store, history = time.perf_counter(), adaptation.store, adaptation.history()
-    shares = torch.as_tensor(word_shares(adaptation.train.captions))
-    network = rebuild_network(adaptation.original)
-    network.load_state_dict(safetensors.torch.load(store.read(adaptation.original.weights_file)))
-    head = nn.Linear(adaptation.original.feature_size, shares.shape[1])
+def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, float]]:
+    """Continue from the checkpoint, store the next one, and return the history. The driver is spared these imports."""
+    import safetensors.torch
+    import torch
+    import torch.nn.functional as F
+    from torch import nn
+
+    from rsic.training.checkpoints import as_bytes, restore_state, save_state, seeded
+    from rsic.vision.networks import look, normalised, rebuild_network
+
+    started, store, history = time.perf_counter(), job.store, job.history()
+    shares = torch.as_tensor(word_shares(job.train.captions))
+    network = rebuild_network(job.original)
+    network.load_state_dict(safetensors.torch.load(store.read(job.original.weights_file)))
+    head = nn.Linear(job.original.feature_size, shares.shape[1])
     head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
     both = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimizer = torch.optim.Adam([{"params": part.parameters()} for part in both])
     if history:
-        restore_state(both, optimizer, store.read(adaptation.state_file(len(history))))
+        restore_state(both, optimizer, store.read(job.state_file(len(history))))
 
     total, epoch = torch.zeros((), device=device), len(history) + 1
     with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
         # Batches of equal size, since batch norm cannot learn from a last image alone.
         batches = np.array_split(random.permutation(len(shares)), math.ceil(len(shares) / BATCH_IMAGES))
         for number, images in enumerate(batches):
-            rate = adaptation.learning_rate * _pace((epoch - 1 + (number + 0.5) / len(batches)) / adaptation.epochs)
+            rate = job.learning_rate * _pace((epoch - 1 + (number + 0.5) / len(batches)) / job.epochs)
             optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_SPEED * rate
-            views = [
-                random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(adaptation, image), images)
-            ]
-            pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), adaptation.original))
-            loss = _word_loss(head(pooled), shares[images].to(device))
+            views = [random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(job, image), images)]
+            pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), job.original))
+            targets = shares[images].to(device)
+            loss = F.binary_cross_entropy_with_logits(head(pooled), targets, reduction="sum") / len(targets)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             total += loss.detach() * len(images)
     if not math.isfinite(mean := total.item() / len(shares)):
-        raise RsicError(f"the loss is {mean} in epoch {epoch} of adapting the backbone. Lower adapt_learning_rate.")
+        raise RsicError(f"the loss is {mean} in epoch {epoch} of fine-tuning the backbone. Lower adapt_learning_rate.")
 
     history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
-    if epoch < adaptation.epochs:
-        store.write(adaptation.state_file(epoch), save_state(both, optimizer))
+    if epoch < job.epochs:
+        store.write(job.state_file(epoch), save_state(both, optimizer))
     else:
-        store.write(adaptation.backbone.weights_file, as_bytes(network.state_dict()))
-    adaptation.write_history(history)
-    store.delete(adaptation.state_file(epoch - 1))
+        store.write(job.backbone.weights_file, as_bytes(network.state_dict()))
+    job.write_history(history)
+    store.delete(job.state_file(epoch - 1))
     return history
 
 
@@ -152,13 +164,9 @@ def random_view(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArr
     return np.rot90(pixels[::-1] if random.integers(2) else pixels, int(random.integers(4)))
 
 
-def _word_loss(logits: Tensor, shares: Tensor) -> Tensor:
-    return F.binary_cross_entropy_with_logits(logits, shares, reduction="sum") / len(shares)
-
-
-def _pixels(adaptation: FineTuning, image: int) -> NDArray[np.uint8]:
-    side, images = adaptation.original.side, adaptation.images
-    return read_pixels(images.files, [images.names[adaptation.train.rows[image]]], [side], images.rendering)[side][0]
+def _pixels(job: FineTuning, image: int) -> NDArray[np.uint8]:
+    side, images = job.original.side, job.images
+    return read_pixels(images.files, [images.names[job.train.rows[image]]], [side], images.rendering)[side][0]
 
 
 def _pace(progress: float) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rsic.data.tokenizer import Vocabulary
+from rsic.retrieval.lookup import Lookup
 from rsic.spec.registry import Component
 from rsic.spec.settings import TrialConfig
 from rsic.store import Store
@@ -25,6 +26,9 @@ class Task:
     """The key of the training split."""
     first_stage: str | None = None
     """The key of the trial that SCST starts from."""
+
+    def lookup(self, store: Store) -> Lookup:
+        return Lookup(store, self.train, self.features, self.config.search)
 
 
 @dataclass(frozen=True)

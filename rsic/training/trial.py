@@ -1,70 +1,93 @@
-"""A trial that stores each epoch, and starts from what is stored."""
+"""What the engine asks of any captioner: train an epoch, caption images, write a checkpoint, and export.
 
-import time
-from collections.abc import Mapping
-from dataclasses import replace
+`decoder.py` implements it for step-by-step decoders, and `consensus.py` for `consensus`. This file loads no torch.
+"""
 
-import numpy as np
-import safetensors.torch
-import torch
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from rsic.data.splits import Split
-from rsic.device import full_gpu_reported
-from rsic.errors import RsicError
-from rsic.retrieval.lookup import Lookup
-from rsic.store import Store
-from rsic.training.batching import Inputs, Retrieved
-from rsic.training.checkpoints import as_bytes, restore_state, save_state
-from rsic.training.loop import Trainer
-from rsic.training.records import Task, TrialRecord
-from rsic.vision.features import open_arrays
+from rsic.data.tokenizer import Vocabulary
+from rsic.device import Hardware
+from rsic.metrics.ngrams import Ints
+from rsic.retrieval.memory import Memory
+from rsic.spec.registry import Component, recipe_of
+from rsic.spec.settings import Decoding, TrialConfig
+from rsic.training.records import Task
+from rsic.vision.features import Array
+
+Explanation = tuple[float, list[dict[str, Any]]]
+"""A caption's confidence, from 0 to 1, and each step with its likeliest words."""
 
 
-class Trial:
-    @full_gpu_reported()
-    def __init__(self, store: Store, task: Task, splits: Mapping[str, Split], device: torch.device) -> None:
-        self._store, self._task = store, task
-        train, config = splits["train"], task.config
-        self._vocabulary = train.vocabulary(config.min_word_count)
-        inputs = Inputs(open_arrays(store, task.features), np.array(train.rows), device)
-        if config.search:
-            nearest = Lookup(store, task).nearest(task.features)
-            inputs = replace(inputs, retrieved=Retrieved(nearest, train.captions, self._vocabulary, config.max_words))
-        self.trainer = Trainer(task, train, splits["val"], self._vocabulary, inputs)
-        self.record = TrialRecord.to_resume(store, task)
-        if self.record.was_lost:
-            self.record.discard(store)
-            self.record = TrialRecord(task.key)
-        if self.record.epochs:
-            restore_state(self.trainer.model, self.trainer.optimizer, store.read(self.record.state_file))
-        elif task.first_stage:
-            self._start_from(TrialRecord.read(store, task.first_stage))
+@dataclass(frozen=True)
+class ImageInputs:
+    """Some images, as rows of the features that `TrialConfig.kinds` asks for."""
 
-    @property
-    def is_complete(self) -> bool:
-        return self.record.epochs >= self._task.config.stage_epochs
+    arrays: Mapping[str, Array]
+    """By role. They may be memory-mapped."""
+    rows: Ints
+    nearest: Ints | None = None
+    """For every row of `arrays`, the training image that is retrieved."""
+    digests: Sequence[str] = ()
+    """For every row of `arrays`, the hash that seeds a sampled caption."""
 
-    @full_gpu_reported()
-    def advance(self) -> None:
-        """Train one epoch, validate it, and store it."""
-        started, before, trainer = time.perf_counter(), self.record, self.trainer
-        epoch = trainer.train_epoch(before.epochs + 1)
-        epoch |= {"val_loss": trainer.validation_loss(), "val_cider": trainer.validate()}
-        after = replace(before, history=[*before.history, epoch | {"seconds": time.perf_counter() - started}])
 
-        self._store.write(after.state_file, save_state(trainer.model, trainer.optimizer))
-        if after.best_epoch == after.epochs:
-            self._store.write(after.best_file, as_bytes(trainer.model.state_dict()))
-        after.write(self._store, self._task, self._vocabulary)
-        for outdated in {before.state_file, before.best_file} - {after.best_file}:
-            self._store.delete(outdated)
-        self.record = after
+@dataclass
+class Trial(ABC):
+    config: TrialConfig
+    component: Component
+    widths: Mapping[str, int]
+    """The number of values of the features in each role."""
+    vocabulary: Vocabulary
+    load_memory: Callable[[], Memory]
+    hardware: Hardware
 
-    def _start_from(self, first_stage: TrialRecord) -> None:
-        """Its best model stands as this trial's epoch 0."""
-        if not self._store.exists(first_stage.best_file):
-            raise RsicError(f"{self._store.address(first_stage.file(''))} has lost its weights. Restore or delete it.")
-        weights = self._store.read(first_stage.best_file)
-        self.trainer.model.load_state_dict(safetensors.torch.load(weights))
-        self.record = replace(self.record, start_cider=max(first_stage.curve))
-        self._store.write(self.record.best_file, weights)
+    @staticmethod
+    def class_of(config: TrialConfig) -> type["Trial"]:
+        return pkgutil.resolve_name(recipe_of(config.model).trial)
+
+    @cached_property
+    def memory(self) -> Memory:
+        """The training images' features and captions. Only some models and decoding settings read them."""
+        return self.load_memory()
+
+    @abstractmethod
+    def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
+        """Get ready to train. `images` has the rows of `train`, and its arrays hold those of `val` too."""
+
+    @abstractmethod
+    def train_epoch(self, epoch: int) -> dict[str, float | None]:
+        """Train and validate. The result has `loss` and `val_cider` at least. Epochs count from 1."""
+
+    @abstractmethod
+    def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]: ...
+
+    @abstractmethod
+    def explain(
+        self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
+    ) -> list[Explanation]:
+        """With `top` words for each step and, if asked, the attention weights of a model that has them."""
+
+    @abstractmethod
+    def checkpoint(self) -> bytes | None:
+        """All that the next epoch needs. A model of one epoch has none."""
+
+    @abstractmethod
+    def restore(self, checkpoint: bytes) -> None: ...
+
+    @abstractmethod
+    def export(self) -> bytes:
+        """The weights, as safetensors."""
+
+    @abstractmethod
+    def load(self, weights: bytes) -> None: ...
+
+
+def needs_training_captions(config: TrialConfig, decoding: Decoding) -> bool:
+    """Whether captioning reads them, so that a saved model must hold them."""
+    return bool(config.search) or not config.is_trained or decoding.rerank != "none"

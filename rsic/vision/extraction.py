@@ -1,45 +1,22 @@
-"""All the kinds of features that one backbone gives of one dataset, and extracting them in this process."""
+"""Feature extraction: the job that runs backbones on a dataset's images."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
 
+from rsic.device import Hardware
+from rsic.jobs import Arrays, ShardedJob
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
-from rsic.vision.features import Array, Features, ImageRows, read_pixels, shard_rows
-from rsic.vision.rendering import Rendering
-
-if TYPE_CHECKING:
-    import torch
-
-
-Reader = Callable[[Store, Sequence[str]], dict[str, Array]]
-
-
-def open_reader(
-    backbone: Backbone,
-    weights: Mapping[str, bytes],
-    kinds: Collection[str],
-    rendering: Rendering,
-    device: "str | torch.device",
-) -> Reader:
-    """A function from files to their features."""
-    if backbone.is_precomputed:
-        return lambda files, names: read_regions(files, names, backbone.feature_size)
-    from rsic.device import choose_device  # these import torch and timm
-    from rsic.vision.extractor import Extractor
-
-    extractor = Extractor(backbone, weights, kinds, choose_device(device))
-    return lambda files, names: extractor(read_pixels(files, names, [backbone.side], rendering)[backbone.side])
-
-
-def read_weights(store: Store, backbone: Backbone) -> dict[str, bytes]:
-    return {part: store.read(file) for part, file in backbone.files.items()}
+from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, read_pixels, shard_rows
 
 
 @dataclass(frozen=True)
 class FeatureSet:
+    """All the kinds of features that one backbone computes for one dataset."""
+
     store: Store
     backbone: Backbone
     images: ImageRows
@@ -57,22 +34,80 @@ class FeatureSet:
     def missing(self) -> list[Features]:
         return [features for features in self.kinds.values() if not features.is_stored()]
 
-    def extract_here(self, device: "str | torch.device" = "auto") -> Iterator[int]:
-        """Store the missing features. Yields how many images are done, after each shard."""
-        if not (wanted := self.missing()):
-            return
-        read = open_reader(
-            self.backbone,
-            read_weights(self.store, self.backbone),
-            [features.kind for features in wanted],
-            self.images.rendering,
-            device,
-        )
-        for shard in sorted({shard for features in wanted for shard in features.missing_shards()}):
-            rows = shard_rows(shard, len(self.images.names))
-            found = read(self.images.files, [self.images.names[row] for row in rows])
-            for features in wanted:
-                features.write_shard(shard, found[features.kind])
-            yield rows.stop
-        for features in wanted:
-            features.join_shards(self.images.digests)
+
+def extractions(sets: Iterable[FeatureSet]) -> list["Extraction"]:
+    """Backbones share one job, so each image is decoded once. Precomputed regions come from other files."""
+    groups: dict[bool, list[FeatureSet]] = {}
+    for each in sets:
+        groups.setdefault(each.backbone.is_precomputed, []).append(each)
+    return list(map(Extraction, groups.values()))
+
+
+@dataclass(frozen=True)
+class Extraction(ShardedJob):
+    sets: Sequence[FeatureSet]
+    """All of the same files."""
+
+    @property
+    def is_light(self) -> bool:
+        return self.sets[0].backbone.is_precomputed
+
+    @property
+    def title(self) -> str:
+        return "Extracting features"
+
+    @property
+    def images(self) -> int:
+        return len(self.sets[0].images.names)
+
+    def missing(self) -> list[str]:
+        return [features.key for each in self.sets for features in each.missing()]
+
+    def shards(self) -> list[range]:
+        numbers = {number for features in self._wanted for number in features.missing_shards()}
+        return [shard_rows(number, self.images) for number in sorted(numbers)]
+
+    def read(self, shard: range) -> Arrays:
+        images = self.sets[0].images
+        names = [images.names[row] for row in shard]
+        if self.is_light:
+            return read_regions(images.files, names, self.sets[0].backbone.feature_size)
+        sides = {features.backbone.side for features in self._wanted}
+        return {str(side): pixels for side, pixels in read_pixels(images.files, names, sides, images.rendering).items()}
+
+    def worker(self, hardware: Hardware) -> Callable[[range, Arrays], float]:
+        by_backbone: dict[str, list[Features]] = {}
+        for features in self._wanted:
+            by_backbone.setdefault(repr(features.backbone), []).append(features)
+        networks = [(self._network(group, hardware), group) for group in by_backbone.values()]
+
+        def extract(shard: range, inputs: Arrays) -> float:
+            seconds = 0.0
+            for network, group in networks:
+                started = time.perf_counter()
+                found = network(inputs)
+                seconds += time.perf_counter() - started
+                for features in group:
+                    features.write_shard(shard.start // SHARD_IMAGES, found[features.kind])
+            return seconds
+
+        return extract
+
+    def finish(self) -> None:
+        for features in self._wanted:
+            features.join_shards(self.sets[0].images.digests)
+
+    @cached_property
+    def _wanted(self) -> list[Features]:
+        """The driver works this out first, and the workers receive it with the job."""
+        return list({features.key: features for each in self.sets for features in each.missing()}.values())
+
+    def _network(self, group: list[Features], hardware: Hardware) -> Callable[[Arrays], Arrays]:
+        if self.is_light:
+            return lambda regions: regions
+        device, store, backbone = hardware.claim(), group[0].store, group[0].backbone
+        from rsic.vision.extractor import Extractor  # imports torch and timm
+
+        weights = {part: store.read(file) for part, file in backbone.files.items()}
+        extractor = Extractor(backbone, weights, [features.kind for features in group], device)
+        return lambda pixels: extractor(pixels[str(backbone.side)])

@@ -37,8 +37,9 @@ def test_what_a_run_or_its_history_or_evaluation_names_stays(finished, store, tm
 
 
 class Stop(Progress):
-    def trained(self, schedule, key):
-        raise KeyboardInterrupt
+    def trials(self, rows, epoch=None):
+        if epoch:
+            raise KeyboardInterrupt
 
 
 def test_what_train_stored_stays_finished_or_not_until_its_record_is_deleted(finished, store):

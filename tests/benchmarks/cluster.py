@@ -23,19 +23,18 @@ from tests.helpers import read_json, rsic_command, write_json, write_spec
 MIB = 1024**2
 CORES = sorted(os.sched_getaffinity(0))
 LOOP = """
-import sys, torch
-from rsic.pipeline.worker import claim_device
-from rsic.spec_file import load_spec
+import sys
+from rsic.device import Hardware
+from rsic.progress import Progress
+from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.progress import Progress
-from rsic.training.trial import Trial
-device, plan = claim_device(1, False), make_plan(load_spec(sys.argv[1]), open_store(sys.argv[2]), Progress())
+from rsic.training.jobs import Training
+plan = make_plan(load_spec(sys.argv[1]), open_store(sys.argv[2]), Progress())
 for task in plan.tasks:
-    trial = Trial(plan.store, task, plan.splits, device)
-    while not trial.is_complete:
-        trial.advance()
-    plan.captioning(task, trial.record).compute(device)
+    job = Training(plan.training_data, task)
+    for _ in range(task.config.stage_epochs):
+        job.step(Hardware.granted(1, False))
 """
 
 

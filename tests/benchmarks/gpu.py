@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from rsic.data.splits import Split
 from rsic.data.tokenizer import END, START
-from rsic.device import choose_device, claim_device, has_bf16, processor_name
+from rsic.device import Hardware, choose_device, has_bf16, processor_name
 from rsic.models.base import ModelSizes
 from rsic.spec.registry import Component, defaults
 from rsic.spec.settings import TrialConfig
@@ -42,7 +42,7 @@ def config_of(**settings):
 
 def run_trials(configs, images):
     """As a worker does, with validation after each epoch. Gives each trial's losses."""
-    device, (features, train, val), curves = claim_device(1, torch.cuda.is_available()), made_up(images), []
+    device, (features, train, val), curves = Hardware.granted(1, torch.cuda.is_available()).claim(), made_up(images), []
     for config in configs:
         task = Task("", config, Component(config.model), Component(config.loss), {}, "")
         inputs = Inputs({"pooled": features}, np.array(train.rows), device)

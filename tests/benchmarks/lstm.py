@@ -84,19 +84,21 @@ def time_epoch(spec, store, threads, settings, epochs=TIMED_EPOCHS):
     import numpy as np
     import torch
 
-    from rsic.device import claim_device
+    from rsic.device import Hardware
     from rsic.training.batching import TrainingCaptions
-    from rsic.training.trial import Trial
+    from rsic.training.jobs import Training
     from tests.benchmarks.operations import lstm_operations
 
     # tce skips words as it learns them, which would flatter the share.
     plan = plan_of(spec, store, settings | {"loss": "pce", "gamma": "default"})
     task, clock = replace(plan.tasks[0], key=uuid.uuid4().hex), Clock()
-    trial = Trial(plan.store, task, plan.splits, claim_device(threads, torch.cuda.is_available()))
+    hardware = Hardware.granted(threads, torch.cuda.is_available())
+    job = Training(replace(plan.training_data, held_out={}), task)
+    trial = job.resume(hardware)
     with clock.timing("epochs"):
         for _ in range(epochs):
-            trial.advance()
-    for file in plan.store.files(folder := trial.record.file("")):
+            job.step(hardware)
+    for file in plan.store.files(folder := job.record.file("")):
         plan.store.delete(folder + file)
 
     operations, config, vocabulary = 0, task.config, plan.splits["train"].vocabulary(task.config.min_word_count)
@@ -104,7 +106,7 @@ def time_epoch(spec, store, threads, settings, epochs=TIMED_EPOCHS):
         texts = plan.splits[name].captions
         captions = TrainingCaptions(texts, torch.zeros(len(texts)), vocabulary, config.max_words)
         batches = captions.shuffled(config.batch_size, np.random.default_rng(0), by)
-        operations += lstm_operations(trial.trainer.model, batches, learns=name == "train")
+        operations += lstm_operations(trial.model, batches, learns=name == "train")
     return clock["epochs"] / epochs, operations
 
 

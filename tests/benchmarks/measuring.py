@@ -66,10 +66,10 @@ def matmul_rate():
     """Of large square fp32 products on every core: the median, by the faster of torch's two libraries."""
     import torch
 
-    from rsic.device import claim_device
+    from rsic.device import Hardware
     from rsic.models.onednn import multiplier
 
-    device = claim_device(CORES, torch.cuda.is_available())
+    device = Hardware.granted(CORES, torch.cuda.is_available()).claim()
     square = torch.randn([_SIDE * (8 if device.type == "cuda" else 1)] * 2, device=device)
     seconds, end = {square.mm: [], multiplier(square): []}, time.perf_counter() + _SECONDS
     while time.perf_counter() < end:

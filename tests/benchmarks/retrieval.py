@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from rsic.decoding.captions import write_captions
-from rsic.device import claim_device
+from rsic.device import Hardware
+from rsic.jobs import Executor
 from rsic.progress import Progress
-from rsic.retrieval.lookup import Lookup
 from rsic.spec.loading import load_spec
 from rsic.spec.settings import Decoding
 from rsic.store import open_store
@@ -25,6 +25,7 @@ from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
 from rsic.training.checkpoints import Adam
 from rsic.training.loop import batch_loss, build_loss, build_model
 from rsic.training.scst import Reward, SelfCritical
+from rsic.vision.extraction import Extraction
 from rsic.vision.features import open_arrays, widths_of
 from tests.benchmarks.measuring import CORES, Clock, Row
 from tests.benchmarks.operations import counting
@@ -57,10 +58,10 @@ class Bench:
         task, train, val = plan.tasks[0], plan.splits["train"], plan.splits["val"]
         train.write(store)
         for features in plan.features.values():
-            list(features.extract_here())
+            Executor(Progress()).run(Extraction([features]))
         config, arrays = task.config, open_arrays(store, task.features)
         self.config, self.references, self.vocabulary = config, train.captions, train.vocabulary(config.min_word_count)
-        nearest = Lookup(store, task).nearest(task.features)
+        nearest = task.lookup(store).nearest(task.features)
         retrieved = Retrieved(nearest, train.captions, self.vocabulary, config.max_words)
         self.train, self.val = (Inputs(arrays, np.array(split.rows), device, retrieved) for split in (train, val))
         self.true_length = statistics.fmean(len(words) for image in val.captions for words in image)
@@ -157,7 +158,7 @@ def descend(optimizer, loss):
 
 
 def measure(dataset, rates):
-    device, rows = claim_device(CORES, torch.cuda.is_available()), []  # as a trial's worker does
+    device, rows = Hardware.granted(CORES, torch.cuda.is_available()).claim(), []  # as a trial's worker does
 
     def add(work, clock, operations, scale, target=None):
         share = rates.share(operations, clock["rsic"])

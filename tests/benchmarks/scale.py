@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import torch
 
 from rsic.data.splits import Split
+from rsic.device import Hardware
 from rsic.retrieval.consensus import Consensus
 from rsic.retrieval.memory import Memory
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding
 from rsic.store import open_store
+from rsic.training.jobs import Training, TrainingData
 from rsic.training.records import Task
-from rsic.training.trial import Trial
 
 IMAGES, HELD_OUT, REGIONS, VALUES, WORDS = 123_287, 5_000, 17, 2_048, 10_000
 BATCHES, QUERIES = 200, 200
@@ -50,7 +50,9 @@ def main():
         task = Task(
             "scale", config, Component(config.model), Component("pce"), {"pooled": "pooled", "cells": "cells"}, ""
         )
-        trainer = Trial(open_store(scratch), task, splits, torch.device("cpu")).trainer
+        trainer = (
+            Training(TrainingData(open_store(scratch), splits, {}, Decoding(30)), task).resume(Hardware("cpu")).trainer
+        )
         peak = before = private_memory()
         for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
             trainer.optimizer.descend(measures["loss"], config.learning_rate)

@@ -38,12 +38,12 @@ def time_extraction(spec, store, backbone, script, features_file):
     """The script's seconds and rsic's for all the images, from some of them. Writes features that the script reads."""
     import torch
 
-    from rsic.device import claim_device
+    from rsic.device import Hardware
     from rsic.vision.extraction import read_weights
     from rsic.vision.extractor import Extractor
     from rsic.vision.features import open_features, read_pixels
 
-    plan, clock, device = plan_of(spec, store), Clock(), claim_device(CORES, torch.cuda.is_available())
+    plan, clock, device = plan_of(spec, store), Clock(), Hardware.granted(CORES, torch.cuda.is_available()).claim()
     features, images, extract = plan.features[backbone], plan.images, runpy.run_path(script)["extract"]
     names = images.names[:TIMED_IMAGES]
     paths = [images.files.local(name) for name in names]

@@ -12,7 +12,7 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
 from tests.helpers import OWN, call_rsic, edit_images, run_rsic, tiny_spec, write_spec
 
 
@@ -80,9 +80,9 @@ def test_bad_input_gets_one_message_before_ray_starts(own_scenes, tmp_path, monk
 def test_a_terminal_shows_a_bar_and_a_table_that_fits(own_scenes, tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     spec = load_spec(tiny_spec(own_scenes, seed=list(range(30))))
-    schedule = RunState(make_plan(spec, open_store(tmp_path / "store"), Progress())).schedule
+    schedule = Sweep(make_plan(spec, open_store(tmp_path / "store"), Progress())).schedule
     screen = io.StringIO()
     with Display(Console(file=screen, force_terminal=True, color_system=None, width=80, height=15)) as display:
-        display.extracted(64, 200)
-        display.training(schedule, at_once=2, cores=1)
+        display.counted("Extracting features", "images", 64, 200)
+        display.trials(schedule.rows)
     assert all(text in screen.getvalue() for text in ("64/200", "left", "tiny_backbone pce seed=9", "and 20 more"))

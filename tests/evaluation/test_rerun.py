@@ -4,30 +4,18 @@ import shlex
 import shutil
 
 import pytest
-import torch
 
 import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.evaluation.rerun import seeds_command
-from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
-from rsic.sweep.plan import make_plan
-from rsic.sweep.single import finish_here
 from tests.helpers import call_rsic, read_json, tiny_spec
 
 
-def trained_here(*arguments, **options):
-    plan = make_plan(*arguments, **options)
-    if not options.get("dry_run"):
-        finish_here(plan, torch.device("cpu"), Progress())
-    return plan
-
-
 @pytest.fixture
-def spec(tmp_path, monkeypatch):
-    monkeypatch.setattr("rsic.pipeline.run.make_plan", trained_here)
+def spec(tmp_path, monkeypatch, no_ray):
     monkeypatch.chdir(tmp_path)
     draw_dataset(tmp_path / "scenes", 20)
     return tiny_spec("scenes", loss=["pce", "tce"], epochs=1)

@@ -8,9 +8,13 @@ import numpy as np
 from PIL import Image
 
 from rsic.admin.gpu_check import toy_config
+from rsic.device import Hardware
+from rsic.jobs import Executor
+from rsic.progress import Progress
 from rsic.spec.registry import RECIPES, is_trained
 from rsic.store import open_store
 from rsic.vision.backbones import BackboneRequest
+from rsic.vision.extraction import Extraction
 from rsic.vision.features import ImageRows
 
 OWN = Path(__file__).with_name("own_code.py")
@@ -55,3 +59,7 @@ def drawn_images(folder, count):
         Image.fromarray(pixels).resize((48, 48)).save(folder / name)
     digests = [hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in names]
     return ImageRows.of(open_store(folder), names, digests)
+
+
+def extract(features, device):
+    Executor(Progress(), Hardware(str(device))).run(Extraction([features]))

@@ -10,7 +10,7 @@ from rsic.training.fine_tuning import FineTuning, fine_tune_epoch
 from rsic.vision.detector import faster_rcnn, find_regions
 from rsic.vision.extraction import FeatureSet
 from rsic.vision.features import open_arrays
-from tests.gpu.cases import OWN, Slow, drawn_images, stored_backbone
+from tests.gpu.cases import OWN, Slow, drawn_images, extract, stored_backbone
 
 # TF32 is off by about 4e-4, and must not pass.
 FP32 = 1e-4
@@ -27,7 +27,7 @@ def test_extraction_stores_the_cpus_features(gpu, name, tmp_path):
 
     def features(device):
         wanted = FeatureSet.of(store, backbone, images, ["pooled", "grid", "grid2", "classes"], salt=device.type)
-        assert list(wanted.extract_here(device)) == [2]
+        extract(wanted, device)
         return open_arrays(store, wanted.keys)
 
     assert differences(features, gpu, FP32) == []

@@ -10,12 +10,11 @@ import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.nightly.ledger import Ledger
 from rsic.store import open_store
-from tests.evaluation.test_rerun import trained_here
 from tests.helpers import call_rsic, read_json, tiny_spec, write_json, write_spec
 
 
 @pytest.fixture
-def posts(tmp_path, monkeypatch):
+def posts(tmp_path, monkeypatch, no_ray):
     """What the webhook gets. Each look at the clock takes a second, or two runs would share a name."""
     seconds, posted = count(), []
 
@@ -29,7 +28,6 @@ def posts(tmp_path, monkeypatch):
         raise OSError
 
     monkeypatch.setattr("rsic.nightly.night.datetime", Clock)
-    monkeypatch.setattr("rsic.pipeline.run.make_plan", trained_here)
     monkeypatch.setattr("requests.Session.post", post)
     monkeypatch.setenv("RSIC_WEBHOOK", "http://127.0.0.1/never-asked")
     monkeypatch.setattr("rsic.nightly.night.ADVISED_SEEDS", 2)

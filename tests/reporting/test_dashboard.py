@@ -10,10 +10,10 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
-import torch
 from playwright.sync_api import expect
 
 import rsic
+from rsic.jobs import attempt
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
@@ -21,9 +21,9 @@ from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.lease import Lease
 from rsic.sweep.plan import make_plan
-from rsic.sweep.state import RunState
-from rsic.training.trial import Trial
-from tests.helpers import OWN, call_rsic, rsic_command
+from rsic.sweep.results import Publisher
+from rsic.sweep.stages import Sweep
+from tests.helpers import CPU, OWN, call_rsic, rsic_command
 
 
 @contextmanager
@@ -47,20 +47,18 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
     changes = {"name": "live", "model": "lstm", "grid_size": "default", "loss": ["pce", f"{OWN}:useless", "nce"]}
     spec = load_spec(swept[0], changes | {"seed": 1, "early_stopping": "asha", "grace_epochs": 3})
     plan = make_plan(spec, open_store(store), Progress())
-    state = RunState(plan)
+    state = Sweep(plan)
 
     def train(epochs):
-        state.schedule.placed.add((task := state.schedule.start_next()).key)
-        trial = Trial(plan.store, task, plan.splits, torch.device("cpu"))
+        key, job = state.start_next()
         for _ in range(epochs):
-            trial.advance()
-            state.schedule.report(trial.record)
+            state.report(key, attempt(job, CPU))
         state.folder.write_status(state.status())
 
     with serving(store) as url, JavaMetrics(meteor=False, spice=False) as java:
         with Lease(plan.store, "live", print) as lease:
             lease.take()
-            state.begin(Progress(), java)
+            Publisher(state, java).begin()
             train(4)
             page.goto(url)
             expect(page.locator("tbody tr").first).to_contain_text("tiny_backbone pce")
@@ -74,9 +72,9 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
             assert page.locator("figure:has-text('Validation CIDEr') .cross").count() == 1
         assert "was cut off" in rsic.report("live", store, "md")
         rsic.train(spec, store, {"loss": "nce"})
-        for captioning in (ended := RunState(plan)).uncaptioned().values():
-            captioning.compute()
-        ended.publish(java)
+        for captioning in (ended := Sweep(plan)).uncaptioned().values():
+            captioning.step(CPU)
+        Publisher(ended, java).publish()
         expect(page.locator(".answer")).to_contain_text("test images", timeout=20_000)
         assert page.faults == []
     expect(page.locator("#lost")).to_be_visible(timeout=20_000)

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import rsic
+from rsic.jobs import Executor
 from rsic.progress import Progress
 from rsic.store import DiskFull, Folder, open_store
 from rsic.store.runs import RunFolder
 from rsic.sweep.schedule import Status
-from rsic.sweep.single import finish_here
-from tests.helpers import finished_run, read_json, tiny_spec
+from tests.helpers import finished_run, read_json, tiny_spec, without_ray
 
 
 class Notes(Progress):
@@ -33,29 +33,29 @@ def first(twenty_scenes, tmp_path_factory):
 
 
 @pytest.fixture
-def run(first, tmp_path, monkeypatch):
+def run(first, tmp_path):
     """Runs the spec with changes, with no Ray. `fate` is that of the trials that are not stored."""
     store = shutil.copytree(first[1], tmp_path / "store")
 
     def run(fate=None, **changes):
-        def work(state, journal, java, verbose):
-            state.begin(journal, java)
-            for key in state.schedule.having(Status.WAITING):
-                fate(state, key)
+        class Fated(Executor):
+            def train(self, sweep):
+                for key in sweep.schedule.having(Status.WAITING):
+                    fate(sweep, key)
 
-        monkeypatch.setattr("rsic.pipeline.run._work", work)
         run.notes = Notes()
-        return rsic.run(first[0] | changes, store, progress=run.notes)
+        with without_ray(Fated if fate else Executor):
+            return rsic.run(first[0] | changes, store, progress=run.notes)
 
     run.store, run.folder = store, store / "runs/tiny"
     return run
 
 
-def fails(state, key):
-    state.schedule.fail(key, "it diverged.")
+def fails(sweep, key):
+    sweep.schedule.fail(key, "it diverged.")
 
 
-def is_interrupted(state, key):
+def is_interrupted(sweep, key):
     raise KeyboardInterrupt
 
 
@@ -73,9 +73,9 @@ def seed_of(folder):
 def test_the_last_model_outlasts_failed_changes_and_history_has_each_results_own(run, fate):
     before = files(best := run.folder / "best")
 
-    def watched(state, key):
+    def watched(sweep, key):
         assert files(best) == before  # as a kill would leave it
-        fate(state, key)
+        fate(sweep, key)
 
     for seed in (2, 3):
         with pytest.raises(KeyboardInterrupt) if fate is is_interrupted else nullcontext():
@@ -113,10 +113,7 @@ def test_a_run_whose_trials_were_deleted_keeps_its_results_and_model(run):
     assert seed_of(run.folder / "best") == 0
     assert read_json(run.folder / "history/1/results.json")["status"] == "complete"
 
-    def trains(state, key):
-        state.schedule.report(finish_here(state.plan, torch.device("cpu"), Progress())[0].records[key])
-
-    assert run(trains)["status"] == "complete" and not (run.folder / "best-origin.json").exists()
+    assert run()["status"] == "complete" and not (run.folder / "best-origin.json").exists()
 
 
 def test_a_disk_that_fills_while_saving_leaves_the_last_model(run, monkeypatch):

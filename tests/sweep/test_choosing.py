@@ -9,7 +9,6 @@ import rsic
 from rsic.data.loading import load_dataset
 from rsic.metrics.cider import Cider
 from rsic.progress import Progress
-from rsic.retrieval.lookup import Lookup
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
@@ -50,7 +49,7 @@ def test_folds_rank_the_sweep_by_the_plain_formula(scenes, tmp_path):
     rsic.train(spec, tmp_path, {"ridge": 0.1})
     ranking = rsic.run(spec, tmp_path)["ranking"]
     plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
-    memory = Lookup(plan.store, plan.tasks[0]).memory()
+    memory = plan.tasks[0].lookup(plan.store).memory()
     chosen, groups = {}, plan.splits["train"].groups  # a few of these scenes are near-identical
     for fold in range(3):
         out = [image for image in range(120) if groups[image] // 10 % 3 == fold]

@@ -2,6 +2,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rsic.errors import InputError
+from rsic.jobs import Outcome
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
@@ -11,8 +12,9 @@ from rsic.store.runs import RunFolder
 from rsic.sweep import journal
 from rsic.sweep.journal import Journal
 from rsic.sweep.plan import make_plan
+from rsic.sweep.results import Publisher
 from rsic.sweep.schedule import Status
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
 from rsic.sweep.status import read_log
 from rsic.training.records import TrialRecord
 from tests.helpers import tiny_spec
@@ -42,19 +44,18 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
     """The trials after it lower the median, so judged anew, it would go on."""
     spec = tiny_spec(own_scenes, loss="tce", gamma=[0.1, 0.2, 0.3, 0.4], epochs=4, grace_epochs=2)
     plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
-    (state := RunState(plan)).begin(Progress(), JavaMetrics(False, False))
-    with Journal(state.folder, Progress(), Lease(plan.store, "tiny", print), keeps_refusals=False) as kept:
+    with Journal(RunFolder(plan.store, "tiny"), Progress(), Lease(plan.store, "tiny", print), False) as kept:
+        Publisher(state := Sweep(plan, kept), JavaMetrics(False, False)).begin()
         kept.follow(state)
         for score in (3.0, 2.0, 0.5, 0.4):
             task = state.schedule.start_next()
             (stored := record(task.key, score, score)).write(plan.store, task, plan.splits["train"].vocabulary(1))
             for file in (stored.best_file, stored.state_file):
                 plan.store.write(file, b"")
-            state.schedule.report(stored)
-            kept.trained(state.schedule, task.key)
-        assert RunState(plan).schedule.status[plan.tasks[1].key] is Status.STOPPED
+            state.report(task.key, Outcome(stored))
+        assert Sweep(plan).schedule.status[plan.tasks[1].key] is Status.STOPPED
     plan.store.delete(state.folder.file("status.json"))
-    assert RunState(plan).schedule.status[plan.tasks[1].key] is Status.WAITING
+    assert Sweep(plan).schedule.status[plan.tasks[1].key] is Status.WAITING
 
 
 @pytest.mark.parametrize("is_job", [False, True])

@@ -11,7 +11,7 @@ from rsic.spec.ranges import Range
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.search import RANDOM_DRAWS, next_point
-from rsic.sweep.state import RunState
+from rsic.sweep.stages import Sweep
 from rsic.training.records import TrialRecord
 from tests.helpers import read_json, tiny_model_spec, tiny_spec
 
@@ -19,7 +19,7 @@ GAMMAS = {"loss": ["pce", "tce"], "gamma": {"uniform": [0, 0.5]}}
 
 
 def state_of(scenes, store, **settings):
-    return RunState(make_plan(load_spec(tiny_spec(scenes, **settings)), open_store(store), Progress()))
+    return Sweep(make_plan(load_spec(tiny_spec(scenes, **settings)), open_store(store), Progress()))
 
 
 def test_optuna_closes_in_on_the_best_value():

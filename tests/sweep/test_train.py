@@ -11,10 +11,10 @@ from tests.helpers import finished_run, tiny_spec
 
 
 class Threads(Progress):
-    def extracted(self, done, total):
+    def counted(self, *_):
         self.extracting = torch.get_num_threads()
 
-    def trained(self, schedule, key):
+    def trials(self, rows, epoch=None):
         self.training = torch.get_num_threads()
 
 
@@ -53,9 +53,10 @@ class Watcher(Progress):
 
     note = stage
 
-    def trained(self, schedule, key):
-        self.epochs.append(schedule.records[key].epochs)
-        self.action(self.epochs[-1])
+    def trials(self, rows, epoch=None):
+        if epoch:
+            self.epochs.append(rows()[0]["epochs"])
+            self.action(self.epochs[-1])
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import rsic
 from rsic.progress import Progress
@@ -10,11 +9,9 @@ from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.training.fine_tuning import fine_tune_epoch, random_view, word_shares
+from rsic.training.jobs import Training
 from rsic.training.loop import TeacherForcing
-from rsic.training.trial import Trial
-from tests.helpers import OWN, edit_images, tiny_model_spec, tiny_spec, write_json
-
-CPU = torch.device("cpu")
+from tests.helpers import CPU, OWN, edit_images, tiny_model_spec, tiny_spec, write_json
 
 
 def plan_of(spec, store):
@@ -64,8 +61,8 @@ def test_a_trial_that_is_opened_again_for_each_epoch_equals_an_unbroken_one(own_
     for name in plan.store.names(folder := f"trials/{whole['id']}"):
         plan.store.delete(f"{folder}/{name}")
     for _ in range(2):
-        (trial := Trial(plan.store, plan.tasks[-1], plan.splits, CPU)).advance()
-    assert [epoch["loss"] for epoch in trial.record.history] == [epoch["loss"] for epoch in whole["history"]]
+        record = Training(plan.training_data, plan.tasks[-1]).step(CPU)
+    assert [epoch["loss"] for epoch in record.history] == [epoch["loss"] for epoch in whole["history"]]
 
 
 @pytest.mark.parametrize("form", ["beam", "sample"])
@@ -86,11 +83,11 @@ def test_adapting_learns_and_is_shared_by_a_sweeps_trials(scenes, tmp_path):
     plan = plan_of(
         tiny_spec(scenes, adapt_epochs=[0, 3], adapt_learning_rate=0.01, loss=["pce", "tce"], seed=[0, 1]), tmp_path
     )
-    (adaptation,) = plan.adaptations.values()
+    (adaptation,) = plan.fine_tunings.values()
     assert (len(plan.tasks), len({task.features["pooled"] for task in plan.tasks})) == (8, 2)
     for _ in range(3):
-        assert not adaptation.is_done()
-        history = fine_tune_epoch(adaptation, CPU)
+        assert adaptation.missing()
+        history = fine_tune_epoch(adaptation, CPU.claim())
     assert history[0]["loss"] > history[1]["loss"] > history[2]["loss"]
     assert plan.store.read(adaptation.backbone.weights_file) != plan.store.read(adaptation.original.weights_file)
     assert not list(tmp_path.glob("backbones/*state*"))

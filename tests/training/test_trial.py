@@ -10,7 +10,7 @@ from rsic.sweep.plan import make_plan
 from rsic.training.loop import Trainer
 from rsic.training.records import TrialRecord
 from rsic.vision.features import open_features
-from tests.helpers import OWN, edit_images, read_json, tiny_spec
+from tests.helpers import CPU, OWN, edit_images, read_json, tiny_spec
 from tests.zoo import stepped
 
 MODELS = [{}, {"model": f"{OWN}:Gru", "model_args": {"dropout": 0.3}}]
@@ -24,12 +24,13 @@ def outcome(trial):
 def test_the_validation_loss_is_cross_entropy_whatever_the_loss(own_scenes, tmp_path, loss):
     plan = make_plan(load_spec(spec := tiny_spec(own_scenes, loss=loss, epochs=1)), open_store(tmp_path), Progress())
     stored = rsic.train(spec, tmp_path)["history"][0]["val_loss"]
-    writer = plan.captioning(task := plan.tasks[0], TrialRecord.read(plan.store, task.key)).writer()
+    captioning = plan.training_data.captioning(task := plan.tasks[0], TrialRecord.read(plan.store, task.key))
+    model = captioning.best_trial(CPU).model
     features, val = torch.tensor(open_features(plan.store, task.features["pooled"])), plan.splits["val"]
     losses = []
     for row, captions in zip(val.rows, val.captions, strict=True):
         for targets in ([*plan.splits["train"].vocabulary(1).encode(words), END] for words in captions):
-            logits = stepped(writer.model, features, row, targets)
+            logits = stepped(model, features, row, targets)
             losses.append(-logits.log_softmax(dim=1)[range(len(targets)), targets].sum().item())
     assert stored == pytest.approx(sum(losses) / len(losses), rel=1e-5)
 

@@ -9,7 +9,6 @@ from torch import nn
 from rsic.errors import InputError
 from rsic.store import open_store
 from rsic.vision.backbones import BackboneRequest
-from rsic.vision.extraction import read_weights
 from rsic.vision.extractor import Extractor, fold_batch_norm
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -34,7 +33,9 @@ def assert_features(tmp_path, name, weights, plain, side, statistics, size):
     store = open_store(tmp_path / "store")
     backbone = BackboneRequest.named(name, str(weights)).fetch(store)
     pixels = np.random.default_rng(0).integers(0, 256, (5, side, side, 3), np.uint8)
-    ours = Extractor(backbone, read_weights(store, backbone), ["pooled"], torch.device("cpu"))(pixels)["pooled"]
+    ours = Extractor(backbone, {"backbone": store.read(backbone.weights_file)}, ["pooled"], torch.device("cpu"))(
+        pixels
+    )["pooled"]
     with torch.no_grad():
         expected = plain(torchvision.transforms.Normalize(*statistics)(torch.tensor(pixels).permute(0, 3, 1, 2) / 255))
     assert (backbone.side, backbone.feature_size, ours.shape) == (side, size, (5, size))
@@ -82,7 +83,10 @@ def test_a_backbone_from_the_hub_is_rebuilt_without_it(tmp_path, monkeypatch):
         BackboneRequest.named(name, "pretrained").fetch(store) for name in ("hf-hub:timm/resnet18.a1_in1k", "resnet18")
     ]
     monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
-    found = [Extractor(each, read_weights(store, each), ["pooled"], torch.device("cpu"))(pixels) for each in both]
+    found = [
+        Extractor(each, {"backbone": store.read(each.weights_file)}, ["pooled"], torch.device("cpu"))(pixels)
+        for each in both
+    ]
     np.testing.assert_array_equal(found[0]["pooled"], found[1]["pooled"])
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy import stats
 
@@ -15,7 +14,6 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.single import finish_here
 from rsic.vision import groups
 from tests.helpers import call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_json
 from tests.places import chips, ground, places_in, write_table
@@ -143,10 +141,8 @@ def test_a_stored_run_keeps_splits_that_leak_and_a_new_run_does_not(tmp_path, mo
 def test_one_group_gives_no_interval_and_no_test(tmp_path, caplog):
     chips(tmp_path, "png", 8, split=lambda place, _: {0: "test", 1: "val", 2: "val"}.get(place, "train"))
     spec = tiny_spec(tmp_path, loss=["pce", "tce"], seed=[0, 1], epochs=1)
-    finish_here(
-        make_plan(load_spec(spec), open_store(store := tmp_path / "store"), Progress()), torch.device("cpu"), Progress()
-    )
-    tce = next(row for row in rsic.run(spec, store)["ranking"] if row["against_control"])
+    results = finished_run(spec, store := tmp_path / "store")
+    tce = next(row for row in results["ranking"] if row["against_control"])
     assert tce["intervals"]["test"]["cider"] is None and tce["intervals"]["val"]["cider"]
     assert "test" not in tce["against_control"] and "no intervals and no tests" in caplog.text
     assert "one group of images" in rsic.report("tiny", store, "md")

@@ -1,0 +1,192 @@
+"""A sweep in progress: what the store already holds for it, and the stages that compute the rest."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from rsic.errors import count
+from rsic.jobs import Executor, Outcome, Work
+from rsic.progress import Progress
+from rsic.spec.expansion import MOST_TRIALS
+from rsic.spec.registry import recipe_of
+from rsic.store import Json
+from rsic.store.lease import Lease
+from rsic.store.runs import RunFolder
+from rsic.sweep.plan import Plan
+from rsic.sweep.schedule import Schedule, Status
+from rsic.sweep.search import Search
+from rsic.training.jobs import Captioning, Captions, Training
+from rsic.training.records import Task, TrialRecord
+
+
+class Clock:
+    """The seconds of each stage, over all attempts of a run."""
+
+    def __init__(self, earlier: dict[str, float]) -> None:
+        self._spent = dict.fromkeys(("features", "trials", "evaluation"), 0.0) | earlier
+        self._started: dict[str, float] = {}
+        self.has_run = False
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        self._started[stage], self.has_run = time.perf_counter(), True
+        try:
+            yield
+        finally:
+            self._spent[stage] += time.perf_counter() - self._started.pop(stage)
+
+    def seconds(self) -> dict[str, float]:
+        now = time.perf_counter()
+        return {stage: spent + (now - self._started.get(stage, now)) for stage, spent in self._spent.items()}
+
+
+class Sweep:
+    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
+        """Resume from the store. This writes nothing."""
+        self.plan, self.progress = plan, progress or Progress()
+        self.folder = RunFolder(plan.store, plan.spec.name)
+        earlier = self.folder.read_results() or {}
+        self.replaces_results = bool(earlier) and earlier["fingerprint"] != plan.fingerprint
+        self.resumed = {} if self.replaces_results else earlier
+        """The results of an earlier attempt of this same run."""
+        # After a kill, status.json is newer than results.json.
+        last = self.folder.read_status() or {}
+        stopped = {t["id"] for each in (earlier, last) for t in each.get("trials", []) if t["status"] == Status.STOPPED}
+        last = last if last.get("fingerprint") == plan.fingerprint else {}
+        latest = last if last and self.resumed.get("status", "running") == "running" else self.resumed
+        self.started: float = last.get("started", time.time())
+        self.clock, self.work = Clock(latest.get("seconds", {})), Work(**latest.get("work", {}))
+
+        tasks = [] if plan.spec.ranges else plan.tasks
+        records = {task.key: TrialRecord.to_resume(plan.store, task) for task in tasks}
+        self.schedule = Schedule(plan.spec, tasks, records, stopped)
+        self.search = Search(plan, self.schedule, lambda: self.clock.seconds()["trials"])
+        self.search.add(latest.get("draws", []), stopped)
+        self._captions: dict[str, Captions] = {}
+
+    @classmethod
+    def claim(cls, plan: Plan, lease: Lease, progress: Progress) -> "Sweep":
+        """Wait until no other process computes what this sweep lacks. Then read the store, which may have it now."""
+        lease.wait_to_claim(lambda: cls(plan).missing(), progress.stage)
+        sweep = cls(plan, progress)
+        for key in (key for key, record in sweep.schedule.records.items() if record.was_lost):
+            label = sweep.schedule.label(key)
+            progress.note(f"{label} (trials/{key}) has lost its weights, so it trains again from the start.")
+        return sweep
+
+    def run(self, executor: Executor) -> None:
+        """The stages, in order. They never overlap, so Ray Data and Ray Tune never compete for cores."""
+        self.plan.splits["train"].write(self.plan.store)
+        if not self.has_work():
+            self.progress.stage("Every trial is already stored")
+            return
+        with self.clock.timing("features"):
+            for job in [*self.plan.feature_jobs(), *self.plan.lookups()]:
+                executor.run(job, self.work)
+        if self.schedule.having(Status.WAITING) or self.search.is_open():
+            with self.clock.timing("trials"):
+                executor.train(self)
+        self.progress.stage("Captioning with each trial's best epoch")
+        with self.clock.timing("evaluation"):
+            for key, outcome in executor.run_each(self.uncaptioned()):
+                if outcome.error:
+                    self.fail(key, f"evaluation failed: {outcome.error}", outcome.trace)
+        self.progress.stage("Scoring the captions and the baselines")
+
+    def has_work(self) -> bool:
+        has_trials = self.uncaptioned() or self.schedule.having(Status.WAITING) or self.search.is_open()
+        return bool(has_trials or self.plan.lacks_features())
+
+    def missing(self) -> set[str]:
+        """The keys of what this run has yet to store. Two searches of one fingerprint would sample the same points."""
+        features = (key for job in self.plan.feature_jobs() for key in job.missing())
+        return {*features, *[self.plan.fingerprint] * self.search.is_open(), *self.schedule.having(Status.WAITING)}
+
+    def needs_workers(self) -> bool:
+        """Whether any remaining job is too heavy for the driver."""
+        captioning = self.uncaptioned().values()
+        jobs = (job for job in [*self.plan.feature_jobs(), *captioning] if not job.is_light)
+        return any(job.missing() for job in jobs) or self.has_heavy_trials()
+
+    def has_heavy_trials(self) -> bool:
+        waiting = [self.schedule.tasks[key] for key in self.schedule.having(Status.WAITING)]
+        return not all(map(_is_light, waiting + self.plan.tasks * self.search.is_open()))
+
+    def most_at_once(self) -> int:
+        """How many trials could run side by side, given the room. SCST runs after its first stage."""
+        stages = Counter(bool(self.schedule.tasks[key].first_stage) for key in self.schedule.having(Status.WAITING))
+        unsampled = (self.search.trials or MOST_TRIALS) - len(self.schedule.tasks) if self.search.is_open() else 0
+        return max(stages.values(), default=0) + unsampled
+
+    def captions(self) -> dict[str, Captions]:
+        """Of the trials that have ended."""
+        self.uncaptioned()
+        return self._captions
+
+    def uncaptioned(self) -> dict[str, Captioning]:
+        """Read the stored captions of the trials that have ended, and return the jobs of those that have none."""
+        while self.schedule.revived:
+            self._captions.pop(self.schedule.revived.pop(), None)
+        ended = [key for key in self.schedule.having(Status.COMPLETE, Status.STOPPED) if key not in self._captions]
+        jobs = {key: self.captioning(key) for key in ended}
+        self._captions |= {key: captions for key, job in jobs.items() if (captions := job.stored())}
+        return {key: job for key, job in jobs.items() if key not in self._captions}
+
+    def captioning(self, key: str) -> Captioning:
+        return self.plan.training_data.captioning(self.schedule.tasks[key], self.schedule.records[key])
+
+    def effort(self) -> Json:
+        """What a resumed run continues from. Both `status.json` and `results.json` hold it."""
+        return {"seconds": self.clock.seconds(), "work": asdict(self.work), "draws": list(self.search.draws)}
+
+    def status(self) -> Json:
+        """The contents of `status.json`."""
+        run = {"name": self.plan.spec.name, "fingerprint": self.plan.fingerprint, "started": self.started}
+        return run | self.effort() | {"trials": self.schedule.rows()}
+
+    # An executor calls the rest while it trains: see `rsic.jobs.Trials`.
+
+    def announce(self, at_once: int, cores: int) -> None:
+        if self.search.is_open():
+            self.progress.stage(self.search.summary())
+        waiting = count(len(self.schedule.having(Status.WAITING)), "trial")
+        trials = "the sampled configurations" if self.schedule.is_search else waiting
+        self.progress.stage(f"Training {trials}, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
+        self.progress.trials(self.schedule.rows)
+
+    def start_next(self, only_light: bool = False) -> tuple[str, Training] | None:
+        if not (task := self.schedule.start_next(_is_light if only_light else None)):
+            return None
+        return task.key, Training(self.plan.training_data, task, self.schedule.records[task.key].epochs)
+
+    def sample(self) -> bool:
+        if not self.search.is_open():
+            return False
+        self.search.sample()
+        self.progress.decided()  # or a killed driver might sample another point, and lose this one's epochs
+        return True
+
+    def report(self, key: str, outcome: Outcome) -> bool:
+        if outcome.error:
+            record = TrialRecord.read(self.plan.store, key)
+            if is_trained := record.epochs >= self.schedule.tasks[key].config.stage_epochs:
+                self.schedule.report(record)
+            self.fail(key, "evaluation failed: " * is_trained + outcome.error, outcome.trace)
+            return False
+        self.work.ran_on(outcome.processor)
+        self.schedule.placed.add(key)
+        if (status := self.schedule.report(outcome.result)) is Status.STOPPED:
+            self.progress.decided()
+        self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
+        return status is Status.RUNNING
+
+    def fail(self, key: str, error: str, trace: str = "") -> None:
+        self.schedule.fail(key, error)
+        self.progress.log(f"{self.schedule.label(key)} failed: {error}\n{trace}".rstrip())
+        self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
+
+
+def _is_light(task: Task) -> bool:
+    return recipe_of(task.config.model).is_light

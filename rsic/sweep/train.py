@@ -1,0 +1,72 @@
+"""`rsic.train`: one trial in this process, with no Ray."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from rsic.device import MOST_TRIAL_CORES, Hardware, choose_device
+from rsic.errors import InputError
+from rsic.jobs import Executor
+from rsic.metrics.java_metrics import JavaMetrics
+from rsic.progress import Lines, Progress
+from rsic.spec.loading import SpecLike, load_spec
+from rsic.store import DEFAULT_STORE
+from rsic.store.lease import at_work
+from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
+from rsic.sweep.plan import Plan, make_plan
+from rsic.sweep.results import score, trial_entry
+from rsic.sweep.stages import Sweep
+
+
+def train(
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Train and score the spec's one trial, for a debugger or a notebook. It shares the store with sweeps.
+
+    Gives the trial as `results.json` lists it, but with the captions themselves in place of their paths.
+    With SCST it is the second stage; the same call with `scst: none` gives the first.
+    """
+    checked, progress = load_spec(spec, overrides), progress or Lines()
+    if checked.ranges:
+        raise InputError(f"rsic.train runs one trial, and {', '.join(checked.ranges)} is a range. Give it one value.")
+    configs = checked.trials()
+    if (trials := sum(config.scst != "none" for config in configs) or len(configs)) > 1 or len(configs) > 2:
+        raise InputError(f"rsic.train runs one trial, and this spec has {trials}. Override its lists, or use rsic.run.")
+    if checked.cpus and (checked.cpus_per_trial or 0) > checked.cpus:
+        raise InputError(f"cpus_per_trial is {checked.cpus_per_trial}, and cpus allows {checked.cpus}. Change one.")
+    device = choose_device("cpu" if checked.gpus_per_trial == 0 else "auto")
+    if checked.gpus_per_trial and device.type == "cpu":  # as when a cluster's spec is debugged on a laptop
+        progress.note("gpus_per_trial asks for a GPU, and PyTorch finds none here, so this trial trains on the CPU.")
+    threads = torch.get_num_threads()
+    hardware = Hardware(str(device), checked.cpus or threads)
+    for_trials = Hardware(str(device), checked.cpus_per_trial or min(checked.cpus or threads, MOST_TRIAL_CORES))
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, threads)  # the caller gets its own setting back
+        hardware.claim()
+        plan = make_plan(checked, open_run_store(store), progress)
+        lease = stack.enter_context(at_work(plan.store, "train", progress))
+        java = stack.enter_context(JavaMetrics(checked.meteor, checked.spice, plan.store))
+        sweep = Sweep.claim(plan, lease, progress)
+        _record(plan)
+        sweep.run(Executor(progress, hardware, for_trials, raises=True))
+        board = score(sweep, java)
+    for note in board.notes():
+        progress.note(note)
+    key = plan.tasks[-1].key
+    entry = trial_entry(sweep.schedule, key) | board.trial(key)
+    predictions = board.predictions(key, "test") if checked.test else None
+    return entry | {"predictions": predictions, "val_predictions": board.predictions(key, "val")}
+
+
+def _record(plan: Plan) -> None:
+    """Name the trials in `trained/`, before any work, so that `prune` keeps even an interrupted one."""
+    trials = [{"id": task.key, "config": task.config.as_dict()} for task in plan.tasks]
+    file = f"{TRAINED}/{plan.spec.name}/{plan.tasks[-1].key}.json"
+    plan.store.write_json(file, {"format": TRAINED_FORMAT, "trials": trials, "inputs": plan.inputs})

@@ -1,0 +1,56 @@
+"""`consensus` as a trial: one epoch that fits a kernel regression. It has no weights, and loads no torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import safetensors.numpy
+
+from rsic.data.splits import Split
+from rsic.data.tokenizer import words_of
+from rsic.metrics.cider import Cider
+from rsic.retrieval.consensus import Consensus, cross_validated_cider
+from rsic.spec.settings import Decoding
+from rsic.training.records import Task
+from rsic.training.trial import Explanation, ImageInputs, Trial
+
+_HIGHEST_CIDER = 10
+
+
+class ConsensusTrial(Trial):
+    def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
+        self._groups, self._val, self._val_images = train.groups, val, replace(images, rows=np.array(val.rows))
+
+    def train_epoch(self, epoch: int) -> dict[str, float | None]:
+        captions = list(map(words_of, self.caption(self._val_images, Decoding(self.config.max_words))))
+        scores = {"loss": None, "val_cider": float(Cider(self._val.captions).scores(captions).mean())}
+        if self.config.folds:
+            scores["folds_cider"] = cross_validated_cider(self.memory, self.config, self._groups)
+        return scores
+
+    def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
+        return list(map(" ".join, self._fit.choose(images.arrays["pooled"][images.rows], self.vocabulary, decoding)))
+
+    def explain(
+        self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
+    ) -> list[Explanation]:
+        expected = self._fit.expected(images.arrays["pooled"][images.rows], [[words_of(text)] for text in captions])
+        return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
+
+    def checkpoint(self) -> None:
+        return None
+
+    def restore(self, checkpoint: bytes) -> None:
+        """It has one epoch, so it never resumes."""
+
+    def export(self) -> bytes:
+        return safetensors.numpy.save({})
+
+    def load(self, weights: bytes) -> None:
+        """Fitting again is quicker than reading a stored fit."""
+
+    @cached_property
+    def _fit(self) -> Consensus:
+        assert self.config.kernel_scale and self.config.ridge
+        return Consensus(self.memory, self.config.kernel_scale, self.config.ridge)

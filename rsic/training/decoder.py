@@ -1,0 +1,99 @@
+"""A step-by-step decoder (any `rsic.models.base.Model`) as a trial."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from rsic.data.dataset import Words
+from rsic.data.splits import Split
+from rsic.data.tokenizer import words_of
+from rsic.decoding.captions import replay, write_candidates
+from rsic.device import full_gpu_reported
+from rsic.models.attention import attention_maps
+from rsic.models.base import Model
+from rsic.spec.registry import defaults
+from rsic.spec.settings import Decoding
+from rsic.training.batching import Inputs, Retrieved
+from rsic.training.checkpoints import as_bytes, restore_state, save_state
+from rsic.training.loop import Trainer, build_model
+from rsic.training.records import Task
+from rsic.training.trial import Explanation, ImageInputs, Trial
+
+if TYPE_CHECKING:
+    from rsic.retrieval.consensus import Consensus
+
+
+class DecoderTrial(Trial):
+    @cached_property
+    def device(self) -> torch.device:
+        return self.hardware.claim()
+
+    @cached_property
+    def model(self) -> Model:
+        """`prepare` replaces it with one whose first weights follow the seed."""
+        return build_model(self.component, self.config, self.widths, len(self.vocabulary)).to(self.device)
+
+    @full_gpu_reported()
+    def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
+        self.trainer = Trainer(task, train, val, self.vocabulary, self._inputs(images, train.captions))
+        self.model = self.trainer.model
+
+    @full_gpu_reported()
+    def train_epoch(self, epoch: int) -> dict[str, float | None]:
+        measures = self.trainer.train_epoch(epoch)
+        return {**measures, "val_loss": self.trainer.validation_loss(), "val_cider": self.trainer.validate()}
+
+    @full_gpu_reported()
+    def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
+        seeds = [int(images.digests[row][:8], 16) for row in images.rows] if decoding.temperature else []
+        beams = list(write_candidates(self.model, self._inputs(images), self.vocabulary, decoding, seeds))
+        if decoding.rerank == "none":
+            return [" ".join(captions[0]) for captions in beams]
+        expected = self._reranker.expected(images.arrays["pooled"][images.rows], beams)
+        return [" ".join(each[np.argmax(scores.round(9))]) for each, scores in zip(beams, expected, strict=True)]
+
+    @full_gpu_reported()
+    def explain(
+        self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
+    ) -> list[Explanation]:
+        inputs, written = self._inputs(images), list(map(words_of, captions))
+        with ExitStack() as stack:
+            maps = stack.enter_context(attention_maps(self.model)) if attention else []
+            explained = replay(self.model, inputs, written, self.vocabulary, decoding.max_words, top)
+        for image, (_, steps) in enumerate(explained):
+            for step, weights in zip(steps, maps, strict=False):
+                step["attention"] = [round(weight, 5) for weight in weights[image].tolist()]
+        return explained
+
+    def checkpoint(self) -> bytes:
+        return save_state(self.model, self.trainer.optimizer)
+
+    @full_gpu_reported()
+    def restore(self, checkpoint: bytes) -> None:
+        restore_state(self.model, self.trainer.optimizer, checkpoint)
+
+    def export(self) -> bytes:
+        return as_bytes(self.model.state_dict())
+
+    @full_gpu_reported()
+    def load(self, weights: bytes) -> None:
+        self.model.load_state_dict(safetensors.torch.load(weights))
+
+    def _inputs(self, images: ImageInputs, training_captions: Sequence[Sequence[Words]] = ()) -> Inputs:
+        retrieved = None
+        if images.nearest is not None:
+            captions = training_captions or self.memory.captions
+            retrieved = Retrieved(images.nearest, captions, self.vocabulary, self.config.max_words)
+        return Inputs(images.arrays, images.rows, self.device, retrieved)
+
+    @cached_property
+    def _reranker(self) -> "Consensus":
+        from rsic.retrieval.consensus import Consensus  # imports SciPy
+
+        kernel = defaults({"model": "consensus"}, "paper")
+        return Consensus(self.memory, kernel["kernel_scale"], kernel["ridge"])

@@ -1,0 +1,169 @@
+"""A trial's two jobs: training, which stores each epoch, and captioning the held-out images with the best epoch."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from rsic.data.splits import Split
+from rsic.data.tokenizer import Vocabulary
+from rsic.device import Hardware
+from rsic.errors import RsicError
+from rsic.jobs import SerialJob
+from rsic.spec.registry import recipe_of
+from rsic.spec.settings import Decoding, what_is_set
+from rsic.store import Store, key_of
+from rsic.training.records import Task, TrialRecord
+from rsic.training.trial import ImageInputs, Trial
+from rsic.vision.features import open_arrays, stored_digests, widths_of
+
+CAPTIONS_FORMAT = 1
+Captions = dict[str, list[str]]
+"""For each split, a caption of each image."""
+_IN_EVERY_KEY = ("beam_width", "length_penalty")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What all the trials of a sweep share. It is sent to each worker once."""
+
+    store: Store
+    splits: Mapping[str, Split]
+    held_out: Mapping[str, list[int]]
+    """The feature rows of each split that is captioned."""
+    decoding: Decoding
+
+    def captioning(self, task: Task, record: TrialRecord) -> "Captioning":
+        decoding = replace(self.decoding, max_words=task.config.max_words)
+        return Captioning(self.store, task, record, decoding, task.features, self.held_out)
+
+
+class Training(SerialJob):
+    """One step is one epoch, and returns the trial's record. The last step also captions the held-out images."""
+
+    def __init__(self, data: TrainingData, task: Task, reported: int | None = None) -> None:
+        """`reported` is the number of epochs that the caller has seen, if the store may hold more."""
+        self._data, self._store, self._task, self._reported = data, data.store, task, reported
+        self.record = TrialRecord(task.key)
+        self.trial: Trial | None = None
+
+    @property
+    def is_light(self) -> bool:
+        return recipe_of(self._task.config.model).is_light
+
+    def missing(self) -> list[str]:
+        return [self._task.key] * (TrialRecord.to_resume(self._store, self._task).epochs < self._epochs)
+
+    def step(self, hardware: Hardware) -> TrialRecord:
+        trial = self.trial or self.resume(hardware)
+        # A worker may die between storing an epoch and reporting it. That epoch is judged before the next is trained.
+        is_unreported, self._reported = self._reported is not None and self.record.epochs > self._reported, None
+        if not is_unreported and self.record.epochs < self._epochs:
+            self._train_epoch(trial)
+        if self.record.epochs >= self._epochs:  # the model is loaded here already
+            trial.load(self._store.read(self.record.best_file))
+            self._data.captioning(self._task, self.record).write(trial)
+        return self.record
+
+    def resume(self, hardware: Hardware) -> Trial:
+        """Build the trial, from its last checkpoint or from its first stage."""
+        store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
+        trial = _build(store, task, train.vocabulary(task.config.min_word_count), hardware)
+        trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
+        self.record = TrialRecord.to_resume(store, task)
+        if self.record.was_lost:
+            self.record.discard(store)
+            self.record = TrialRecord(task.key)
+        if 0 < self.record.epochs < self._epochs:
+            trial.restore(store.read(self.record.state_file))
+        elif task.first_stage and not self.record.epochs:
+            self._start_from(TrialRecord.read(store, task.first_stage), trial)
+        self.trial = trial
+        return trial
+
+    @property
+    def _epochs(self) -> int:
+        return self._task.config.stage_epochs
+
+    def _train_epoch(self, trial: Trial) -> None:
+        started, before = time.perf_counter(), self.record
+        epoch = trial.train_epoch(before.epochs + 1)
+        after = replace(before, history=[*before.history, epoch | {"seconds": time.perf_counter() - started}])
+        if checkpoint := trial.checkpoint():
+            self._store.write(after.state_file, checkpoint)
+        if after.best_epoch == after.epochs:
+            self._store.write(after.best_file, trial.export())
+        after.write(self._store, self._task, trial.vocabulary)
+        for outdated in {before.state_file, before.best_file} - {after.best_file}:
+            self._store.delete(outdated)
+        self.record = after
+
+    def _start_from(self, first_stage: TrialRecord, trial: Trial) -> None:
+        """The first stage's best model counts as this trial's epoch 0."""
+        if not self._store.exists(first_stage.best_file):
+            raise RsicError(f"{self._store.address(first_stage.file(''))} has lost its weights. Restore or delete it.")
+        trial.load(weights := self._store.read(first_stage.best_file))
+        self.record = replace(self.record, start_cider=max(first_stage.curve))
+        self._store.write(self.record.best_file, weights)
+
+
+@dataclass(frozen=True)
+class Captioning(SerialJob):
+    """Captions are stored apart from their scores, under a key of the epoch, the images and the decoding settings."""
+
+    store: Store
+    task: Task
+    record: TrialRecord
+    decoding: Decoding
+    features: Mapping[str, str]
+    """For each role, the key of the features of the images to caption."""
+    rows: Mapping[str, list[int]]
+    """For each split, the rows of its images in those features."""
+
+    @property
+    def is_light(self) -> bool:
+        return recipe_of(self.task.config.model).is_light
+
+    def missing(self) -> list[str]:
+        return [file for split in self.rows if not self.store.exists(file := self._file(split))]
+
+    def step(self, hardware: Hardware) -> None:
+        self.write(self.best_trial(hardware))
+
+    def stored(self) -> Captions | None:
+        records = {split: self.store.read_record(self._file(split), CAPTIONS_FORMAT) for split in self.rows}
+        captions = {split: record["captions"] for split, record in records.items() if record}
+        return captions if len(captions) == len(self.rows) else None
+
+    def best_trial(self, hardware: Hardware) -> Trial:
+        trial = _build(self.store, self.task, Vocabulary(self.record.read_vocabulary(self.store)), hardware)
+        trial.load(self.store.read(self.record.best_file))
+        return trial
+
+    def inputs(self, rows: list[int]) -> ImageInputs:
+        digests = stored_digests(self.store, self.features["pooled"]) if self.decoding.temperature else None
+        return replace(_inputs(self.store, self.task, self.features, rows), digests=digests or ())
+
+    def write(self, trial: Trial) -> None:
+        for split, rows in self.rows.items():
+            if not self.store.exists(file := self._file(split)):
+                captions = trial.caption(self.inputs(rows), self.decoding)
+                self.store.write_json(file, {"format": CAPTIONS_FORMAT, "captions": captions})
+
+    def _file(self, split: str) -> str:
+        decoding = what_is_set(self.decoding) | {key: asdict(self.decoding)[key] for key in _IN_EVERY_KEY}
+        seeding = ["seeded by image"] * bool(self.decoding.temperature)
+        images = self.features["pooled"], self.rows[split]
+        key = key_of(CAPTIONS_FORMAT, self.record.best_epoch, *images, decoding, *seeding)
+        return self.record.file(f"captions-{key}.json")
+
+
+def _build(store: Store, task: Task, vocabulary: Vocabulary, hardware: Hardware) -> Trial:
+    widths, memory = widths_of(open_arrays(store, task.features)), task.lookup(store).memory
+    return Trial.class_of(task.config)(task.config, task.model, widths, vocabulary, memory, hardware)
+
+
+def _inputs(store: Store, task: Task, features: Mapping[str, str], rows: list[int]) -> ImageInputs:
+    nearest = task.lookup(store).nearest(features) if task.config.search else None
+    return ImageInputs(open_arrays(store, features), np.array(rows), nearest)
