@@ -1,8 +1,8 @@
-# rsic on AWS: a CPU head, and spot GPU workers that exist only while there is work. See docs/deployment.md.
-# Replace every YOUR-... value. Keep the empty keys: Ray fills an omitted one from its aws/defaults.yaml, which installs
-# a nightly Ray and serves the dashboard on 0.0.0.0.
+# rsic on AWS: a CPU head node, and spot GPU worker nodes that run only while there is work. See docs/deployment.md.
+# Replace every YOUR-... value. Keep the empty keys: Ray takes a missing key from its aws/defaults.yaml, which installs
+# a nightly build of Ray and serves the dashboard on 0.0.0.0.
 cluster_name: rsic
-auth_mode: token  # `ray up` copies ~/.ray/auth_token to the nodes, and creates it if need be
+auth_mode: token  # `ray up` copies ~/.ray/auth_token to the nodes, and creates it if it is missing
 max_workers: 4
 upscaling_speed: 4
 idle_timeout_minutes: 10
@@ -15,7 +15,7 @@ provider:
 auth:
   ssh_user: ubuntu
 
-# One image, from cluster/Dockerfile, gives every node the same Python, Ray, rsic and Java. Never reuse a tag.
+# All nodes run one image (cluster/Dockerfile), so they have the same Python, Ray, rsic and Java. Never reuse a tag.
 docker:
   image: YOUR-REGISTRY/rsic:YOUR-TAG
   container_name: rsic
@@ -23,7 +23,7 @@ docker:
     - --ulimit nofile=65536:65536
     - --env RSIC_STORE=s3://YOUR-BUCKET/rsic
     - --env AWS_DEFAULT_REGION=YOUR-REGION
-    # Keep it in step with the worker types below. The quotes protect a ; between two types from the shell.
+    # This must match the worker types below. The quotes stop the shell from interpreting a ; between two types.
     - --env RSIC_WORKERS="cpus=8,gpus=1,max=4"
   worker_run_options:
     - --env NVIDIA_VISIBLE_DEVICES=all
@@ -31,14 +31,14 @@ docker:
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 0}  # its cores are the driver's
+    resources: {CPU: 0}  # keeps the head node's cores free for the driver
     node_config:
       InstanceType: m6i.xlarge
-      # Ubuntu with Docker, the AWS CLI, NVIDIA's container toolkit and a driver for CUDA 13: a Deep Learning Base AMI.
+      # Ubuntu with Docker, the AWS CLI, NVIDIA's container toolkit and a CUDA 13 driver: a Deep Learning Base AMI.
       ImageId: YOUR-AMI
-      # Reaches the bucket and the registry, launches instances, and may pass the workers' role.
+      # This profile must be able to access the bucket and the registry, launch instances and pass the workers' role.
       IamInstanceProfile: {Name: YOUR-HEAD-PROFILE}
-      # Admits its own members, and SSH from your address. The group that Ray would make admits SSH from everywhere.
+      # Allow the group's own members, and SSH from your address. Ray's default group allows SSH from everywhere.
       SecurityGroupIds: [YOUR-SECURITY-GROUP]
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
@@ -50,10 +50,10 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
-      # The account must have the role AWSServiceRoleForEC2Spot, which a new one lacks.
+      # The account must have the role AWSServiceRoleForEC2Spot, which a new account does not have.
       InstanceMarketOptions: {MarketType: spot}
       ImageId: YOUR-AMI
-      # Reaches the bucket and the registry. Ray gives workers no profile of its own.
+      # This profile must be able to access the bucket and the registry. Ray assigns no default profile to workers.
       IamInstanceProfile: {Name: YOUR-WORKER-PROFILE}
       SecurityGroupIds: [YOUR-SECURITY-GROUP]
       MetadataOptions: {HttpTokens: required}
@@ -67,7 +67,7 @@ setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []
 
-# A second `ray up` runs these again, in containers that hold nothing but this cluster's Ray.
+# A second `ray up` runs these commands again. `ray stop` is safe, because the containers run only this cluster's Ray.
 head_start_ray_commands:
   - ray stop
   - >-

@@ -30,7 +30,7 @@ _UNUSED_LISTS = (
 
 
 def start_autoscaler(head: Any, shape: Shape, folder: Path, scratch: str) -> None:
-    """For a head that was started with no monitor."""
+    """The head node must have been started without its monitor process."""
     provider = {
         "type": "external",
         "module": f"{__name__}.{Provider.__name__}",
@@ -70,7 +70,7 @@ def start_autoscaler(head: Any, shape: Shape, folder: Path, scratch: str) -> Non
 
 
 class Provider(node_provider.FakeMultiNodeProvider):
-    """Ray's own gives all nodes one folder, where a worker that joins deletes the others' copy of a job's files."""
+    """Each node gets its own folder. In Ray's shared one, a new worker deletes the others' copy of a job's files."""
 
     def _create_node_with_resources_and_labels(self, *arguments: Any) -> None:
         with self.lock:

@@ -1,5 +1,6 @@
-# Copy to .github/workflows/nightly.yaml. Set the repository's variables RSIC_STORE, AWS_REGION and AWS_ROLE (a role
-# that trusts GitHub's OIDC provider, reaches the bucket and allows sessions of 6 hours), and the secret RSIC_WEBHOOK.
+# Copy this file to .github/workflows/nightly.yaml.
+# Set the repository variables RSIC_STORE, AWS_REGION and AWS_ROLE, and the secret named RSIC_WEBHOOK.
+# The role must trust GitHub's OIDC provider, have access to the bucket and allow sessions of 6 hours.
 name: nightly
 
 on:
@@ -18,7 +19,8 @@ env:
 jobs:
   benchmark:
     if: github.event.schedule != '7 9 * * *'
-    # Speeds compare only on like hardware, which hosted runners are not. It needs Python 3.11 or later, make and Java.
+    # Timings are comparable only on the same type of hardware, and GitHub's hosted runners vary.
+    # The runner needs Python 3.11 or later, make and Java.
     runs-on: [self-hosted, linux]
     timeout-minutes: 300
     concurrency: rsic-nightly
@@ -31,12 +33,13 @@ jobs:
         with:
           role-to-assume: ${{ vars.AWS_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-          role-duration-seconds: 21600  # the default hour could end before the run
+          role-duration-seconds: 21600  # the default of one hour could expire during the run
       - run: .venv/bin/rsic nightly jobs/ucm-nightly.yaml
         env:
           RSIC_WEBHOOK: ${{ secrets.RSIC_WEBHOOK }}
 
-  # A night that never ran sends no verdict. This runs elsewhere, so that it outlives the benchmark's runner.
+  # A nightly run that never started cannot report its own failure.
+  # This check uses another runner, so it works even if the benchmark's runner is down.
   check:
     if: github.event.schedule == '7 9 * * *'
     runs-on: ubuntu-latest

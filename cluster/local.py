@@ -1,4 +1,4 @@
-"""Start or stop a cluster on this machine's loopback: python -m cluster.local start|stop."""
+"""Start or stop a cluster on this machine's loopback address: python -m cluster.local start|stop."""
 
 import argparse
 import os
@@ -25,24 +25,24 @@ def start(folder: Path, shape: Shape) -> None:
     if not (supervisor := _supervisor(folder)):
         _launch(folder, shape)
     elif shape != Shape() and not set(_flags(shape)) <= set(supervisor.cmdline()):
-        sys.exit("A cluster with other flags is running. Run `make cluster-stop` first.")
+        sys.exit("A cluster with different options is already running. Run `make cluster-stop` first.")
     variables = dict(shlex.split(line)[1].partition("=")[::2] for line in (folder / "env").read_text().splitlines())
     shown = shlex.quote(os.path.relpath(folder))
-    print(f"""The cluster is up. Its dashboard is {variables["RAY_API_SERVER_ADDRESS"]}, and asks for {shown}/token.
+    print(f"""The cluster is running. Its dashboard is at {variables["RAY_API_SERVER_ADDRESS"]} (token: {shown}/token).
 
   source {shown}/env
   rsic upload data/ucm
   ray job submit --working-dir . -- rsic run jobs/ucm-search.yaml
 
-Without UCM: run `make demo`, upload data/synthetic, and add --set dataset=data/synthetic to the job.
-`make cluster-stop` ends it. Its S3 data stay in {shown}/s3.""")
+If you do not have UCM, run `make demo`, upload data/synthetic, and add --set dataset=data/synthetic to the job.
+`make cluster-stop` stops the cluster. Its S3 data stays in {shown}/s3.""")
 
 
 def stop(folder: Path) -> None:
     if not (supervisor := _supervisor(folder)):
         print("No cluster is running.")
         return
-    # A job's driver leaves its parent's session, so the tree is listed while it is whole.
+    # A job's driver leaves its parent's session, so list the process tree before any process exits.
     ours = [supervisor, *supervisor.children(recursive=True)]
     supervisor.terminate()
     _wait_for([supervisor], 30)
@@ -57,13 +57,13 @@ def stop(folder: Path) -> None:
 
 def _launch(folder: Path, shape: Shape) -> None:
     if not shutil.which("weed"):
-        sys.exit("SeaweedFS (weed) is not on PATH. `make cluster` installs it where there is micromamba or conda.")
+        sys.exit("SeaweedFS (weed) is not on PATH. `make cluster` installs it if you have micromamba or conda.")
     try:
         socket.create_server(("127.0.0.1", shape.port)).close()
     except OSError as error:
-        sys.exit(f"The dashboard cannot have port {shape.port} ({error.strerror}). Pass ARGS=--port=0 for a free one.")
+        sys.exit(f"The dashboard cannot use port {shape.port} ({error.strerror}). Pass ARGS=--port=0 for a free one.")
     folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)  # it holds the token and the keys
+    folder.chmod(0o700)  # it contains the token and the S3 credentials
     shutil.rmtree(folder / "workers", ignore_errors=True)
     (folder / "state.json").unlink(missing_ok=True)
     with (folder / "log").open("w") as log:
@@ -83,7 +83,7 @@ def _flags(shape: Shape) -> list[str]:
 
 
 def _supervisor(folder: Path) -> psutil.Process | None:
-    """Another process may have taken the id since."""
+    """Checks the command line, because another process may have reused the id."""
     with suppress(FileNotFoundError, psutil.Error):
         process = psutil.Process(int((folder / "pid").read_text()))
         return process if f"--folder={folder}" in process.cmdline() else None
@@ -91,7 +91,7 @@ def _supervisor(folder: Path) -> psutil.Process | None:
 
 
 def _wait_for(processes: list[psutil.Process], seconds: float) -> None:
-    """Where nothing reaps orphans, as in many containers, they stay as zombies."""
+    """A zombie counts as exited, because in many containers nothing reaps orphaned processes."""
     deadline = time.monotonic() + seconds
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -103,12 +103,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["start", "stop", "supervise"])
     parser.add_argument("--folder", type=Path, default=Path(".cluster"))
-    parser.add_argument("--workers", type=int, help="with an autoscaler, the most")
-    parser.add_argument("--cpus", type=int, help="of each worker")
-    parser.add_argument("--gpus", type=int, help="of each worker; they need not exist")
-    parser.add_argument("--port", type=int, help="of the dashboard; 0 takes a free one")
-    parser.add_argument("--autoscaler", choices=["none", "v1", "v2"], help="it starts from no worker")
-    parser.add_argument("--idle-seconds", type=int, help="after which the autoscaler releases a worker")
+    parser.add_argument("--workers", type=int, help="number of worker nodes; with an autoscaler, the maximum")
+    parser.add_argument("--cpus", type=int, help="CPUs of each worker node")
+    parser.add_argument("--gpus", type=int, help="GPUs of each worker node; they do not need to exist")
+    parser.add_argument("--port", type=int, help="port of the dashboard; 0 picks a free port")
+    parser.add_argument("--autoscaler", choices=["none", "v1", "v2"], help="v1 and v2 start with no worker nodes")
+    parser.add_argument("--idle-seconds", type=int, help="idle time after which the autoscaler removes a worker node")
     parser.set_defaults(**vars(Shape()))
     given = parser.parse_args()
     for name, (least, most) in LIMITS.items():

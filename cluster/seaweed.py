@@ -1,4 +1,4 @@
-"""A SeaweedFS server, as the S3 of the local cluster and of the tests. It takes its keys from the environment."""
+"""The S3 server (SeaweedFS) of the local cluster and the tests. It reads its credentials from the environment."""
 
 import socket
 import subprocess

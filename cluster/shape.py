@@ -1,4 +1,4 @@
-"""What the local cluster consists of."""
+"""The size and options of the local cluster."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ OBJECT_STORE_BYTES = 256 * 1024**2
 @dataclass(frozen=True)
 class Shape:
     workers: int = 2
-    """With an autoscaler, the most."""
+    """With an autoscaler, this is the maximum."""
     cpus: int = 1
     gpus: int = 0
     port: int = 8265
@@ -18,6 +18,6 @@ class Shape:
 
 
 def own_disk(home: Path) -> dict[str, str]:
-    """A worker shares no cache, and downloads no weights: they must reach it through the store."""
+    """A worker shares no cache and downloads no weights, so it must read them from the store."""
     caches = {name: str(home / ".cache" / name) for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")}
     return {"HOME": str(home), "HF_HUB_OFFLINE": "1", **caches}

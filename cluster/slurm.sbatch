@@ -1,8 +1,8 @@
 #!/bin/bash
-# With rsic's environment active, and from a folder that every node shares:
+# Activate rsic's Python environment, and submit this script from a folder that all nodes share:
 #   sbatch [--nodes=N] [--gpus-per-node=N] --mem-per-cpu=4G cluster/slurm.sbatch SPEC [flags of rsic run]
 # Shortly before its time limit the job requeues itself, and then resumes. See docs/deployment.md.
-# It sets no memory itself, because sbatch refuses a flag such as --mem beside a script's --mem-per-cpu.
+# The script requests no memory, because sbatch rejects a flag such as --mem if the script sets --mem-per-cpu.
 #SBATCH --job-name=rsic
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=4
@@ -12,7 +12,7 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-# An epoch that outlasts the time limit would otherwise be requeued for ever.
+# Without this limit, a job whose epoch takes longer than the time limit would be requeued forever.
 MAX_REQUEUES=20
 LOW_MB_PER_CPU=2000
 
@@ -21,14 +21,14 @@ fail() {
     exit 2
 }
 
-# A site's default may be far too little, and the kernel kills without a word.
+# A site's default memory may be far too small, and the kernel kills processes without any message.
 warn_of_little_memory() {
     local each=${SLURM_MEM_PER_CPU:-$((${SLURM_MEM_PER_NODE:-0} / SLURM_CPUS_ON_NODE))}
     ((each == 0 || each >= LOW_MB_PER_CPU)) ||
         echo "This job has $each MB for each CPU. If trials are killed, submit it with --mem-per-cpu=4G." >&2
 }
 
-# Where Slurm does not hide other jobs' GPUs, a job that asked for none would see them all.
+# Where Slurm does not hide other jobs' GPUs, a job that requested no GPU would see all of them.
 hide_unallocated_gpus() {
     ((${SLURM_GPUS_ON_NODE:-0})) || export CUDA_VISIBLE_DEVICES=
 }
@@ -43,7 +43,7 @@ start_worker() {
     local folder
     folder=$(mktemp -d /tmp/rsic.XXXXXX) || exit
     hide_unallocated_gpus
-    trap : TERM  # Ray gets it too; this shell stays to tidy up
+    trap : TERM  # Ray also receives the signal, and this shell must survive to clean up
     # Ray would size the object store by the node's memory, not by the job's.
     (start_node --address="$RAY_ADDRESS" --temp-dir="$folder" \
         --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" \
@@ -58,14 +58,14 @@ start_cluster() {
     export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
     export AUTOSCALER_METRIC_PORT=0 DASHBOARD_METRIC_PORT=0
 
-    # Another node looks this one up, because a node's own name often resolves to loopback.
+    # Another node resolves this node's address, because a node's own name often resolves to loopback.
     host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
     host=$(srun --nodes=1 --ntasks=1 --exclude="$SLURMD_NODENAME" getent ahostsv4 "$host" | awk 'NR == 1 {print $1}')
 
-    # Ray's client server can neither be turned off nor take port 0.
+    # Ray's client server can neither be turned off nor use port 0.
     port=$(python -c 'import socket, sys; print(socket.create_server((sys.argv[1], 0)).getsockname()[1])' "$host")
 
-    # The head probes cloud metadata addresses unless this file lies in its home. It takes no trials.
+    # The head node queries cloud metadata addresses unless this file is in its home folder. It runs no trials.
     echo '{}' >"$scratch/ray_bootstrap_config.yaml"
     ln -s "$HOME/.aws" "$HOME/.cache" "$HOME/.local" "$scratch"
     HOME=$scratch start_node --head --node-ip-address="$host" --port=0 --ray-client-server-port="$port" \
@@ -73,14 +73,14 @@ start_cluster() {
         --object-store-memory=$((256 * 1024 ** 2)) >/dev/null &
     head=$!
     until [[ -s $scratch/ray_current_cluster ]]; do
-        kill -0 "$head" 2>/dev/null || fail "Ray's head did not start."
+        kill -0 "$head" 2>/dev/null || fail "Ray's head node did not start."
         sleep 1
     done
     RAY_ADDRESS=$(<"$scratch/ray_current_cluster")
     export RAY_ADDRESS
 
     export -f hide_unallocated_gpus start_node start_worker
-    # A step that names no CPUs gets all that the job has on each node, which --exclusive makes more than it asked for.
+    # A step with no CPU count gets all the job's CPUs on each node. With --exclusive, that is more than was requested.
     env -u SLURM_CPUS_PER_TASK -u SRUN_CPUS_PER_TASK -u SLURM_TRES_PER_TASK \
         srun --ntasks-per-node=1 --cpu-bind=none bash -c start_worker &
     workers=$!
@@ -93,7 +93,7 @@ while sum(node["Alive"] for node in ray.nodes()) <= int(sys.argv[1]):
 }
 
 stop_cluster() {
-    # Signalling srun itself would kill its tasks before they had tidied up.
+    # Signalling srun itself would kill its tasks before they had cleaned up.
     if [[ $workers ]]; then
         squeue --noheader --steps --jobs="$SLURM_JOB_ID" --format=%i | grep -E '\.[0-9]+$' |
             xargs -r scancel --signal=TERM || true
@@ -110,7 +110,7 @@ stop_cluster() {
 (($#)) || fail "Usage: sbatch cluster/slurm.sbatch SPEC [flags of rsic run]"
 command -v rsic >/dev/null || fail "rsic is not on PATH. Activate its environment before sbatch."
 
-# The run keeps its fresh keys, so only the first attempt draws them.
+# The run remembers the new keys that --fresh creates, so only the first attempt gets that flag.
 restarts=${SLURM_RESTART_COUNT:-0}
 arguments=()
 for argument; do
@@ -119,14 +119,14 @@ done
 
 export RSIC_STORE=${RSIC_STORE:-$PWD/rsic-store}
 export RSIC_WORKERS=none  # an allocation never grows
-unset RAY_ADDRESS  # sbatch passes on the login shell's
+unset RAY_ADDRESS  # sbatch copies this variable from the login shell
 hide_unallocated_gpus
 warn_of_little_memory
 
 workers='' head='' scratch='' driver='' late=''
 trap stop_cluster EXIT
 trap 'late=yes; [[ -z $driver ]] || kill "$driver" 2>/dev/null || true' USR1
-trap : TERM  # Slurm sends it to rsic too, which needs a moment to end cleanly
+trap : TERM  # Slurm sends it to rsic too, which needs a moment to exit cleanly
 
 if ((SLURM_JOB_NUM_NODES > 1)); then
     start_cluster
@@ -146,8 +146,9 @@ fi
 stop_cluster
 
 if [[ $late && $status -ne 0 ]]; then
-    ((restarts < MAX_REQUEUES)) || fail "Requeued $restarts times. Submit again to resume, with a longer --time."
-    echo "The time limit is near. Requeueing, to resume." >&2
+    ((restarts < MAX_REQUEUES)) ||
+        fail "The job was requeued $restarts times. To resume, submit it again with a longer --time."
+    echo "The time limit is near. The job will be requeued, and will then resume the run." >&2
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -1,4 +1,4 @@
-"""The process that holds the local cluster: SeaweedFS, a Ray head, and workers or their autoscaler."""
+"""The process that runs the local cluster: SeaweedFS, a Ray head node, and workers or their autoscaler."""
 
 import json
 import os
@@ -71,7 +71,7 @@ def supervise(folder: Path, shape: Shape) -> None:
 
         def add_worker() -> Any:
             (home := folder / "workers" / str(next(numbers))).mkdir(parents=True)
-            # With a folder of its own, it unpacks a job's files for itself.
+            # Each worker has its own folder, so it unpacks its own copy of a job's files.
             own: dict[str, Any] = options | {"env_vars": own_disk(home), "temp_dir": f"{scratch}/{home.name}"}
             with chdir(home):
                 return _add_node(cluster, num_cpus=shape.cpus, num_gpus=shape.gpus, **own)
@@ -86,13 +86,13 @@ def supervise(folder: Path, shape: Shape) -> None:
             (folder / "state.new").replace(folder / "state.json")
             time.sleep(1)
             for lost in [worker for worker in workers if _raylet(worker).poll() is not None]:
-                print(f"The worker {lost.node_id[:6]} has died, and is replaced.", flush=True)
+                print(f"The worker {lost.node_id[:6]} has died. A new worker replaces it.", flush=True)
                 cluster.remove_node(lost, allow_graceful=False)
                 workers[workers.index(lost)] = add_worker()
 
 
 def _add_node(cluster: Any, **options: Any) -> Any:
-    """A raylet gives its agents a fixed time to start, which on a busy machine they can miss."""
+    """Retries, because a raylet allows its agents a fixed time to start, and a busy machine can exceed it."""
     while True:
         others = set(psutil.Process().children())
         try:
@@ -100,14 +100,14 @@ def _add_node(cluster: Any, **options: Any) -> Any:
         except Exception as error:
             if "timed out during startup" not in str(error):
                 raise
-        print("A node took too long to start, and is started again.", flush=True)
+        print("A node took too long to start, so it is started again.", flush=True)
         for process in set(psutil.Process().children()) - others:
             kill_tree(process)
             process.wait()
 
 
 def _end_autoscaled_workers(head: Any) -> None:
-    """They are the autoscaler's children, and would outlive it."""
+    """The workers are child processes of the autoscaler, and would keep running after it exits."""
     with suppress(psutil.NoSuchProcess):
         kill_tree(psutil.Process(_monitor(head).pid))
 
@@ -132,7 +132,7 @@ def _credentials(folder: Path) -> dict[str, str]:
 
 
 def _head_variables(home: Path, scratch: str) -> dict[str, str]:
-    """Ray probes cloud metadata addresses unless this file lies in its home. The head keeps the user's downloads."""
+    """Ray queries cloud metadata addresses unless its home has this file. The head node uses the user's weights."""
     home.mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -152,7 +152,7 @@ def _head_variables(home: Path, scratch: str) -> dict[str, str]:
 
 
 def _worker_variables(shape: Shape) -> dict[str, str]:
-    """What rsic is told of the workers. The user's own RSIC_WORKERS, even an empty one, goes first."""
+    """Declares the workers to rsic. If the user has set RSIC_WORKERS, even to an empty value, that value is kept."""
     declared = os.environ.get("RSIC_WORKERS", f"cpus={shape.cpus},gpus={shape.gpus},max={shape.workers}")
     return {"RSIC_WORKERS": declared} | ({"RSIC_LOGICAL_GPUS": "1"} if shape.gpus else {})
 

@@ -1,4 +1,4 @@
-"""A model of your own: `model: examples/gru.py:Gru`. docs/adding-a-model.md goes through it."""
+"""An example of a custom model: `model: examples/gru.py:Gru`. docs/adding-a-model.md explains it."""
 
 from torch import Tensor, nn
 

@@ -1,4 +1,5 @@
-# The search that found jobs/best-rsicd.yaml. It chooses on a tenth of the training split, and sees neither held-out one.
+# The hyperparameter search that found the settings of jobs/best-rsicd.yaml.
+# It validates on a tenth of the training split, and uses neither RSICD val nor RSICD test.
 name: best-rsicd-search
 dataset: data/rsicd
 validate_on: train

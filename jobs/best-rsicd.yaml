@@ -1,5 +1,5 @@
-# The winner of jobs/best-rsicd-search.yaml, fitted on RSICD's whole training split.
-# Nothing is left to choose, so both held-out splits are results: val is the 1,094 images, and test the 1,093.
+# The best configuration of jobs/best-rsicd-search.yaml, fitted on RSICD's entire training split.
+# This job selects nothing, so you can report both held-out splits: val (1,094 images) and test (1,093 images).
 name: best-rsicd
 dataset: data/rsicd
 model: consensus

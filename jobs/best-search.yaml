@@ -1,4 +1,5 @@
-# The search that found jobs/best.yaml. Each of its four steps adds one thing to the one before.
+# The hyperparameter search that found the settings of jobs/best.yaml. It compares four kinds of features:
+# ResNet18, DINOv2, both concatenated, and both concatenated with four views.
 name: best-search
 dataset: data/ucm
 model: consensus

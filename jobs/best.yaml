@@ -1,4 +1,4 @@
-# The best captioner that we found for UCM-captions: the winner of jobs/best-search.yaml. See docs/results.md.
+# rsic's best captioner for UCM-captions: the best configuration of jobs/best-search.yaml. See docs/results.md.
 name: best
 dataset: data/ucm
 model: consensus

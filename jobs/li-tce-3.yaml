@@ -1,5 +1,5 @@
-# Li et al., table III: five margins.
-# For all three of their datasets, pass --set "dataset=[data/ucm, data/sydney, data/rsicd]".
+# Li et al., table III: five values of gamma, the margin of the tce loss.
+# To run it on all three of their datasets, pass --set "dataset=[data/ucm, data/sydney, data/rsicd]".
 name: li-tce-3
 dataset: data/ucm
 backbone: googlenet

@@ -1,4 +1,4 @@
-# Li et al., table IV: tce beside four attention models.
+# Li et al., table IV: an LSTM with the tce loss, compared with four attention models.
 name: li-tce-4
 dataset: data/ucm
 model: [lstm, soft, hard, fc-att, sm-att]

@@ -1,4 +1,4 @@
-# Li et al., table V: tce beside four attention models.
+# Li et al., table V: an LSTM with the tce loss, compared with four attention models.
 name: li-tce-5
 dataset: data/sydney
 model: [lstm, soft, hard, fc-att, sm-att]

@@ -1,4 +1,4 @@
-# Li et al., table VI: tce beside four attention models.
+# Li et al., table VI: an LSTM with the tce loss, compared with four attention models.
 name: li-tce-6
 dataset: data/rsicd
 model: [lstm, soft, hard, fc-att, sm-att]

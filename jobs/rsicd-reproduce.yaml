@@ -1,5 +1,5 @@
-# Li et al.'s pce and best gamma on RSICD, with ResNet18 and 30 of their 50 epochs.
-# It reports the 1,094 images; --set test_on=test reports the 1,093, and trains nothing again.
+# Li et al. on RSICD: pce, and tce with their best gamma. It uses ResNet18, and 30 epochs instead of their 50.
+# It reports RSICD val (1,094 images). --set test_on=test reports RSICD test (1,093 images) without retraining.
 name: rsicd-reproduce
 dataset: data/rsicd
 validate_on: train

@@ -1,4 +1,4 @@
-# A strong captioner in seconds, once the features are stored.
+# A strong captioner that takes only seconds to fit once the features are stored.
 name: ucm-consensus
 dataset: data/ucm
 model: consensus

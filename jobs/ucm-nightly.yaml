@@ -1,4 +1,4 @@
-# The benchmark of `rsic nightly`. Five seeds let its test tell a regression from a seed's luck.
+# The benchmark for `rsic nightly`. With five seeds, the significance test can separate a regression from seed noise.
 name: ucm-nightly
 dataset: data/ucm
 preset: small

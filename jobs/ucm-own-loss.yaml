@@ -1,4 +1,4 @@
-# A loss from a file of its own, beside the paper's.
+# Compares a custom loss, defined in examples/focal_loss.py, with pce and tce.
 name: ucm-own-loss
 dataset: data/ucm
 loss: [pce, tce, examples/focal_loss.py:focal]

@@ -1,4 +1,4 @@
-# Is tce better than pce by more than noise? The gamma is the one that validation picks in jobs/ucm-reproduce.yaml.
+# Is tce significantly better than pce? This gamma has the best validation CIDEr in jobs/ucm-reproduce.yaml.
 name: ucm-reproduce-seeds
 dataset: data/ucm
 loss: [pce, tce]

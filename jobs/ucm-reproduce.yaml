@@ -1,4 +1,4 @@
-# Li et al.'s tables II and III on UCM-captions, with ResNet18 in place of GoogLeNet.
+# Li et al.'s tables II and III on UCM-captions, with ResNet18 instead of GoogLeNet.
 name: ucm-reproduce
 dataset: data/ucm
 loss: [pce, nce, pnce, tce]

@@ -1,4 +1,4 @@
-# Optuna draws the margin and the step size, until 16 trials have run or 20 minutes have passed.
+# Optuna samples gamma and the learning rate, until 16 trials have run or 20 minutes have passed.
 name: ucm-search
 dataset: data/ucm
 preset: small

@@ -1,4 +1,4 @@
-# Does adapting the backbone to the captions help on UCM-captions?
+# Does fine-tuning the backbone help on UCM-captions?
 name: ucm-small-adapt
 dataset: data/ucm
 preset: small

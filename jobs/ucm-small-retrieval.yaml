@@ -1,4 +1,4 @@
-# Do retrieved captions help on UCM-captions, and does SCST?
+# Do retrieved captions and self-critical sequence training (SCST) help on UCM-captions?
 name: ucm-small-retrieval
 dataset: data/ucm
 preset: small

@@ -1,4 +1,5 @@
-# Every model on UCM-captions, at sizes that two cores finish. --set "plugin=[none, v, vt]" adds the plug-ins.
+# Every model on UCM-captions, at sizes small enough for two CPU cores.
+# To add the plug-ins, pass --set "plugin=[none, v, vt]".
 name: ucm-small
 dataset: data/ucm
 preset: small

@@ -1,4 +1,4 @@
-# Does truncated cross entropy beat the ordinary one on UCM-captions, on either backbone?
+# Is truncated cross entropy (tce) better than ordinary cross entropy (pce) on UCM-captions, with either backbone?
 name: ucm-tce
 dataset: data/ucm
 model: lstm

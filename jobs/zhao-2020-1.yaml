@@ -1,4 +1,4 @@
-# Zhao et al., table 1: the full model after each stage.
+# Zhao et al., table 1: the full model, after cross-entropy training and after SCST.
 name: zhao-2020-1
 dataset: data/coco
 bottom_up: data/coco/bottom-up

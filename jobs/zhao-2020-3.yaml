@@ -1,4 +1,4 @@
-# Zhao et al., table 3: the plug-in after SCST. In the same store, its first stages are those of table 2.
+# Zhao et al., table 3: the plug-in after SCST. In the same store, it reuses the trials of table 2 as its first stages.
 name: zhao-2020-3
 dataset: data/coco
 bottom_up: data/coco/bottom-up

@@ -1,4 +1,4 @@
-# Zhao et al., table 4: V against V and T, with no beam.
+# Zhao et al., table 4: the image alone (V) compared with the image and retrieved captions (V and T), decoded greedily.
 name: zhao-2020-4
 dataset: data/coco
 bottom_up: data/coco/bottom-up

@@ -1,4 +1,4 @@
-# Apply this first. No pod of the other files starts without its account, and so none starts without the fence.
+# Apply this file first. All other pods need its service account, so none can start without its NetworkPolicy.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -10,10 +10,11 @@ metadata:
   name: rsic
   namespace: rsic
   annotations:
-    # EKS gives the pods short-lived credentials for this role, which must reach the bucket.
+    # EKS gives the pods short-lived credentials for this role, which must have access to the bucket.
     eks.amazonaws.com/role-arn: arn:aws:iam::YOUR-ACCOUNT:role/YOUR-ROLE
 ---
-# Ray runs any code that it is sent. This holds only where the network plugin enforces policies; the token holds anyway.
+# Ray runs any code that it receives, so this policy restricts who can connect.
+# It works only if the network plugin enforces policies. Ray's token is required in either case.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -26,7 +27,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {ray.io/is-ray-node: "yes"}
-    # A RayJob's submitter sends the job to its dashboard, and the operator asks there how it is going.
+    # A RayJob's submitter sends the job to the dashboard, and the operator reads the job's status there.
     - from:
         - podSelector:
             matchLabels: {app.kubernetes.io/component: submitter}

@@ -1,5 +1,5 @@
-# The benchmark runs in one pod, on a Ray of its own, so it needs no KubeRay and opens no port.
-# It measures whichever image is tagged `nightly`: push that tag whenever main changes.
+# The benchmark runs in one pod that starts its own Ray, so it needs no KubeRay and opens no port.
+# It benchmarks the image that is tagged `nightly`, so push that tag whenever main changes.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -12,14 +12,14 @@ spec:
   startingDeadlineSeconds: 1800
   jobTemplate:
     spec:
-      backoffLimit: 0  # a regression is a verdict, not something to retry
+      backoffLimit: 0  # a regression fails the job, and must not be retried
       activeDeadlineSeconds: 18000
       template:
         spec:
           restartPolicy: Never
           serviceAccountName: rsic
           securityContext: {runAsNonRoot: true, runAsUser: 1000}
-          # Speeds compare only on like hardware.
+          # Timings are comparable only on the same type of hardware.
           nodeSelector: {node.kubernetes.io/instance-type: g5.2xlarge}
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -38,10 +38,11 @@ spec:
               volumeMounts:
                 - {name: shared-memory, mountPath: /dev/shm}
           volumes:
-            - name: shared-memory  # for Ray's object store; a container's own is 64 MB
+            - name: shared-memory  # for Ray's object store; a container's default is only 64 MB
               emptyDir: {medium: Memory}
 ---
-# A night that never ran sends no verdict. By this hour, the night before it ended over 26 hours ago.
+# A nightly run that never started cannot report its own failure. This check then fails,
+# because at 09:07 the previous day's run ended more than 26 hours ago.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

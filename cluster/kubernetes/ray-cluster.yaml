@@ -1,5 +1,5 @@
-# A standing cluster for `ray job submit`, with GPU workers only while there is work. Needs KubeRay 1.6 or later.
-# KubeRay draws the token, and keeps it in the Secret `rsic`. See docs/deployment.md.
+# A long-running cluster for `ray job submit`. Its GPU workers run only while there is work.
+# It needs KubeRay 1.6 or later, which generates the token and keeps it in the Secret `rsic`. See docs/deployment.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -9,13 +9,13 @@ spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}
   enableInTreeAutoscaling: true
-  # Naming v2 makes KubeRay set restartPolicy: Never, without which an idle worker would restart instead of leaving.
+  # With version: v2, KubeRay sets restartPolicy: Never. Otherwise an idle worker would restart instead of leaving.
   autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}
   headGroupSpec:
     serviceType: ClusterIP
     rayStartParams:
-      num-cpus: "0"  # its cores are the driver's
-      dashboard-host: 127.0.0.1  # `kubectl port-forward` reaches it; KubeRay's default is 0.0.0.0
+      num-cpus: "0"  # keeps the head node's cores free for the driver
+      dashboard-host: 127.0.0.1  # `kubectl port-forward` can reach this address; KubeRay's default is 0.0.0.0
       disable-usage-stats: "true"
     template:
       spec:
@@ -26,7 +26,7 @@ spec:
             image: &image YOUR-REGISTRY/rsic:YOUR-TAG
             env: &env
               - {name: RSIC_STORE, value: "s3://YOUR-BUCKET/rsic"}
-              - {name: RSIC_WORKERS, value: "cpus=6,gpus=1,max=4"}  # keep in step with workerGroupSpecs
+              - {name: RSIC_WORKERS, value: "cpus=6,gpus=1,max=4"}  # must match workerGroupSpecs
             resources:
               limits: {cpu: "2", memory: 12Gi}
   workerGroupSpecs:

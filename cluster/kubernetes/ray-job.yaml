@@ -1,14 +1,15 @@
-# One sweep, on a cluster that is made for it and deleted afterwards. Needs KubeRay 1.6 or later.
+# Runs one sweep on a temporary cluster, which is deleted afterwards. It needs KubeRay 1.6 or later.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: ucm-tce
   namespace: rsic
 spec:
-  entrypoint: rsic run jobs/ucm-tce.yaml  # from the image's working directory
+  entrypoint: rsic run jobs/ucm-tce.yaml  # the path is relative to the image's working directory
   submissionMode: K8sJobMode  # the submitter's pod outlives the cluster, and keeps the log
-  backoffLimit: 0  # KubeRay would retry any failure on a new cluster, even a bad spec
-  # A new submitter submits only to a head that does not know the job. So a lost head resumes, and a failed run does not.
+  backoffLimit: 0  # KubeRay would retry any failure on a new cluster, even an invalid spec
+  # A new submitter submits the job only if the head node does not know it yet.
+  # The run therefore resumes after the head node is lost, but a failed run is not retried.
   submitterConfig: {backoffLimit: 5}
   activeDeadlineSeconds: 86400
   shutdownAfterJobFinishes: true
@@ -16,13 +17,13 @@ spec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
     enableInTreeAutoscaling: true
-    # Naming v2 makes KubeRay set restartPolicy: Never, without which an idle worker would restart instead of leaving.
+    # With version: v2, KubeRay sets restartPolicy: Never. Otherwise an idle worker would restart instead of leaving.
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams:
-        num-cpus: "0"  # its cores are the driver's
-        # The operator and the submitter reach it here. The NetworkPolicy of namespace.yaml is the fence.
+        num-cpus: "0"  # keeps the head node's cores free for the driver
+        # The operator and the submitter need the dashboard. The NetworkPolicy in namespace.yaml blocks other clients.
         dashboard-host: 0.0.0.0
         disable-usage-stats: "true"
       template:
@@ -34,7 +35,7 @@ spec:
               image: &image YOUR-REGISTRY/rsic:YOUR-TAG
               env: &env
                 - {name: RSIC_STORE, value: "s3://YOUR-BUCKET/rsic"}
-                - {name: RSIC_WORKERS, value: "cpus=6,gpus=1,max=4"}  # keep in step with workerGroupSpecs
+                - {name: RSIC_WORKERS, value: "cpus=6,gpus=1,max=4"}  # must match workerGroupSpecs
               resources:
                 limits: {cpu: "2", memory: 12Gi}
     workerGroupSpecs:
@@ -58,7 +59,7 @@ spec:
   # KubeRay adds the command and the token.
   submitterPodTemplate:
     metadata:
-      labels: {app.kubernetes.io/component: submitter}  # the NetworkPolicy admits it by this
+      labels: {app.kubernetes.io/component: submitter}  # the NetworkPolicy allows this pod by its label
     spec:
       restartPolicy: Never
       serviceAccountName: rsic
