@@ -1,4 +1,4 @@
-"""`rsic caption` and the reading of a large caption file, each beside its yardstick. Run it on an idle machine."""
+"""`rsic caption` and the reading of a large caption file, each beside a reference. Run it on an idle machine."""
 
 import argparse
 import json

@@ -68,7 +68,7 @@ def orchestration(base, folder, given):
         loop, sweep = pool.map(timed, commands, (CORES[0], CORES[-1]))
     trained = sum(trial["train_seconds"] for trial in read_json(folder / "store/runs/bench/results.json")["trials"])
     print(f"{given.trials} trials of {trained / given.trials:.0f} s: a loop {loop:.1f} s, rsic run {sweep:.1f} s")
-    print(f"  orchestration costs {sweep / loop - 1:.1%} (target: under 10%)")
+    print(f"  orchestration costs {sweep / loop - 1:.1%}")
     print(f"  all but the epochs is {1 - trained / sweep:.1%} of rsic run")
 
 
@@ -145,7 +145,7 @@ def images(base, folder, given):
         print(f"  {results['work']['extraction_seconds']:.1f} s in the backbone, summed over the workers")
         for stage, (seconds, peak) in stages.items():
             print(f"  {stage}: {seconds:.1f} s, the driver at {peak / MIB:,.0f} MiB")
-    print(f"extraction grows {extraction[1] / extraction[0]:.1f}x (target: 11x at most)")
+    print(f"extraction grows {extraction[1] / extraction[0]:.1f}x")
 
 
 def main():

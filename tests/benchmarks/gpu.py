@@ -82,7 +82,7 @@ def main():
     workers, clock = min(AT_ONCE, CORES, args.trials), Clock()
     plain = args.trials * run_plain(config_of(**sizes), args.images)
     processor = processor_name(device := choose_device())  # only now, since it sets this process's numerics
-    print(f"{processor}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s. Target: 10x.")
+    print(f"{processor}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s.")
     for precision in ["fp32", *["bf16"] * has_bf16(device)]:
         configs = [config_of(gamma=n / args.trials / 2, precision=precision, **sizes) for n in range(args.trials)]
         with clock.timing(precision):

@@ -1,8 +1,7 @@
-"""Extraction, an epoch and a sweep beside the plain script, in turn, on the same images and cores."""
+"""Extraction, an epoch and a sweep beside the reference script, in turn, on the same images and cores."""
 
 import json
 import os
-import runpy
 import signal
 import statistics
 import subprocess
@@ -21,6 +20,7 @@ from tests.helpers import rsic_command
 
 GAMMAS, EPOCHS, TIMED_EPOCHS, STARTS = [0.1, 0.2, 0.3, 0.4], 10, 3, 3
 GIB = 1024**3
+REFERENCE = Path(__file__).with_name("reference.py")
 
 
 def run_sweep(spec, store):
@@ -89,7 +89,7 @@ def time_epoch(spec, store, threads, settings, epochs=TIMED_EPOCHS):
     from rsic.training.jobs import Training
     from tests.benchmarks.operations import lstm_operations
 
-    # tce skips words as it learns them, which would flatter the share.
+    # tce skips words as it learns them, which would inflate the share.
     plan = plan_of(spec, store, settings | {"loss": "pce", "gamma": "default"})
     task, clock = replace(plan.tasks[0], key=uuid.uuid4().hex), Clock()
     hardware = Hardware.granted(threads, torch.cuda.is_available())
@@ -124,7 +124,7 @@ def prepare(dataset):
     return count["operations"] * len(read_dataset(dataset).images), has_bf16(choose_device())
 
 
-def gradient_gap(spec, store, script):
+def gradient_gap(spec, store):
     """The largest difference from the script's gradients, for the same weights and one real batch of 64 captions."""
     import numpy as np
     import torch
@@ -132,34 +132,35 @@ def gradient_gap(spec, store, script):
     from rsic.training.batching import TrainingCaptions
     from rsic.training.loop import batch_loss, build_loss, build_model
     from rsic.vision.features import open_features
+    from tests.benchmarks import reference
     from tests.plain import as_torch_lstm, padded
 
     plan = plan_of(spec, store)
-    task, train, theirs = plan.tasks[0], plan.splits["train"], runpy.run_path(script)
+    task, train = plan.tasks[0], plan.splits["train"]
     features = torch.as_tensor(open_features(plan.store, task.features["pooled"])[train.rows])
     vocabulary = train.vocabulary(1)
     batch = next(TrainingCaptions(train.captions, features, vocabulary, 30).shuffled(64, np.random.default_rng(0)))
     ours = build_model(task.model, task.config, {"pooled": features.shape[1]}, len(vocabulary))
     batch_loss(ours, build_loss(task.loss, task.config), batch).backward()
 
-    plain = theirs["Captioner"](features.shape[1], len(vocabulary))
-    plain.load_state_dict(as_torch_lstm(ours.state_dict(), embedding="embed", output="out"))
+    plain = reference.Decoder(features.shape[1], len(vocabulary))
+    plain.load_state_dict(as_torch_lstm(ours.state_dict()))
     inputs, targets, real = padded(batch)
     logits, _ = plain(batch.features[batch.image_of], inputs)
-    (theirs["word_losses"](logits[real], targets[real], "tce", task.config.gamma).sum() / 64).backward()
-    gradients = as_torch_lstm({name: p.grad for name, p in ours.named_parameters()}, embedding="embed", output="out")
+    reference.caption_loss(logits, targets.masked_fill(~real, reference.IGNORED), task.config.gamma).backward()
+    gradients = as_torch_lstm({name: p.grad for name, p in ours.named_parameters()})
     return max((gradients[name] - parameter.grad).abs().max().item() for name, parameter in plain.named_parameters())
 
 
 def measure(dataset, script, rates):
-    """The rows, and further figures by name. Without the script, the rows have no yardstick."""
-    ((extracting, has_bf16),), name = apart((prepare, dataset)), "plain_lstm.py"
+    """The rows, and further figures by name."""
+    ((extracting, has_bf16),), name = apart((prepare, dataset)), Path(script).name
     with tempfile.TemporaryDirectory() as scratch:
         spec, store = Path(scratch, "bench.yaml"), Path(scratch, "store")
         settings = {"dataset": dataset, "loss": "tce", "gamma": GAMMAS, "epochs": EPOCHS, "early_stopping": "none"}
         spec.write_text(json.dumps(settings))
         # A shared machine's speed drifts, so the script runs before rsic and after it.
-        scripts = [run_script(script, dataset)] if script else []
+        scripts = [run_script(script, dataset)]
         rates.measure()
         sweep, memory, resident = run_sweep(spec, store)
         per_operation = rates.share(1, 1)
@@ -172,27 +173,19 @@ def measure(dataset, script, rates):
         each = apart(*[(time_epoch, spec, store, 1, {}, 2)] * min(CORES, len(GAMMAS)))
         seconds, operations = statistics.fmean(seconds for seconds, _ in each) / len(each), each[0][1]
         epochs[f"LSTM epoch, {len(each)} trials on a core each"] = seconds, rates.share(operations, seconds)
-        scripts += [run_script(script, dataset)] if script else []
+        scripts += [run_script(script, dataset)]
 
         figures = {f"the sweep's {stage}, s": spent for stage, spent in stages.items()}
         figures |= {"its peak memory with shared pages once, GiB": memory, "its resident sets' sum, GiB": resident}
         figures["the same sweep again, s"] = run_sweep(spec, store)[0]
         imports, start = time_start(spec, store)
-        if script:
-            (figures["the largest difference from the script's gradients"],) = apart(
-                (gradient_gap, spec, store, script)
-            )
+        (figures["the largest difference from the reference's gradients"],) = apart((gradient_gap, spec, store))
 
     epoch, extraction = (
-        statistics.fmean(run[key] for run in scripts) if script else None
-        for key in ("seconds_per_epoch", "extract_seconds")
+        statistics.fmean(run[key] for run in scripts) for key in ("seconds_per_epoch", "extract_seconds")
     )
-    whole, trained = script and extraction + epoch * EPOCHS * len(GAMMAS), operations * EPOCHS * len(GAMMAS)
-    rows = [
-        Row("extraction", stages["features"], name, extraction, per_operation * extracting / stages["features"], "2x")
-    ]
-    rows += [Row(work, seconds, name, epoch, share, "4.5x, 70%") for work, (seconds, share) in epochs.items()]
-    rows += [
-        Row("sweep of 4 gammas x 10 epochs", sweep, name, whole, per_operation * (extracting + trained) / sweep, "5.5x")
-    ]
-    return [*rows, Row("command to first epoch", start, "import torch, ray", imports, target="over 0.33x")], figures
+    whole, trained = extraction + epoch * EPOCHS * len(GAMMAS), operations * EPOCHS * len(GAMMAS)
+    rows = [Row("extraction", stages["features"], name, extraction, per_operation * extracting / stages["features"])]
+    rows += [Row(work, seconds, name, epoch, share) for work, (seconds, share) in epochs.items()]
+    rows += [Row("sweep of 4 gammas x 10 epochs", sweep, name, whole, per_operation * (extracting + trained) / sweep)]
+    return [*rows, Row("command to first epoch", start, "import torch, ray", imports)], figures

@@ -19,10 +19,10 @@ class Row:
     work: str
     seconds: float
     yardstick: str
+    """The reference's name. Nightly records store these fields."""
     yardstick_seconds: float | None
     share: float | None = None
-    """Of the matrix-multiply rate."""
-    target: str | None = None
+    """Of peak matmul throughput."""
 
     @property
     def ratio(self):

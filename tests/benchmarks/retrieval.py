@@ -1,4 +1,4 @@
-"""The `retrieval` model beside its plain twin, in turn, on the same batches and threads."""
+"""The `retrieval` model beside its reference implementation, in turn, on the same batches and threads."""
 
 import copy
 import itertools
@@ -160,17 +160,17 @@ def descend(optimizer, loss):
 def measure(dataset, rates):
     device, rows = Hardware.granted(CORES, torch.cuda.is_available()).claim(), []  # as a trial's worker does
 
-    def add(work, clock, operations, scale, target=None):
+    def add(work, clock, operations, scale):
         share = rates.share(operations, clock["rsic"])
-        rows.append(Row(work, clock["rsic"] * scale, "its plain twin", clock["plain"] * scale, share, target))
+        rows.append(Row(work, clock["rsic"] * scale, "plain_retrieval.py", clock["plain"] * scale, share))
 
     with tempfile.TemporaryDirectory() as scratch:
         captions = write_subset(Path(dataset), subset := Path(scratch, "dataset"))
         bench = Bench(subset, open_store(Path(scratch, "store")), device)
         rates.measure()
-        add("retrieval epoch", *bench.time_training(), captions / bench.config.batch_size / TIMED_BATCHES, "3x")
+        add("retrieval epoch", *bench.time_training(), captions / bench.config.batch_size / TIMED_BATCHES)
         bench.learn_to_stop()
         rates.measure()
         add("SCST step", *bench.time_scst(), 1 / SCST_STEPS)
-        add(f"beam {WIDTH} on {IMAGES['val']} images", *bench.time_decoding(), 1, "10x")
+        add(f"beam {WIDTH} on {IMAGES['val']} images", *bench.time_decoding(), 1)
     return rows

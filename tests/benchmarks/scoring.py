@@ -131,7 +131,7 @@ def command_seconds(dataset, folder):
 
 def measure(dataset):
     theirs, ours = side_by_side(texts := real(dataset))[0]
-    return [Row(f"scoring {len(texts):,} images", ours, "pycocoevalcap", theirs, target="10x")]
+    return [Row(f"scoring {len(texts):,} images", ours, "pycocoevalcap", theirs)]
 
 
 def main():
@@ -139,7 +139,7 @@ def main():
     parser.add_argument("dataset", help="a Karpathy file, whose test split the command is timed on")
     parser.add_argument("captions", help=f"a Karpathy file with {IMAGES:,} images or more")
     args = parser.parse_args()
-    table = Table("work", "pycocoevalcap", "rsic", "ratio", "target")
+    table = Table("work", "pycocoevalcap", "rsic", "ratio")
     try:
         sets = {"real": real(args.captions), "generated": generated(IMAGES)}
         with tempfile.TemporaryDirectory() as scratch:
@@ -147,19 +147,18 @@ def main():
     except rsic.InputError as error:
         parser.error(f"{error} Pass DATASET=FOLDER and CAPTIONS=FOLDER to make.")
     for name, texts in sets.items():
-        works = [("tokens, BLEU, ROUGE-L and CIDEr-D", 10), ("CIDEr-D, references prepared", 50)]
-        for (work, target), (theirs, ours) in zip(works, side_by_side(texts), strict=True):
+        works = ["tokens, BLEU, ROUGE-L and CIDEr-D", "CIDEr-D, references prepared"]
+        for work, (theirs, ours) in zip(works, side_by_side(texts), strict=True):
             table.add_row(
                 f"{work}, {len(texts):,} {name}",
                 f"{theirs:.2f} s",
                 f"{ours:.3f} s",
                 f"{theirs / ours:.1f}x",
-                f"{target}x",
             )
-    table.add_row("rsic score on the test split, without METEOR", "", f"{command:.2f} s", "", "1 s")
+    table.add_row("rsic score on the test split, without METEOR", "", f"{command:.2f} s", "")
     for what, (small, large), unit in [("time", seconds, "s"), ("memory", peaks, "MiB")]:
         table.add_row(
-            f"ten times the images: {what}", "", f"{small:.3g} to {large:.3g} {unit}", f"{large / small:.1f}x", "12x"
+            f"ten times the images: {what}", "", f"{small:.3g} to {large:.3g} {unit}", f"{large / small:.1f}x"
         )
     Console(width=120).print(table)
 

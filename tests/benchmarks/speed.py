@@ -1,10 +1,9 @@
-"""Each stage beside its yardstick, and beside this machine's matrix-multiply rate. Run it on an idle machine."""
+"""Each stage beside its reference, and beside this machine's peak matmul throughput. Run it on an idle machine."""
 
 import argparse
 import json
 import shutil
 import statistics
-import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -33,33 +32,31 @@ def record_of(rows, figures, rates):
 def show(record):
     rates, console = record["gflops"], Console(width=130)
     title = f"{CORES} cores multiply at {statistics.median(rates):.0f} GFLOPS ({min(rates):.0f} to {max(rates):.0f})"
-    table = Table("work", "yardstick", "its time", "rsic", "ratio", "share of the rate", "target", title=title)
+    table = Table("work", "reference", "its time", "rsic", "ratio", "share of peak matmul", title=title)
     shapes = {"yardstick_seconds": "{:.2f} s", "seconds": "{:.2f} s", "ratio": "{:.2f}x", "share": "{:.0%}"}
     for row in record["rows"]:
         numbers = (shape.format(row[key]) if row[key] else "-" for key, shape in shapes.items())
-        table.add_row(row["work"], row["yardstick"], *numbers, row["target"])
+        table.add_row(row["work"], row["yardstick"], *numbers)
     console.print(table, *(f"{name}: {value:.3g}" for name, value in record["figures"].items()), sep="\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", help="a folder with dataset.json and images/")
-    parser.add_argument("--script", help="plain_lstm.py")
+    parser.add_argument("--script", default=str(lstm.REFERENCE), help="another script with its options and output")
     parser.add_argument("--json", type=Path, required=True, help="the file to write")
     args = parser.parse_args()
     if not Path(args.dataset, "dataset.json").exists():
         parser.error(f"{args.dataset} holds no dataset.json. Pass DATASET=FOLDER to make.")
-    if args.script and not Path(args.script).is_file():
-        parser.error(f"{args.script} does not exist. Pass BASELINE=FILE to make, or BASELINE= to do without.")
+    if not Path(args.script).is_file():
+        parser.error(f"{args.script} does not exist. Pass BASELINE=FILE to make, or leave it out.")
     if not shutil.which("java"):
-        parser.error("pycocoevalcap, the yardstick of scoring, needs Java. Install it.")
+        parser.error("pycocoevalcap, the reference for scoring, needs Java. Install it.")
     if not args.json.parent.is_dir() or args.json.is_dir():
         parser.error(f"{args.json} cannot be written. Pass BENCH=FILE to make, in a folder that exists.")
-    if not args.script:
-        print("With no BASELINE=FILE, extraction, the LSTM's epoch and the sweep get no ratio.", file=sys.stderr)
     args.json.unlink(missing_ok=True)  # or a failure would leave the last figures to pass for today's
 
-    rows, figures = lstm.measure(args.dataset, args.script or None, rates := Rates())
+    rows, figures = lstm.measure(args.dataset, args.script, rates := Rates())
     from tests.benchmarks import retrieval  # brings torch, so it comes after the sweep
 
     rows += [*retrieval.measure(args.dataset, rates), *scoring.measure(args.dataset)]

@@ -14,7 +14,7 @@ from rsic.cli.display import Display
 from rsic.spec.loading import load_spec
 from rsic.sweep.schedule import Schedule, Status
 from rsic.training.records import TrialRecord
-from tests.benchmarks.lstm import plan_of, run_script, time_epoch
+from tests.benchmarks.lstm import REFERENCE, plan_of, run_script, time_epoch
 from tests.benchmarks.measuring import CORES, Clock, apart
 
 SWEEP = {"name": "unstopped", "backbone": ["resnet18", "resnet50"], "loss": "tce", "gamma": [0, 0.1, 0.2, 0.3, 0.4]}
@@ -39,7 +39,6 @@ def time_extraction(spec, store, backbone, script, features_file):
     import torch
 
     from rsic.device import Hardware
-    from rsic.vision.extraction import read_weights
     from rsic.vision.extractor import Extractor
     from rsic.vision.features import open_features, read_pixels
 
@@ -48,14 +47,16 @@ def time_extraction(spec, store, backbone, script, features_file):
     names = images.names[:TIMED_IMAGES]
     paths = [images.files.local(name) for name in names]
     extract(paths[:1], backbone, device.type)  # any download
-    extractor = Extractor(features.backbone, read_weights(plan.store, features.backbone), ["pooled"], device)
+    extractor = Extractor(
+        features.backbone, {"backbone": plan.store.read(features.backbone.weights_file)}, ["pooled"], device
+    )
     for name, some in (("start", paths[:1]), ("script", paths)):
         with clock.timing(name):
             extract(some, backbone, device.type)
     with clock.timing("rsic"):
         extractor(read_pixels(images.files, names, [224])[224])
     # In another order than the script's, which changes its scores and not its time.
-    stored = np.array(open_features(plan.store, features.keys["pooled"]))
+    stored = np.array(open_features(plan.store, features.keys["pooled"])[:])
     count = sum(len(split.rows) for split in plan.splits.values())
     torch.save(torch.as_tensor(np.resize(stored, (count, stored.shape[1]))), features_file)
     return np.array([clock["script"] - clock["start"], clock["rsic"]]) * count / len(names)
@@ -76,10 +77,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("store", help="keeps the curves for the next run")
-    parser.add_argument("--script", help="plain_lstm.py")
+    parser.add_argument("--script", default=str(REFERENCE), help="another script with its options and output")
     args = parser.parse_args()
-    if not Path(args.script or "").is_file():
-        parser.error("the yardstick is missing. Pass BASELINE=FILE to make.")
+    if not Path(args.script).is_file():
+        parser.error(f"{args.script} does not exist. Pass BASELINE=FILE to make, or leave it out.")
     spec = SWEEP | {"dataset": args.dataset}
     plan = plan_of(spec, args.store)
     if any(TrialRecord.read(plan.store, task.key).epochs < task.config.epochs for task in plan.tasks):
