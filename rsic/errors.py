@@ -1,8 +1,9 @@
-"""Failures that a user can mend, and the wording that they share."""
+"""Errors that a user can fix, and helpers for writing their messages."""
 
 import difflib
 import errno
 import logging
+import re
 import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -12,7 +13,7 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class RsicError(Exception):
-    """The work could not go on. The message stands alone, with no traceback."""
+    """An expected failure. Its message is shown without a traceback."""
 
 
 class InputError(RsicError):
@@ -20,18 +21,41 @@ class InputError(RsicError):
 
 
 def log_note(text: str) -> None:
-    """Where notes go outside the command line."""
+    """Logs a note, for callers other than the command line."""
     logging.getLogger("rsic").warning(text)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, with a leading space, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+    """A "Did you mean" sentence with a leading space, if the word is a misspelling or the start of a choice."""
+    typed, by_letters = _letters(word), {_letters(choice): choice for choice in choices}
+    # difflib is only a quick filter: by its measure, "wandb" is close to "bands".
+    similar = difflib.get_close_matches(typed, by_letters, n=10)
+    edits = {each: _edit_distance(typed, each) for each in similar}
+    typos = [each for each in similar if edits[each] <= min(max(len(typed) // 4, len(each) // 4, 1), 3)]
+    longer = [each for each in by_letters if len(typed) >= 4 and each.startswith(typed)]
+    nearest = min(typos, key=edits.__getitem__) if typos else min(longer, key=len, default=None)
+    return "" if nearest is None else f' Did you mean "{by_letters[nearest]}"?'
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name.casefold())
+
+
+def _edit_distance(a: str, b: str) -> int:
+    """The number of insertions, deletions, substitutions and swaps of neighbours that turn `a` into `b`."""
+    rows = [list(range(len(b) + 1))]
+    for i, letter in enumerate(a, 1):
+        row = [i]
+        for j, other in enumerate(b, 1):
+            row.append(min(row[-1] + 1, rows[-1][j] + 1, rows[-1][j - 1] + (letter != other)))
+            if i > 1 and j > 1 and (a[i - 2], letter) == (other, b[j - 2]):
+                row[j] = min(row[j], rows[-2][j - 2] + 1)
+        rows = [rows[-1], row]
+    return rows[-1][-1]
 
 
 def listing(lines: Sequence[str]) -> str:
-    """Indented lines to follow a message's first line, and a count that is still on screen after a long list."""
+    """Indented lines that follow a message's first line. A long list is cut short, and ends with the total."""
     rest = [f"and {len(lines) - MOST_LISTED:,} more, of {len(lines):,} in all"] if len(lines) > MOST_LISTED else []
     return "".join(f"\n  {line}" for line in [*lines[:MOST_LISTED], *rest])
 
@@ -52,7 +76,7 @@ def describe(error: BaseException) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """Any exception on one line: ours as it stands, another with the place that raised it."""
+    """Any exception on one line. For an unexpected one, it adds the file and line that raised it."""
     if isinstance(error, RsicError):
         return str(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
