@@ -1,1 +1,1 @@
-"""An experiment's settings: loading them, and expanding them into trials."""
+"""An experiment's settings: their declarations, loading a spec, and expanding it into trials."""

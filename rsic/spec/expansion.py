@@ -1,40 +1,27 @@
-"""From a spec's lists to its trials. A setting multiplies the models that obey it; one that none obeys is refused."""
+"""Expands a spec's lists into trials. A list adds trials only for the models that use its setting."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rsic.spec import registry
-from rsic.spec.registry import is_user_code
-from rsic.spec.settings import TrialConfig, what_is_set
+from rsic.spec.declaration import Trait, Values, having
+from rsic.spec.registry import (
+    RECIPES,
+    REGION_BACKBONES,
+    is_trained,
+    is_transformers_model,
+    is_user_code,
+    parts_of,
+    recipe_of,
+)
+from rsic.spec.settings import TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
 
 MOST_TRIALS = 10_000
-USUAL_WORDS = 30
-"""The default `max_words`, until the training captions show that they need more."""
 
 Axes = Mapping[str, Any]
-"""The spec's list for each field of `TrialConfig`; empty for a model's default."""
+"""The spec's list for each field of `TrialConfig`. An empty list means the default."""
 
-_KEYS = [field.name for field in fields(TrialConfig)]
-_OF_EVERY_MODEL = ("model", "min_word_count", "max_words")
-# These say what a trial is, so each model must fit one of the listed values. Unlisted, it takes the first that fits.
-_CHOICES: dict[str, Sequence[Any]] = {
-    "backbone": (),
-    "plugin": ("none",),
-    "features": ("pooled", "grid", "regions"),
-    "views": (1,),
-    "adapt_epochs": (0,),
-    "scst": ("none",),
-}
-# `--set` often narrows a sweep past these, so where they reach nothing they get a note and no error.
-DEPENDENT = {
-    "gamma": "no trial uses tce",
-    "loss_args": "no loss is a FILE.py:NAME",
-    "model_args": "no model is a FILE.py:NAME",
-    "adapt_learning_rate": "adapt_epochs is 0",
-    **{key: "scst is none" for key in _KEYS if key.startswith("scst_")},
-}
+_KEYS, _STRUCTURAL = list(TRIAL_SETTINGS), having(Trait.STRUCTURAL, TRIAL_SETTINGS)
 
 
 def expand(axes: Axes, preset: str, chosen: Mapping[str, Any] = {}, place: int = 0) -> Iterator[TrialConfig]:
@@ -45,35 +32,81 @@ def expand(axes: Axes, preset: str, chosen: Mapping[str, Any] = {}, place: int =
             for value in values:
                 yield from expand(axes, preset, chosen | {key: value}, position + 1)
             return
-        chosen.update(zip([key], values, strict=False))
+        chosen[key] = values[0]
     yield TrialConfig(**chosen)
 
 
-def refuse_the_unobeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> None:
-    problems = []
-    for key, by_model in _missed(axes, trials, preset).items():
-        unreached = [value for value in axes[key] if all(value in by_model.get(model, ()) for model in axes["model"])]
-        if unreached and key in _CHOICES:
-            problems.append(_refusal(key, unreached[0], trials[0].as_dict(), is_mixed=False))
-        elif unreached:
-            problems.append(f"{key}: {_who(axes, trials)} has no such setting. Remove it, as --set {key}=default does.")
-    _refuse(problems)
+def _values(key: str, axes: Axes, trial: Values, preset: str) -> Sequence[Any]:
+    """The values that a setting takes, given the earlier settings of the trial."""
+    setting, listed = TRIAL_SETTINGS[key], axes[key]
+    if isinstance(listed, dict):
+        arguments = listed if setting.is_used(trial) else {}
+        rows = itertools.islice(itertools.product(*arguments.values()), MOST_TRIALS + 1)
+        return [dict(zip(arguments, row, strict=True)) for row in rows]
+    if key == "max_words":  # the plan replaces it once the training captions are read
+        return listed or [USUAL_WORDS]
+    if key not in _STRUCTURAL:
+        return (listed or [setting.default_for(trial["model"], preset)]) if setting.is_used(trial) else [setting.unset]
+    supported = [value for value in listed if not conflict(key, value, trial)] if listed else [_fallback(key, trial)]
+    if not supported or supported == [None]:
+        raise ValueError(_unsupported(key, (listed or [setting.default])[0], trial, is_mixed=len(axes["model"]) > 1))
+    # The first stage of SCST is a trial too.
+    return list(dict.fromkeys(["none", *supported])) if key == "scst" else supported
 
 
-def refuse_the_impossible(trials: Sequence[TrialConfig]) -> None:
-    problems = [] if trials else ["exclude: it leaves no trial. Remove an entry."]
-    for trial in trials:
-        if trial.heads and trial.hidden_size and trial.hidden_size % trial.heads:
-            problems.append(
-                f"heads: {trial.heads} does not divide hidden_size {trial.hidden_size}. Change one of them."
-            )
-        if trial.folds and trial.adapt_epochs:
-            problems.append("folds: an adapted backbone has seen every fold's captions. Remove folds or adapt_epochs.")
-    if len({trial.folds for trial in trials}) > 1:
-        problems.append(
-            "folds: it ranks the sweep, so all trials need the same. Give one value, and no model but consensus."
-        )
-    _refuse(problems)
+def conflict(key: str, value: Any, trial: Values) -> str | None:
+    """Why a structural setting cannot have this value, given the earlier settings of the trial."""
+    model, backbone = trial["model"], value if key == "backbone" else trial["backbone"]
+    recipe, has_regions, parts = recipe_of(model), backbone in REGION_BACKBONES, parts_of(backbone)
+    match key, value:
+        case "backbone", _ if len(set(parts)) < len(parts):
+            return "it joins a backbone to itself"
+        case "backbone", _ if {"", *REGION_BACKBONES} & {*parts}:
+            return "+ joins different backbones that have pooled features, such as resnet18+resnet50"
+        case "backbone", _ if parts and "pooled" not in recipe.reads:
+            return f"{model} attends over a grid, and joined backbones have pooled features alone"
+        case "backbone", _ if recipe.needs_classes and (
+            has_regions or is_user_code(value) or is_transformers_model(value)
+        ):
+            return f"{model} reads the scores of a classifier, and this backbone has none"
+        case "plugin", "v" | "vt" if not recipe.has_plugin:
+            others = ", ".join(name for name, other in RECIPES.items() if other.has_plugin)
+            return f"{model} takes no plug-in (these models do: {others})"
+        case "features", "pooled" if trial["plugin"] != "none":
+            return "a plug-in attends over a grid or regions, and pooled features have no cells"
+        case "features", "pooled" if "pooled" not in recipe.reads:
+            return f"{model} attends over a grid or regions, and pooled features have no cells"
+        case "features", "grid" | "regions" if "cells" not in recipe.reads:
+            return f"{model} reads only pooled features"
+        case "features", "grid" if has_regions:
+            return f"{backbone} computes regions, not a grid"
+        case "features", "regions" if not has_regions:
+            return f"{backbone} computes a grid, and regions come from the backbones {' and '.join(REGION_BACKBONES)}"
+        case "views", _ if value > 1 and has_regions:
+            return f"{backbone} computes regions, which cannot be rotated"
+        case "views", _ if value > 1 and trial["features"] != "pooled":
+            return f"views are averaged in pooled features, and {model} reads a {trial['features']}"
+        case "adapt_epochs", _ if value and has_regions:
+            return f"{backbone} cannot be fine-tuned"
+        case "adapt_epochs", _ if value and recipe.needs_classes:
+            return f"{model} reads the backbone's classifier, which would not match the fine-tuned backbone"
+        case "scst", "beam" | "sample" if not is_trained(model):
+            return f"{model} is not trained by gradient descent"
+    return None
+
+
+def _fallback(key: str, trial: Values) -> Any:
+    """The default of a structural setting, or else the first choice that the trial supports, or else None."""
+    setting = TRIAL_SETTINGS[key]
+    return next((value for value in (setting.default, *setting.choices) if not conflict(key, value, trial)), None)
+
+
+def _unsupported(key: str, value: Any, trial: Values, is_mixed: bool) -> str:
+    other = _fallback(key, trial)
+    advice = "Choose another." if other is None else f"Set it to {other}, or choose another model or backbone."
+    if is_mixed and other is not None:
+        advice = f"If it is meant for the other models, list both: {key}: [{other}, {value}]."
+    return f"{key}: {value} cannot be used, because {conflict(key, value, trial)}. {advice}"
 
 
 def matches(trial: TrialConfig, entry: Axes) -> bool:
@@ -81,80 +114,83 @@ def matches(trial: TrialConfig, entry: Axes) -> bool:
 
 
 def without(trials: Sequence[TrialConfig], excluded: Sequence[Axes]) -> list[TrialConfig]:
-    """A first stage stays for as long as its SCST does."""
+    """The trials that are not excluded, and the first stages that those need."""
     kept = [trial for trial in trials if not any(matches(trial, entry) for entry in excluded)]
     needed = {repr(stage) for trial in kept for stage in (trial, trial.first_stage)}
     return [trial for trial in trials if repr(trial) in needed]
 
 
-def partly_obeyed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> list[str]:
-    """For each group of models, a sentence that names the settings which pass them by."""
-    groups: dict[str, list[str]] = {}
-    for key, by_model in _missed(axes, trials, preset).items():
-        values = dict.fromkeys(str(value) for values in by_model.values() for value in values)
-        groups.setdefault(", ".join(by_model), []).append(f"{key} {', '.join(values)}" if key in _CHOICES else key)
-    return [f"not applied to {models}: {'; '.join(settings)}." for models, settings in groups.items()]
-
-
-def reaches(key: str, trials: Sequence[TrialConfig]) -> bool:
-    return any(key in what_is_set(trial) for trial in trials)
-
-
-def _refuse(problems: list[str]) -> None:
-    if problems:
-        raise ValueError("\n  ".join(dict.fromkeys(problems)))
-
-
-def _values(key: str, axes: Axes, trial: Mapping[str, Any], preset: str) -> Sequence[Any]:
-    """Empty if the trial does not obey the key."""
-    listed = axes[key]
-    if key == "max_words":
-        return listed or [USUAL_WORDS]
-    if key in _OF_EVERY_MODEL:
-        return listed
-    if key.endswith("_args"):
-        arguments = listed if is_user_code(trial.get(key.removesuffix("_args"), "")) else {}
-        rows = itertools.islice(itertools.product(*arguments.values()), MOST_TRIALS + 1)
-        return [dict(zip(arguments, row, strict=True)) for row in rows]
-    if key not in _CHOICES:
-        obeyed = registry.defaults(trial, preset)
-        return (listed or [obeyed[key]]) if key in obeyed else []
-    fitting = [value for value in listed or _CHOICES[key] if not registry.obstacle(key, value, trial)]
-    if not fitting:
-        raise ValueError(_refusal(key, listed[0], trial, is_mixed=len(axes["model"]) > 1))
-    if key == "scst":  # its first stage is a trial too
-        return list(dict.fromkeys(["none", *fitting]))
-    return fitting if listed else fitting[:1]
-
-
-def _refusal(key: str, value: Any, trial: Mapping[str, Any], is_mixed: bool) -> str:
-    fitting = next((other for other in _CHOICES[key] if not registry.obstacle(key, other, trial)), None)
-    advice = "Name another." if fitting is None else f"Set it to {fitting}, or choose another model or backbone."
-    if is_mixed and fitting is not None:
-        advice = f"If it is meant for the other models, list both: {key}: [{fitting}, {value}]."
-    return f"{key}: {value} cannot be obeyed, because {registry.obstacle(key, value, trial)}. {advice}"
-
-
-def _missed(axes: Axes, trials: Sequence[TrialConfig], preset: str) -> dict[str, dict[str, list[Any]]]:
-    """For each key, and each model that leaves some of its listed values out, those values."""
-    taken: dict[tuple[str, str], set[Any]] = {}
-    keys = [key for key in _KEYS if axes[key] and key not in (*_OF_EVERY_MODEL, *DEPENDENT, "seed")]
+def check_trials(trials: Sequence[TrialConfig]) -> None:
+    problems = [] if trials else ["exclude: it leaves no trial. Remove an entry."]
     for trial in trials:
-        obeyed = registry.defaults(vars(trial), preset)
-        for key in keys:
-            if key in obeyed or key in _CHOICES:
-                taken.setdefault((key, trial.model), set()).add(getattr(trial, key))
-    missed: dict[str, dict[str, list[Any]]] = {}
+        if trial.heads and trial.hidden_size and trial.hidden_size % trial.heads:
+            problems.append(f"heads: {trial.heads} does not divide hidden_size {trial.hidden_size}. Change either.")
+        if trial.folds and trial.adapt_epochs:
+            problems.append("folds: a fine-tuned backbone has seen every fold. Remove folds or adapt_epochs.")
+    if len({trial.folds for trial in trials}) > 1:
+        problems.append(
+            "folds: it ranks the sweep, so all trials need the same value. Set one, and list only models that use it."
+        )
+    _raise_for(problems)
+
+
+def check_all_used(axes: Axes, trials: Sequence[TrialConfig]) -> None:
+    """Rejects a listed value that no model of the sweep uses."""
+    problems = []
+    for key, by_model in _ignored_values(axes, trials).items():
+        unused = [value for value in axes[key] if all(value in by_model.get(model, ()) for model in axes["model"])]
+        if unused and key in _STRUCTURAL:
+            problems.append(_unsupported(key, unused[0], vars(trials[0]), is_mixed=False))
+        elif unused:
+            problems.append(no_such_setting(key, _describe_models(axes, trials)))
+    _raise_for(problems)
+
+
+def no_such_setting(key: str, models: str) -> str:
+    return f"{key}: {models} has no such setting. Remove it, for example with --set {key}=default."
+
+
+def partly_used(axes: Axes, trials: Sequence[TrialConfig]) -> list[str]:
+    """Notes on the listed values that only some models use."""
+    ignored = []
+    for key, by_model in _ignored_values(axes, trials).items():
+        values = dict.fromkeys(str(value) for values in by_model.values() for value in values)
+        ignored.append((f"{key} {', '.join(values)}" if key in _STRUCTURAL else key, list(by_model)))
+    return not_applied(ignored)
+
+
+def not_applied(ignored: Iterable[tuple[str, list[str]]]) -> list[str]:
+    """One note for each group of models, from pairs of a setting and the models that ignore it."""
+    groups: dict[str, list[str]] = {}
+    for setting, models in ignored:
+        groups.setdefault(", ".join(models), []).append(setting)
+    return [f"these settings do not apply to {models}: {'; '.join(keys)}." for models, keys in groups.items()]
+
+
+def _ignored_values(axes: Axes, trials: Sequence[TrialConfig]) -> dict[str, dict[str, list[Any]]]:
+    """By setting and model, the listed values that no trial of that model takes."""
+    keys = [key for key, each in TRIAL_SETTINGS.items() if axes[key] and key != "model" and not each.is_optional]
+    taken = {
+        (key, trial.model, getattr(trial, key))
+        for trial, key in itertools.product(trials, keys)
+        if key in _STRUCTURAL or TRIAL_SETTINGS[key].is_used(vars(trial))
+    }
+    ignored: dict[str, dict[str, list[Any]]] = {}
     for key, model in itertools.product(keys, axes["model"]):
-        if values := [value for value in axes[key] if value not in taken.get((key, model), ())]:
-            missed.setdefault(key, {})[model] = values
-    return missed
+        if values := [value for value in axes[key] if (key, model, value) not in taken]:
+            ignored.setdefault(key, {})[model] = values
+    return ignored
 
 
-def _who(axes: Axes, trials: Sequence[TrialConfig]) -> str:
+def _describe_models(axes: Axes, trials: Sequence[TrialConfig]) -> str:
     def name(model: str) -> str:
         used = dict.fromkeys(trial.plugin for trial in trials if trial.model == model)
-        return f"{model} with plugin {', '.join(used)}" if registry.recipe_of(model).has_plugin else model
+        return f"{model} with plugin {', '.join(used)}" if recipe_of(model).has_plugin else model
 
     features = " or ".join(dict.fromkeys(trial.features for trial in trials))
     return f"{' or '.join(map(name, axes['model']))}, on {features} features,"
+
+
+def _raise_for(problems: list[str]) -> None:
+    if problems:
+        raise ValueError("\n  ".join(dict.fromkeys(problems)))

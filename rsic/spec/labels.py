@@ -1,53 +1,49 @@
-"""Short names that tell a sweep's trials apart."""
+"""Short labels that distinguish the trials of a sweep."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-Config = Mapping[str, Any]
+from rsic.spec.declaration import Trait, Values, having
+from rsic.spec.settings import TRIAL_SETTINGS
 
-_ABSENT = {"plugin": "none", "scst": "none", "adapt_epochs": 0, "views": 1}
+_COMPONENTS = ("model", "backbone", "loss")
+_UNSET = {name: TRIAL_SETTINGS[name].unset for name in having(Trait.LABELLED, TRIAL_SETTINGS)}
 
 
 class Labels:
-    """Names a trial by its backbone, loss and stages, its model unless all are `lstm`, and what else sets it apart."""
+    """A label shows the `LABELLED` settings, the model unless all are `lstm`, and settings in which trials differ."""
 
-    def __init__(self, configs: Iterable[Config]) -> None:
+    def __init__(self, configs: Iterable[Values]) -> None:
         settings = [_flat(config) for config in configs]
-        self._shown = [
-            "backbone",
-            "loss",
-            "gamma",
-            *_ABSENT,
-            *["model"] * any(row["model"] != "lstm" for row in settings),
-        ]
-        # A setting that follows from the choices before it, as a model's defaults do, says nothing new.
+        self._shown = [*_UNSET, *["model"] * any(row["model"] != "lstm" for row in settings)]
+        # A setting that follows from the earlier ones, such as a model's default, adds no information.
         for name in dict.fromkeys(name for row in settings for name in row):
             choices = [key for key in self._shown if any(isinstance(row.get(key), str) for row in settings)]
-            obeying = [row for row in settings if row.get(name) is not None]
-            if _divides(name, settings, self._shown) or _divides(name, obeying, choices):
+            using = [row for row in settings if row.get(name) is not None]
+            if _distinguishes(name, settings, self._shown) or _distinguishes(name, using, choices):
                 self._shown.append(name)
 
-    def __call__(self, config: Config) -> str:
+    def __call__(self, config: Values) -> str:
         settings = self.settings(config)
-        names = [settings.pop(name) for name in ("model", "backbone", "loss") if name in settings]
+        names = [settings.pop(name) for name in _COMPONENTS if name in settings]
         return " ".join([*names, *(f"{name}={value}" for name, value in settings.items())])
 
-    def settings(self, config: Config) -> dict[str, Any]:
-        """Those that the label shows."""
+    def settings(self, config: Values) -> dict[str, Any]:
+        """The settings that the label shows."""
         return {
-            name: value.rpartition(":")[2] if name in ("model", "backbone", "loss") else value
+            name: value.rpartition(":")[2] if name in _COMPONENTS else value
             for name, value in _flat(config).items()
-            if name in self._shown and value not in (None, _ABSENT.get(name))
+            if name in self._shown and value not in (None, _UNSET.get(name))
         }
 
 
-def _divides(name: str, rows: list[dict[str, Any]], known: list[str]) -> bool:
+def _distinguishes(name: str, rows: list[dict[str, Any]], known: list[str]) -> bool:
     def distinct(keys: list[str]) -> int:
         return len({tuple(row.get(key) for key in keys) for row in rows})
 
     return distinct([*known, name]) > distinct(known)
 
 
-def _flat(config: Config) -> dict[str, Any]:
+def _flat(config: Values) -> dict[str, Any]:
     flat = {name: value for name, value in config.items() if not isinstance(value, dict)}
     return flat | config["model_args"] | config["loss_args"]

@@ -1,4 +1,4 @@
-"""From a YAML file and `--set` overrides to a checked spec, with every mistake named at once."""
+"""Loads a spec from a YAML file and `--set` overrides, and reports all of its mistakes at once."""
 
 import os
 import re
@@ -11,31 +11,37 @@ import yaml
 from pydantic import ValidationError
 
 from rsic.errors import InputError, listing, suggestion
+from rsic.spec.declaration import Trait, declared, having
 from rsic.spec.registry import is_transformers_model, is_user_code, parts_of
-from rsic.spec.schema import DECODING_KEYS, Budget, Spec, with_weights_spread
+from rsic.spec.run_settings import Budget
+from rsic.spec.schema import SETTINGS, Spec, with_weights_spread
+from rsic.spec.settings import DECODING_SETTINGS
 
 MOST_BYTES = 256 * 1024
 MOST_NESTING = 16
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
-_LITERAL = ("name", "dataset", "images", "bottom_up")  # a path may hold # or a colon
-_WITH_PATHS = ("dataset", "images", "bottom_up", "weights", "model", "backbone", "loss", "exclude")
-# Names that other tools use, and that no spelling distance would find.
+_PATHS, _COMPONENTS = having(Trait.PATH, SETTINGS), having(Trait.COMPONENT, SETTINGS)
+_LITERAL = ("name", *_PATHS)  # not parsed as YAML, because a path may contain # or a colon
+_WITH_PATHS = (*_PATHS, *_COMPONENTS, "weights", "exclude")
+# Other tools' names for the same settings, which are too different to be found as misspellings.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
 _KNOWN_AS |= dict.fromkeys(("num_samples", "n_trials", "trials", "time_budget_s"), "budget")
 _KNOWN_AS |= {"d_model": "hidden_size", "no_repeat_ngram_size": "no_repeat_ngram", "fine_tune": "adapt_epochs"}
+_KNOWN_AS |= {"max_length": "max_words", "random_seed": "seed", "warmup_steps": "warmup_epochs", "encoder": "backbone"}
+_KNOWN_AS |= {"hidden_dim": "hidden_size", "embedding_dim": "embedding_size", "dropout_rate": "dropout"}
 
 MOST_DATASETS = 100
-OWN_KEYS = ("dataset", "images", "columns", "split_seed", "split_by", "bands", "stretch", "bottom_up", "text")
+OWN_KEYS = having(Trait.PER_DATASET, SETTINGS)
 
-_NAMELESS = ("dataset", "metadata", "captions", "annotations")
+_GENERIC_NAMES = ("dataset", "metadata", "captions", "annotations")
 _EXAMPLE = "dataset: {ucm: data/ucm, mine: {dataset: my.csv, images: tiles}}"
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses what plain YAML accepts in silence or at great cost: a repeated key, and deep nesting."""
+    """Rejects repeated keys, which YAML accepts silently, and deep nesting, which is slow to parse."""
 
     depth = 0
 
@@ -68,10 +74,10 @@ _Loader.add_constructor(
 
 
 def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec") -> Spec:
-    """For work that has one dataset."""
+    """The spec, for a command that works on one dataset."""
     if len(specs := load_specs(source, overrides, origin)) > 1:
         raise InputError(
-            f"the spec lists the datasets {', '.join(specs)}, and this takes one at a time. "
+            f"the spec lists the datasets {', '.join(specs)}, but this command takes one at a time. "
             "Choose one: --set dataset=FOLDER."
         )
     return specs[""]
@@ -80,24 +86,19 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, orig
 def load_specs(
     source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec"
 ) -> dict[str, Spec]:
-    """From a file or a mapping, a spec for each dataset. An override may be dotted, or be `default`."""
+    """One spec for each dataset. An override may have a dotted key, or the value `default`."""
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
         given = _with_plain_keys(source, origin)
     else:
         origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
-    # Dotted keys go last: they change one entry of what the others leave.
+    # Dotted keys are applied last, because they change one entry of a value that another override may replace.
     for dotted, value in sorted((overrides or {}).items(), key=lambda override: "." in override[0]):
         key, _, inner = dotted.partition(".")
         outer = with_weights_spread(given).get(key := _plain(key))
         given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
-        if (
-            not inner
-            and str(value).lower() == "default"
-            and key in Spec.model_fields
-            and key not in ("name", "dataset")
-        ):
+        if not inner and str(value).lower() == "default" and key in SETTINGS and key not in ("name", "dataset"):
             del given[key]
     specs = {}
     for name, part in by_dataset(given, origin).items():
@@ -114,13 +115,12 @@ def _checked(given: dict[str, Any], overrides: Mapping[str, Any] | None, origin:
         return Spec.model_validate(given)
     except ValidationError as error:
         overridden = plain_keys(overrides or {})
-        found = (problem for problem in error.errors() if problem["type"] != "default_factory_not_called")
-        problems = [_explain(problem, overridden) for problem in found]
+        problems = [_explain(problem, overridden) for problem in error.errors()]
         raise InputError(f"{origin} is not valid:{listing(problems)}") from None
 
 
 def checked_settings(settings: Mapping[str, Any]) -> Spec:
-    """For a command that has no spec, and takes some of a spec's keys as options."""
+    """Validates the options of a command that has no spec, but accepts some of a spec's keys."""
     return load_spec({"name": "none", "dataset": "none", **settings}, origin="an option")
 
 
@@ -135,7 +135,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
-            raise InputError(f'--set {assignment}: write KEY=VALUE, as in --set epochs=10 or --set "gamma=[0.1, 0.2]".')
+            raise InputError(f'--set {assignment}: write KEY=VALUE, such as epochs=10 or "gamma=[0.1, 0.2]".')
         lists_datasets = _plain(key) == "dataset" and text.strip()[:1] + text.strip()[-1:] in ("[]", "{}")
         is_literal = _plain(key) in _LITERAL and not lists_datasets
         overrides[key] = text if is_literal else _parse(text, f"--set {key}")
@@ -147,12 +147,12 @@ def _read(path: Path) -> dict[str, Any]:
         with path.expanduser().open("rb") as file:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a YAML spec.") from error
+        raise InputError(f"{path}: {error.strerror}. Pass the path of a YAML spec.") from error
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB, the limit for a spec. Is it the right file?")
     document = _parse(data, str(path))
     if not isinstance(document, dict):
-        raise InputError(f'{path} holds no settings. Write one "key: value" a line, such as "dataset: data/ucm".')
+        raise InputError(f'{path} has no settings. Write one "key: value" per line, such as "dataset: data/ucm".')
     return _with_plain_keys(document, str(path))
 
 
@@ -164,15 +164,15 @@ def _parse(text: bytes | str, origin: str) -> Any:
         context = f" ({error.context})" if error.context else ""
         near = (error.problem_mark and error.problem_mark.get_snippet(indent=0)) or ""
         quoted = f" near {near.splitlines()[0]!r}" if near.strip(" ^\n") else ""
-        whole = getattr(error.problem_mark, "buffer", None) or ""
-        hidden = " The text holds a no-break space; type a plain one." if "\xa0" in whole else ""
-        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Mend the YAML{quoted}.{hidden}") from None
+        buffer = getattr(error.problem_mark, "buffer", None) or ""
+        hidden = " The text contains a no-break space. Type a normal space." if "\xa0" in buffer else ""
+        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Fix the YAML{quoted}.{hidden}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
 
 
 def _paths_in(value: Any) -> Iterator[str]:
-    """Each text within a value that may be a path."""
+    """Each string within a value that may be a path."""
     if isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _paths_in(each)
@@ -184,12 +184,12 @@ def _paths_in(value: Any) -> Iterator[str]:
 def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
     """A relative path is read from the working directory or the spec's folder, whichever has it.
 
-    Where both have it, it is refused, unless it was `typed` in the working directory as an override.
+    A path that exists in both is an error, unless it was `typed` as an override: then the working directory is used.
     """
 
     def found(key: str, path: str) -> str:
         here, beside = Path(path), file.expanduser().parent / path
-        if not os.path.exists(beside):  # noqa: PTH110  # unlike Path's, it passes over a folder that cannot be read
+        if not os.path.exists(beside):  # noqa: PTH110  # unlike Path.exists, it does not raise for an unreadable folder
             return path
         if not os.path.exists(here):  # noqa: PTH110
             return str(beside)
@@ -197,7 +197,7 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
             return path
         raise InputError(
             f"{file}: {key}: {path} is both in the working directory ({here.absolute()}) and beside the spec "
-            f"({beside.absolute()}). Give the full path of the one that you mean, in the spec or with --set."
+            f"({beside.absolute()}). Write the full path of the one that you mean, in the spec or with --set."
         )
 
     def named(key: str, name: str) -> str:
@@ -211,8 +211,8 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
         return name if located == parts else "+".join(located)
 
     paths = {
-        **{key: found(key, path) for key in ("dataset", "images", "bottom_up") if (path := getattr(spec, key))},
-        **{key: [named(key, name) for name in getattr(spec, key)] for key in ("model", "backbone", "loss")},
+        **{key: found(key, path) for key in _PATHS if (path := getattr(spec, key))},
+        **{key: [named(key, name) for name in getattr(spec, key)] for key in _COMPONENTS},
         "exclude": [
             {key: [named(key, v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
             for entry in spec.exclude
@@ -249,8 +249,8 @@ def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
         return message
     flag = "--set " if problem["loc"][0] in overridden else ""
     if problem["type"] == "extra_forbidden":
-        keys = [f"budget.{key}" for key in Budget.model_fields] if problem["loc"][1:] else list(Spec.model_fields)
-        hint = suggestion(_KNOWN_AS.get(place, place), keys) if len(keys) > 2 else ""
+        keys = [f"budget.{key}" for key in declared(Budget)] if problem["loc"][1:] else sorted(SETTINGS)
+        hint = suggestion(_KNOWN_AS.get(place, place), keys) or suggestion(re.sub("^(num|n|max)_", "", place), keys)
         return f"{flag}{place}: unknown key.{hint or ' The keys are ' + ', '.join(keys) + '.'}"
     if problem["type"] == "model_type":
         return f"{flag}{place}: write {{trials: 20}}, {{minutes: 90}} or both."
@@ -263,18 +263,18 @@ def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
     hint = " Write decimals with a point, and a list as [a, b]." if isinstance(value, str) and "," in value else ""
     if hint and not re.search(r"\d,\d", value):
         message, hint = message.partition(" Did you mean")[0], " Write a list as [a, b]."
-    if place in DECODING_KEYS and isinstance(value, list):
-        hint = " A run has one; `rsic evaluate` scores it with another, and trains nothing."
+    if place in DECODING_SETTINGS and isinstance(value, list):
+        hint = " A run takes one value. `rsic evaluate` scores it with another value, without training again."
     return f"{flag}{place}: {shown[:120]} {message}{'' if message.endswith(('.', '?')) else '.'}{hint}"
 
 
 def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any]]:
-    """Unchecked settings, by the dataset's name. A lone dataset has the name "", and its run keeps the spec's name."""
+    """Unvalidated settings by dataset name. A single dataset has the name "", and its run keeps the spec's name."""
     listed = given.get("dataset")
     if not isinstance(listed, list | tuple | Mapping):
         return {"": dict(given)}
     if not 0 < len(listed) <= MOST_DATASETS:
-        raise InputError(f"{origin}: dataset has {len(listed):,} entries. Give 1 to {MOST_DATASETS}.")
+        raise InputError(f"{origin}: dataset has {len(listed):,} entries. List 1 to {MOST_DATASETS}.")
     named = listed.items() if isinstance(listed, Mapping) else ((None, entry) for entry in listed)
     parts: dict[str, dict[str, Any]] = {}
     for key, entry in named:
@@ -290,12 +290,12 @@ def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any
         parts[name] = {**given, **own}
     if len(parts) == 1:
         return {"": parts[name]}
-    # UCM and Sydney both have a 1.tif, so one folder would give one of them the other's pictures.
+    # UCM and Sydney both have a 1.tif, so with a shared folder one dataset would read the other's images.
     if shared := [key for key in ("images", "bottom_up") if given.get(key)]:
-        raise InputError(f"{origin}: {shared[0]} cannot serve several datasets. Give each its own: {_EXAMPLE}.")
+        raise InputError(f"{origin}: {shared[0]} cannot serve several datasets. Set it for each: {_EXAMPLE}.")
     return parts
 
 
 def _name_of(address: str) -> str:
     path = PurePosixPath(address)
-    return path.parent.name if path.stem.lower() in _NAMELESS and path.parent.name else path.stem
+    return path.parent.name if path.stem.lower() in _GENERIC_NAMES and path.parent.name else path.stem

@@ -1,4 +1,4 @@
-"""A range in place of a setting's list, as in `gamma: {uniform: [0, 0.5]}`."""
+"""Search ranges, which replace a setting's list, such as `gamma: {uniform: [0, 0.5]}`."""
 
 import math
 import re
@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from rsic.errors import suggestion
-from rsic.spec.settings import TrialConfig
+from rsic.spec.declaration import Trait, having
+from rsic.spec.settings import TRIAL_SETTINGS
 
 Point = dict[str, float]
-"""One draw: a value of each ranged setting."""
+"""One sampled configuration: a value for each setting that has a range."""
 
 KINDS = ("uniform", "loguniform", "integers")
-# Features and the vocabulary are made before the first draw, so no setting that changes them is here.
-REAL = ["gamma", "learning_rate", "warmup_epochs", "dropout", "coverage_weight", "entropy_weight"]
-REAL += ["label_smoothing", "kernel_scale", "ridge", "scst_learning_rate"]
-WHOLE = ["embedding_size", "hidden_size", "layers", "feed_forward_size", "batch_size", "epochs", "scst_epochs"]
 
-_ARGUMENTS = ("loss_args", "model_args")
+_SEARCHABLE = having(Trait.SEARCHABLE, TRIAL_SETTINGS)
+_ARGUMENTS = [name for name, each in TRIAL_SETTINGS.items() if each.default == {}]
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Range:
     high: float
 
     def rounded(self, value: float) -> float:
-        """To three digits of the range or of the value, which a label can show and a paper can quote."""
+        """Rounded to three significant digits of the range or the value, so that a label can show it exactly."""
         if self.kind == "integers":
             return int(value)
         span = self.high - self.low
@@ -36,32 +34,43 @@ class Range:
         return float(min(max(round(value, 2 - math.floor(math.log10(scale))), self.low), self.high))
 
 
-def as_ends(key: str, value: Any) -> Any:
-    """A spec's value, with each range as the list of its ends."""
+def kinds_for(key: str) -> tuple[str, ...]:
+    """The kinds of range that a setting of a trial accepts."""
+    if key not in _SEARCHABLE:
+        return KINDS if key in _ARGUMENTS else ()
+    return KINDS[2:] if TRIAL_SETTINGS[key].type in (int, int | None) else KINDS[:2]
+
+
+def as_limits(key: str, value: Any) -> Any:
+    """A spec's value for a setting of a trial, with each range replaced by the list of its two limits."""
     if not isinstance(value, Mapping):
         return value
     if key in _ARGUMENTS:
-        return {name: _ends(each, KINDS) if isinstance(each, Mapping) else each for name, each in value.items()}
-    if key in (*REAL, *WHOLE):
-        return _ends(value, KINDS[:2] if key in REAL else KINDS[2:])
-    if key in TrialConfig.__annotations__:
-        raise ValueError(f"is no value or list. A range suits only {', '.join([*REAL, *WHOLE, *_ARGUMENTS])}.")
-    return value
+        return {name: _limits(each, KINDS) if isinstance(each, Mapping) else each for name, each in value.items()}
+    if key not in _SEARCHABLE:
+        raise ValueError(
+            f"should be a value or a list. Only these accept a range: {', '.join([*_SEARCHABLE, *_ARGUMENTS])}."
+        )
+    return _limits(value, kinds_for(key))
 
 
 def kinds_in(given: Mapping[str, Any]) -> dict[str, str]:
-    """Of the ranges among settings that `as_ends` has passed."""
-    return {name: _plain(next(iter(value))) for name, value in sorted(_rangeable(given)) if isinstance(value, Mapping)}
+    """The kind of each range in settings that have been validated."""
+    return {
+        name: _plain(next(iter(value)))
+        for name, value in sorted(_searchable_values(given))
+        if isinstance(value, Mapping)
+    }
 
 
 def value_of(settings: Mapping[str, Any], name: str) -> Any:
-    """None for a trial that lacks it."""
+    """The value for a name that may be dotted, or None if the trial lacks it."""
     key, _, argument = name.partition(".")
     return settings[key].get(argument) if argument else settings.get(key)
 
 
 def replaced(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of `settings` that these values change."""
+    """The entries of `settings` that these values change, with the changes applied."""
     changed: dict[str, Any] = {}
     for name, value in values.items():
         key, _, argument = name.partition(".")
@@ -69,25 +78,25 @@ def replaced(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str
     return changed
 
 
-def _rangeable(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    yield from ((key, given.get(key)) for key in (*REAL, *WHOLE))
+def _searchable_values(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield from ((key, given.get(key)) for key in _SEARCHABLE)
     for key in _ARGUMENTS:
         yield from ((f"{key}.{name}", value) for name, value in given.get(key, {}).items())
 
 
-def _ends(given: Mapping[Any, Any], kinds: tuple[str, ...]) -> list[float]:
-    kind, ends = next(iter(given.items()), ("", None))
+def _limits(given: Mapping[Any, Any], kinds: tuple[str, ...]) -> list[float]:
+    kind, limits = next(iter(given.items()), ("", None))
     if len(given) != 1 or (kind := _plain(kind)) not in kinds:
         forms = " or ".join(f"{{{name}: [LOW, HIGH]}}" for name in kinds)
-        raise ValueError(f"is not a range of this setting. Write {forms}.{suggestion(_plain(kind), kinds)}")
-    types, noun = ((int,), "whole numbers") if kind == "integers" else ((int, float), "numbers")
-    if not (isinstance(ends, list | tuple) and len(ends) == 2 and all(type(end) in types for end in ends)):
-        raise ValueError(f"needs two {noun}, as in {{{kind}: [LOW, HIGH]}}.")
-    if not ends[0] < ends[1]:
+        raise ValueError(f"is not a valid range for this setting. Write {forms}.{suggestion(_plain(kind), kinds)}")
+    types, noun = ((int,), "integers") if kind == "integers" else ((int, float), "numbers")
+    if not (isinstance(limits, list | tuple) and len(limits) == 2 and all(type(end) in types for end in limits)):
+        raise ValueError(f"needs two {noun}, such as {{{kind}: [LOW, HIGH]}}.")
+    if not limits[0] < limits[1]:
         raise ValueError("must go from a lower number to a higher one.")
-    if kind == "loguniform" and ends[0] <= 0:
-        raise ValueError("must start above 0. Give the values themselves, as in [1e-5, 1e-2], and not their exponents.")
-    return list(ends)
+    if kind == "loguniform" and limits[0] <= 0:
+        raise ValueError("must start above 0. Write the values themselves, such as [1e-5, 1e-2], not their exponents.")
+    return list(limits)
 
 
 def _plain(kind: object) -> str:

@@ -1,60 +1,143 @@
-"""One trial's resolved settings. `Spec` says what each one means."""
+"""The settings of a trial and of decoding. Each is declared here, once: see `declaration.Setting` for the options.
 
-from dataclasses import asdict, dataclass, field, fields, replace
+To add one, declare it with `setting(DEFAULT, ...)` and read it where it applies. The default must describe what the
+code did before, because keys leave it out so that stored trials stay valid.
+"""
+
+# ruff: noqa: RUF009  # `setting` returns a dataclass field
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from typing import Any
 
-from rsic.spec.registry import BOTTOM_UP, is_trained, recipe_of
+from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, Values, declared, having, models, setting
+from rsic.spec.registry import BOTTOM_UP, LOSSES, MODELS, is_trained, is_user_code, recipe_of
 
-Scalar = bool | int | float | str | None
+USUAL_WORDS, MOST_WORDS = 30, 1_000
+"""The limits of the default `max_words`, which depends on the training captions."""
+
+SEARCHABLE, ARGUMENT, STRUCTURAL = Trait.SEARCHABLE, Trait.MODEL_ARGUMENT, Trait.STRUCTURAL
+LABELLED, COMPONENT = Trait.LABELLED, Trait.COMPONENT
+
+TRAINED = Condition("trained models", lambda t: is_trained(t["model"]))
+SEEDED = replace(TRAINED, note="no model of the sweep uses random numbers")
+LSTM = Condition("LSTM decoders", lambda t: recipe_of(t["model"]).decoder == "lstm")
+TRANSFORMER = Condition(
+    "transformers, plug-ins", lambda t: recipe_of(t["model"]).decoder == "transformer" or t.get("plugin") in ("v", "vt")
+)
+RETRIEVAL = Condition("`retrieval`, `plugin: vt`", lambda t: recipe_of(t["model"]).retrieves or t.get("plugin") == "vt")
+WITH_DROPOUT = models("nic", "adaptive", "updown", "transformer", "retrieval")
+SOFT_ATTENTION, CONSENSUS = models("soft", "fc-att", "sm-att"), models("consensus")
+GRID = Condition("`features: grid`", lambda t: t.get("features") == "grid")
+TCE = Condition("`loss: tce`", lambda t: t.get("loss") == "tce", "no trial uses tce")
+OWN_MODEL = Condition("your own model", lambda t: is_user_code(t["model"]), "no model is a FILE.py:NAME")
+OWN_LOSS = Condition("your own loss", lambda t: is_user_code(t.get("loss") or ""), "no loss is a FILE.py:NAME")
+FINE_TUNING = Condition("fine-tuning", lambda t: t.get("adapt_epochs"), "adapt_epochs is 0")
+SCST = Condition("SCST", lambda t: t.get("scst") in ("beam", "sample"), "scst is none")
+BEAM_SEARCH = Condition("beam search", lambda t: t["beam_width"] > 1, "beam_width is 1")
+
+# Not for new settings: stored keys hold these settings even at their defaults.
+_keyed, _required = partial(setting, unset=None), partial(setting, unset=REQUIRED)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialConfig:
-    """A setting that the model does not obey keeps its default here. Later settings may depend on earlier ones."""
+    """One trial's settings. In a spec, each of them may be a list."""
 
-    model: str
-    loss: str | None = None
-    gamma: float | None = None
-    label_smoothing: float = 0.0
-    model_args: dict[str, Scalar] = field(default_factory=dict)
-    loss_args: dict[str, Scalar] = field(default_factory=dict)
-    backbone: str
-    plugin: str = "none"
-    features: str = "pooled"
-    grid_size: int | None = None
-    views: int = 1
-    search: str | None = None
-    adapt_epochs: int = 0
-    adapt_learning_rate: float | None = None
-    embedding_size: int | None = None
-    hidden_size: int | None = None
-    layers: int | None = None
-    heads: int | None = None
-    feed_forward_size: int | None = None
-    dropout: float | None = None
-    coverage_weight: float | None = None
-    entropy_weight: float | None = None
-    kernel_scale: float | None = None
-    ridge: float | None = None
-    folds: int | None = None
-    min_word_count: int
-    max_words: int
-    batch_size: int | None = None
-    batch_by: str = "caption"
-    learning_rate: float | None = None
-    warmup_epochs: float = 0.0
-    epochs: int | None = None
-    precision: str | None = None
-    scst: str = "none"
-    scst_epochs: int | None = None
-    scst_learning_rate: float | None = None
-    scst_batch_size: int | None = None
-    scst_captions: int | None = None
-    seed: int | None = None
+    model: str = _required("lstm", COMPONENT, choices=MODELS)
+    """One of the [captioning models](models.md), or [your own](adding-a-model.md)."""
+    loss: str | None = _keyed("pce", COMPONENT, LABELLED, choices=LOSSES, used_by=TRAINED)
+    """The training loss for each word, or [your own](own-code.md). `pce` is ordinary cross entropy."""
+    gamma: float | None = _keyed(0.1, SEARCHABLE, LABELLED, ge=0, lt=1, used_by=TCE)
+    """The margin of truncated cross entropy. At 0, `tce` equals `pce`, and the trial is trained once."""
+    label_smoothing: float = setting(0.0, SEARCHABLE, ge=0, lt=1, used_by=TRAINED)
+    """The weight of the [uniform distribution](methods.md#losses) in each word's target. It works with any loss."""
+    model_args: dict[str, Scalar] = setting({}, used_by=OWN_MODEL)
+    """Keyword arguments for your model. Each value may be a list."""
+    loss_args: dict[str, Scalar] = setting({}, used_by=OWN_LOSS)
+    """Keyword arguments for your loss. Each value may be a list."""
+
+    backbone: str = _required("resnet18", COMPONENT, STRUCTURAL, LABELLED)
+    """The [image encoder](features.md#backbones-and-weights) that computes the features."""
+    plugin: str = setting("none", STRUCTURAL, LABELLED, choices=("none", "v", "vt"), used_by=TRAINED)
+    """A plug-in for `nic`, `adaptive` or `updown`. `v` is the visual encoder, and `vt` adds the de-noising module."""
+    features: str = setting("pooled", STRUCTURAL, choices=("pooled", "grid", "regions"), default_text="first supported")
+    """The kind of image features that the model reads."""
+    grid_size: int | None = setting(None, ge=1, le=64, small=3, used_by=GRID, default_text="the backbone's")
+    """The feature map is average-pooled to this many cells along each side."""
+    views: int = setting(1, STRUCTURAL, LABELLED, choices=(1, 2, 4, 8))
+    """Pooled features are averaged over this many [rotations and flips](features.md#views) of the image."""
+    search: str | None = _keyed("exact", choices=("exact", "approximate"), used_by=RETRIEVAL)
+    """The nearest-neighbour search that finds the most similar training image."""
+    adapt_epochs: int = setting(0, STRUCTURAL, LABELLED, ge=0, le=10_000)
+    """Epochs of [fine-tuning the backbone](features.md#adapting-the-backbone), before features are extracted."""
+    adapt_learning_rate: float | None = _keyed(3e-4, gt=0, used_by=FINE_TUNING)
+    """The peak learning rate for fine-tuning the backbone."""
+
+    embedding_size: int | None = _keyed(512, SEARCHABLE, ge=1, le=16_384, small=128, used_by=LSTM)
+    """The size of the word embedding."""
+    hidden_size: int | None = _keyed(512, SEARCHABLE, ge=1, le=16_384, small=128, used_by=TRAINED)
+    """The size of an LSTM's hidden state, and the width of a transformer or plug-in."""
+    layers: int | None = _keyed(6, SEARCHABLE, ge=1, le=128, small=2, used_by=TRANSFORMER)
+    """The number of layers in each stack."""
+    heads: int | None = _keyed(8, ge=1, le=16_384, small=4, used_by=TRANSFORMER)
+    """The number of attention heads. It must divide `hidden_size`, which therefore cannot be a range."""
+    feed_forward_size: int | None = _keyed(2048, SEARCHABLE, ge=1, le=16_384, small=256, used_by=TRANSFORMER)
+    """The inner size of the feed-forward sublayers."""
+    dropout: float | None = _keyed(0.1, SEARCHABLE, ARGUMENT, ge=0, lt=1, used_by=WITH_DROPOUT)
+    """The dropout probability."""
+    coverage_weight: float | None = _keyed(1.0, SEARCHABLE, ARGUMENT, ge=0, used_by=SOFT_ATTENTION)
+    """The weight of the coverage loss, which encourages the model to attend to each cell once."""
+    entropy_weight: float | None = _keyed(0.002, SEARCHABLE, ARGUMENT, ge=0, used_by=models("hard"))
+    """The weight of hard attention's entropy bonus."""
+    kernel_scale: float | None = _keyed(1.0, SEARCHABLE, ARGUMENT, gt=0, le=1_000, used_by=CONSENSUS)
+    """The scale `g` of the kernel."""
+    ridge: float | None = _keyed(1.0, SEARCHABLE, ARGUMENT, ge=1e-6, used_by=CONSENSUS)
+    """The regularisation strength `lambda` of the ridge regression."""
+    folds: int | None = setting(None, ge=2, le=100, used_by=CONSENSUS)
+    """Rank the sweep by [cross-validation](methods.md#choosing) on the training split. It takes one value."""
+
+    min_word_count: int = _required(1, Trait.SHARED, ge=1, zhao=5)
+    """Words that occur fewer times in the training split become the unknown token."""
+    max_words: int = _required(None, Trait.EVALUATE, ge=1, le=MOST_WORDS, default_text="from the captions")
+    """Training captions are truncated to this length, with a note, and decoding stops at it.
+
+    The default is the length that covers 99.9% of the training captions, and is between 30 and 1,000.
+    """
+    batch_size: int | None = _keyed(64, SEARCHABLE, ge=1, zhao=80, used_by=TRAINED)
+    """The number of captions in a batch."""
+    batch_by: str = setting("caption", choices=("caption", "image"), zhao="image", used_by=TRAINED)
+    """What is shuffled. With `image`, an image's captions share a batch, and the image is encoded only once."""
+    learning_rate: float | None = _keyed(1e-4, SEARCHABLE, gt=0, zhao=5e-4, small=2e-3, used_by=TRAINED)
+    """The learning rate of Adam."""
+    warmup_epochs: float = setting(0.0, SEARCHABLE, ge=0, zhao=1.0, used_by=TRAINED)
+    """The learning rate rises linearly from 0 over this many epochs."""
+    epochs: int | None = _keyed(50, SEARCHABLE, ge=1, zhao=10, small=10, used_by=TRAINED)
+    """Passes over all training captions. A different value makes a new trial, which is trained from the start."""
+    precision: str | None = _keyed("fp32", choices=("fp32", "bf16", "auto"), used_by=TRAINED)
+    """`bf16` trains with mixed precision. `auto` picks it if this machine's device supports it natively.
+
+    [On a cluster](cluster.md#gpus), `auto` picks it if the trials request a GPU.
+    """
+
+    scst: str = setting("none", STRUCTURAL, LABELLED, choices=("none", "beam", "sample"), used_by=TRAINED)
+    """A second stage of [self-critical sequence training](methods.md#scst). The first stage is a trial too.
+
+    `beam` uses the greedy caption as the baseline for a beam's captions. `sample` uses the mean of the samples.
+    """
+    scst_epochs: int | None = _keyed(5, SEARCHABLE, ge=1, small=3, used_by=SCST)
+    """Passes over the training images."""
+    scst_learning_rate: float | None = _keyed(1e-5, SEARCHABLE, gt=0, small=1e-4, used_by=SCST)
+    """The learning rate of the SCST stage."""
+    scst_batch_size: int | None = _keyed(16, ge=1, used_by=SCST)
+    """The number of images in a batch."""
+    scst_captions: int | None = _keyed(4, ge=2, le=256, used_by=SCST)
+    """The number of captions generated for each image. A single caption would be its own baseline."""
+    seed: int | None = _keyed(0, ge=0, lt=2**32, used_by=SEEDED)
+    """The seed of the initial weights and the order of the captions. Early stopping looks at the first seed."""
 
     @property
     def is_control(self) -> bool:
-        """Whether this is ordinary cross entropy, which `tce` with a gamma of 0 is too."""
+        """Whether the loss is ordinary cross entropy, which includes `tce` with a gamma of 0."""
         return self.loss == "pce" or self.gamma == 0
 
     @property
@@ -63,24 +146,24 @@ class TrialConfig:
 
     @property
     def stage_epochs(self) -> int:
-        """Of this trial's own stage. A fit counts as one."""
+        """The epochs of this trial's own stage. A model that is fitted in one step counts one."""
         return self.scst_epochs or self.epochs or 1
 
     @property
     def first_stage(self) -> "TrialConfig | None":
         """The trial that SCST starts from."""
-        unset: dict[str, Any] = {f.name: f.default for f in fields(self) if f.name.startswith("scst")}
-        return None if self.scst == "none" else replace(self, **unset)
+        unset = {name: each.unset for name, each in TRIAL_SETTINGS.items() if each.used_by is SCST}
+        return None if self.scst == "none" else replace(self, scst="none", **unset)
 
     @property
     def vision(self) -> str:
-        """Names the backbone as it is used: with its adaptation and views, if any."""
-        adapted = f" adapt_epochs={self.adapt_epochs} at {self.adapt_learning_rate}" if self.adapt_epochs else ""
-        return self.backbone + adapted + f" views={self.views}" * (self.views > 1)
+        """The backbone's name, with its fine-tuning and views if it has any."""
+        tuned = f" adapt_epochs={self.adapt_epochs} at {self.adapt_learning_rate}" if self.adapt_epochs else ""
+        return self.backbone + tuned + f" views={self.views}" * (self.views > 1)
 
     @property
     def kinds(self) -> dict[str, str]:
-        """The kind of features in each role that the model has. Baselines need the pooled ones of every trial."""
+        """The kind of features for each input of the model. The baselines need pooled features for every trial."""
         kinds = {"pooled": "pooled"}
         if self.features != "pooled":
             kinds["cells"] = f"{self.features}{self.grid_size or ''}"
@@ -99,17 +182,43 @@ class TrialConfig:
 
 @dataclass(frozen=True)
 class Decoding:
-    """How a trained model writes its captions. It is no part of a trial's key."""
+    """How a trained model generates captions. These settings take one value, and are not part of a trial's key."""
 
     max_words: int
-    beam_width: int = 1
-    length_penalty: float = 0.0
-    no_repeat_ngram: int = 0
-    temperature: float = 0.0
-    rerank: str = "none"
+    beam_width: int = setting(1, Trait.SHARED, ge=1, le=256, zhao=4, used_by=TRAINED)
+    """The width of the beam search. 1 is greedy decoding. The best epoch is always selected with greedy decoding."""
+    length_penalty: float = setting(0.0, ge=0, le=10, used_by=BEAM_SEARCH)
+    """A caption's log-probability is divided by its length to this power."""
+    no_repeat_ngram: int = setting(0, ge=0, le=1_000)
+    """No n-gram of this length occurs twice in a caption. 0 allows all repeats."""
+    temperature: float = setting(0.0, ge=0, le=100, used_by=TRAINED)
+    """Above 0, captions are sampled at this temperature, without beam search."""
+    rerank: str = setting("none", choices=("none", "consensus"), used_by=TRAINED)
+    """`consensus` picks the caption of the beam with the highest expected CIDEr, instead of the most likely one."""
+
+
+TRIAL_SETTINGS, DECODING_SETTINGS = declared(TrialConfig), declared(Decoding)
+HYPERPARAMETERS = {
+    name: each
+    for name, each in TRIAL_SETTINGS.items()
+    if each.unset not in (REQUIRED, {}) and STRUCTURAL not in each.traits
+}
 
 
 def what_is_set(settings: TrialConfig | Decoding) -> dict[str, Any]:
-    """The settings that enter a key. Defaults stay out, so that a new setting leaves old keys alone."""
+    """The settings that enter a key. Unset values are left out, so that a new setting changes no stored key."""
     values = {f.name: (getattr(settings, f.name), f.default) for f in fields(settings)}
-    return {name: value for name, (value, default) in values.items() if value not in (default, {})}
+    return {name: value for name, (value, unset) in values.items() if value not in (unset, {})}
+
+
+def unused_as_none(config: Values) -> dict[str, Any]:
+    """A stored config, with None for each setting that the trial does not use."""
+    unused = {name for name, each in TRIAL_SETTINGS.items() if not each.is_used(config)}
+    return {name: None if name in unused and value != {} else value for name, value in config.items()}
+
+
+def model_arguments(config: TrialConfig, model: str | None = None) -> dict[str, Any]:
+    """The settings that the trial's model, or another `model`, is built with. Unset ones take their defaults."""
+    trial = vars(config) | {"model": model or config.model}
+    used = (name for name in having(ARGUMENT, TRIAL_SETTINGS) if TRIAL_SETTINGS[name].is_used(trial))
+    return {name: TRIAL_SETTINGS[name].default if trial[name] is None else trial[name] for name in used}

@@ -37,7 +37,7 @@ def test_a_sweep_has_one_vocabulary_and_beam(models, count, width):
     assert ({trial.min_word_count for trial in spec.trials()}, spec.beam_width) == ({count}, width)
 
 
-def test_a_setting_multiplies_only_the_models_that_obey_it_and_says_so():
+def test_a_setting_multiplies_only_the_models_that_use_it_and_says_so():
     spec = spec_of(model=["consensus", "lstm", "nic"], plugin=["none", "vt"], layers=[1, 2], seed=[0, 1])
     firsts = [(t.model, t.plugin, t.layers, t.features) for t in spec.trials() if not t.seed]
     assert firsts == [
@@ -48,7 +48,7 @@ def test_a_setting_multiplies_only_the_models_that_obey_it_and_says_so():
         ("nic", "vt", 2, "grid"),
     ]
     assert len(spec.trials()) == 9
-    assert spec.unused() == ["not applied to consensus, lstm: plugin vt; layers.", MIXED]
+    assert spec.unused() == ["these settings do not apply to consensus, lstm: plugin vt; layers.", MIXED]
 
 
 def test_the_preset_changes_defaults_and_never_what_is_given():
@@ -74,12 +74,12 @@ def test_a_stored_spec_reads_back_the_same(model):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"plugin": "v"}, "lstm takes no plug-in (those that do: nic, adaptive, updown)"),
-        ({"plugin": ["none", "vt"]}, "plugin: vt cannot be obeyed"),
+        ({"plugin": "v"}, "lstm takes no plug-in (these models do: nic, adaptive, updown)"),
+        ({"plugin": ["none", "vt"]}, "plugin: vt cannot be used"),
         ({"model": ["nic", "lstm"], "plugin": "v"}, "list both: plugin: [none, v]"),
         ({"model": "soft", "features": "pooled"}, "soft attends over a grid or regions"),
         ({"model": "nic", "plugin": "v", "features": "pooled"}, "a plug-in attends over a grid"),
-        ({"features": "grid"}, "lstm reads pooled features alone"),
+        ({"features": "grid"}, "lstm reads only pooled features"),
         ({"model": "updown", "features": "regions"}, "regions come from the backbones faster-rcnn and bottom-up"),
         ({"model": "updown", "backbone": "faster-rcnn", "grid_size": 3}, "grid_size: updown"),
         ({"model": "retrieval", "hidden_size": 100}, "heads: 8 does not divide hidden_size 100"),
@@ -89,12 +89,12 @@ def test_a_stored_spec_reads_back_the_same(model):
         ({"model": "transformer", "embedding_size": 64}, "embedding_size: transformer"),
         ({"dropout": 0.5}, "dropout: lstm"),
         ({"model": "fc-att", "backbone": "faster-rcnn"}, "this backbone has none"),
-        ({"model": "sm-att", "adapt_epochs": 2}, "which adapting would leave behind"),
-        ({"backbone": "faster-rcnn", "adapt_epochs": 2}, "faster-rcnn cannot be adapted"),
+        ({"model": "sm-att", "adapt_epochs": 2}, "would not match the fine-tuned backbone"),
+        ({"backbone": "faster-rcnn", "adapt_epochs": 2}, "faster-rcnn cannot be fine-tuned"),
         ({"backbone": "bottom-up"}, "Add bottom_up: FOLDER"),
         ({"model": "consensus", "loss": "tce"}, "loss: consensus"),
-        ({"model": "consensus", "scst": "beam"}, "takes no gradient steps"),
-        ({"model": "consensus", "beam_width": 3}, "neither samples nor searches"),
+        ({"model": "consensus", "scst": "beam"}, "not trained by gradient descent"),
+        ({"model": "consensus", "beam_width": 3}, "beam_width: consensus has no such setting"),
         ({"scst": "sample", "scst_captions": 1}, "scst_captions: 1 should be greater than or equal to 2"),
         ({"temperature": 1, "beam_width": 2}, "sampling uses no beam"),
         ({"rerank": "consensus"}, "Set beam_width to 2 or more"),
@@ -104,7 +104,7 @@ def test_a_stored_spec_reads_back_the_same(model):
     ],
     ids=lambda value: str(value)[:60],
 )
-def test_what_cannot_be_obeyed_is_refused(settings, message):
+def test_an_unsupported_setting_is_refused(settings, message):
     with pytest.raises(InputError, match=re.escape(message)) as caught:
         spec_of(**settings)
     assert len(str(caught.value).splitlines()) == 2
@@ -129,12 +129,14 @@ def test_zhaos_jobs_hold_the_published_rows(table):
     assert {as_published(trial) for trial in trials if table != "3" or trial.first_stage} == published
 
 
-def test_set_gives_a_key_back_its_default():
+def test_set_resets_a_key_to_its_default():
     spec = load_spec(ROOT / "jobs/ucm-tce.yaml", {"model": "consensus", "loss": "default", "Epochs": "Default"})
     assert [trial.backbone for trial in spec.trials()] == ["resnet18", "resnet50"]
     with pytest.raises(InputError, match="epoks: unknown key"):
         load_spec(ROOT / "jobs/ucm-tce.yaml", {"epoks": "default"})
 
 
-def test_decoding_that_passes_consensus_by_is_noted():
-    assert spec_of(model=["consensus", "lstm"], temperature=1).unused() == ["not applied to consensus: temperature."]
+def test_a_decoding_setting_that_one_model_ignores_gets_a_note():
+    assert spec_of(model=["consensus", "lstm"], temperature=1).unused() == [
+        "these settings do not apply to consensus: temperature."
+    ]

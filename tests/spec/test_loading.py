@@ -2,9 +2,8 @@ import re
 
 import pytest
 
-from rsic.errors import InputError
+from rsic.errors import InputError, suggestion
 from rsic.spec.loading import load_spec, load_specs, parse_overrides
-from rsic.spec.schema import Spec
 from tests.helpers import ROOT
 
 CLEAN = "name: a\ndataset: d\nloss: [pce, tce]\nlearning_rate: 0.001\nseed: 10\nearly_stopping: none\n"
@@ -83,7 +82,7 @@ def test_paths_are_also_found_beside_the_spec(load, tmp_path):
         ("gamma: []", "gamma: [] is empty"),
         ("epochs: yes", "should be a number"),
         ("epochs:", "epochs: an empty value"),
-        ("seed: [1, 1]", "stands twice"),
+        ("seed: [1, 1]", "lists a value twice"),
         ("loss: tcee", 'Did you mean "tce"?'),
         ("loss: ce", 'Did you mean "pce"?'),
         ("name: ../up", "must start with a letter"),
@@ -114,9 +113,28 @@ def test_shipped_jobs_are_valid(job):
     assert [note for note in spec.unused() if "no effect" in note] == []
 
 
-def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs/spec.md").read_text()
-    assert [key for key in Spec.model_fields if f"| `{key}` |" not in manual] == []
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    {
+        **dict.fromkeys(("learnig_rate", "learningrate", "lr"), "learning_rate"),
+        **dict.fromkeys(("epoch", "epocs", "num_epochs", "max_epochs"), "epochs"),
+        **{"batchsize": "batch_size", "n_layers": "layers", "warmup": "warmup_epochs", "modle": "model"},
+        **dict.fromkeys(("wandb", "patience", "device", "optimizer", "image_size", "test_size", "output", "folder")),
+    }.items(),
+)
+def test_an_unknown_key_gets_a_suggestion_only_if_one_is_close(load, key, meant):
+    with pytest.raises(InputError) as caught:
+        load(f"dataset: d\n{key}: 1")
+    assert (f'Did you mean "{meant}"?' if meant else "The keys are adapt_epochs, ") in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [("resnet81", "resnet18"), ("ResNet-50", "resnet50"), ("vgg", None), ("densenet", None), ("", None)],
+)
+def test_a_name_gets_a_suggestion_only_if_one_is_close(word, meant):
+    names = ["resnet101", "resnet18", "resnet18d", "resnet50", "resnet51q", "alexnet"]
+    assert suggestion(word, names) == (f' Did you mean "{meant}"?' if meant else "")
 
 
 @pytest.mark.parametrize(

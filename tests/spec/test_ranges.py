@@ -9,7 +9,7 @@ from rsic.spec.ranges import Range
 BASE = {"name": "a", "dataset": "d", "loss": ["pce", "tce"]}
 
 
-def test_a_draw_stands_for_the_grid_of_the_lists():
+def test_a_sampled_configuration_runs_the_grid_of_the_lists():
     ranged = {"gamma": {"uniform": [0, 0.5]}, "learning_rate": {"Log-Uniform": [1e-5, 1e-2]}, "seed": [0, 1]}
     spec = load_spec(BASE | ranged)
     assert spec.ranges == {"gamma": Range("uniform", 0, 0.5), "learning_rate": Range("loguniform", 1e-5, 1e-2)}
@@ -23,8 +23,8 @@ def test_a_range_survives_being_stored_and_overridden():
     assert list(spec.ranges) == ["learning_rate", "loss_args.focus"] and spec.budget.trials == 9
     assert load_spec(spec.model_dump()).ranges == load_spec(spec, {"epochs": 3}).ranges == spec.ranges
     assert list(load_spec(spec, {"learning_rate": 0.1}).ranges) == ["loss_args.focus"]
-    drawn = spec.at({"learning_rate": 0.001, "loss_args.focus": 3}).trials()
-    assert [trial.loss_args for trial in drawn] == [{"focus": 3, "alpha": 1}, {"focus": 3, "alpha": 2}]
+    sampled = spec.at({"learning_rate": 0.001, "loss_args.focus": 3}).trials()
+    assert [trial.loss_args for trial in sampled] == [{"focus": 3, "alpha": 1}, {"focus": 3, "alpha": 2}]
 
 
 @pytest.mark.parametrize(
@@ -38,17 +38,17 @@ def test_a_range_survives_being_stored_and_overridden():
         ({"gamma": {"uniform": [0, float("inf")]}}, "finite"),
         ({"learning_rate": {"loguniform": [-5, -2]}}, "not their exponents"),
         ({"batch_size": {"uniform": [8, 64]}}, r"Write \{integers"),
-        ({"batch_size": {"integers": [8, 64.5]}}, "two whole numbers"),
-        ({"seed": {"integers": [0, 9]}}, "A range suits only gamma"),
+        ({"batch_size": {"integers": [8, 64.5]}}, "two integers"),
+        ({"seed": {"integers": [0, 9]}}, "Only these accept a range: gamma"),
         ({"model": "transformer", "hidden_size": {"integers": [8, 64]}}, "heads must divide it"),
-        ({"budget": {"trials": 5}}, "Lists always run whole"),
+        ({"budget": {"trials": 5}}, "a budget limits a search"),
         ({"gamma": {"uniform": [0, 0.5]}, "budget": 20}, r"write \{trials: 20\}"),
         ({"gamma": {"uniform": [0, 0.5]}, "budget": {"hours": 2}}, "The keys are budget.trials, budget.minutes"),
         ({"num_samples": 20}, 'Did you mean "budget"'),
     ],
     ids=str,
 )
-def test_a_wrong_range_or_budget_gets_its_cure(settings, message):
+def test_a_wrong_range_or_budget_says_what_to_write(settings, message):
     with pytest.raises(InputError, match=message):
         load_spec(BASE | settings)
 

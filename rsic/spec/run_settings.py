@@ -1,0 +1,139 @@
+"""The settings of a whole run: its data, its scoring and its resources. Each takes one value for all trials."""
+
+# ruff: noqa: RUF009  # `setting` returns a dataclass field
+from dataclasses import dataclass
+
+from rsic.errors import suggestion
+from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, declared, setting
+from rsic.spec.expansion import MOST_TRIALS
+from rsic.spec.registry import BOTTOM_UP, DETECTOR
+from rsic.spec.settings import TRIAL_SETTINGS
+
+PATH, PER_DATASET, EVALUATE = Trait.PATH, Trait.PER_DATASET, Trait.EVALUATE
+
+STOPPABLE = Condition(
+    "`early_stopping: asha`",
+    lambda t: t["early_stopping"] == "asha" and (t["grace_epochs"] or 0) < (t["epochs"] or 0),
+    "no trial can be stopped",
+)
+
+
+def _backbone(name: str) -> Condition:
+    return Condition(f"`backbone: {name}`", lambda t: t["backbone"] == name, f"no backbone is {name}")
+
+
+def _check_name(name: str) -> None:
+    if not (name[:1].isalnum() and len(name.encode()) <= 200 and all(c.isalnum() or c in "._-" for c in name)):
+        raise ValueError("must start with a letter or digit, contain only those and . _ - and fit in 200 bytes.")
+
+
+def _check_columns(columns: dict[str, list[str]]) -> None:
+    roles = ("image", "caption", "split", "id")
+    for role in columns:
+        if role not in roles:
+            raise ValueError(f'has the key "{role}", which is not one of {", ".join(roles)}.{suggestion(role, roles)}')
+
+
+def _check_bands(bands: list[int]) -> None:
+    if len(bands) not in (1, 3):
+        raise ValueError("should be three bands, such as [4, 3, 2], or one band for greyscale.")
+
+
+def _check_stretch(limits: list[float]) -> None:
+    if len(limits) != 2 or limits[0] >= limits[1]:
+        raise ValueError("should be a low value and a higher one, such as [0, 3000].")
+
+
+def _check_exclude(entries: list[dict[str, list[Scalar]]]) -> None:
+    known = [name for name, each in TRIAL_SETTINGS.items() if each.default != {}]
+    for key in (key for entry in entries for key in entry):
+        if key not in known:
+            raise ValueError(f'has the key "{key}", which is not a setting of a trial.{suggestion(key, known)}')
+
+
+@dataclass(frozen=True)
+class Budget:
+    """When a search stops sampling configurations. Trials that have started run to their end."""
+
+    trials: int | None = setting(None, ge=1, le=MOST_TRIALS)
+    minutes: float | None = setting(None, gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    name: str = setting(REQUIRED, check=_check_name, default_text="the file's name")
+    """The run's folder in the store. It may contain letters, digits, `.`, `_` and `-`."""
+    dataset: str = setting(REQUIRED, PATH, PER_DATASET, EVALUATE)
+    """A folder, a caption file or an `s3://` address (see [Data](data.md)), or [several](data.md#several-datasets)."""
+    images: str | None = setting(None, PATH, PER_DATASET, EVALUATE, default_text="in the dataset")
+    """The [folder of the images](data.md#finding-the-images)."""
+    columns: dict[str, list[str]] = setting({}, PER_DATASET, EVALUATE, check=_check_columns, default_text="usual names")
+    """The [columns](data.md#columns) of a table, such as `{image: tile, caption: label}`. `caption` may be a list."""
+    split_seed: int = setting(0, PER_DATASET, ge=0, lt=2**32)
+    """The seed for the [splits](data.md#splits) that rsic creates when the dataset lacks them."""
+    split_by: str | None = setting(None, PER_DATASET, EVALUATE)
+    """A column of the caption file, such as a scene or a city.
+
+    Images with the same value [stay in one split](data.md#groups-of-images), and are resampled together.
+    """
+    validate_on: str = setting("val", EVALUATE, choices=("val", "test", "train"))
+    """The dataset split that is used for model selection. `train` holds out [a tenth of it](data.md#splits)."""
+    test_on: str = setting("test", EVALUATE, choices=("test", "val"))
+    """The dataset split that is reported as the test split."""
+    bands: list[int] | None = setting(None, PER_DATASET, EVALUATE, check=_check_bands, default_text="from each file")
+    """The [red, green and blue bands](data.md#imagery), counted from 1, such as `[4, 3, 2]`, or one for greyscale."""
+    stretch: list[float] | None = setting(
+        None, PER_DATASET, EVALUATE, check=_check_stretch, default_text="from training images"
+    )
+    """The pixel values that become black and white in images of more than 8 bits, such as `[0, 3000]`."""
+    text: str = setting("tokens", PER_DATASET, EVALUATE, choices=("tokens", "raw"))
+    """The field of a Karpathy file to train and score on. The signature shows it. `raw` is PTB-tokenized."""
+
+    preset: str = setting("paper", choices=("paper", "small"))
+    """The defaults of the trials: those of each model's paper, or smaller ones that suit two cores."""
+    exclude: list[dict[str, list[Scalar]]] = setting([], check=_check_exclude)
+    """Trials that match every key of an entry are left out, such as `[{model: [soft, hard], loss: tce}]`."""
+    weights: dict[str, str] = setting({}, default_text="`pretrained`")
+    """The [backbone's weights](features.md#backbones-and-weights): `pretrained`, `random` or a file.
+
+    Write one value for all backbones, or a mapping with a value for each.
+    """
+    bottom_up: str | None = setting(None, PATH, PER_DATASET, EVALUATE, used_by=_backbone(BOTTOM_UP))
+    """The folder of `.npz` files with [precomputed regions](features.md#precomputed-regions)."""
+    detector_size: int = setting(800, ge=32, le=2_048, used_by=_backbone(DETECTOR))
+    """The side, in pixels, of the images that the detector reads."""
+
+    test: bool = setting(True, EVALUATE)
+    """`false` leaves the test split [uncaptioned and unscored](scores.md#exploring-without-seeing-the-test-split)."""
+    meteor: bool = setting(True, EVALUATE)
+    """METEOR is computed if Java is installed. `false` skips it, which saves the time to start Java."""
+    spice: bool = setting(True, EVALUATE)
+    """SPICE is computed if its files are installed. `false` skips it, and the note that they are missing."""
+    keep_training_data: bool = setting(False)
+    """`true` stores the training images' names and captions in the [saved model](captioning.md), for `--nearest`."""
+
+    budget: Budget | None = setting(None, default_text="20 trials")
+    """The limit of a [search](#search): `{trials: N}`, `{minutes: N}` or both."""
+    early_stopping: str = setting("asha", choices=("asha", "none"))
+    """`asha` [stops trials early](methods.md#early-stopping) when they score worse than the others."""
+    grace_epochs: int | None = setting(None, ge=1, used_by=STOPPABLE, default_text="10% of `epochs`")
+    """No trial is stopped before this epoch. The default is at least 5, or 40% of `epochs` if that is less."""
+    cpus: int | None = setting(None, ge=1, default_text="all")
+    """The cores for a Ray instance that rsic starts itself, or for `rsic.train`."""
+    cpus_per_trial: int | None = setting(None, ge=1, default_text="1, plus spare cores")
+    """The cores and threads for each trial. With fewer trials than cores, CPU trials share the rest, up to 16 each.
+
+    Set a number to [reproduce a result exactly](methods.md#repeating-a-result).
+    """
+    gpus_per_trial: float | None = setting(None, ge=0, le=1, default_text="0.25 if there are GPUs")
+    """The fraction of one GPU for each trial. 0 keeps the whole run on CPUs."""
+    epoch_timeout_minutes: float | None = setting(None, Trait.ACCEPTS_NONE, gt=0)
+    """A trial of a sweep fails if one epoch takes longer, and the other trials continue.
+
+    The first epoch includes loading the features, and the last includes generating the captions.
+    """
+    node_timeout_minutes: float = setting(20, gt=0)
+    """The run fails after it has [waited this long for a node](cluster.md#autoscaling) that can run its work."""
+
+
+RUN_SETTINGS = declared(RunSettings)
