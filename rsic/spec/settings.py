@@ -94,7 +94,7 @@ class TrialConfig:
     ridge: float | None = _keyed(1.0, SEARCHABLE, ARGUMENT, ge=1e-6, used_by=CONSENSUS)
     """The regularisation strength `lambda` of the ridge regression."""
     folds: int | None = setting(None, ge=2, le=100, used_by=CONSENSUS)
-    """Rank the sweep by [cross-validation](methods.md#choosing) on the training split. It takes one value."""
+    """Rank the sweep by [cross-validation](methods.md#model-selection) on the training split. It takes one value."""
 
     min_word_count: int = _required(1, Trait.SHARED, ge=1, zhao=5)
     """Words that occur fewer times in the training split become the unknown token."""
@@ -217,8 +217,7 @@ def unused_as_none(config: Values) -> dict[str, Any]:
     return {name: None if name in unused and value != {} else value for name, value in config.items()}
 
 
-def model_arguments(config: TrialConfig, model: str | None = None) -> dict[str, Any]:
-    """The settings that the trial's model, or another `model`, is built with. Unset ones take their defaults."""
-    trial = vars(config) | {"model": model or config.model}
-    used = (name for name in having(ARGUMENT, TRIAL_SETTINGS) if TRIAL_SETTINGS[name].is_used(trial))
-    return {name: TRIAL_SETTINGS[name].default if trial[name] is None else trial[name] for name in used}
+def model_arguments(config: TrialConfig) -> dict[str, Any]:
+    """The settings that the trial's model receives as keyword arguments."""
+    names = having(ARGUMENT, TRIAL_SETTINGS)
+    return {name: getattr(config, name) for name in names if TRIAL_SETTINGS[name].is_used(vars(config))}

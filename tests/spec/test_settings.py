@@ -89,8 +89,7 @@ def test_the_declarations_import_neither_pydantic_nor_torch():
     ("model", "arguments"), [("lstm", {}), ("nic", {"dropout": 0.1}), ("consensus", {"kernel_scale": 1, "ridge": 1})]
 )
 def test_a_model_receives_only_the_arguments_that_it_uses(model, arguments):
-    (own,), (other,) = (load_spec(BASE, {"model": name}).trials() for name in (model, "soft"))
-    assert model_arguments(own) == model_arguments(other, model) == arguments
+    assert model_arguments(*load_spec(BASE, {"model": model}).trials()) == arguments
 
 
 def test_a_repeated_run_keeps_a_value_that_overrides_a_shared_default():
