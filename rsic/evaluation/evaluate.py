@@ -19,7 +19,7 @@ from rsic.progress import Progress
 from rsic.retrieval.memory import need_faiss
 from rsic.spec.loading import load_spec, plain_keys
 from rsic.spec.registry import BOTTOM_UP
-from rsic.spec.schema import DECODING_KEYS, Spec
+from rsic.spec.schema import EVALUATE_KEYS, Spec
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Json, key_of, open_store
 from rsic.store.lease import at_work
@@ -29,7 +29,6 @@ from rsic.training.records import Task, TrialRecord
 
 _OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
 _WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
-SETTINGS = (*_WHERE, "bands", "stretch", "text", *DECODING_KEYS, "max_words", "test", "meteor", "spice")
 
 
 def evaluate(
@@ -93,7 +92,7 @@ def evaluate(
         signatures = stored.results["signatures"]
         if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
             progress.note("these scores have another signature than the run's own. Do not rank the two together.")
-        settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
+        settings = {key: getattr(spec, key) for key in EVALUATE_KEYS} | {"max_words": max_words}
         what_matters = {
             key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
         }
@@ -112,9 +111,9 @@ def evaluate(
 def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, int | None]:
     """The run's spec with the overrides, and a length limit for decoding if one is given."""
     given = plain_keys(overrides)
-    if fixed := sorted(given & {*Spec.model_fields} - {*SETTINGS}):
+    if fixed := sorted(given & {*Spec.model_fields} - {*EVALUATE_KEYS}):
         raise InputError(
-            f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(SETTINGS)}."
+            f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(EVALUATE_KEYS)}."
         )
     settings = stored.results["spec"]
     method = {

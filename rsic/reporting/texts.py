@@ -12,12 +12,10 @@ from rsic.reporting.command import command_of
 from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
-from rsic.spec.registry import is_trained
+from rsic.spec.settings import unused_as_none
 from rsic.store import Json
 
 _ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
-# A fit holds these at their defaults, and obeys none.
-_OF_TRAINING = ("label_smoothing", "plugin", "batch_by", "warmup_epochs", "scst")
 
 
 def markdown(name: str, views: dict[str, View]) -> str:
@@ -113,9 +111,7 @@ def _columns(row: Row, view: View) -> Json:
         found[f"{against}_reason"] = comparison.get("reason")
     found["add_seeds"] = view.add_seeds if ONE_SEED in (found["control_reason"], found["ablation_reason"]) else None
     found["warning"] = (row.kind == "configuration" and wording.cut_captions(view.results)) or None
-    config = entry.get("config", {})
-    if config and not is_trained(config["model"]):
-        config = config | dict.fromkeys(_OF_TRAINING)
+    config = unused_as_none(entry["config"]) if entry.get("config") else {}
     for key, value in config.items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
     return found | {"caption": entry.get("caption") and wording.caption(entry["caption"])}

@@ -40,9 +40,6 @@ from rsic.vision.rendering import Rendering
 # Raise it with any change to what training computes: stored trials are then trained again.
 TRAINING_VERSION = 2
 
-_SCORING = {"text": "tokens", "beam_width": 1, "length_penalty": 0.0, "test": True}
-_SCORING |= {"no_repeat_ngram": 0, "temperature": 0.0, "rerank": "none"}
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -72,10 +69,7 @@ class Plan:
     def fingerprint(self) -> str:
         """Differs between two plans whose results may differ."""
         stopping = self.spec.early_stopping, self.spec.grace_epochs
-        changed = [
-            (key, getattr(self.spec, key)) for key, plain in _SCORING.items() if getattr(self.spec, key) != plain
-        ]
-        changed += [(name, each.kind) for name, each in self.spec.ranges.items()]
+        changed = self.spec.scoring_changes() + [(name, each.kind) for name, each in self.spec.ranges.items()]
         return key_of([task.key for task in self.tasks], self.splits["test"].key, stopping, *changed)
 
     @property

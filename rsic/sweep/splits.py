@@ -11,9 +11,8 @@ from rsic.data.loading import splits_to_make
 from rsic.data.splits import DRAWN_FILE, DRAWN_FORMAT, FREE_SPLITS, Split, with_splits
 from rsic.errors import InputError, count
 from rsic.progress import Progress
-from rsic.spec.expansion import USUAL_WORDS
-from rsic.spec.schema import MOST_WORDS, Spec
-from rsic.spec.settings import TrialConfig
+from rsic.spec.schema import Spec
+from rsic.spec.settings import MOST_WORDS, USUAL_WORDS, TrialConfig
 from rsic.store import Json, key_of
 from rsic.store.runs import RunFolder
 from rsic.vision.features import stored_digests

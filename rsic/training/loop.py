@@ -18,15 +18,13 @@ from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
 from rsic.models.base import Batch, Model, ModelSizes
 from rsic.spec.registry import LOSSES, MODELS, Component, recipe_of
-from rsic.spec.settings import Decoding, TrialConfig
+from rsic.spec.settings import Decoding, TrialConfig, model_arguments
 from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
 from rsic.training.checkpoints import Adam, seeded
 from rsic.training.losses import Loss, smoothed
 from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
 from rsic.vision.features import widths_of
-
-_ARGUMENTS = ("dropout", "coverage_weight", "entropy_weight")
 
 _VALIDATION_BATCH = 256
 
@@ -53,9 +51,8 @@ def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int]
         layers=config.layers or 0,
         feed_forward=config.feed_forward_size or 0,
     )
-    arguments = {name: value for name in _ARGUMENTS if (value := getattr(config, name)) is not None}
     plugin = {"plugin": config.plugin} if recipe_of(config.model).has_plugin else {}
-    return model.load(MODELS)(sizes, **arguments, **plugin, **config.model_args)
+    return model.load(MODELS)(sizes, **model_arguments(config), **plugin, **config.model_args)
 
 
 def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "fp32") -> Tensor:
