@@ -32,6 +32,7 @@ _KNOWN_AS |= dict.fromkeys(("num_samples", "n_trials", "trials", "time_budget_s"
 _KNOWN_AS |= {"d_model": "hidden_size", "no_repeat_ngram_size": "no_repeat_ngram", "fine_tune": "adapt_epochs"}
 _KNOWN_AS |= {"max_length": "max_words", "random_seed": "seed", "warmup_steps": "warmup_epochs", "encoder": "backbone"}
 _KNOWN_AS |= {"hidden_dim": "hidden_size", "embedding_dim": "embedding_size", "dropout_rate": "dropout"}
+_KNOWN_AS |= dict.fromkeys(("gpu", "gpus", "num_gpus"), "gpus_per_trial")
 
 MOST_DATASETS = 100
 OWN_KEYS = having(Trait.PER_DATASET, SETTINGS)

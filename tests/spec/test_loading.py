@@ -119,6 +119,7 @@ def test_shipped_jobs_are_valid(job):
         **dict.fromkeys(("learnig_rate", "learningrate", "lr"), "learning_rate"),
         **dict.fromkeys(("epoch", "epocs", "num_epochs", "max_epochs"), "epochs"),
         **{"batchsize": "batch_size", "n_layers": "layers", "warmup": "warmup_epochs", "modle": "model"},
+        "gpus": "gpus_per_trial",
         **dict.fromkeys(("wandb", "patience", "device", "optimizer", "image_size", "test_size", "output", "folder")),
     }.items(),
 )
