@@ -6,20 +6,18 @@ import re
 import statistics
 import warnings
 import zipfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from rsic.data.dataset import Dataset
-from rsic.data.fields import IMAGE_SUFFIXES, SPLIT_NAMES, image_file, is_hidden, is_image, without_image_suffix
-from rsic.data.finding import find_images
-from rsic.data.formats.parquet import Unpacked
-from rsic.data.json_file import lines_of, read_text
-from rsic.data.layout import caption_files, is_caption_file
-from rsic.data.loading import TEXTS, read_dataset
+from rsic.data.dataset import SPLIT_NAMES, Dataset
+from rsic.data.file_names import IMAGE_SUFFIXES, NameIndex, image_stem, is_hidden, is_image
+from rsic.data.formats.parquet import ParquetImages
+from rsic.data.layout import caption_files, find_images, is_caption_file, listed_names
+from rsic.data.loading import TEXTS, read_dataset, table_columns
 from rsic.errors import InputError, count, some
 from rsic.store import Folder
 from rsic.vision.images import TIFF_MARKS
@@ -30,9 +28,10 @@ FEWEST_WORDS = 3
 """In the mean, for a column of an unusual name to count as captions."""
 MOST_TEXTS = 200
 """A folder with more has one beside each image, and these are no caption files."""
+MAX_COLUMNS = 20
+"""How many of a table's columns are tried as the images and as the captions. Each try reads the table."""
 
 _SAYS_CAPTIONS = re.compile(r"caption|annotation|^dataset", re.IGNORECASE)
-_COLUMNS = re.compile(r"The columns are: (.*?)\.(?: |$)")
 
 
 def used_files(
@@ -80,10 +79,7 @@ def _asked_for(folder: Path, files: Mapping[str, Path], include: Sequence[str]) 
 class _Survey:
     def __init__(self, folder: Path, files: Mapping[str, Path]) -> None:
         self._folder, self._files = folder, files
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for name in files:
-            if is_image(name) or _is_npz(name):
-                self._by_stem[_stem(name)].append(name)
+        self._index = NameIndex((_without_npz(name), name) for name in files if is_image(name) or _is_npz(name))
         self.captions: set[str] = set()
         self.split_lists: set[str] = set()
         self.named: set[str] = set()
@@ -123,30 +119,29 @@ class _Survey:
                 raise
             dataset = found
         is_named_so = any(map(_says_captions, names))
-        is_alone = is_named_so and not within and not self._by_stem  # its images are in another folder
+        is_alone = is_named_so and not within and not self._index.by_stem  # its images are in another folder
         if not (is_asked or is_alone or self._is_about_images(dataset, is_named_so)):
             return
         self.named.update(self._images(dataset, posixpath.dirname(within)))
         self.captions.update(names)
-        stems = {_stem(image.file) for image in dataset.images}
-        self.split_lists.update(self._lists_beside(names[0], stems) if len(names) == 1 else ())
-        namings = stems | {str(image.id).casefold() for image in dataset.images}
-        namings |= {PurePosixPath(image.file).stem.casefold() for image in dataset.images}
-        self.named.update(name for stem in namings for name in self._by_stem.get(stem, ()) if _is_npz(name))
+        self.split_lists.update(self._lists_beside(names[0], dataset) if len(names) == 1 else ())
+        for image in dataset.images:
+            for naming in (image.file, PurePosixPath(image.file).stem, str(image.id)):
+                self.named.update(filter(_is_npz, self._index.with_stem(naming)))
 
     def _is_about_images(self, dataset: Dataset, is_named_so: bool = False) -> bool:
         """Any text reads as lines of a name and a caption, and any numbered list fits some images by their stems."""
-        if dataset.is_karpathy or isinstance(dataset.files, Unpacked):
+        if dataset.is_karpathy or isinstance(dataset.files, ParquetImages):
             return True
         names, fewest = [image.file for image in dataset.images], 1 if is_named_so else FEWEST_IMAGES
         if (with_suffix := sum(map(is_image, names))) >= fewest and 2 * with_suffix > len(names):
             return True
-        fitted = len({*map(_stem, names)} & self._by_stem.keys())
-        return fitted >= fewest and 2 * fitted > max(len(names), 0 if is_named_so else len(self._by_stem))
+        fitted = len({*map(image_stem, map(_without_npz, names))} & self._index.by_stem.keys())
+        return fitted >= fewest and 2 * fitted > max(len(names), 0 if is_named_so else len(self._index.by_stem))
 
     def _with_other_columns(self, address: str) -> Dataset | None:
         """A table that needs the spec's `columns`: one of them names images, and another holds sentences."""
-        columns = _columns_of(address)
+        columns = table_columns(address)[:MAX_COLUMNS]
         for image in columns:
             if (names := _with_columns(address, image, image)) and self._is_about_images(names):
                 tables = (_with_columns(address, image, caption) for caption in columns if caption != image)
@@ -156,22 +151,23 @@ class _Survey:
 
     def _images(self, dataset: Dataset, within: str) -> Iterable[str]:
         """Where no one file fits, the spec's `images` will choose among those of that name."""
-        if isinstance(dataset.files, Unpacked):
+        if isinstance(dataset.files, ParquetImages):
             return
         located = find_images(dataset)
         for image in located.images:
             if image.file not in located.unfound and (name := posixpath.join(within, image.file)) in self._files:
                 yield name
             else:
-                yield from filter(is_image, self._by_stem.get(_stem(image.file), ()))
+                yield from filter(is_image, self._index.with_stem(image.file))
 
-    def _lists_beside(self, caption_file: str, stems: set[str]) -> Iterable[str]:
-        """Those that hold nothing but names of its images."""
+    def _lists_beside(self, caption_file: str, dataset: Dataset) -> Iterable[str]:
+        """The text files in the caption file's folder that hold only names of its images."""
+        images = NameIndex((image.file, image.id) for image in dataset.images)
         for name in self._files:
             if name.lower().endswith(".txt") and posixpath.dirname(name) == posixpath.dirname(caption_file):
                 with suppress(InputError):
-                    lines = [line for line in lines_of(read_text(Folder(self._folder), name)) if line.strip()]
-                    if lines and all(_stem(image_file(line)) in stems for line in lines):
+                    listed = listed_names(Folder(self._folder), name)
+                    if listed and all(map(images.with_stem, listed.values())):
                         yield name
 
 
@@ -182,16 +178,6 @@ def _in_either_text(address: str) -> Dataset:
         with suppress(InputError):
             return read_dataset(address, TEXTS[1])
         raise error
-
-
-def _columns_of(address: str) -> list[str]:
-    """Each reader lists its table's columns when it is asked for one that is absent."""
-    try:
-        read_dataset(address, columns={"image": ["no such column"]})
-    except InputError as error:
-        if listed := _COLUMNS.search(str(error)):
-            return listed[1].split(", ")
-    return []
 
 
 def _with_columns(address: str, image: str, caption: str) -> Dataset | None:
@@ -214,8 +200,8 @@ def _without_split(name: str) -> str:
     return re.sub(r"[a-z]+", lambda word: "*" if word[0] in SPLIT_NAMES else word[0], name.lower())
 
 
-def _stem(name: str) -> str:
-    return without_image_suffix(posixpath.basename(name).casefold().removesuffix(".npz"))
+def _without_npz(name: str) -> str:
+    return name.rpartition(".")[0] if _is_npz(name) else name
 
 
 def _is_npz(name: str) -> bool:

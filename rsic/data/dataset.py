@@ -8,7 +8,9 @@ from rsic.store import Store
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
-"""The one split of a file that names none."""
+"""The only split of a caption file that names no splits."""
+SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 
 Words = tuple[str, ...]
 

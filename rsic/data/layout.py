@@ -1,22 +1,32 @@
-"""Which files of a folder hold its captions, and the split that each one's name stands for."""
+"""The layout of a dataset's folder: which files hold its captions, its lists of splits and its images."""
 
+import posixpath
 import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from rsic.data.dataset import UNSPLIT
-from rsic.data.fields import SPLIT_NAMES, is_hidden
+from rsic.data.caption_file import Problems
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset
+from rsic.data.file_names import NameIndex, all_names, image_file, is_hidden, is_image
 from rsic.data.formats import READERS
-from rsic.data.json_file import locate
-from rsic.errors import InputError, some
+from rsic.data.formats.parquet import ParquetImages
+from rsic.data.json_file import lines_of, locate, read_text
+from rsic.errors import InputError, count, some, suggestion
 from rsic.store import Store, open_store
 
-MOST_FOLDERS = 200
+IMAGE_FOLDER = "images"
 
-_NO_CAPTIONS = re.compile(
+_MAX_FOLDERS = 200
+_MAX_SUGGESTIONS = 3
+_NOT_CAPTIONS = re.compile(
     r"readme|licen[cs]e|citation|requirements|classes|dataset_(info|dict)|state\.json|instances_|person_keypoints_",
     re.IGNORECASE,
 )
-_OF_CAPTIONS = re.compile(r"caption|metadata|dataset|annotation|token", re.IGNORECASE)
+_LIKELY_CAPTIONS = re.compile(r"caption|metadata|dataset|annotation|token", re.IGNORECASE)
+_SPLIT_LIST = re.compile(rf"(?:.*[^a-z])?({'|'.join(SPLIT_NAMES)})[\W_]?(?:images|list|files|names|ids)?\.txt")
+_ABSOLUTE = re.compile(r"/|~|\w+:")
 
 
 def is_caption_file(name: str) -> bool:
@@ -24,7 +34,7 @@ def is_caption_file(name: str) -> bool:
 
 
 def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
-    """A dataset's folder, and each of its caption files with its split."""
+    """A dataset's folder, and the split of each of its caption files."""
     path = Path(address).expanduser()
     if is_caption_file(address) if "://" in address or not path.exists() else not path.is_dir():
         files, name = locate(address)
@@ -34,34 +44,158 @@ def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
     files = open_store(address)
     if files.exists("dataset.json"):
         return files, {"dataset.json": UNSPLIT}
-    folders = [name for name in files.folders("") if not is_hidden(name)][:MOST_FOLDERS]
-    for within in ([""], folders):
-        if found := _chosen(
-            files, [f"{folder}/{name}".lstrip("/") for folder in within for name in files.files(folder)]
-        ):
+    subfolders = [name for name in files.folders("") if not is_hidden(name)][:_MAX_FOLDERS]
+    for folders in ([""], subfolders):
+        names = [f"{folder}/{name}".lstrip("/") for folder in folders for name in files.files(folder)]
+        if found := _choose_caption_files(files, names):
             return files, found
     raise InputError(f"{files.address('dataset.json')} does not exist, nor does another caption file. {if_absent}")
 
 
 def split_in(name: str) -> str:
-    """`captions_train2017.json`, `valid/metadata.csv` and `data/test-00000-of-00001.parquet` each name one."""
+    """The split that a path names, as `captions_train2017.json`, `valid/metadata.csv` and `test-00000.parquet` do."""
     splits = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else UNSPLIT
 
 
-def _chosen(files: Store, names: list[str]) -> dict[str, str]:
+def _choose_caption_files(files: Store, names: list[str]) -> dict[str, str]:
     names = [name for name in names if is_caption_file(name) and not is_hidden(name)]
-    found = {name: split_in(name) for name in names if not _NO_CAPTIONS.match(PurePosixPath(name).name)}
-    likely = {name: split for name, split in found.items() if _OF_CAPTIONS.search(PurePosixPath(name).name)}
+    found = {name: split_in(name) for name in names if not _NOT_CAPTIONS.match(PurePosixPath(name).name)}
+    likely = {name: split for name, split in found.items() if _LIKELY_CAPTIONS.search(PurePosixPath(name).name)}
     for choice in (found, likely) if UNSPLIT in found.values() or len(likely) > 1 else (found,):
         suffixes, splits = {PurePosixPath(name).suffix.lower() for name in choice}, set(choice.values())
-        is_one_a_split = UNSPLIT not in splits and len(splits) == len(choice)
+        is_one_per_split = UNSPLIT not in splits and len(splits) == len(choice)
         are_shards = suffixes == {".parquet"} and (splits == {UNSPLIT} or UNSPLIT not in splits)
-        if len(choice) == 1 or (len(suffixes) == 1 and (is_one_a_split or are_shards)):
+        if len(choice) == 1 or (len(suffixes) == 1 and (is_one_per_split or are_shards)):
             return choice
     if found:
         raise InputError(
             f"{files.address()} has several files that may hold the captions: {some(list(found))}. "
-            "Give one as the dataset, or keep only one for each split there."
+            "Pass one of them as the dataset, or keep only one file for each split in the folder."
         )
     return {}
+
+
+def with_listed_splits(dataset: Dataset, caption_file: str) -> Dataset:
+    """If the caption file names no splits, take them from lists beside it, such as `Flickr_8k.trainImages.txt`."""
+    if any(image.split != UNSPLIT for image in dataset.images):
+        return dataset
+    files, folder = dataset.files, posixpath.dirname(caption_file)
+    splits = {
+        path: SPLIT_NAMES[found[1]]
+        for name in files.files(folder)
+        if (found := _SPLIT_LIST.fullmatch(name.lower())) and (path := posixpath.join(folder, name)) != caption_file
+        if not is_hidden(name) and files.size(path)
+    }
+    if not splits:
+        return dataset
+    index = NameIndex((image.file, row) for row, image in enumerate(dataset.images))
+    lists, split_of, problems = [], dict[int, str](), Problems()
+    for path, split in splits.items():
+        lines = listed_names(files, path)
+        matches = {
+            f"{path}, line {at} ({name})": index.find(name) or index.with_stem(name) for at, name in lines.items()
+        }
+        if not any(matches.values()):  # the file is about something else
+            continue
+        lists.append(path)
+        for place, rows in matches.items():
+            if len(rows) != 1:
+                problems.add(place, "this name matches no image of the caption file, or several. Correct or remove it.")
+            elif split_of.setdefault(rows[0], split) != split:
+                problems.add(place, "another list has this image too. Keep each image in one split.")
+    problems.raise_if_any(files.address(folder))
+    if not lists:
+        return dataset
+    rest = UNSPLIT if "train" in split_of.values() else "train"
+    images = [replace(image, split=split_of.get(row, rest)) for row, image in enumerate(dataset.images)]
+    notes = [f"the splits are read from {some(lists)}."]
+    if unlisted := [image.file for image in images if image.split == UNSPLIT]:
+        notes.append(f"left out {count(len(unlisted), 'image')} that no list names: {some(unlisted, 3)}.")
+        images = [image for image in images if image.split != UNSPLIT]
+    return replace(dataset, images=tuple(images), notes=(*dataset.notes, *notes))
+
+
+def listed_names(files: Store, path: str) -> dict[int, str]:
+    """The image names in a list of a split, by line number."""
+    return {at: image_file(line) for at, line in enumerate(lines_of(read_text(files, path)), 1) if line.strip()}
+
+
+def find_images(dataset: Dataset, folder: Store | None = None) -> Dataset:
+    """Match each image to its file: in `folder`, or else in the dataset's `images/`, or else anywhere in the dataset.
+
+    Only files in the folder's listing can match, so a caption file cannot make rsic open anything outside it.
+    """
+    if isinstance(dataset.files, ParquetImages):
+        return dataset
+    _check_paths_stay_inside(dataset)
+    named = [image for image in dataset.images if image.file]
+    files, prefix = (dataset.files, f"{IMAGE_FOLDER}/") if folder is None else (folder, "")
+    if folder is None:
+        stated = {image.file.partition("/")[0] for image in named if "/" in image.file} & set(files.folders(""))
+        listed = [f"{top}/{name}" for top in {IMAGE_FOLDER, *stated} for name in files.names(top)]
+        matches = _match_files(named, names := {name for name in listed if not is_hidden(name)}, prefix)
+    if folder is not None or not any(matches):
+        matches = _match_files(named, names := {name for name in all_names(files) if not is_hidden(name)}, prefix)
+    if folder is not None and not names:
+        raise InputError(f"{folder.address()} is missing or empty. Name the folder that holds the images.")
+
+    found = {image.id: match[0] for image, match in zip(named, matches, strict=True) if len(match) == 1}
+    _check_no_file_is_shared(dataset, found)
+    unfound: dict[str, str] = {}
+    unused = sorted(names - set(found.values()))
+    for image, match in zip(named, matches, strict=True):
+        if len(match) != 1:
+            name = found[image.id] = prefix + _relative(image.file).removeprefix(prefix)
+            hint = suggestion(name, unused[:20_000]) if len(unfound) < _MAX_SUGGESTIONS else ""
+            hint = " A file outside the dataset is never read." if _ABSOLUTE.match(image.file) else hint
+            hint = f" Several files match it: {some(match, 3)}. Name one of them." if match else hint
+            unfound[name] = f"is missing ({posixpath.basename(dataset.address)}, {image.place}).{hint}"
+    inexact = [i for i in named if found[i.id] not in unfound and not f"/{found[i.id]}".endswith(f"/{i.file}")]
+    notes = [
+        f"{count(len(inexact), 'image')} matched a file whose name differs from that in the caption file: "
+        f'"{image.file}" is read from {found[image.id]}{", and so on" * (len(inexact) > 1)}.'
+        for image in inexact[:1]
+    ]
+    if not unfound and (uncaptioned := list(filter(is_image, unused))):
+        notes.append(f"left out {count(len(uncaptioned), 'image file')} with no caption: {some(uncaptioned, 3)}.")
+    images = tuple(replace(image, file=found.get(image.id, "")) for image in dataset.images)
+    return replace(dataset, files=files, images=images, notes=(*dataset.notes, *notes), unfound=unfound)
+
+
+def _match_files(images: Sequence[CaptionedImage], names: set[str], prefix: str) -> list[list[str]]:
+    """The files that match each image. A file that one image names exactly matches no other image."""
+    exact = [next(([name] for name in (prefix + i.file, i.file) if name in names), []) for i in images]
+    if all(exact):
+        return exact
+    index = NameIndex((name, name) for name in sorted(filter(is_image, names)))
+    taken = {name for match in exact for name in match}
+
+    def similar(image: CaptionedImage) -> list[str]:
+        found = index.find(_relative(image.file), skip=taken)
+        return [name for name in found if split_in(posixpath.dirname(name)) == image.split] or found
+
+    return [match or similar(image) for image, match in zip(images, exact, strict=True)]
+
+
+def _relative(path: str) -> str:
+    """Exports often hold absolute paths from another machine. The end of such a path may match a file here."""
+    return path.replace(":", "").lstrip("/~") if _ABSOLUTE.match(path) else path
+
+
+def _check_paths_stay_inside(dataset: Dataset) -> None:
+    problems = Problems()
+    for image in dataset.images:
+        if ".." in image.file.split("/") or "\0" in image.file:
+            problems.add(
+                f"{image.place} ({image.file})", "the path leaves the dataset. Write a path inside its folder."
+            )
+    problems.raise_if_any(dataset.address)
+
+
+def _check_no_file_is_shared(dataset: Dataset, found: dict[int | str, str]) -> None:
+    times, problems = Counter(found.values()), Problems()
+    for image in dataset.images:
+        if times[name := found.get(image.id, "")] > 1:
+            problems.add(f"{image.place} ({image.file})", f"these all match {name}. Name that file once, in one split.")
+    problems.raise_if_any(dataset.address)

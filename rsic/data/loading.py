@@ -3,20 +3,17 @@
 import gc
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from rsic.data.caption_file import CaptionFile, Problems
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
-from rsic.data.finding import find_images
 from rsic.data.formats import READERS
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.formats.documents import images_in, read_document
-from rsic.data.formats.parquet import Unpacked
-from rsic.data.layout import caption_files, split_in
-from rsic.data.problems import Problems
-from rsic.data.split_lists import with_listed_splits
+from rsic.data.formats.json_jsonl import images_in, read_document
+from rsic.data.formats.parquet import ParquetImages
+from rsic.data.layout import caption_files, find_images, split_in, with_listed_splits
 from rsic.errors import InputError
 from rsic.store import Folder, open_store
 
@@ -35,16 +32,23 @@ def read_dataset(
     """The captions alone, from a file or from those of a folder. No image is looked for."""
     _check_text(text)
     files, splits = caption_files(address, if_absent)
-    parts, inside = [], dict[str, str]()
+    parts, embedded = [], dict[str, str]()
     with _no_garbage_collection():
         for name, split in splits.items():
-            file = CaptionFile(files, name, text, columns, split, split_by, inside=inside)
-            if (suffix := PurePosixPath(name).suffix.lower()) in _SPREADSHEETS:
-                raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
-            parts.append(_dataset(file, READERS.get(suffix, read_document)(file)))
+            file = CaptionFile(files, name, text, columns, split, split_by, is_table=bool(columns), embedded=embedded)
+            parts.append(_dataset(file, _read(file)))
     dataset = parts[0] if len(splits) == 1 and "/" not in name else _joined(dict(zip(splits, parts, strict=True)))
     dataset = with_listed_splits(dataset, name) if len(splits) == 1 else dataset
-    return replace(dataset, files=Unpacked(Path(), files, tuple(splits), inside)) if inside else dataset
+    return replace(dataset, files=ParquetImages(Path(), files, tuple(splits), embedded)) if embedded else dataset
+
+
+def table_columns(address: str) -> list[str]:
+    """The names of a caption table's columns, even if the table cannot be used as it is. Other files have none."""
+    files, splits = caption_files(address, "Check the path.")
+    file = CaptionFile(files, next(iter(splits)), is_table=True)
+    with suppress(InputError):
+        _read(file)
+    return file.column_names
 
 
 def dataset_of(document: Any, name: str, text: str) -> Dataset:
@@ -93,7 +97,7 @@ def check_splits(dataset: Dataset, names: Collection[str]) -> None:
             problems.add(image.place, 'the image has no "file_name". Add it to "images".')
     empty = (name for name in names if name != UNSPLIT and not dataset.split(name))
     problems += [f'the {name} split is empty. Give some images "split": "{name}".' for name in empty]
-    problems.refuse(dataset.address)
+    problems.raise_if_any(dataset.address)
 
 
 def _check_text(text: str) -> None:
@@ -101,13 +105,19 @@ def _check_text(text: str) -> None:
         raise InputError(f'the text is "{text}". Choose tokens or raw.')
 
 
+def _read(file: CaptionFile) -> list[CaptionedImage]:
+    if (suffix := PurePosixPath(file.name).suffix.lower()) in _SPREADSHEETS:
+        raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
+    return READERS.get(suffix, read_document)(file)
+
+
 def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
-    file.problems.refuse(file.address)
+    file.problems.raise_if_any(file.address)
     if file.split_by and images and not any(image.group for image in images):
         raise InputError(f'split_by: no image of {file.address} has a "{file.split_by}". Name a column or field of it.')
     for image in (image for image in images if file.split_by and not image.group):
         file.problems.add(image.place, f'"{file.split_by}" is empty, and split_by needs it. Give each image a value.')
-    file.problems.refuse(file.address)
+    file.problems.raise_if_any(file.address)
     if not any(image.captions for image in images):
         raise InputError(f"{file.address} holds no captions. Give a file that names each image beside its captions.")
     return Dataset(file.files, file.address, tuple(images), file.tokeniser, file.is_karpathy, tuple(file.notes))

@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from rsic.data.fields import is_hidden
+from rsic.data.file_names import is_hidden
 from rsic.errors import InputError, describe, some
 
 SIDE = 128

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
-from rsic.data.fields import are_mostly_lossy
-from rsic.data.finding import find_images
+from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.errors import count, some
 from rsic.evaluation.caption_statistics import (
@@ -25,6 +24,7 @@ from rsic.spec.loading import checked_settings
 from rsic.store import key_of, open_store
 from rsic.vision.duplicates import NO_PICTURES, Pictures
 from rsic.vision.groups import Grouping
+from rsic.vision.image_files import cached_record
 from rsic.vision.images import MISSING, for_files, which_are_rgb
 from rsic.vision.rendering import Rendering
 
@@ -85,7 +85,7 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
         **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
-        "overlap_unchecked": are_mostly_lossy([image.file for image in named]) and not any(i.group for i in named),
+        "overlap_unchecked": _are_mostly_lossy(named) and not any(i.group for i in named),
         "groups_across_splits": groups_across_splits(dataset.images),
     }
     return {"findings": list(findings(report)), **report}
@@ -94,11 +94,13 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
 def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> dict[str, Any]:
     store, files, images = grouping.store, grouping.files, list(map(vars, dataset.images))
     file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, files.has_pixels, grouping.file)}.json"
-    if (audit := store.read_record(file, FORMAT)) is None:
+
+    def compute() -> dict[str, Any]:
         progress.stage("Auditing the dataset")
         rows = [grouping.row_of[image.id] for image in dataset.images]
-        audit = {"format": FORMAT, **audit_dataset(dataset, grouping.pictures[rows] if files.has_pixels else None)}
-        store.write_json(file, audit)
+        return audit_dataset(dataset, grouping.pictures[rows] if files.has_pixels else None)
+
+    audit = cached_record(store, file, FORMAT, compute)
     for finding in audit["findings"]:
         progress.note(finding)
     return audit
@@ -165,6 +167,11 @@ def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems:
             int((split.first_overlapped() < np.arange(len(split))).sum()) for split in splits.values()
         ),
     }
+
+
+def _are_mostly_lossy(images: Sequence[CaptionedImage]) -> bool:
+    """Lossy crops of one picture share no exact pixels, and these formats hold no footprint."""
+    return 2 * sum(image.file.lower().endswith((".jpg", ".jpeg", ".webp")) for image in images) > len(images)
 
 
 def groups_across_splits(images: Sequence[CaptionedImage]) -> list[str]:

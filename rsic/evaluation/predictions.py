@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from rsic.data.caption_file import Problems
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.fields import endings
+from rsic.data.file_names import NameIndex, image_file, is_image
 from rsic.data.formats.coco import read_pairs
 from rsic.data.json_file import locate, parse_json, read_json
-from rsic.data.problems import Problems
 from rsic.errors import InputError, count, some
 
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
@@ -22,7 +22,7 @@ Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any
 GROUP = "image_group"
 """The field in which a run's predictions name the images that overlap, or otherwise belong together."""
 
-_WANTED = (
+_EXPECTED = (
     'Give JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
     "The references come last."
 )
@@ -39,43 +39,43 @@ class Predictions:
     def read(cls, source: Source) -> "Predictions":
         if isinstance(source, str | os.PathLike):
             if Path(source).is_dir():
-                raise InputError(f"{source} is a folder. {_WANTED}")
+                raise InputError(f"{source} is a folder. {_EXPECTED}")
             if str(source).lower().endswith((".csv", ".tsv")):
-                raise InputError(f"{source} is a table. {_WANTED}")
+                raise InputError(f"{source} is a table. {_EXPECTED}")
             files, name = locate(str(source))
-            where, document = files.address(name), read_json(files, name, _WANTED)
+            where, document = files.address(name), read_json(files, name, _EXPECTED)
         else:
             where, document = "the prediction list", as_read(source, "the prediction list")
         if isinstance(document, dict) and "images" in document and "annotations" not in document:
             kind = "references" if isinstance(document["images"], list) else "a report"
-            raise InputError(f"{where} holds {kind}, not predictions. {_WANTED}")
+            raise InputError(f"{where} holds {kind}, not predictions. {_EXPECTED}")
         problems = Problems()
         pairs = read_pairs(document, problems) if isinstance(document, list | dict) else []
-        problems.refuse(where)
+        problems.raise_if_any(where)
         if not pairs:
-            raise InputError(f"{where} holds no predictions. {_WANTED}")
+            raise InputError(f"{where} holds no predictions. {_EXPECTED}")
         return cls(where, pairs, [row.get(GROUP) for row in document] if isinstance(document, list) else [])
 
     def groups_by_image(self, dataset: Dataset) -> dict[int | str, str]:
         """Once `by_image` has accepted the ids."""
-        finder, rows = _Finder(dataset.images), zip(self.pairs, self.groups, strict=False)
-        return {finder.find(str(name))[0].id: str(group) for (name, _), group in rows if group is not None}
+        index, rows = _ImageIndex(dataset.images), zip(self.pairs, self.groups, strict=False)
+        return {index.find(str(name))[0].id: str(group) for (name, _), group in rows if group is not None}
 
     def by_image(self, dataset: Dataset) -> dict[int | str, str]:
         """Each caption under its image's own id. Ids that are unknown, ambiguous or repeated are named."""
-        finder, given = _Finder(dataset.images), defaultdict(list)
+        index, given = _ImageIndex(dataset.images), defaultdict(list)
         unknown: list[int | str] = []
         ambiguous: list[int | str] = []
         uncaptioned: list[int | str] = []
         for identity, caption in self.pairs:
-            found = finder.find(str(identity))
+            found = index.find(str(identity))
             if len(found) != 1:
                 (ambiguous if found else unknown).append(identity)
             elif not found[0].captions:
                 uncaptioned.append(identity)
             else:
                 given[found[0].id].append((identity, caption))
-        self._refuse_stems(finder, dataset)
+        self._check_ids_are_not_stems(index, dataset)
         repeated: list[int | str] = [
             " = ".join(dict.fromkeys(str(name) for name, _ in rows)) for rows in given.values() if len(rows) > 1
         ]
@@ -95,16 +95,16 @@ class Predictions:
                 (repeated, "image", "with duplicate predictions", "Keep one for each image; references come last."),
             ]
             if names
-        ).refuse(self.where)
+        ).raise_if_any(self.where)
         return {identity: caption for identity, ((_, caption),) in given.items()}
 
-    def _refuse_stems(self, finder: "_Finder", dataset: Dataset) -> None:
+    def _check_ids_are_not_stems(self, index: "_ImageIndex", dataset: Dataset) -> None:
         """In UCM and Sydney, the number in a file's name is the next image's id: a slip that would still score well."""
         numbers = [str(identity) for identity, _ in self.pairs]
-        by_id = {found[0].split if len(found := finder.find(number)) == 1 else None for number in numbers}
+        by_id = {found[0].split if len(found := index.find(number)) == 1 else None for number in numbers}
         if (len(by_id) == 1 and None not in by_id) or not all(map(str.isdecimal, numbers)):
             return
-        by_stem = [finder.named(number) for number in numbers]
+        by_stem = [index.by_file_name(number) for number in numbers]
         if all(len(found) == 1 for found in by_stem) and len({found[0].split for found in by_stem}) == 1:
             image = by_stem[0][0]
             name = PurePosixPath(image.file).name
@@ -122,8 +122,8 @@ def as_read(contents: object, where: str) -> Any:
     return parse_json(json.dumps(rows, default=str), where)
 
 
-class _Finder:
-    """An id goes before a file's name: in UCM, image 1 is 2.tif."""
+class _ImageIndex:
+    """Finds an image by its id or, failing that, by its file name. The order matters: in UCM, image 1 is 2.tif."""
 
     def __init__(self, images: Sequence[CaptionedImage]) -> None:
         self._by_id = {str(image.id): image for image in images}
@@ -131,24 +131,20 @@ class _Finder:
     def find(self, name: str) -> list[CaptionedImage]:
         if name in self._by_id:
             return [self._by_id[name]]
-        whole = name.lower().replace("\\", "/")
-        if whole.isdecimal():
-            # With zeros in front, it is a file's stem or a padded id. Without, it is an id, and an unknown one.
-            twins = [self._by_id.get(whole.lstrip("0") or "0"), *self.named(whole)] if whole[0] == "0" else []
-            return list({image.id: image for image in twins if image}.values())
-        path = PurePosixPath(whole)
-        return next(filter(None, map(self.named, [*endings(path.parts), path.stem])), [])
+        if not name.isdecimal():
+            return self.by_file_name(name)
+        # With leading zeros, a number is a padded id or a file's stem. Without them, it is an unknown id.
+        found = [self._by_id.get(name.lstrip("0") or "0"), *self.by_file_name(name)] if name[0] == "0" else []
+        return list({image.id: image for image in found if image}.values())
 
-    def named(self, name: str) -> list[CaptionedImage]:
-        return self._by_name.get(name, [])
+    def by_file_name(self, name: str) -> list[CaptionedImage]:
+        path = PurePosixPath(image_file(name))
+        ids = next(filter(None, map(self._names.find, (str(path), path.name, path.stem))), [])
+        return [self._by_id[identity] for identity in ids]
 
     @cached_property
-    def _by_name(self) -> dict[str, list[CaptionedImage]]:
-        index: dict[str, list[CaptionedImage]] = {}
-        for identity, image in self._by_id.items():
-            # pycocoevalcap's tables are often keyed by file name.
-            names = [image.file.removeprefix("images/"), *([] if identity.isdecimal() else [identity])]
-            paths = [PurePosixPath(name.lower()) for name in names if name]
-            for key in {key for path in paths for key in (str(path), path.name, path.stem)}:
-                index.setdefault(key, []).append(image)
-        return index
+    def _names(self) -> NameIndex[str]:
+        names = [(image.file.removeprefix("images/"), key) for key, image in self._by_id.items() if image.file]
+        names += [(key, key) for key in self._by_id if not key.isdecimal()]  # pycocoevalcap's ids are often file names
+        # References may name files that rsic cannot read, such as JPEG 2000.
+        return NameIndex(names + [(PurePosixPath(name).stem, key) for name, key in names if not is_image(name)])

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from rsic.data.fields import is_hidden
-from rsic.data.finding import all_names
+from rsic.data.file_names import all_names, is_hidden
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count, some
 from rsic.store import Folder, Store, open_store

@@ -9,18 +9,18 @@ from typing import Any, BinaryIO, NamedTuple
 import rasterio
 from PIL import Image
 from rasterio._err import CPLE_BaseError
-from rasterio.warp import transform, transform_geom
+from rasterio.warp import transform_geom
 from rasterio.windows import Window
 
 from rsic.inference.scale import Extent
 from rsic.inference.sources import Source
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
+from rsic.vision.overlap import earth_centred
 from rsic.vision.rasters import Raster, gdal_errors, opened_source
 from rsic.vision.rendering import BadImage, Rendering
 
 MOST_TILES = 1_000_000
 
-_EARTH_CENTRED = "EPSG:4978"
 # GDAL's own cache is a twentieth of the machine's memory.
 _CACHE_BYTES = 256 * 1024**2
 _FILE = "scene.tif"
@@ -71,11 +71,7 @@ def pixel_metres(source: Any) -> tuple[float, float]:
     if not source.crs or source.transform.is_identity:
         raise BadImage(f"has no georeferencing inside it; add it, as gdal_translate does, {_NO_MAP}")
     x, y = source.width / 2, source.height / 2
-    points = zip(*(source.transform @ point for point in ((x, y), (x + 1, y), (x, y + 1))), strict=True)
-    try:
-        centre, *others = zip(*transform(source.crs, _EARTH_CENTRED, *points, zs=[0, 0, 0]), strict=True)
-    except CPLE_BaseError:
-        centre, others = (0, 0, 0), [(0, 0, 0)] * 2
+    centre, *others = earth_centred(source, [(x, y), (x + 1, y), (x, y + 1)]).tolist()
     across, down = (math.dist(centre, other) for other in others)
     if not 0 < across * down < math.inf:
         raise BadImage("has coordinates that name no place on the Earth; mend its georeferencing")

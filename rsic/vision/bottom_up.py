@@ -4,13 +4,14 @@ import hashlib
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from rsic.data.dataset import CaptionedImage
+from rsic.data.file_names import NameIndex
 from rsic.errors import InputError, count, listing
 from rsic.store import Store
 from rsic.vision.features import MOST_REGIONS, Array, regions_and_their_mean
@@ -31,39 +32,38 @@ _UNLIKELY_REGIONS = 512
 
 
 def locate(folder: Store, images: Sequence[CaptionedImage], among: Sequence[CaptionedImage]) -> list[str]:
-    """The file of each of `images`, which may lie in a subfolder. `among` is their whole dataset."""
-    found: dict[str, list[str]] = {}
-    for name in folder.names(""):
-        if name.lower().endswith(".npz"):
-            found.setdefault(PurePosixPath(name).stem, []).append(name)
-    if not found:
+    """The `.npz` file of each of `images`, in any subfolder. `among` is all the images of their dataset."""
+    names = [name for name in folder.names("") if name.lower().endswith(".npz")]
+    if not names:
         raise InputError(
-            f"bottom_up: {folder.address()} is missing or holds no .npz file. Give a folder with one for each image."
+            f"bottom_up: {folder.address()} is missing or holds no .npz file. Name a folder with one for each image."
         )
-    stems = list(map(_naming(folder, found.keys(), among), images))
+    # Ignoring the suffix would let the id 2 match 2.jpg.npz, which belongs to another image.
+    index = NameIndex(((PurePosixPath(name).stem, name) for name in names), ignore_suffix=False)
+    stems = list(map(_naming(folder, index, among), images))
+    matches = list(map(index.find, stems))
     problems = [
-        f"{stem}.npz, for {image.file}, "
-        + (f"stands twice: {', '.join(found[stem][:2])}." if stem in found else "is missing.")
-        for stem, image in zip(stems, images, strict=True)
-        if len(found.get(stem, ())) != 1
+        f"{stem}.npz, for {image.file}, " + (f"exists twice: {', '.join(match[:2])}." if match else "is missing.")
+        for stem, image, match in zip(stems, images, matches, strict=True)
+        if len(match) != 1
     ]
-    if len(set(stems)) < len(stems):
-        problems.append("two images have one name. Name the files by the images' ids.")
-    _refuse(folder, problems)
-    return [found[stem][0] for stem in stems]
+    if len(set(files := [match[0] for match in matches if match])) < len(files):
+        problems.append("two images have the same name. Name the files after the images' ids.")
+    _raise_if_any(folder, problems)
+    return files
 
 
 def checked_digests(folder: Store, names: Sequence[str]) -> tuple[list[str], int]:
     """The hash of each file, and the number of values in a region. Every unusable file is named in one error."""
     found = inspect_files(folder, names, lambda data: (hashlib.sha256(data).hexdigest(), _regions(data).shape[1]))
-    whole = {name: result for name, result in zip(names, found, strict=True) if not isinstance(result, BadImage)}
-    size = int(np.bincount([size for _, size in whole.values()], minlength=1).argmax())
+    usable = {name: result for name, result in zip(names, found, strict=True) if not isinstance(result, BadImage)}
+    size = int(np.bincount([size for _, size in usable.values()], minlength=1).argmax())
     problems = [f"{name} {result}." for name, result in zip(names, found, strict=True) if isinstance(result, BadImage)]
     problems += [
-        f"{name} has {n:,} values a region, and most have {size:,}." for name, (_, n) in whole.items() if n != size
+        f"{name} has {n:,} values a region, and most have {size:,}." for name, (_, n) in usable.items() if n != size
     ]
-    _refuse(folder, problems)
-    return [whole[name][0] for name in names], size
+    _raise_if_any(folder, problems)
+    return [usable[name][0] for name in names], size
 
 
 def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Array]:
@@ -84,15 +84,15 @@ def regions_of_size(size: int, data: bytes) -> Array:
     return values
 
 
-def _naming(folder: Store, stems: Set[str], images: Sequence[CaptionedImage]) -> Callable[[CaptionedImage], str]:
-    """One serves a whole dataset: UCM's 2.tif has the id 1, so a wrong guess gives each image another's file."""
-    named = {naming: tuple(map(naming, images)) for naming in _NAMINGS}
-    if len({names for names in named.values() if stems >= set(names)}) > 1:
+def _naming(folder: Store, index: NameIndex[str], images: Sequence[CaptionedImage]) -> Callable[[CaptionedImage], str]:
+    """How all the files are named. UCM's 2.tif has the id 1, so a wrong guess would give each image another's file."""
+    matches = {naming: tuple(tuple(index.find(naming(image))) for image in images) for naming in _NAMINGS}
+    if len({files for files in matches.values() if all(files)}) > 1:
         raise InputError(
-            f"bottom_up: the files in {folder.address()} fit the images in more than one way, by name or by id. "
-            "Keep only those of this dataset there."
+            f"bottom_up: the files in {folder.address()} match the images in more than one way, by name or by id. "
+            "Keep only the files of this dataset in that folder."
         )
-    return max(named, key=lambda naming: len(stems & set(named[naming])))
+    return max(matches, key=lambda naming: len(set(matches[naming]) - {()}))
 
 
 def _regions(data: bytes) -> Array:
@@ -132,7 +132,7 @@ def _arrays(data: bytes) -> dict[str, np.ndarray]:
         raise BadImage(f"is cut off, or is not a .npz file of plain arrays ({error})") from error
 
 
-def _refuse(folder: Store, problems: list[str]) -> None:
+def _raise_if_any(folder: Store, problems: list[str]) -> None:
     if problems:
         raise InputError(
             f"bottom_up: {folder.address()}: {count(len(problems), 'file')} cannot be used. "

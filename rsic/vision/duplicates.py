@@ -97,7 +97,7 @@ class Pictures:
         rows = np.flatnonzero(~(is_blank & (is_placed | self._has_footprint)))
         yield rows, rows[firsts(self.pixels[rows])]
         distinct = self._distinct
-        yield distinct, distinct[firsts(groups_of_near(self.sketches[distinct]))]
+        yield from ((distinct[left], distinct[right]) for left, right in _near_pairs(self.sketches[distinct]))
         yield from self._overlaps()
 
     @property
@@ -184,20 +184,14 @@ def closest(
     return rows, likeness
 
 
-def groups_of_near(sketches: NDArray[np.float32]) -> NDArray[np.int64]:
-    """A number for each sketch, which it shares with all that a chain of near ones leads to."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    groups = np.arange(len(sketches))
+def _near_pairs(sketches: NDArray[np.float32]) -> Iterator[Pairs]:
+    """The pairs of rows whose sketches are near-identical in some flip or rotation, in batches."""
     for start in range(0, len(sketches), _AT_ONCE):
         views = _views(sketches[start : start + _AT_ONCE])
         for first in range(0, start + 1, _AT_ONCE):
             block = sketches[first : first + _AT_ONCE].reshape(-1, SKETCH_SIDE**2)
-            ours, theirs = np.nonzero(np.any([view @ block.T >= NEAR for view in views], axis=0))
-            links = np.ones(len(ours), bool), (groups[start + ours], groups[first + theirs])
-            groups = connected_components(coo_array(links, shape=(len(groups),) * 2), directed=False)[1][groups]
-    return groups
+            left, right = np.nonzero(np.any([view @ block.T >= NEAR for view in views], axis=0))
+            yield start + left, first + right
 
 
 def are_copies(sketches: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.bool_]:

@@ -17,7 +17,7 @@ from rsic.errors import count
 from rsic.store import Store, key_of
 from rsic.vision.duplicates import Pictures, firsts, groups_of
 from rsic.vision.features import rows_by_id
-from rsic.vision.image_files import ImageFiles
+from rsic.vision.image_files import ImageFiles, cached_record
 from rsic.vision.images import unusable_images
 from rsic.vision.rendering import Rendering
 
@@ -46,7 +46,7 @@ class Grouping:
     """Those that `files` was checked for."""
     dry_run: bool = False
 
-    @property
+    @cached_property
     def file(self) -> str:
         return pictures_file(self.files.rows.digests, self.files.rows.rendering)
 
@@ -71,10 +71,7 @@ class Grouping:
         members = [(self.row_of[image.id], image.group) for image in images]
         distinct = sorted(set(members))
         file = f"audits/groups-{key_of(FORMAT, self.file, self.files.has_pixels, distinct)}.json"
-        if (record := self.store.read_record(file, FORMAT)) is None:
-            record = {"format": FORMAT, "groups": self._linked(distinct)}
-            if not self.dry_run:
-                self.store.write_json(file, record)
+        record = cached_record(self.store, file, FORMAT, lambda: {"groups": self._linked(distinct)}, self.dry_run)
         group_of, numbers = dict(zip(distinct, record["groups"], strict=True)), dict[int, int]()
         return [numbers.setdefault(group_of[member], len(numbers)) for member in members]
 

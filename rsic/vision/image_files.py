@@ -1,8 +1,9 @@
 """The checked files that features come from: images, precomputed regions, or both."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.spec.registry import BOTTOM_UP, Component
 from rsic.spec.schema import Spec
 from rsic.store import Bucket, Store, key_of, open_store
+from rsic.store.base import Json
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
@@ -65,27 +67,34 @@ class ImageFiles:
             return self
         sample = sorted(set(train))[:STRETCH_IMAGES]  # rows go by hash, so these are a fair draw
         key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
-        file = f"audits/stretch-{key}.json"
-        if (record := store.read_record(file, FORMAT)) is None:
+
+        def fit() -> Json:
             names, by_type = [rows.names[row] for row in sample], defaultdict(list)
             for values in inspect_files(rows.files, names, lambda data: deep_values(data, rendering, STRETCH_SIDE)):
                 if isinstance(values, np.ndarray):
                     by_type[values.dtype.name].append(values)
-            record = {"stretches": {kind: stretch_of(np.concatenate(found)) for kind, found in by_type.items()}}
-            if not dry_run:
-                store.write_json(file, {"format": FORMAT, **record})
-        return replace(
-            self, rows=replace(rows, rendering=replace(rendering, stretches=Rendering.from_dict(record).stretches))
-        )
+            return {"stretches": {kind: stretch_of(np.concatenate(found)) for kind, found in by_type.items()}}
+
+        fitted = Rendering.from_dict(cached_record(store, f"audits/stretch-{key}.json", FORMAT, fit, dry_run))
+        return replace(self, rows=replace(rows, rendering=replace(rendering, stretches=fitted.stretches)))
+
+
+def cached_record(store: Store, file: str, version: int, compute: Callable[[], Json], dry_run: bool = False) -> Json:
+    """Read a record from the store. If it is absent, compute it and, unless this is a dry run, write it."""
+    if (record := store.read_record(file, version)) is None:
+        record = {"format": version, **compute()}
+        if not dry_run:
+            store.write_json(file, record)
+    return record
 
 
 def _with_bands_settled(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
     if len(rows.rendering.bands) != 3:
         return rows
-    if (record := store.read_record(file := f"audits/rgb-{key_of(FORMAT, rows.digests)}.json", FORMAT)) is None:
-        record = {"format": FORMAT, "are_rgb": sorted(set(which_are_rgb(rows.files, rows.names)))}
-        if not dry_run:
-            store.write_json(file, record)
+    file = f"audits/rgb-{key_of(FORMAT, rows.digests)}.json"
+    record = cached_record(
+        store, file, FORMAT, lambda: {"are_rgb": sorted(set(which_are_rgb(rows.files, rows.names)))}, dry_run
+    )
     rendering = for_files(rows.rendering, record["are_rgb"], are_bands_given)
     if rendering.reorders_rgb and max(rendering.bands) > 3:
         checked_digests(rows.files, rows.names, rendering)  # it names the files that lack the band
@@ -96,14 +105,10 @@ def _remembered_digests(
     dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool
 ) -> list[str]:
     """A bucket's listing shows whether any image has changed, so a resume need not download them all."""
-    if not isinstance(files := dataset.files, Bucket):
-        return checked_digests(files, names, rendering, dataset.unfound)
-    listed = files.entries("")
+    check = partial(checked_digests, dataset.files, names, rendering, dataset.unfound)
+    if not isinstance(dataset.files, Bucket):
+        return check()
+    listed = dataset.files.entries("")
     entries = [listed.get(name) for name in names]
     file = f"audits/digests-{key_of(FORMAT, [entry and (entry.size, entry.tag) for entry in entries])}.json"
-    if record := store.read_record(file, FORMAT):
-        return record["digests"]
-    digests = checked_digests(files, names, rendering, dataset.unfound)
-    if all(entries) and not dry_run:
-        store.write_json(file, {"format": FORMAT, "digests": digests})
-    return digests
+    return cached_record(store, file, FORMAT, lambda: {"digests": check()}, dry_run or not all(entries))["digests"]

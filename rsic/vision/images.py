@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from rsic.data.fields import is_image
-from rsic.data.finding import all_names
+from rsic.data.file_names import all_names, is_image
 from rsic.errors import InputError, count, listing, some
 from rsic.store import Bucket, Store, StoreAway, StoreError
 from rsic.store.base import read_ahead
@@ -213,12 +212,12 @@ def _rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
 
 @contextmanager
 def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
-    from rsic.vision.rasters import opened
+    from rsic.vision.rasters import Raster, opened_source
 
-    with opened(data, rendering) as raster:
-        if raster.source.width * raster.source.height > MOST_PIXELS:
+    with opened_source(data) as source:
+        if source.width * source.height > MOST_PIXELS:
             raise BadImage(_TOO_LARGE)
-        yield raster
+        yield Raster(source, rendering)
 
 
 def _open(data: bytes) -> Image.Image | None:

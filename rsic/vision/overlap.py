@@ -4,7 +4,8 @@ Blocks are chosen by their content, so two crops of one picture choose the same 
 a block's hash. Footprints are in metres from the Earth's centre, so any two maps compare, also at the antimeridian.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -109,19 +110,21 @@ def _mixed(values: NDArray[Any]) -> NDArray[np.uint32]:
     return mixed
 
 
-def corners_of(source: Any) -> Corners:
-    """Of an open raster."""
+def earth_centred(source: Any, pixels: Sequence[tuple[float, float]]) -> NDArray[np.float64]:
+    """[pixels, 3]: the places of an open raster's pixels, in metres from the Earth's centre. NaN if it has no place."""
     from rasterio._err import CPLE_BaseError
     from rasterio.warp import transform
 
-    if not source.crs or source.transform.is_identity:
-        return NOWHERE
+    if source.crs and not source.transform.is_identity:
+        xs, ys = zip(*(source.transform @ pixel for pixel in pixels), strict=True)
+        with suppress(CPLE_BaseError):  # its coordinate system is not on the Earth
+            return np.array(transform(source.crs, "EPSG:4978", xs, ys, zs=[0] * len(pixels))).T
+    return np.full((len(pixels), 3), np.nan)
+
+
+def corners_of(source: Any) -> Corners:
     near, right, bottom = _MARGIN_PIXELS, source.width - _MARGIN_PIXELS, source.height - _MARGIN_PIXELS
-    points = (source.transform @ point for point in ((near, near), (right, near), (right, bottom), (near, bottom)))
-    try:
-        return np.array(transform(source.crs, "EPSG:4978", *zip(*points, strict=True), zs=[0] * 4)).T
-    except CPLE_BaseError:  # its map is of no place on the Earth
-        return NOWHERE
+    return earth_centred(source, [(near, near), (right, near), (right, bottom), (near, bottom)])
 
 
 def overlapping(corners: Corners) -> Iterator[tuple[Rows, Rows]]:

@@ -40,12 +40,6 @@ def opened_source(data: bytes) -> Iterator[Any]:
         yield source
 
 
-@contextmanager
-def opened(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
-    with opened_source(data) as source:
-        yield Raster(source, rendering)
-
-
 class Part(NamedTuple):
     pixels: NDArray[np.uint8]
     """[H, W, 3], black where there is no data."""

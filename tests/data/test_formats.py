@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rsic
 from rsic.data.dataset import SPLITS
-from rsic.data.loading import load_dataset, read_dataset
+from rsic.data.loading import load_dataset, read_dataset, table_columns
 from rsic.data.ptb import tokenise
 from rsic.errors import InputError
 from rsic.store import open_store
@@ -131,11 +131,28 @@ def test_lists_of_names_beside_the_captions_give_the_splits(tmp_path):
     assert [image.split for image in dataset.images] == ["train", "train", "val", "test"]
     assert "left out 1 image that no list names: 4.jpg" in dataset.notes[-1]
     (tmp_path / "Flickr_8k.testImages.txt").write_text("3.jpg\n0.jpg\n7.jpg\n")
-    with pytest.raises(InputError, match=r"(?s)line 3 \(7.jpg\): no one image.*\(0.jpg\): another list has it too"):
+    with pytest.raises(
+        InputError,
+        match=r"(?s)line 3 \(7.jpg\): this name matches no image.*\(0.jpg\): another list has this image too",
+    ):
         read_dataset(str(tmp_path))
     (tmp_path / "Flickr_8k.testImages.txt").write_text("3.jpg")
     (tmp_path / "Flickr_8k.trainImages.txt").unlink()
     assert [image.split for image in read_dataset(str(tmp_path)).images] == ["train", "train", "val", "test", "train"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "columns"),
+    [
+        ("a.csv", 'Nr. 1,"Bild, Datei"\n1,x\n', ["Nr. 1", "Bild, Datei"]),
+        ("a.csv", CLEAN, ["image", "caption"]),
+        ("a.jsonl", '{"bild": "1.jpg", "satz": "a"}', ["bild", "satz"]),
+        ("a.txt", "1.jpg A road", []),
+    ],
+)
+def test_a_tables_columns_are_listed(tmp_path, name, data, columns):
+    (tmp_path / name).write_text(data)
+    assert table_columns(str(tmp_path / name)) == columns
 
 
 def test_columns_can_be_named(tmp_path):

@@ -10,7 +10,7 @@ from tests.helpers import call_rsic, edit_images
 @pytest.fixture
 def folder(twenty_scenes, tmp_path, monkeypatch):
     """As an earlier demo left it."""
-    monkeypatch.setattr(synthetic, "IMAGES", 20)
+    monkeypatch.setattr(synthetic, "DEMO_IMAGES", 20)
     monkeypatch.chdir(tmp_path)
     return shutil.copytree(twenty_scenes, tmp_path / "data/synthetic")
 

@@ -40,12 +40,19 @@ def test_files_go_by_name_or_by_id_and_never_by_a_mixture(tmp_path, names):
     assert bottom_up.locate(open_store(tmp_path), IMAGES[1:2], IMAGES) == names[1:2]
 
 
+def test_an_id_never_matches_the_file_of_another_image(tmp_path):
+    for name in ("0.jpg.npz", "1.jpg.npz", "2.jpg.npz"):
+        open_store(tmp_path).write(name, b"")
+    with pytest.raises(InputError, match=r"3\.jpg\.npz, for images/3\.jpg, is missing"):
+        bottom_up.locate(open_store(tmp_path), IMAGES, IMAGES)
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
         (lambda path: path.unlink(), "2.npz, for images/2.jpg, is missing"),
         (lambda path: path.write_bytes(path.read_bytes()[:99]), "2.npz is cut off"),
-        (lambda path: open_store(path.parent).write("old/2.npz", b""), "stands twice"),
+        (lambda path: open_store(path.parent).write("old/2.npz", b""), "exists twice"),
         (lambda path: np.savez(path.with_name("0.npz"), feat=VALUES), "in more than one way"),
         (lambda path: np.savez(path, x=np.zeros((512, 2), np.float16)), "looks transposed"),
         (lambda path: np.savez(path, VALUES), "has no array named feat, features or x"),

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import CaptionedImage
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.formats.delimited import read_delimited
-from rsic.data.formats.documents import read_document
-from rsic.data.formats.lines import read_lines
+from rsic.data.formats.csv_tsv import read_delimited
+from rsic.data.formats.flickr import read_lines
+from rsic.data.formats.json_jsonl import read_document
 from rsic.data.formats.parquet import read_parquet
 
 READERS: dict[str, Callable[[CaptionFile], list[CaptionedImage]]] = {

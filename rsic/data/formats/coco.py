@@ -4,11 +4,19 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from rsic.data.caption_file import (
+    CaptionFile,
+    Problems,
+    caption_text,
+    captioned,
+    group_in,
+    image_id,
+    repeats,
+    split_name,
+)
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, is_image, split_name
-from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.file_names import image_file, is_image
 from rsic.data.formats.table import names_a_file
-from rsic.data.problems import Problems, repeats
 from rsic.data.ptb import tokenise
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")

@@ -4,10 +4,9 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, repeats, split_name
 from rsic.data.dataset import CaptionedImage, Words
-from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, split_name
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.problems import repeats
+from rsic.data.file_names import image_file
 from rsic.data.ptb import tokenise
 
 

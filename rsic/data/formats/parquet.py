@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import CaptionedImage
-from rsic.data.formats.caption_file import CaptionFile
 from rsic.data.formats.table import Row, columns_of, read_rows
 from rsic.errors import InputError, describe
 from rsic.store import Entry, Folder, Store, cache_folder
@@ -25,9 +25,9 @@ def read_parquet(file: CaptionFile) -> list[CaptionedImage]:
             digest = hashlib.sha256(data).hexdigest()
             name = PurePosixPath(str(cells[columns.image] or cells[column] or "")).name
             # Exports give every image one name, or none.
-            if not name or file.inside.get(name, digest) != digest:
+            if not name or file.embedded.get(name, digest) != digest:
                 name = f"{cells[columns.split] if columns.split else file.split}-{digest[:16]}"
-            cells[columns.image], file.inside[name] = name, digest
+            cells[columns.image], file.embedded[name] = name, digest
         rows.append((f"row {number}", cells))
     return read_rows(rows, file, columns)
 
@@ -55,7 +55,7 @@ def _records(files: Store, name: str) -> Iterator[tuple[dict[str, Any], str, byt
 
 
 @dataclass(frozen=True)
-class Unpacked(Folder):
+class ParquetImages(Folder):
     """The images inside Parquet files, to be read in any order. Each machine unpacks them once into its cache."""
 
     source: Store

@@ -8,19 +8,18 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from rsic.data.dataset import UNSPLIT, CaptionedImage, Words
-from rsic.data.fields import (
-    SPLIT_NAMES,
+from rsic.data.caption_file import (
+    CaptionFile,
     caption_text,
     captioned,
     group_in,
-    image_file,
     image_id,
     plain_name,
+    repeats,
     split_name,
 )
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.problems import repeats
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
+from rsic.data.file_names import image_file
 from rsic.data.ptb import tokenise
 from rsic.errors import InputError, some, suggestion
 
@@ -114,6 +113,7 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
 
 
 def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
+    file.column_names = [name for name in names if name]
     try:
         return Columns.among(names, {**file.columns, **({"group": [file.split_by]} if file.split_by else {})})
     except ValueError as error:

@@ -42,10 +42,10 @@ def test_no_guess_where_several_fit_or_the_file_is_anothers(tmp_path):
     found = dataset(tmp_path, ["1.tif", "2.tif", "2.jpg"], ["images/1.jpg", "images/1.png", "images/2.jpg"])
     assert sorted(found.unfound) == ["images/1.tif", "images/2.tif"]
     with pytest.raises(
-        InputError, match=r"1\.tif is missing \(captions.csv, row 2\). Several files fit it: images/1.jpg"
+        InputError, match=r"1\.tif is missing \(captions.csv, row 2\). Several files match it: images/1.jpg"
     ):
         checked_digests(found.files, [image.file for image in found.images], unfound=found.unfound)
-    with pytest.raises(InputError, match=r"each is the file images/2\.jpg"):
+    with pytest.raises(InputError, match=r"these all match images/2\.jpg"):
         dataset(tmp_path, ["2.tif", "2.png"], [])
 
 

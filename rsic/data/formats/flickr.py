@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import IMAGE_SUFFIXES
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.formats.delimited import find_header, read_below
-from rsic.data.formats.documents import read_document
+from rsic.data.file_names import IMAGE_SUFFIXES
+from rsic.data.formats.csv_tsv import find_header, read_below
+from rsic.data.formats.json_jsonl import read_document
 from rsic.data.formats.table import Columns, Row, is_column, read_rows
 from rsic.data.json_file import lines_of, read_text
 from rsic.errors import count

@@ -4,9 +4,9 @@ import csv
 from collections.abc import Iterator
 from itertools import islice
 
+from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import is_image
-from rsic.data.formats.caption_file import CaptionFile
+from rsic.data.file_names import is_image
 from rsic.data.formats.table import Row, columns_of, is_column, read_rows
 from rsic.data.json_file import lines_of, read_text
 from rsic.errors import InputError, count

@@ -1,0 +1,131 @@
+"""What the readers of all caption formats share: the file being read, its problems, and the checks of its values.
+
+A check raises ValueError, and `Problems.read` adds the place in the file.
+"""
+
+import re
+import reprlib
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
+from rsic.errors import InputError, count, listing, some
+from rsic.store import Store
+
+MAX_CHARACTERS = 10_000
+
+T = TypeVar("T")
+
+
+class Problems(list[str]):
+    """Collects everything that is wrong with one file, so that one error can list it all."""
+
+    def __init__(self, lines: Iterable[str] = ()) -> None:
+        super().__init__(lines)
+        self._places: dict[str, list[str]] = {}
+
+    def read(self, place: str, reader: Callable[..., T], *arguments: Any) -> list[T]:
+        """A list with the value that `reader` returns, or an empty one if it raises ValueError."""
+        try:
+            return [reader(*arguments)]
+        except ValueError as error:
+            self.add(place, str(error))
+            return []
+
+    def add(self, place: str, problem: str) -> None:
+        self._places.setdefault(problem, []).append(place)
+
+    def raise_if_any(self, where: str) -> None:
+        """A problem that occurs in many places takes one line."""
+        if lines := [*(f"{some(places)}: {problem}" for problem, places in self._places.items()), *self]:
+            raise InputError(f"{where} has {count(len(lines), 'problem')}:{listing(lines)}")
+
+
+@dataclass
+class CaptionFile:
+    files: Store
+    name: str
+    text: str = "tokens"
+    """Which text of a Karpathy file is read. Other formats have only one."""
+    columns: Mapping[str, list[str]] = field(default_factory=dict)
+    split: str = UNSPLIT
+    """The split of images for which the file names none."""
+    split_by: str | None = None
+    """The column or field whose values keep images in one split."""
+    is_table: bool = False
+    """Whether JSON records are read as rows of a table even if they have no usual column name."""
+
+    # The reader fills in the rest.
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+    tokeniser: str = "ptb"
+    is_karpathy: bool = False
+    column_names: list[str] = field(default_factory=list)
+    embedded: dict[str, str] = field(default_factory=dict)
+    """The hash of each image that is stored inside the file, by name."""
+
+    @property
+    def address(self) -> str:
+        return self.files.address(self.name)
+
+
+def captioned(
+    identity: int | str,
+    file: str,
+    split: str,
+    captions: Sequence[Words],
+    place: str,
+    raw_and_tokens: Sequence[tuple[str, Words]] = (),
+    group: str = "",
+) -> CaptionedImage:
+    """Empty captions are counted and left out."""
+    kept = tuple(filter(None, captions))
+    return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), tuple(raw_and_tokens), place, group)
+
+
+def repeats(field: str, values: Iterable[str]) -> list[str]:
+    """A problem for each value that several images have."""
+    counts = Counter(values).items()
+    return [f'{n} images have the {field} "{value}". Give each image its own.' for value, n in counts if n > 1]
+
+
+def image_id(value: Any) -> int | str:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if type(value) is int or (isinstance(value, str) and value.strip()):
+        return value.strip() if isinstance(value, str) else value
+    raise ValueError(f"the id is {reprlib.repr(value)}. Write an integer or a string.")
+
+
+def split_name(value: Any) -> str:
+    if (split := SPLIT_NAMES.get(str(value).strip().lower())) is None:
+        raise ValueError(f'"split" is {reprlib.repr(value)}. Write train, val or test.')
+    return split
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """The letters and digits of a column's or field's name, by which names are compared."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def group_in(record: Mapping[str, Any], split_by: str | None) -> str:
+    """The record's value of `split_by`, or "". 7, 7.0 and "7" are one group, and letter case is ignored."""
+    value = next((record[key] for key in record if plain_name(key) == plain_name(split_by)), None) if split_by else None
+    text = "" if value is None or value != value else str(value).strip().casefold()
+    return re.sub(r"^(\d+)\.0$", r"\1", text)
+
+
+def caption_text(value: Any) -> str:
+    if isinstance(value, list):
+        raise ValueError("the caption is a list. Write one string. If these are its words, join them with spaces.")
+    if not isinstance(value, str):
+        shown = "null" if value is None else reprlib.repr(value)
+        raise ValueError(f'the caption is {shown}. Write a string, or "" for no caption.')
+    if len(value) > MAX_CHARACTERS:
+        raise ValueError(f"the caption has {len(value):,} characters, and the limit is {MAX_CHARACTERS:,}. Shorten it.")
+    return unicodedata.normalize("NFC", value)  # an accented letter may be saved as one character or as two
