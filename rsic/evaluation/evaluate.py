@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rsic.data.finding import find_images
+from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.errors import InputError, count

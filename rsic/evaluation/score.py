@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset, Words
-from rsic.data.fields import SPLIT_NAMES
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.loading import dataset_of, read_dataset
 from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, count, log_note, some

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rsic.data.fields import IMAGE_SUFFIXES
+from rsic.data.file_names import IMAGE_SUFFIXES
 from rsic.data.ptb import as_text
 from rsic.errors import InputError, log_note
 from rsic.inference.saved_model import SavedModel
