@@ -1,4 +1,4 @@
-"""Which files of a folder a dataset uses. A name proves nothing, so each file is judged by what it holds."""
+"""Which files of a folder `rsic upload` sends. Each is judged by its contents, so unrelated files stay private."""
 
 import os
 import posixpath
@@ -22,105 +22,107 @@ from rsic.errors import InputError, count, some
 from rsic.store import Folder
 from rsic.vision.images import TIFF_MARKS
 
-FEWEST_IMAGES = 6
-"""Two for each split. A text that names fewer is a note about them."""
-FEWEST_WORDS = 3
-"""In the mean, for a column of an unusual name to count as captions."""
-MOST_TEXTS = 200
-"""A folder with more has one beside each image, and these are no caption files."""
+MIN_IMAGES = 6
+"""Two for each split. A text file that names fewer images is probably a note, and not a caption file."""
+MIN_WORDS = 3
+"""The mean number of words that a column with an unusual name needs to count as captions."""
+MAX_TEXT_FILES = 200
+"""A folder with more text files probably has one for each image, and those are not caption files."""
 MAX_COLUMNS = 20
 """How many of a table's columns are tried as the images and as the captions. Each try reads the table."""
 
-_SAYS_CAPTIONS = re.compile(r"caption|annotation|^dataset", re.IGNORECASE)
+_CAPTION_NAME = re.compile(r"caption|annotation|^dataset", re.IGNORECASE)
 
 
 def used_files(
     folder: Path, files: Mapping[str, Path], include: Sequence[str], note: Callable[[str], None]
 ) -> tuple[set[str], set[str]]:
-    """Of `files`, by their names within `folder`: the caption files, and what else is to be sent."""
-    survey, asked = _Survey(folder, files), _asked_for(folder, files, include)
-    survey.read_all(asked)
-    captions, named = survey.captions | {name for name in asked if name in files}, survey.named
-    # With no captions here, it is the folder that a spec gives as `images` or `bottom_up`.
-    # Nothing then shows that a dataset uses what lies behind a link out of it.
-    subfolders, real = tuple(f"{name}/".removeprefix("./") for name in asked), folder.resolve()
+    """The caption files, and the other files to upload, by their names within `folder`."""
+    scan, included = _FolderScan(folder, files), _included_paths(folder, files, include)
+    scan.read_all(included)
+    captions, named = scan.captions | {name for name in included if name in files}, scan.named
+    # A folder with no captions is one that a spec names as `images` or `bottom_up`.
+    # Links out of it are not followed, because no caption file shows that the dataset uses their files.
+    subfolders, real = tuple(f"{name}/".removeprefix("./") for name in included), folder.resolve()
     for name in (name for name in files if is_image(name) or _is_npz(name)):
-        if name.startswith(subfolders) or (not survey.captions and files[name].resolve().is_relative_to(real)):
+        if name.startswith(subfolders) or (not scan.captions and files[name].resolve().is_relative_to(real)):
             named.add(name)
     others = {name for name in named if (_holds_arrays if _is_npz(name) else _holds_an_image)(files[name])}
-    if false := sorted(named - others - captions):
-        note(f"left out, being no image and no file of regions: {some(false, 5)}.")
-    others |= survey.split_lists
+    if invalid := sorted(named - others - captions):
+        note(f"left out files that hold neither an image nor region features: {some(invalid, 5)}.")
+    others |= scan.split_lists
     if unused := files.keys() - captions - others - named:
         shown = some(sorted(unused, key=lambda name: (is_image(name) or _is_npz(name), name)), 10)
-        note(f"left out {count(len(unused), 'file')} that no dataset here uses: {shown}. --include PATH sends one.")
+        note(f"left out {count(len(unused), 'file')} that no dataset here uses: {shown}. --include PATH uploads one.")
     if not captions and not others:
         raise InputError(
-            f"{folder} holds no captions, images or regions that rsic can read. "
-            "Give the folder that holds them, or name its caption file with --include FILE. "
-            "To send images that links lead to, pass --include with their subfolder, or with . for all."
+            f"{folder} holds no captions, images or region features that rsic can read. "
+            "Pass the folder that holds them, or name its caption file with --include FILE. "
+            "To upload images behind symbolic links, pass --include with their subfolder, or with . for all."
         )
     if not captions and not any(map(_is_npz, others)):
         note(f"{folder} has no caption file. A dataset is the folder that holds the captions and the images.")
     return captions, others
 
 
-def _asked_for(folder: Path, files: Mapping[str, Path], include: Sequence[str]) -> list[str]:
-    """A path may be typed from within the folder, or from the working directory."""
-    known, asked = {*files, *(above.as_posix() for name in files for above in PurePosixPath(name).parents)}, []
+def _included_paths(folder: Path, files: Mapping[str, Path], include: Sequence[str]) -> list[str]:
+    """The `--include` paths within the folder. Each may be relative to the folder or to the working directory."""
+    known, included = {*files, *(above.as_posix() for name in files for above in PurePosixPath(name).parents)}, []
     for path in include:
         names = (posixpath.normpath(path), os.path.relpath(Path(path).expanduser(), folder))
         if not (found := [name for name in names if name in known]):
-            raise InputError(f"--include {path}: {folder} has no such file, or it is hidden. Give a path within it.")
-        asked.append(found[0])
-    return asked
+            raise InputError(f"--include {path}: {folder} has no such file, or it is hidden. Name a path inside it.")
+        included.append(found[0])
+    return included
 
 
-class _Survey:
+class _FolderScan:
     def __init__(self, folder: Path, files: Mapping[str, Path]) -> None:
         self._folder, self._files = folder, files
         self._index = NameIndex((_without_npz(name), name) for name in files if is_image(name) or _is_npz(name))
         self.captions: set[str] = set()
         self.split_lists: set[str] = set()
         self.named: set[str] = set()
-        """What the captions take for images and regions."""
+        """The files that the captions refer to as images or region features."""
 
-    def read_all(self, asked: Sequence[str]) -> None:
-        """The folder as a spec's `dataset`, and then each other file that a spec could name."""
+    def read_all(self, included: Sequence[str]) -> None:
+        """Read the folder as a spec's `dataset`, and then each other file that a spec could name as its `dataset`."""
         chosen: list[str] = []
         with suppress(InputError):  # it has none, or several
             chosen = list(caption_files(str(self._folder), "")[1])
         if chosen:
             try:
-                self._read("", chosen, is_asked=set(chosen) <= set(asked))
+                self._read("", chosen, is_included=set(chosen) <= set(included))
             except InputError as error:
-                if any(map(_says_captions, chosen)) and not set(chosen) <= set(asked):
-                    raise InputError(f"{error}\nTo send it as it is, pass --include {chosen[0]}.") from error
+                if any(map(_has_caption_name, chosen)) and not set(chosen) <= set(included):
+                    raise InputError(f"{error}\nTo upload it anyway, pass --include {chosen[0]}.") from error
         texts = [name for name in self._files if is_caption_file(name) and not is_hidden(name)]
         neighbours = Counter(map(posixpath.dirname, texts))
         for name in texts:
-            is_likely = neighbours[posixpath.dirname(name)] <= MOST_TEXTS or _says_captions(name) or name in asked
+            is_likely = (
+                neighbours[posixpath.dirname(name)] <= MAX_TEXT_FILES or _has_caption_name(name) or name in included
+            )
             if is_likely and name not in self.captions and name not in self.split_lists:
                 with suppress(InputError):
-                    self._read(name, [name], is_asked=name in asked)
-        # A small split's file names too few images to count alone.
+                    self._read(name, [name], is_included=name in included)
+        # A small split's file names too few images, so it is recognised by the other splits' file names.
         patterns = set(map(_without_split, self.captions))
         for name in texts:
             if name not in self.captions and _without_split(name) in patterns:
                 with suppress(InputError):
-                    self._read(name, [name], is_asked=True)
+                    self._read(name, [name], is_included=True)
 
-    def _read(self, within: str, names: Sequence[str], is_asked: bool) -> None:
+    def _read(self, within: str, names: Sequence[str], is_included: bool) -> None:
         address = str(self._folder / within)
         try:
-            dataset = _in_either_text(address)
+            dataset = _read_tokens_or_raw(address)
         except InputError:
             if (found := self._with_other_columns(address)) is None:
                 raise
             dataset = found
-        is_named_so = any(map(_says_captions, names))
-        is_alone = is_named_so and not within and not self._index.by_stem  # its images are in another folder
-        if not (is_asked or is_alone or self._is_about_images(dataset, is_named_so)):
+        has_caption_name = any(map(_has_caption_name, names))
+        is_alone = has_caption_name and not within and not self._index.by_stem  # its images are in another folder
+        if not (is_included or is_alone or self._is_about_images(dataset, has_caption_name)):
             return
         self.named.update(self._images(dataset, posixpath.dirname(within)))
         self.captions.update(names)
@@ -129,15 +131,15 @@ class _Survey:
             for naming in (image.file, PurePosixPath(image.file).stem, str(image.id)):
                 self.named.update(filter(_is_npz, self._index.with_stem(naming)))
 
-    def _is_about_images(self, dataset: Dataset, is_named_so: bool = False) -> bool:
-        """Any text reads as lines of a name and a caption, and any numbered list fits some images by their stems."""
+    def _is_about_images(self, dataset: Dataset, has_caption_name: bool = False) -> bool:
+        """Any text file parses as names and captions, and any numbered list matches some stems, so most must match."""
         if dataset.is_karpathy or isinstance(dataset.files, ParquetImages):
             return True
-        names, fewest = [image.file for image in dataset.images], 1 if is_named_so else FEWEST_IMAGES
+        names, fewest = [image.file for image in dataset.images], 1 if has_caption_name else MIN_IMAGES
         if (with_suffix := sum(map(is_image, names))) >= fewest and 2 * with_suffix > len(names):
             return True
-        fitted = len({*map(image_stem, map(_without_npz, names))} & self._index.by_stem.keys())
-        return fitted >= fewest and 2 * fitted > max(len(names), 0 if is_named_so else len(self._index.by_stem))
+        matched = len({*map(image_stem, map(_without_npz, names))} & self._index.by_stem.keys())
+        return matched >= fewest and 2 * matched > max(len(names), 0 if has_caption_name else len(self._index.by_stem))
 
     def _with_other_columns(self, address: str) -> Dataset | None:
         """A table that needs the spec's `columns`: one of them names images, and another holds sentences."""
@@ -150,7 +152,7 @@ class _Survey:
         return None
 
     def _images(self, dataset: Dataset, within: str) -> Iterable[str]:
-        """Where no one file fits, the spec's `images` will choose among those of that name."""
+        """The dataset's image files. If a name is ambiguous, all are kept, since the spec's `images` may choose."""
         if isinstance(dataset.files, ParquetImages):
             return
         located = find_images(dataset)
@@ -171,7 +173,7 @@ class _Survey:
                         yield name
 
 
-def _in_either_text(address: str) -> Dataset:
+def _read_tokens_or_raw(address: str) -> Dataset:
     try:
         return read_dataset(address, TEXTS[0])
     except InputError as error:
@@ -189,11 +191,11 @@ def _with_columns(address: str, image: str, caption: str) -> Dataset | None:
 
 def _has_sentences(dataset: Dataset) -> bool:
     worded = (sum(map(str.isalpha, words)) for image in dataset.images for words in image.captions)
-    return statistics.fmean(worded) >= FEWEST_WORDS
+    return statistics.fmean(worded) >= MIN_WORDS
 
 
-def _says_captions(name: str) -> bool:
-    return bool(_SAYS_CAPTIONS.search(posixpath.basename(name)))
+def _has_caption_name(name: str) -> bool:
+    return bool(_CAPTION_NAME.search(posixpath.basename(name)))
 
 
 def _without_split(name: str) -> str:
@@ -209,7 +211,7 @@ def _is_npz(name: str) -> bool:
 
 
 def _holds_an_image(path: Path) -> bool:
-    """By its header. Pillow cannot open every TIFF that GDAL can."""
+    """Judged by the file's header. Pillow cannot open every TIFF that GDAL can."""
     formats = sorted({Image.registered_extensions()[suffix] for suffix in IMAGE_SUFFIXES})
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         if file.read(4) in TIFF_MARKS:

@@ -30,51 +30,53 @@ def upload(
     note: Callable[[str], None] = log_note,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, Any]:
-    """Give the `address`, and how many files were `sent`, and `unchanged`. By default it goes to `STORE/datasets/`.
+    """Upload a dataset, by default to `STORE/datasets/`. Returns its `address`, and the counts `sent` and `unchanged`.
 
-    Only what a dataset uses is sent. `include` names other files within `folder`, or subfolders of other images.
+    Only files that a dataset uses are sent. `include` names more files within `folder`, or subfolders of more images.
     """
     source = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100  # a link keeps its own name
     if not source.is_dir():
         raise InputError(
-            f"{folder} is not a folder on this machine. Give the one that holds the captions and the images."
+            f"{folder} is not a folder on this machine. Pass the one that holds the captions and the images."
         )
     target = open_store(destination or open_run_store(store).address(f"{DATASETS}/{source.name}"))
     if Path(target.address()).is_relative_to(source.resolve()):
-        raise InputError(f"{target.address()} lies within {folder}. Give another destination.")
+        raise InputError(f"{target.address()} is inside {folder}. Choose another destination.")
     hidden: list[str] = []
     files = dict(_files(source, source, hidden, above=()))
     if hidden:
-        note(f"left out, being hidden: {some(hidden, 5)}.")
+        note(f"left out hidden files: {some(hidden, 5)}.")
     if not files:
-        raise InputError(f"{folder} holds no files. Give the folder that holds the captions and the images.")
+        raise InputError(f"{folder} holds no files. Pass the folder that holds the captions and the images.")
     captions, others = used_files(source, files, include, note)
     files = {name: path for name, path in files.items() if name in captions or name in others}
     target.check_writable()
 
-    there = target.entries("")
+    existing = target.entries("")
     with ThreadPoolExecutor(THREADS) as pool:
-        present = [name for name in files if name in there]
-        verdicts = read_ahead(pool, lambda name: _is_same(files[name], target, name, there[name]), present, 4 * THREADS)
-        differing = [name for name, is_same in zip(present, verdicts, strict=True) if not is_same]
+        present = [name for name in files if name in existing]
+        are_same = read_ahead(
+            pool, lambda name: _is_same(files[name], target, name, existing[name]), present, 4 * THREADS
+        )
+        differing = [name for name, is_same in zip(present, are_same, strict=True) if not is_same]
         if differing and not replace:
             raise InputError(
-                f"{target.address()} has other contents in {count(len(differing), 'file')}. "
-                f"Pass --replace to overwrite, or give another destination.{listing(differing)}"
+                f"{target.address()} already has different contents in {count(len(differing), 'file')}. "
+                f"Pass --replace to overwrite, or choose another destination.{listing(differing)}"
             )
-        wanted, sent = [*differing, *(name for name in files if name not in there)], 0
-        # The caption file goes last, so a dataset that has one has its images.
+        wanted, sent = [*differing, *(name for name in files if name not in existing)], 0
+        # The caption file goes last, so an interrupted upload never looks like a complete dataset.
         for is_last in (False, True):
             names = [name for name in wanted if is_last == (name in captions)]
             for _ in read_ahead(pool, lambda name: _send(files[name], target, name), names, 4 * THREADS):
                 progress(sent := sent + 1, len(wanted))
-    if extra := sorted(there.keys() - files.keys()):
-        note(f"only at the destination, and kept: {some(extra, 5)}.")
+    if extra := sorted(existing.keys() - files.keys()):
+        note(f"kept files that exist only at the destination: {some(extra, 5)}.")
     return {"address": target.address(), "sent": sent, "unchanged": len(files) - sent}
 
 
 def _files(folder: Path, top: Path, hidden: list[str], above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
-    """Links are followed: datasets are often laid out with them."""
+    """Every file that is not hidden. Symbolic links are followed, because datasets often use them."""
     if (real := folder.resolve()) in above:
         raise InputError(f"{folder} is a link to a folder above it. Remove it.")
     if not os.access(folder, os.R_OK | os.X_OK):
@@ -90,7 +92,7 @@ def _files(folder: Path, top: Path, hidden: list[str], above: tuple[Path, ...]) 
         elif path.is_file() and os.access(path, os.R_OK):
             yield name, path
         else:
-            raise InputError(f"{path} is a broken link, or cannot be read. Mend or remove it.")
+            raise InputError(f"{path} is a broken link, or cannot be read. Repair or remove it.")
 
 
 def _is_same(path: Path, target: Store, name: str, entry: Entry) -> bool:
@@ -98,7 +100,7 @@ def _is_same(path: Path, target: Store, name: str, entry: Entry) -> bool:
         return False
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    # The tag is no MD5 for a file that was sent in parts, or encrypted with KMS.
+    # The ETag is not an MD5 for a file that was sent in parts, or encrypted with KMS.
     return digest == entry.tag or digest == hashlib.md5(target.read(name), usedforsecurity=False).hexdigest()
 
 
@@ -117,7 +119,7 @@ def fetch(
     *,
     progress: Progress | None = None,
 ) -> dict[str, str]:
-    """Give the address of each backbone's weights. A run in this store then needs no internet."""
+    """Download each backbone's weights to the store, and return their addresses. A run then needs no internet."""
     checked, opened = next(iter(load_specs(spec, overrides).values())), open_run_store(store)
     requests = request_backbones(checked, checked.trials())
     opened.check_writable()

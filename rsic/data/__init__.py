@@ -1,1 +1,1 @@
-"""Datasets and their words."""
+"""Datasets: caption formats, image files, splits and tokenizers."""

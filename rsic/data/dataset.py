@@ -19,11 +19,11 @@ Words = tuple[str, ...]
 class CaptionedImage:
     id: int | str
     file: str
-    """As the caption file names it, if it does. `find_images` makes it the name in the dataset's `files`."""
+    """The name in the caption file, or "". `find_images` replaces it with the name in the dataset's `files`."""
     split: str
     captions: tuple[Words, ...]
     wordless_captions: int = 0
-    """How many were left out of `captions` because they hold no word."""
+    """The number of empty captions, which `captions` leaves out."""
     raw_and_tokens: tuple[tuple[str, Words], ...] = ()
     """Both texts of each Karpathy sentence that has both."""
     place: str = field(default="", compare=False)
@@ -36,15 +36,15 @@ class CaptionedImage:
 class Dataset:
     files: Store
     address: str
-    """Of the caption file, or of the folder that has one for each split."""
+    """The address of the caption file, or of the folder if each split has its own file."""
     images: tuple[CaptionedImage, ...]
     tokeniser: str
-    """`tokens` if the words are the file's own, or `ptb`."""
+    """`tokens` if the words are a Karpathy file's own tokens, or else `ptb`."""
     is_karpathy: bool = False
     notes: tuple[str, ...] = ()
-    """What the user should know of how it was read."""
+    """Notes for the user on how the dataset was read."""
     unfound: Mapping[str, str] = field(default_factory=dict)
-    """For each image that no one file fits, the rest of a sentence that begins with its name."""
+    """For each image that matches no file or several, the rest of a sentence that begins with its name."""
 
     @property
     def wordless_captions(self) -> int:
@@ -56,14 +56,16 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Known:
+    """A public dataset."""
+
     key: str
     title: str
     splits: tuple[int, int, int]
     common_words: str
-    """They stand in one of its most repeated captions. With the number of images, they tell it in any format."""
+    """Part of one of its most repeated captions. With the number of images, it identifies the dataset in any format."""
     caveat: str = ""
     footprint: float | None = None
-    """The metres along an image's side, where all have the same. Their files are not georeferenced."""
+    """An image's side in metres, if it is the same for all. The files themselves are not georeferenced."""
 
 
 KNOWN = (
@@ -74,8 +76,8 @@ KNOWN = (
         "RSICD",
         (8_734, 1_094, 1_093),
         "many pieces of farmlands",
-        "RSICD's two held-out splits give very different scores. The paper does not say which it used; "
-        "its scores point to the one of 1,094 images.",
+        "RSICD's two held-out splits give very different scores. The paper does not say which it used, "
+        "but its scores suggest the split with 1,094 images.",
     ),
     Known("coco", "COCO", (113_287, 5_000, 5_000), ""),
 )

@@ -1,4 +1,4 @@
-"""From an address to a dataset: any that can be scored against, or one that is fit for models."""
+"""Loading a dataset: `read_dataset` reads captions to score against, and `load_dataset` checks one for training."""
 
 import gc
 import posixpath
@@ -25,11 +25,11 @@ _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 def read_dataset(
     address: str,
     text: str = "tokens",
-    if_absent: str = "Give a caption file, or its folder.",
+    if_absent: str = "Pass a caption file, or its folder.",
     columns: Mapping[str, list[str]] = {},
     split_by: str | None = None,
 ) -> Dataset:
-    """The captions alone, from a file or from those of a folder. No image is looked for."""
+    """Read the captions from a caption file or a dataset's folder. The image files are not looked for."""
     _check_text(text)
     files, splits = caption_files(address, if_absent)
     parts, embedded = [], dict[str, str]()
@@ -52,7 +52,7 @@ def table_columns(address: str) -> list[str]:
 
 
 def dataset_of(document: Any, name: str, text: str) -> Dataset:
-    """From what a JSON file would hold."""
+    """A dataset from the parsed contents of a JSON caption file."""
     _check_text(text)
     file = CaptionFile(Folder(Path()), name, text)
     return _dataset(file, images_in(document, file))
@@ -65,20 +65,20 @@ def load_dataset(
     images: str | None = None,
     split_by: str | None = None,
 ) -> Dataset:
-    """A dataset to train on: a file and a caption for each image, and all but the splits that rsic can make."""
+    """A dataset for training. Each image needs a file and a caption, and each split must exist unless rsic makes it."""
     absent = "Put a caption file and the images there, or pass --set dataset=FOLDER."
     dataset = read_dataset(address, text, absent, columns, split_by)
     check_splits(dataset, [name for name in (*SPLITS, UNSPLIT) if name not in splits_to_make(dataset)])
     for name in ("val", "test"):
         if len(dataset.split(name)) == 1:
             raise InputError(
-                f"{dataset.address}: the {name} split has one image, and CIDEr is always 0 on one. Give it two or more."
+                f"{dataset.address}: the {name} split has only one image, on which CIDEr is always 0. Add more images."
             )
     return find_images(dataset, open_store(images) if images else None)
 
 
 def splits_to_make(dataset: Dataset) -> list[str]:
-    """A Karpathy file always has three, so there an absent one is a mistake."""
+    """The absent splits that rsic makes at random. In a Karpathy file with splits, an absent one is a mistake."""
     named = {image.split for image in dataset.images}
     if dataset.is_karpathy or not named & {"train", UNSPLIT}:
         return []
@@ -86,7 +86,7 @@ def splits_to_make(dataset: Dataset) -> list[str]:
 
 
 def check_splits(dataset: Dataset, names: Collection[str]) -> None:
-    """Refuse a split among these that is empty, or has an image with no caption or no file name."""
+    """Raise an error if one of these splits is empty, or has an image with no caption or no file name."""
     problems = Problems()
     for image in dataset.images:
         if image.split in names and not image.captions:
@@ -96,7 +96,7 @@ def check_splits(dataset: Dataset, names: Collection[str]) -> None:
         elif image.split in names and not image.file:
             problems.add(image.place, 'the image has no "file_name". Add it to "images".')
     empty = (name for name in names if name != UNSPLIT and not dataset.split(name))
-    problems += [f'the {name} split is empty. Give some images "split": "{name}".' for name in empty]
+    problems += [f'the {name} split is empty. Set "split": "{name}" for some images.' for name in empty]
     problems.raise_if_any(dataset.address)
 
 
@@ -114,20 +114,20 @@ def _read(file: CaptionFile) -> list[CaptionedImage]:
 def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
     file.problems.raise_if_any(file.address)
     if file.split_by and images and not any(image.group for image in images):
-        raise InputError(f'split_by: no image of {file.address} has a "{file.split_by}". Name a column or field of it.')
+        raise InputError(f'split_by: no image of {file.address} has a "{file.split_by}". Name one of its columns.')
     for image in (image for image in images if file.split_by and not image.group):
         file.problems.add(image.place, f'"{file.split_by}" is empty, and split_by needs it. Give each image a value.')
     file.problems.raise_if_any(file.address)
     if not any(image.captions for image in images):
-        raise InputError(f"{file.address} holds no captions. Give a file that names each image beside its captions.")
+        raise InputError(f"{file.address} holds no captions. Pass a file that lists images with their captions.")
     return Dataset(file.files, file.address, tuple(images), file.tokeniser, file.is_karpathy, tuple(file.notes))
 
 
 def _joined(parts: dict[str, Dataset]) -> Dataset:
-    """A file that lies in its split's folder names the images beside it."""
+    """One dataset from several caption files. A file in a split's folder names images relative to that folder."""
     first, *others = parts.values()
     if any(part.tokeniser != first.tokeniser for part in others):
-        raise InputError(f'{first.files.address()}: only some caption files have "tokens". Choose the raw text.')
+        raise InputError(f'{first.files.address()}: only some caption files have "tokens". Set text: raw.')
     images: dict[tuple[str, str], CaptionedImage] = {}
     for name, part in parts.items():
         folder = posixpath.dirname(name)
@@ -135,7 +135,7 @@ def _joined(parts: dict[str, Dataset]) -> Dataset:
         for image in part.images:
             file = posixpath.join(folder, image.file) if is_beside and image.file else image.file
             image = replace(image, file=file, place=f"{image.place} of {name}")
-            if earlier := images.get(key := (image.split, file or str(image.id))):  # its rows lie in two shards
+            if earlier := images.get(key := (image.split, file or str(image.id))):  # its rows are in two shards
                 wordless = earlier.wordless_captions + image.wordless_captions
                 image = replace(earlier, captions=earlier.captions + image.captions, wordless_captions=wordless)
             images[key] = image
@@ -143,13 +143,13 @@ def _joined(parts: dict[str, Dataset]) -> Dataset:
     if len({str(image.id) for image in joined}) < len(joined):
         are_distinct = len({image.file for image in joined if image.file}) == len(joined)
         joined = [replace(i, id=i.file if are_distinct else f"{i.split}/{i.file or i.id}") for i in joined]
-        notes.append(f'the splits share ids, so an image\'s id is its name, as "{joined[0].id}".')
+        notes.append(f'the splits share ids, so each image\'s name is its id, such as "{joined[0].id}".')
     return replace(first, address=first.files.address(), images=tuple(joined), notes=tuple(notes))
 
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycle, and the collector would look through them again and again."""
+    """Reading creates millions of objects and no cycles, and the collector would scan them again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

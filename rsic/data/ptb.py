@@ -8,18 +8,18 @@ from typing import TypeVar
 from rsic.data.dataset import Dataset, Words
 from rsic.data.ptb_rules import ABBREVIATIONS, BRACKETS, FUSED_WORDS, TITLES, outline, rules
 
-# pycocoevalcap also lists -LRB- and its kin, but in capitals, so brackets stay.
+# pycocoevalcap also lists -LRB- and the other brackets, but in capitals, so it never removes them.
 _LEFT_OUT = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
 
 _LINE_BREAKS = dict.fromkeys(map(ord, "\r\n\f\v\x85\u2028\u2029"), " ")
 
-# Stanford's tokeniser looks into the next line. This is how a typical one starts.
+# Stanford's tokenizer looks ahead into the next line, so a typical start of one is appended.
 _NEXT_LINE = "\nA road"
 
 # A rule counts only if it can match within this many characters, which keeps time linear.
 _REACH = 200
 
-_MOST_CHUNKS = 50_000
+_MAX_CHUNKS = 50_000
 _LONGEST_KEPT_CHUNK = 40
 
 # Where a rule may read across a space: `<a b>`, `3 1/2`, `no. 5`, `. . .` and `plan B. The`.
@@ -38,12 +38,12 @@ _AS_TOKENS = str.maketrans({bracket: f" {token} " for bracket, token in BRACKETS
 
 
 def tokenise(caption: str) -> Words:
-    """Lower-case Penn Treebank tokens, less punctuation. A token such as `3 1/2` holds a no-break space."""
+    """Lower-case Penn Treebank tokens, without punctuation. A token such as `3 1/2` holds a no-break space."""
     chunks = caption.removesuffix(" .").split(" ")
     words = tuple(map(_known_plain_word, chunks))
     if all(words):
         return words
-    if _SPANS_SPACE.search(caption) or not caption.isprintable():  # No space but the plain one is printable.
+    if _SPANS_SPACE.search(caption) or not caption.isprintable():  # other kinds of space are not printable
         return lex(caption)
     tokens: list[str] = []
     for word, chunk in zip(words, chunks, strict=True):
@@ -52,7 +52,7 @@ def tokenise(caption: str) -> Words:
 
 
 def lex(caption: str) -> Words:
-    """What `tokenise` gives, with no short cuts."""
+    """The reference implementation of `tokenise`, with no fast path."""
     text = caption.translate(_LINE_BREAKS) + _NEXT_LINE
     shape = text if text.isascii() else "".join(map(outline, text))
     tokens, start = [], 0
@@ -70,7 +70,7 @@ def lex(caption: str) -> Words:
 
 
 def _plain_word(chunk: str) -> str:
-    """The chunk's one word, or nothing if the rules have to decide."""
+    """The chunk's one word, or "" if the full rules are needed."""
     plain = _PLAIN_CHUNK.fullmatch(chunk)
     return plain[1].lower() if plain else ""
 
@@ -83,7 +83,7 @@ class _Memo(dict[str, T]):
 
     def __missing__(self, chunk: str) -> T:
         answer = self._read(chunk)
-        if len(self) >= _MOST_CHUNKS:
+        if len(self) >= _MAX_CHUNKS:
             self.clear()
         if len(chunk) <= _LONGEST_KEPT_CHUNK:
             self[chunk] = answer
@@ -95,7 +95,7 @@ _known_tokens = _Memo(lex).__getitem__
 
 
 def as_text(words: Words) -> str:
-    """A caption as people read it: PTB's `-lrb-` is a bracket again. It scores as its words do."""
+    """A caption for display, with PTB's `-lrb-` turned back into a bracket. It gets the same scores as `words`."""
     joined = " ".join(words)
     if (spaced := _BRACKET_TOKEN.sub(lambda token: _BRACKET_OF[token[0]], joined)) == joined:
         return joined
@@ -107,7 +107,7 @@ def as_text(words: Words) -> str:
 class ScoringTokenizer:
     """PTB tokens, unless a caption is already written in a Karpathy file's own tokens.
 
-    Those files hold tokens such as "ground." and "there's", which a model learns and PTB would cut up.
+    Those files hold tokens such as "ground." and "there's", which a model learns and PTB would split.
     """
 
     name: str
@@ -116,7 +116,7 @@ class ScoringTokenizer:
     @classmethod
     def of(cls, dataset: Dataset) -> "ScoringTokenizer":
         captions = [words for image in dataset.images for words in image.captions if dataset.tokeniser == "tokens"]
-        # RSICD has a few stray full stops, which must not keep one at the end of every prediction.
+        # RSICD has a few stray full stops, which must not make the final one of every prediction a token.
         drops_full_stops = 2 * sum(words[-1] == "." for words in captions) < len(captions)
         return cls(dataset.tokeniser, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
 

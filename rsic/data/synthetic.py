@@ -1,4 +1,4 @@
-"""Synthetic overhead scenes with captions, drawn from a seed. They show that a sweep works, not how good a model is."""
+"""The demo's synthetic images and captions, and its spec. They show that a sweep works, not how good a model is."""
 
 import io
 import json
@@ -28,26 +28,26 @@ _SPLITS = ("train",) * 8 + ("val", "test")
 DEMO_IMAGES = 300
 
 
-def _houses(draw: ImageDraw.ImageDraw, chance: random.Random) -> None:
+def _houses(draw: ImageDraw.ImageDraw, rng: random.Random) -> None:
     for column in range(8, SIDE - 16, 30):
         for row in range(8, SIDE - 16, 30):
-            x, y = column + chance.randint(-4, 4), row + chance.randint(-4, 4)
+            x, y = column + rng.randint(-4, 4), row + rng.randint(-4, 4)
             draw.rectangle((x, y, x + 16, y + 12), fill=(170, 60, 45), outline=(60, 30, 25))
 
 
-def _tanks(draw: ImageDraw.ImageDraw, chance: random.Random) -> None:
-    for _ in range(chance.randint(3, 6)):
-        x, y = chance.randint(0, SIDE - 28), chance.randint(0, SIDE - 28)
+def _tanks(draw: ImageDraw.ImageDraw, rng: random.Random) -> None:
+    for _ in range(rng.randint(3, 6)):
+        x, y = rng.randint(0, SIDE - 28), rng.randint(0, SIDE - 28)
         draw.ellipse((x, y, x + 26, y + 26), fill=(240, 240, 240), outline=(40, 40, 40), width=2)
 
 
-def _river(draw: ImageDraw.ImageDraw, chance: random.Random) -> None:
-    bends = [(x, chance.randint(35, SIDE - 35)) for x in range(-16, SIDE + 32, 32)]
+def _river(draw: ImageDraw.ImageDraw, rng: random.Random) -> None:
+    bends = [(x, rng.randint(35, SIDE - 35)) for x in range(-16, SIDE + 32, 32)]
     draw.line(bends, fill=(40, 80, 160), width=18, joint="curve")
 
 
-def _road(draw: ImageDraw.ImageDraw, chance: random.Random) -> None:
-    ends = [(chance.randint(20, SIDE - 20), y) for y in (-8, SIDE + 8)]
+def _road(draw: ImageDraw.ImageDraw, rng: random.Random) -> None:
+    ends = [(rng.randint(20, SIDE - 20), y) for y in (-8, SIDE + 8)]
     draw.line(ends, fill=(45, 45, 50), width=20)
     draw.line(ends, fill=(250, 250, 250), width=2)
 
@@ -69,13 +69,13 @@ def draw_dataset(folder: Path, images: int, seed: int = 0) -> None:
 
 def drawn_files(images: int, seed: int = 0) -> Iterator[tuple[str, bytes]]:
     """The name and the contents of each file, with the caption file last."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     entries = []
     for number in range(images):
-        ground, things = chance.choice(list(_GROUNDS)), chance.choice(list(_THINGS))
+        ground, things = rng.choice(list(_GROUNDS)), rng.choice(list(_THINGS))
         image = Image.new("RGB", (SIDE, SIDE), _GROUNDS[ground])
-        _THINGS[things](ImageDraw.Draw(image), chance)
-        grain = Image.frombytes("L", image.size, chance.randbytes(SIDE * SIDE)).convert("RGB")
+        _THINGS[things](ImageDraw.Draw(image), rng)
+        grain = Image.frombytes("L", image.size, rng.randbytes(SIDE * SIDE)).convert("RGB")
         Image.blend(image, grain, 0.1).save(file := io.BytesIO(), "PNG")
         yield f"images/{number}.png", file.getvalue()
         texts = [sentence.format(things=things, ground=ground) for sentence in _SENTENCES]
@@ -86,11 +86,11 @@ def drawn_files(images: int, seed: int = 0) -> Iterator[tuple[str, bytes]]:
 
 
 def demo_spec(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Draw the scenes into `folder`, and give the spec that sweeps them."""
+    """Write the demo's dataset to `folder`, and return the spec of the demo's sweep."""
     try:
         _write_demo(Path(folder))
     except OSError as error:
-        raise InputError(f"cannot draw scenes in {folder} ({describe(error)}). Work in a writable folder.") from error
+        raise InputError(f"cannot write the demo to {folder} ({describe(error)}). Use a writable folder.") from error
     return {
         "name": "demo-synthetic",
         "dataset": str(folder),
@@ -107,24 +107,26 @@ def demo_spec(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _write_demo(folder: Path) -> None:
-    """Write only what is absent or cut off, and only if all else there is as the demo draws it."""
+    """Write the files that are absent or truncated. Nothing is written if the folder holds any file of the user's."""
     drawn = dict(drawn_files(DEMO_IMAGES))
     paths = [path for within in (folder, folder / "images") if within.is_dir() for path in sorted(within.iterdir())]
-    there = {path.relative_to(folder).as_posix(): path for path in paths if path.name != "images" or not path.is_dir()}
-    whole = {name for name, path in there.items() if name in drawn and _is_same(path, drawn[name])}
+    existing = {
+        path.relative_to(folder).as_posix(): path for path in paths if path.name != "images" or not path.is_dir()
+    }
+    complete = {name for name, path in existing.items() if name in drawn and _is_same(path, drawn[name])}
     foreign = [
         name
-        for name, path in there.items()
-        if not (name in whole or is_hidden(name) or (name in drawn and _is_cut_off(path, drawn[name])))
+        for name, path in existing.items()
+        if not (name in complete or is_hidden(name) or (name in drawn and _is_truncated(path, drawn[name])))
     ]
     if foreign:
         raise InputError(
-            f"{folder} holds files that the demo did not draw, or that were changed since: {some(foreign, 5)}. "
-            "Nothing was touched. Move that folder, or run the demo in another working directory."
+            f"{folder} holds files that the demo did not write, or that were changed since: {some(foreign, 5)}. "
+            "rsic changed nothing. Move that folder, or run the demo in another working directory."
         )
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for name, data in drawn.items():
-        if name not in whole:
+        if name not in complete:
             (folder / name).write_bytes(data)
 
 
@@ -141,6 +143,6 @@ def _is_same(path: Path, data: bytes) -> bool:
         return False
 
 
-def _is_cut_off(path: Path, data: bytes) -> bool:
-    """As an interrupted demo leaves it. Writing the rest loses nothing."""
+def _is_truncated(path: Path, data: bytes) -> bool:
+    """An interrupted demo leaves such a file, and completing it loses nothing."""
     return path.is_file() and not path.is_symlink() and data.startswith(path.read_bytes())

@@ -1,4 +1,4 @@
-"""`rsic audit`: what is wrong or odd in a dataset."""
+"""`rsic audit`: finding broken images, leakage between splits and repeated captions in a dataset."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,13 +33,13 @@ FORMAT = 1
 NOTABLE_SHARE_SEEN = 0.1
 
 UNSEEN_OVERLAP = (
-    "overlap cannot be found between JPEG crops. If several images were cut from one scene, name the scene in a column "
-    "and set split_by, or scores on drawn splits will be too high."
+    "rsic cannot detect overlap between JPEG crops. If several images were cut from one scene, name the scene in a "
+    "column and set split_by. Otherwise, scores on random splits will be too high."
 )
-_NAMED = 3
+_EXAMPLES = 3
 
-COPY_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
-COPY_KINDS |= {"overlapping": "overlapping_images"}
+DUPLICATE_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
+DUPLICATE_KINDS |= {"overlapping": "overlapping_images"}
 
 
 def audit(
@@ -51,7 +51,7 @@ def audit(
     bands: Sequence[int] | str | None = None,
     split_by: str | None = None,
 ) -> dict[str, Any]:
-    """What is wrong or odd in a dataset. `images`, `columns`, `bands` and `split_by` are as in a spec."""
+    """A dataset's statistics and problems. `images`, `columns`, `bands` and `split_by` are as in a spec."""
     spec = checked_settings({"columns": columns or {}, "bands": bands, "split_by": split_by})
     captions = read_dataset(str(dataset), text, columns=spec.columns, split_by=spec.split_by)
     found = find_images(captions, None if images is None else open_store(images))
@@ -59,13 +59,13 @@ def audit(
     if rendering.spares_rgb:
         rendering = for_files(rendering, which_are_rgb(found.files, names))
     report = audit_dataset(found, *Pictures.read(found.files, names, rendering))
-    # Where every image is missing, the report says so once.
+    # The report lists the missing images already, so add only the lines that have a hint.
     hints = [f"{name} {line}" for name, line in found.unfound.items() if not line.endswith(").")][:3]
     return report | {"findings": [*found.notes, *report["findings"], *hints]}
 
 
 def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping[str, str] = {}) -> dict[str, Any]:
-    """`pictures` has a row for each image whose file has a name and no problem. It is None if none was read."""
+    """`pictures` has a row for each image with a readable file. It is None if the images were not read."""
     splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
     training = set(captions_of(dataset.split("train")))
     by_split = {
@@ -108,34 +108,34 @@ def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> di
 
 def findings(audit: Mapping[str, Any]) -> Iterator[str]:
     if not audit["images_read"]:
-        yield "the images were not read, so copies across splits are unchecked. `rsic audit` looks for them."
+        yield "the images were not read, so duplicates across splits were not checked. `rsic audit` checks them."
     if missing := audit["missing_images"]:
         unchecked = " No image was compared." if len(missing) == audit["images"] else ""
-        yield f"{count(len(missing), 'image')} missing: {some(missing, _NAMED)}.{unchecked}"
+        yield f"{count(len(missing), 'image')} missing: {some(missing, _EXAMPLES)}.{unchecked}"
     if unreadable := [f"{name} {problem}" for name, problem in audit["unreadable_images"].items()]:
-        yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _NAMED)}."
+        yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _EXAMPLES)}."
     if audit["unnamed_images"]:
-        yield f"{count(audit['unnamed_images'], 'image')} not checked, for want of a file name."
+        yield f"{count(audit['unnamed_images'], 'image')} not checked, because of a missing file name."
     if uncaptioned := audit["uncaptioned_images"]:
-        yield f"{count(len(uncaptioned), 'image')} with no caption: {some(uncaptioned, _NAMED)}."
+        yield f"{count(len(uncaptioned), 'image')} with no caption: {some(uncaptioned, _EXAMPLES)}."
     if audit["wordless_captions"]:
         yield f"left out {count(audit['wordless_captions'], 'caption')} with no words."
-    for kind, field in COPY_KINDS.items():
+    for kind, field in DUPLICATE_KINDS.items():
         if pairs := ["{image} ({split}) and {twin} ({twin_split})".format(**pair) for pair in audit[field]]:
             is_common = len(pairs) >= NOTABLE_SHARE_SEEN * (audit["images"] - audit["splits"].get("train", 0))
             effect = " Scores on these splits are too high. Keep such images in one split." * is_common
-            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _NAMED)}.{effect}"
+            yield f"{count(len(pairs), 'pair')} of {kind} images across splits: {some(pairs, _EXAMPLES)}.{effect}"
     if UNSPLIT in audit["splits"] and (overlapping := audit["overlapping_within_a_split"]):
-        yield f"{count(overlapping, 'image')} overlapping an earlier one. Splits that rsic draws keep them together."
+        yield f"{count(overlapping, 'image')} overlapping an earlier one. The random splits keep them together."
     if UNSPLIT in audit["splits"] and audit["overlap_unchecked"]:
         yield UNSEEN_OVERLAP
     if groups := audit["groups_across_splits"]:
-        yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _NAMED)}."
+        yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _EXAMPLES)}."
     if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
-        yield f"{seen:.0%} of the test captions stand word for word in training, so copying is rewarded."
+        yield f"{seen:.0%} of the test captions are identical to a training caption, so copying scores well."
     unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
     if gaps := [f"{trait} {gap['val']:.2f} against {gap['test']:.2f}" for trait, gap in unlike.items()]:
-        yield f"val and test are unlike each other ({'; '.join(gaps)}). Name the split beside every score."
+        yield f"the val and test splits differ ({'; '.join(gaps)}). State the split with every score."
     if (texts := audit["raw_against_tokens"]) and texts["differ"]:
         example = texts["examples"][0]
         yield (
@@ -151,13 +151,15 @@ def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems:
         rows_of.setdefault(image.split, []).append(row)
     splits = {name: pictures[rows] for name, rows in rows_of.items()}
 
-    pairs: dict[str, list[dict[str, Any]]] = {field: [] for field in COPY_KINDS.values()}
+    pairs: dict[str, list[dict[str, Any]]] = {field: [] for field in DUPLICATE_KINDS.values()}
     for earlier, later in combinations([name for name in SPLITS if name in splits], 2):
-        for row, twin in zip(rows_of[later], splits[later].twins_among(splits[earlier]), strict=True):
-            if twin:
+        for row, copy in zip(rows_of[later], splits[later].twins_among(splits[earlier]), strict=True):
+            if copy:
                 pair = {"image": images[row].file, "split": later}
-                pair |= {"twin": images[rows_of[earlier][twin.row]].file, "twin_split": earlier}
-                pairs[COPY_KINDS[twin.kind]].append({**pair, **({"likeness": twin.likeness} if twin.likeness else {})})
+                pair |= {"twin": images[rows_of[earlier][copy.row]].file, "twin_split": earlier}
+                pairs[DUPLICATE_KINDS[copy.kind]].append(
+                    {**pair, **({"likeness": copy.similarity} if copy.similarity else {})}
+                )
     return {
         "missing_images": [name for name, problem in problems.items() if problem == MISSING],
         "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},
@@ -175,7 +177,7 @@ def _are_mostly_lossy(images: Sequence[CaptionedImage]) -> bool:
 
 
 def groups_across_splits(images: Sequence[CaptionedImage]) -> list[str]:
-    """The values of the column `split_by` that stand in more than one split."""
+    """The values of the column `split_by` that occur in more than one split."""
     splits_of: dict[str, set[str]] = {}
     for image in images:
         if image.group and image.split in SPLITS:

@@ -1,4 +1,4 @@
-"""A dataset's captions in numbers, and whether its validation and test splits are alike."""
+"""Statistics of a dataset's captions, and tests of whether its validation and test splits differ."""
 
 import re
 import statistics
@@ -18,15 +18,15 @@ EXAMPLES = 10
 
 _LETTERS = re.compile(r"[^\W_]+")
 
-# A gap must be both sure and large. Small splits differ by chance, and on large ones any trifle is significant.
-MOST_P_VALUE = 0.001
-LEAST_DEVIATIONS = 0.5
+# A difference must be significant and large: small splits differ by chance, and in large ones any gap is significant.
+MAX_P_VALUE = 0.001
+MIN_EFFECT_SIZE = 0.5
 
 TRAITS = {
-    "seen_in_training": "share of captions seen in training",
+    "seen_in_training": "share of captions identical to a training caption",
     "agreement": "CIDEr of one reference against the rest",
-    "distinct_captions": "distinct captions an image",
-    "length": "words a caption",
+    "distinct_captions": "distinct captions per image",
+    "length": "words per caption",
     "unseen_words": "share of words not in training",
 }
 
@@ -57,7 +57,7 @@ def describe_captions(images: Sequence[CaptionedImage]) -> dict[str, Any]:
 
 
 def overlap(images: Sequence[CaptionedImage], training: Set[Words]) -> dict[str, Any]:
-    """How much of a held-out split stands in training."""
+    """How many of a held-out split's captions and words also occur in the training split."""
     captions, known = captions_of(images), set[str]().union(*training)
     seen = sum(words in training for words in captions)
     return {
@@ -68,7 +68,7 @@ def overlap(images: Sequence[CaptionedImage], training: Set[Words]) -> dict[str,
 
 
 def raw_against_tokens(dataset: Dataset) -> dict[str, Any] | None:
-    """Captions whose words depend on which text is chosen; None if the file has one text."""
+    """The captions whose `raw` and `tokens` texts have different words. None if the file has only one of them."""
     pairs = [(image, raw, tokens) for image in dataset.images for raw, tokens in image.raw_and_tokens]
     differing = [(image, raw, " ".join(tokens)) for image, raw, tokens in pairs if tokenise(raw) != tokens]
     respelled = [row for row in differing if _LETTERS.findall(row[1].lower()) != _LETTERS.findall(row[2])]
@@ -88,12 +88,12 @@ def compare_held_out(
     for name, values in _traits([image.captions for image in images], training).items():
         sides = [values[side & ~np.isnan(values)] for side in (is_val, ~is_val)]
         if min(map(len, sides)) > 1:
-            gaps[name] = _gap(*sides)
+            gaps[name] = _welch_test(*sides)
     return gaps
 
 
 def _traits(images: list[tuple[Words, ...]], training: Set[Words]) -> dict[str, Floats]:
-    """A value for each image, or NaN. Both splits go in together, so that CIDEr weighs their words alike."""
+    """A value for each image, or NaN. Both splits are scored together, so CIDEr uses the same weights."""
     agreement, several = np.full(len(images), np.nan), [row for row, image in enumerate(images) if len(image) > 1]
     if len(several) > 1:
         agreement[several] = one_against_the_rest([images[row] for row in several]).per_image("cider")
@@ -109,11 +109,11 @@ def _traits(images: list[tuple[Words, ...]], training: Set[Words]) -> dict[str, 
     return traits
 
 
-def _gap(val: Floats, test: Floats) -> dict[str, Any]:
+def _welch_test(val: Floats, test: Floats) -> dict[str, Any]:
     """Welch's test, on the smaller split's degrees of freedom, and the gap in standard deviations."""
     gap, variances = abs(np.mean(val) - np.mean(test)), np.array([np.var(val, ddof=1), np.var(test, ddof=1)]) + 1e-12
     p_value = 2 * stdtr(min(len(val), len(test)) - 1, -gap / np.sqrt(variances @ [1 / len(val), 1 / len(test)]))
-    is_unlike = p_value < MOST_P_VALUE and gap >= LEAST_DEVIATIONS * np.sqrt(variances.mean())
+    is_unlike = p_value < MAX_P_VALUE and gap >= MIN_EFFECT_SIZE * np.sqrt(variances.mean())
     return {
         "val": float(np.mean(val)),
         "test": float(np.mean(test)),

@@ -17,14 +17,14 @@ from rsic.data.json_file import locate, parse_json, read_json
 from rsic.errors import InputError, count, some
 
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
-"""A file's address, or what the file would hold."""
+"""A file's address, or the parsed contents of such a file."""
 
 GROUP = "image_group"
-"""The field in which a run's predictions name the images that overlap, or otherwise belong together."""
+"""The field of a run's predictions that holds each image's group. The images of one group are resampled together."""
 
 _EXPECTED = (
-    'Give JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
-    "The references come last."
+    'Pass JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
+    "The references are the last argument."
 )
 
 
@@ -33,7 +33,7 @@ class Predictions:
     where: str
     pairs: list[tuple[int | str, str]]
     groups: list[Any]
-    """For each pair of a list of records, its `GROUP` or None."""
+    """Each pair's `GROUP` or None, if the file is a list of records."""
 
     @classmethod
     def read(cls, source: Source) -> "Predictions":
@@ -57,12 +57,12 @@ class Predictions:
         return cls(where, pairs, [row.get(GROUP) for row in document] if isinstance(document, list) else [])
 
     def groups_by_image(self, dataset: Dataset) -> dict[int | str, str]:
-        """Once `by_image` has accepted the ids."""
+        """Each image's group. Call it after `by_image` has checked the ids."""
         index, rows = _ImageIndex(dataset.images), zip(self.pairs, self.groups, strict=False)
         return {index.find(str(name))[0].id: str(group) for (name, _), group in rows if group is not None}
 
     def by_image(self, dataset: Dataset) -> dict[int | str, str]:
-        """Each caption under its image's own id. Ids that are unknown, ambiguous or repeated are named."""
+        """Each caption under its image's id in the dataset. One error lists the unknown, ambiguous and repeated ids."""
         index, given = _ImageIndex(dataset.images), defaultdict(list)
         unknown: list[int | str] = []
         ambiguous: list[int | str] = []
@@ -89,17 +89,22 @@ class Predictions:
                     ambiguous,
                     "ambiguous id",
                     "that could name several images",
-                    "Give the id with no zeros in front, or the file's whole name.",
+                    "Write the id without leading zeros, or the full file name.",
                 ),
                 (uncaptioned, "image", "with no reference", "Add references, or remove these predictions."),
-                (repeated, "image", "with duplicate predictions", "Keep one for each image; references come last."),
+                (
+                    repeated,
+                    "image",
+                    "with duplicate predictions",
+                    "Keep one for each image, and pass the references last.",
+                ),
             ]
             if names
         ).raise_if_any(self.where)
         return {identity: caption for identity, ((_, caption),) in given.items()}
 
     def _check_ids_are_not_stems(self, index: "_ImageIndex", dataset: Dataset) -> None:
-        """In UCM and Sydney, the number in a file's name is the next image's id: a slip that would still score well."""
+        """In UCM and Sydney, the number in a file's name is the next image's id. That error would still score well."""
         numbers = [str(identity) for identity, _ in self.pairs]
         by_id = {found[0].split if len(found := index.find(number)) == 1 else None for number in numbers}
         if (len(by_id) == 1 and None not in by_id) or not all(map(str.isdecimal, numbers)):
@@ -115,10 +120,10 @@ class Predictions:
 
 
 def as_read(contents: object, where: str) -> Any:
-    """Python values, as if they had been saved and read back. NumPy's numbers and paths become text."""
+    """Python values as if they had been saved as JSON and read back. NumPy numbers and paths become strings."""
     rows = {str(key): value for key, value in contents.items()} if isinstance(contents, Mapping) else contents
     if isinstance(contents, Mapping) and isinstance(rows, dict) and len(rows) < len(contents):
-        raise InputError(f"{where} holds one id both as a number and as a text. Remove one.")
+        raise InputError(f"{where} holds one id both as a number and as a string. Remove one.")
     return parse_json(json.dumps(rows, default=str), where)
 
 

@@ -1,4 +1,4 @@
-"""An archive's tiles as a folder of GeoParquet files, one for each scene. A file is whole or absent."""
+"""An archive's tiles as a folder of GeoParquet files, one for each scene. Each file is written atomically."""
 
 import io
 import json
@@ -18,7 +18,7 @@ from rsic.store import Store, key_of
 
 FORMAT = 1
 SETTINGS = "_rsic.json"
-"""Readers of Parquet pass over a name that starts with an underscore."""
+"""Parquet readers ignore a file name that starts with an underscore."""
 
 _COLUMNS = {"caption": pa.string(), "confidence": pa.float64(), "similarity": pa.float64(), "unfamiliar": pa.bool_()}
 _COLUMNS |= {
@@ -38,24 +38,25 @@ class Archive:
     store: Store
 
     def claim(self, settings: dict[str, Any], note: Callable[[str], None]) -> None:
-        """A folder holds the work of one model at one tile size, so that resuming mixes nothing."""
+        """Record the model and options in the folder, or check them, so that resuming never mixes different outputs."""
         wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
         if (found := self.store.read_record(SETTINGS, FORMAT)) is None:
             if self._tables():
-                raise InputError(f"{self.store.address()} holds other Parquet files. Give --output a new folder.")
+                raise InputError(f"{self.store.address()} holds other Parquet files. Set --output to a new folder.")
             self.store.write_json(SETTINGS, wanted | {"screened": True})
         elif changed := [key for key in wanted if found.get(key) != wanted[key]]:
             raise InputError(
-                f"{self.store.address()} was made with another {' and '.join(changed)}. Give --output a new folder."
+                f"{self.store.address()} was made with a different {' and '.join(changed)}. "
+                "Set --output to a new folder."
             )
         elif not found.get("screened"):
             note(
-                f"{self.store.address()} was begun by rsic 0.1.0, whose files have no reason column and miss most "
-                "cloud and noise. To flag those scenes too, give --output a new folder."
+                f"{self.store.address()} was started by rsic 0.1.0, whose files have no reason column and miss most "
+                "cloud and noise. To flag those scenes too, set --output to a new folder."
             )
 
     def stored(self, scene: Source, revision: str) -> Tally | None:
-        """None if the scene is yet to do, or has changed since."""
+        """The counts of a finished scene. None if the scene has not been captioned, or has changed since."""
         try:
             with self.store.open(_file_of(scene)) as file:
                 metadata = pyarrow.parquet.read_schema(file).metadata or {}
@@ -64,13 +65,13 @@ class Archive:
         if b"rsic" not in metadata:
             raise InputError(
                 f"{self.store.address(_file_of(scene))} was saved by another program, and would be replaced. "
-                "Move it, or give --output a new folder."
+                "Move it, or set --output to a new folder."
             )
         record = json.loads(metadata[b"rsic"])
         return Tally(**record["tally"]) if record["revision"] == revision else None
 
     def others(self, current: Sequence[Source]) -> list[str]:
-        """The files of all scenes but these."""
+        """The files that belong to none of these scenes."""
         return sorted(self._tables() - set(map(_file_of, current)))
 
     def keep(self, scene: Source, table: bytes) -> None:

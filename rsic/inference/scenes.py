@@ -1,4 +1,4 @@
-"""A georeferenced scene's tiles as GeoJSON features, a batch at a time."""
+"""Captioning a georeferenced scene's tiles in batches, as GeoJSON features."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ FORMAT = 1
 
 @dataclass
 class Tally:
-    """What became of one scene."""
+    """The counts of one scene's tiles, or the error that stopped it."""
 
     scene: str
     captioned: int = 0
@@ -31,7 +31,7 @@ class Tally:
     unfamiliar: int = 0
     error: str | None = None
     reasons: dict[str, int] = field(default_factory=dict)
-    """How many of the unfamiliar tiles have each."""
+    """The number of unfamiliar tiles for each reason."""
 
 
 def find_scenes(captioner: Captioner, paths: Paths) -> list[Source]:
@@ -46,7 +46,7 @@ def caption_scene(
     tally: Tally,
     advance: Callable[[int, int], None] = lambda *_: None,
 ) -> Iterator[Feature]:
-    """A GeoJSON feature for each tile that is not empty. `advance` hears how many tiles are done, and of how many."""
+    """A GeoJSON feature for each tile that is not empty. `advance` receives the finished and the total tile count."""
     try:
         with opened_scene(scene) as source:
             pixels = captioner.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
@@ -66,7 +66,7 @@ def caption_scene(
 
 
 def _views(captioner: Captioner, tiles: Iterator[Tile], tally: Tally) -> Iterator[tuple[Any, dict[str, Any], View]]:
-    """Each tile's window and properties, and what the model needs of it. Its full pixels are let go."""
+    """Each tile's window, properties and model input. Its full-size pixels are not kept."""
     for tile in tiles:
         if tile.is_flat:
             tally.empty += 1
@@ -76,7 +76,7 @@ def _views(captioner: Captioner, tiles: Iterator[Tile], tally: Tally) -> Iterato
 
 
 def geojson_lines(features: Iterable[Feature], tallies: Sequence[Tally]) -> Iterator[str]:
-    """`tallies` are read last, when the features have filled them."""
+    """`tallies` are read last, because iterating over `features` fills them in."""
     yield '{"type": "FeatureCollection", "features": ['
     for number, feature in enumerate(features):
         yield f"{',' * bool(number)}\n{json.dumps(feature, allow_nan=False)}"

@@ -1,6 +1,6 @@
-"""Telling from its pixels that an image shows no ground: it is blank, nearly empty, cloud or noise.
+"""Detecting from pixel statistics that an image shows no ground: it is blank, nearly empty, cloud or noise.
 
-A backbone's features do not tell: such images lie as near to fields and water as those lie to one another.
+Backbone features cannot detect this: such images are as close to fields and water as those are to each other.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,9 @@ USUAL_SHARE = 0.99
 BLANK, EMPTY, CLOUD, NOISE = "blank", "nearly empty", "cloud", "noise"
 
 Signs = dict[str, float]
-"""Statistics of one image, or their limits. The higher each is, the less the image looks like ground."""
+"""Statistics of one image, or their thresholds. The higher each is, the less the image looks like ground."""
 
-# Each sign's reason, and the limit that real imagery seldom passes. Chosen on training images of UCM and RSICD.
+# Each statistic's reason, and a threshold that real imagery seldom exceeds, chosen on UCM and RSICD training images.
 _SIGNS = {
     "one value": (BLANK, 0.0),
     "one colour": (EMPTY, 0.7),
@@ -29,7 +29,7 @@ _SIGNS = {
     "rough grey field": (NOISE, 1.0),
     "stripes": (NOISE, 0.8),
 }
-# Where the training images are not known, they may be mostly flat ground, or from a panchromatic sensor.
+# For a model saved without thresholds. Its training images may be mostly flat ground, or panchromatic.
 _CAUTIOUS = {"one colour": 0.82, "smooth grey field": np.inf, "rough grey field": np.inf}
 
 _JPEG_ERROR = 3  # in a flat area
@@ -40,7 +40,7 @@ Planes = NDArray[np.float32]
 
 
 def signs_of(image: Image.Image) -> Signs:
-    """Of an RGB image."""
+    """The statistics of an RGB image."""
     colours = _planes(image, SIDE, Image.Resampling.BOX)
     grey, darkest = 0.299 * colours[0] + 0.587 * colours[1] + 0.114 * colours[2], colours.min(axis=0)
     blocks, (low, high) = _halved(_halved(colours)), _ends(grey)
@@ -55,7 +55,7 @@ def signs_of(image: Image.Image) -> Signs:
 
     # Ground's colours vary mostly in brightness, and a little in hue. A grey field has no second axis of colour.
     least, second, most = np.linalg.eigvalsh(np.cov(blocks.reshape(3, -1))).clip(0)
-    # Each ratio passes 1 where its half holds: one hue, and no edges. A very smooth field's kurtosis varies more.
+    # The first ratio exceeds 1 for one hue, and the second for no edges. A very smooth field's kurtosis varies more.
     field = float(min(0.8 / (second**0.5 + 0.01), (4.8 if sum(slopes) > 3.8 else 3.4) / _kurtosis(grey)))
     return {
         "one value": float(share == 1 and np.ptp(image.getextrema(), axis=1).max() <= _JPEG_ERROR),
@@ -72,7 +72,7 @@ def signs_of(image: Image.Image) -> Signs:
 
 
 def limits_for(training: Sequence[Signs]) -> Signs:
-    """What is usual in training, as snow or open water may be, is let through. A blank image never is."""
+    """Thresholds that accept what is usual in training, such as snow or open water. A blank image is never accepted."""
     return {
         name: max(limit, float(np.quantile([signs[name] for signs in training], USUAL_SHARE)))
         for name, (reason, limit) in _SIGNS.items()
@@ -81,7 +81,7 @@ def limits_for(training: Sequence[Signs]) -> Signs:
 
 
 def reason_against(signs: Signs, limits: Mapping[str, float]) -> str | None:
-    """The first reason that holds. `limits` is empty if the training images are not known."""
+    """The reason of the first statistic above its threshold. `limits` is empty if the model was saved without any."""
     for name, (reason, limit) in _SIGNS.items():
         if signs[name] > (limits or _CAUTIOUS).get(name, limit):
             return reason
@@ -122,13 +122,13 @@ def _cloud_cover(grey: Planes, blocks: Planes, saturation: Planes) -> float:
 
 
 def _share_of_stripes(grey: Planes) -> float:
-    """Of the change from row to row, the share that whole rows have in common. Rows of crops are never so straight."""
+    """The share of the change between rows that is constant along the row. Rows of crops are never so straight."""
     steps = np.diff(grey, axis=0)
     return float(np.mean(steps.mean(axis=1) ** 2) / (np.mean(steps**2) + 1))
 
 
 def _kurtosis(grey: Planes) -> float:
-    """Of the differences between pixels some way apart. It is 3 for a Gaussian field, and edges raise it."""
+    """The kurtosis of differences between distant pixels. It is 3 for a Gaussian field, and edges raise it."""
     lag = SIDE // 16
     squares = np.concatenate([(each[lag:] - each[:-lag]).ravel() for each in (grey, grey.T)]) ** 2
     return float((np.mean(squares**2) + 1e-6) / (squares.mean() ** 2 + 1e-6))

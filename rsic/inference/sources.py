@@ -1,4 +1,4 @@
-"""From the paths that a user names to files: each file as it is, and each folder's images."""
+"""The inputs of captioning: files, folders of images, and images in memory."""
 
 import io
 import os
@@ -25,15 +25,15 @@ Paths = Iterable[str | os.PathLike[str] | Picture] | str | os.PathLike[str] | Pi
 @dataclass(frozen=True)
 class Source:
     label: str
-    """As the user would write it."""
+    """The name that the output shows."""
     files: Store
     name: str
     data: bytes | None = None
-    """Of an image that was given in memory."""
+    """The encoded image, if it was passed in memory."""
 
 
 def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], None]) -> list[Source]:
-    """In the order given, and by name within a folder. A path that does not exist is left for its reader to report."""
+    """The images in the order of `paths`, and by name within a folder. Missing files are an error only if all are."""
     is_one = isinstance(paths, str | bytes) or (isinstance(paths, np.ndarray) and paths.ndim in (2, 3))
     given: list[Any] = list(paths) if isinstance(paths, Iterable) and not is_one else [paths]
     sources, absent = [], list[str]()
@@ -43,7 +43,7 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], 
             continue
         label = os.fspath(path)
         if (names := _names_in(label, suffixes)) is not None:
-            sources += _within(label, names, suffixes, note)
+            sources += _folder_sources(label, names, suffixes, note)
             continue
         sources.append(source := Source(label, *locate(label)))
         if len(absent) == len(sources) - 1 and not source.files.exists(source.name):
@@ -54,7 +54,7 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], 
 
 
 def _as_file(picture: object) -> bytes:
-    """So that it meets the same rules as a file."""
+    """Encode an image in memory, so that it is checked and decoded like a file."""
     if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] in ((), (3,), (4,)):
         picture = Image.fromarray(picture) if picture.ndim > 1 and picture.size else picture
     if not isinstance(picture, Image.Image):
@@ -66,7 +66,7 @@ def _as_file(picture: object) -> bytes:
 
 
 def _names_in(address: str, suffixes: tuple[str, ...]) -> list[str] | None:
-    """None if it is no folder."""
+    """The files below a folder, or None if the address is not a folder."""
     if "://" not in address:
         return all_names(open_store(address)) if Path(address).expanduser().is_dir() else None
     if "/" not in address.partition("://")[2] or address.endswith("/"):
@@ -74,16 +74,18 @@ def _names_in(address: str, suffixes: tuple[str, ...]) -> list[str] | None:
     return None if address.lower().endswith(suffixes) else open_store(address).names("") or None
 
 
-def _within(folder: str, names: list[str], suffixes: tuple[str, ...], note: Callable[[str], None]) -> list[Source]:
+def _folder_sources(
+    folder: str, names: list[str], suffixes: tuple[str, ...], note: Callable[[str], None]
+) -> list[Source]:
     files, visible = open_store(folder), [name for name in names if not (is_hidden(name) or name.endswith("/"))]
-    fitting = sorted((name for name in visible if name.lower().endswith(suffixes)), key=_as_people_sort)
-    if not fitting:
+    images = sorted((name for name in visible if name.lower().endswith(suffixes)), key=_natural_order)
+    if not images:
         raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}. Check the path.")
-    if others := sorted(set(visible) - set(fitting)):
-        note(f"{folder}: left out {count(len(others), 'file')} of another kind: {some(others, 3)}.")
-    return [Source(posixpath.join(folder, name), files, name) for name in fitting]
+    if others := sorted(set(visible) - set(images)):
+        note(f"{folder}: left out {count(len(others), 'file')} of another type: {some(others, 3)}.")
+    return [Source(posixpath.join(folder, name), files, name) for name in images]
 
 
-def _as_people_sort(name: str) -> list[str]:
+def _natural_order(name: str) -> list[str]:
     """2.jpg comes before 10.jpg."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -1,4 +1,4 @@
-"""A scene's tiles. A TIFF is read by windows, so that memory never holds the whole."""
+"""Cutting a scene into tiles. A TIFF is read one window at a time, so it need not fit in memory."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,10 +21,10 @@ from rsic.vision.rendering import BadImage, Rendering
 
 MOST_TILES = 1_000_000
 
-# GDAL's own cache is a twentieth of the machine's memory.
+# GDAL's default cache is 5% of the machine's memory.
 _CACHE_BYTES = 256 * 1024**2
 _FILE = "scene.tif"
-_NO_MAP = "or, for a table in place of a map, give --csv"
+_USE_CSV = "or pass --csv for a table instead of a map"
 
 _WGS84 = "EPSG:4326"
 _DECIMALS = 7  # a centimetre
@@ -34,7 +34,7 @@ class Tile(NamedTuple):
     window: Window
     image: Image.Image
     coverage: float = 1.0
-    """The share that has data."""
+    """The share of its pixels that have data."""
     is_flat: bool = False
 
     @property
@@ -45,17 +45,17 @@ class Tile(NamedTuple):
 @contextmanager
 def opened_scene(scene: Source) -> Iterator[Any]:
     def opener(name: str, mode: str = "rb") -> BinaryIO:
-        """GDAL sees this one file: one beside it could name others, on any server."""
+        """GDAL may open only this file, because a sidecar file could refer to others on any server."""
         if name != _FILE:
             raise FileNotFoundError(name)
         return scene.files.open(scene.name)
 
     if not is_tiff(scene):
-        raise BadImage(f"is not a GeoTIFF; convert it, as gdal_translate does, {_NO_MAP}")
+        raise BadImage(f"is not a GeoTIFF; convert it with gdal_translate, {_USE_CSV}")
     settings = rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
     with gdal_errors(), settings, rasterio.open(_FILE, driver="GTiff", opener=opener) as source:
         if math.prod(source.block_shapes[0]) > MOST_PIXELS:
-            raise BadImage("is stored in blocks too large to read by windows; tile it, as gdal_translate -of COG does")
+            raise BadImage("is stored in blocks too large to read by windows; convert it with gdal_translate -of COG")
         yield source
 
 
@@ -65,16 +65,16 @@ def is_tiff(scene: Source) -> bool:
 
 
 def pixel_metres(source: Any) -> tuple[float, float]:
-    """On the ground, at the scene's centre. A map's own units mislead: Web Mercator's metre halves by 60 degrees."""
+    """A pixel's ground size at the scene's centre. Map units mislead: at 60 degrees, a Web Mercator metre is 0.5 m."""
     if source.gcps[0] or (source.rpcs and not source.crs):
-        raise BadImage("is placed by control points alone; warp it to a map first, as gdalwarp does")
+        raise BadImage("is georeferenced only by control points; warp it with gdalwarp first")
     if not source.crs or source.transform.is_identity:
-        raise BadImage(f"has no georeferencing inside it; add it, as gdal_translate does, {_NO_MAP}")
+        raise BadImage(f"has no georeferencing inside it; add it with gdal_translate, {_USE_CSV}")
     x, y = source.width / 2, source.height / 2
     centre, *others = earth_centred(source, [(x, y), (x + 1, y), (x, y + 1)]).tolist()
     across, down = (math.dist(centre, other) for other in others)
     if not 0 < across * down < math.inf:
-        raise BadImage("has coordinates that name no place on the Earth; mend its georeferencing")
+        raise BadImage("has coordinates that are not on the Earth; correct its georeferencing")
     return across, down
 
 
@@ -98,7 +98,7 @@ def tile_count(source: Any, across: int, down: int) -> int:
 def windows(source: Any, across: int, down: int) -> Iterator[Window]:
     """Row by row. The last tile of a row or column is moved back, so that all show the ground at one scale."""
     if (total := tile_count(source, across, down)) > MOST_TILES:
-        raise BadImage(f"would make {total:,} tiles, and the limit is {MOST_TILES:,}; give a larger tile")
+        raise BadImage(f"would make {total:,} tiles, and the limit is {MOST_TILES:,}; choose a larger tile")
     across, down = min(across, source.width), min(down, source.height)
     for top, left in product(range(0, source.height, down), range(0, source.width, across)):
         yield Window(min(left, source.width - across), min(top, source.height - down), across, down)
@@ -107,13 +107,13 @@ def windows(source: Any, across: int, down: int) -> Iterator[Window]:
 def tiles_of_scene(
     source: Any, rendering: Rendering, size: tuple[int, int], note: Callable[[str], None]
 ) -> Iterator[Tile]:
-    """`note` hears of a stretch that may not suit the scene."""
+    """`note` is called if the stretch may not suit the scene."""
     raster = Raster(source, rendering)
     for window in windows(source, *size):
         part = raster.read(window)
         yield Tile(window, Image.fromarray(part.pixels), part.coverage, part.is_flat)
-    if remark := raster.remark():
-        note(remark)
+    if warning := raster.warning():
+        note(warning)
 
 
 def tiles_of_image(image: Image.Image, size: tuple[int, int]) -> Iterator[Tile]:
@@ -123,19 +123,19 @@ def tiles_of_image(image: Image.Image, size: tuple[int, int]) -> Iterator[Tile]:
 
 
 def footprints(source: Any, tiles: Sequence[Window]) -> list[dict[str, Any]]:
-    """GeoJSON geometries as RFC 7946 has them: longitude first, anticlockwise, and cut at the antimeridian."""
+    """GeoJSON geometries as RFC 7946 defines them: longitude first, anticlockwise, and cut at the antimeridian."""
     corners = ((0, 0), (0, 1), (1, 1), (1, 0), (0, 0))
     rings = [
         [source.transform @ (t.col_off + x * t.width, t.row_off + y * t.height) for x, y in corners] for t in tiles
     ]
     polygons = [{"type": "Polygon", "coordinates": [ring]} for ring in rings]
     try:
-        return list(map(_tidy, transform_geom(source.crs, _WGS84, polygons)))
+        return list(map(_normalised, transform_geom(source.crs, _WGS84, polygons)))
     except CPLE_BaseError as error:
-        raise BadImage(f"has a tile that lies off the Earth ({error}); crop it") from None
+        raise BadImage(f"has a tile that is not on the Earth ({error}); crop it") from None
 
 
-def _tidy(geometry: dict[str, Any]) -> dict[str, Any]:
+def _normalised(geometry: dict[str, Any]) -> dict[str, Any]:
     polygons = []
     for ring, *_ in [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]:
         is_clockwise = sum((b[0] - a[0]) * (b[1] + a[1] - 2 * ring[0][1]) for a, b in pairwise(ring)) > 0

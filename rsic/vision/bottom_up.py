@@ -1,4 +1,4 @@
-"""Precomputed regions: a `.npz` file for each image, as the bottom-up attention tools write them."""
+"""Precomputed region features: a `.npz` file for each image, as the bottom-up attention tools write them."""
 
 import hashlib
 import io
@@ -54,13 +54,13 @@ def locate(folder: Store, images: Sequence[CaptionedImage], among: Sequence[Capt
 
 
 def checked_digests(folder: Store, names: Sequence[str]) -> tuple[list[str], int]:
-    """The hash of each file, and the number of values in a region. Every unusable file is named in one error."""
+    """The hash of each file, and the number of values in a region. One error lists all the unusable files."""
     found = inspect_files(folder, names, lambda data: (hashlib.sha256(data).hexdigest(), _regions(data).shape[1]))
     usable = {name: result for name, result in zip(names, found, strict=True) if not isinstance(result, BadImage)}
     size = int(np.bincount([size for _, size in usable.values()], minlength=1).argmax())
     problems = [f"{name} {result}." for name, result in zip(names, found, strict=True) if isinstance(result, BadImage)]
     problems += [
-        f"{name} has {n:,} values a region, and most have {size:,}." for name, (_, n) in usable.items() if n != size
+        f"{name} has {n:,} values per region, and most have {size:,}." for name, (_, n) in usable.items() if n != size
     ]
     _raise_if_any(folder, problems)
     return [usable[name][0] for name in names], size
@@ -78,9 +78,9 @@ def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Ar
 def regions_of_size(size: int, data: bytes) -> Array:
     try:
         if (values := _regions(data)).shape[1] != size:
-            raise BadImage(f"has {values.shape[1]:,} values a region")
+            raise BadImage(f"has {values.shape[1]:,} values per region")
     except BadImage as error:
-        raise BadImage(f"{error}. This model reads .npz files of {size:,} values a region") from None
+        raise BadImage(f"{error}. This model reads .npz files of {size:,} values per region") from None
     return values
 
 
@@ -96,7 +96,7 @@ def _naming(folder: Store, index: NameIndex[str], images: Sequence[CaptionedImag
 
 
 def _regions(data: bytes) -> Array:
-    """The most confident regions; where the file has no scores, its first ones. Pickled entries are never read."""
+    """The regions with the highest scores, or the first ones if there are no scores. Pickled entries are never read."""
     arrays = _arrays(data)
     values, scores, boxes = (
         next((arrays[k] for k in keys if k in arrays), None) for keys in (_VALUES, _SCORES, _BOXES)
@@ -129,12 +129,12 @@ def _arrays(data: bytes) -> dict[str, np.ndarray]:
                 raise BadImage("unpacks to more than 256 MiB, the limit for one image's regions")
             return {key: np.lib.format.read_array(archive.open(member)) for key, member in wanted.items()}
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as error:
-        raise BadImage(f"is cut off, or is not a .npz file of plain arrays ({error})") from error
+        raise BadImage(f"is truncated, or is not a .npz file of plain arrays ({error})") from error
 
 
 def _raise_if_any(folder: Store, problems: list[str]) -> None:
     if problems:
         raise InputError(
             f"bottom_up: {folder.address()}: {count(len(problems), 'file')} cannot be used. "
-            f"Restore each, or take its image out of the caption file.{listing(problems)}"
+            f"Restore each file, or remove its image from the caption file.{listing(problems)}"
         )

@@ -1,4 +1,4 @@
-"""Finding duplicate images: by pixels, by thumbnails in any flip or turn, by shared blocks or by footprints."""
+"""Finding duplicate images: by pixels, by thumbnails in any flip or rotation, by shared blocks or by footprints."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,33 +20,34 @@ Pairs = tuple[Rows, Rows]
 _FLAT = 1e-3
 
 SKETCH_SIDE = 16
-# Between the splits of UCM and RSICD, different scenes reach 0.82, and one stadium on two dates 0.89.
+# The correlation of near-identical sketches. Across the splits of UCM and RSICD, different scenes reach 0.82, and
+# one stadium on two dates reaches 0.89.
 NEAR = 0.85
 
 _AT_ONCE = 2048
 _FAINT = 0.02 * SKETCH_SIDE**2  # keeps the rounding noise of a blank image from counting as detail
 
 
-class Twin(NamedTuple):
+class Duplicate(NamedTuple):
     row: int
     kind: str
     """`identical`, `near-identical` or `overlapping`."""
-    likeness: float
+    similarity: float
 
 
 @dataclass(frozen=True)
 class Pictures:
-    """Each array has a row for each image."""
+    """What is needed to find duplicates. Each array has a row for each image, and is stored under its field's name."""
 
     pixels: overlap.Hashes
-    """Their hash, which a lossless copy in another format shares."""
+    """A hash of the pixels, so a lossless copy in another format has the same one."""
     sketches: NDArray[np.float32]
     blocks: overlap.Hashes
     corners: Corners
 
     @classmethod
     def read(cls, files: Store, names: Sequence[str], rendering: Rendering) -> tuple["Pictures", dict[str, str]]:
-        """Those of the readable files, in order, and what is wrong with each of the others."""
+        """The rows of the readable files, in order, and what is wrong with each of the other files."""
         found = inspect_files(files, names, partial(_picture, rendering), computing_readers([files]))
         problems = {name: str(each) for name, each in zip(names, found, strict=True) if isinstance(each, BadImage)}
         return cls.joined([NO_PICTURES, *(each for each in found if isinstance(each, Pictures))]), problems
@@ -61,37 +62,37 @@ class Pictures:
     def __getitem__(self, rows: Any) -> "Pictures":
         return Pictures(*(array[rows] for array in vars(self).values()))
 
-    def twins_among(self, others: "Pictures") -> list[Twin | None]:
-        """One at most for each image, so a thousand blank tiles make no million pairs."""
+    def twins_among(self, others: "Pictures") -> list[Duplicate | None]:
+        """Each image's duplicate in `others`. There is at most one, or 1,000 blank tiles would make a million pairs."""
         if not (len(self) and len(others)):
             return [None] * len(self)
         row_of = {pixels: row for row, pixels in enumerate(others.pixels.tolist())}
-        likest, correlations = closest(self.sketches, others.sketches)
+        nearest, correlations = closest(self.sketches, others.sketches)
         overlapped = Pictures.joined([others, self]).first_overlapped()[len(others) :]
 
-        def twin(pixels: int, near: int, correlation: float, overlap: int) -> Twin | None:
+        def duplicate(pixels: int, near: int, correlation: float, overlap: int) -> Duplicate | None:
             if pixels in row_of:
-                return Twin(row_of[pixels], "identical", 1.0)
+                return Duplicate(row_of[pixels], "identical", 1.0)
             if correlation >= NEAR:
-                return Twin(near, "near-identical", min(round(correlation, 3), 0.999))
-            return Twin(overlap, "overlapping", 0.0) if overlap < len(others) else None
+                return Duplicate(near, "near-identical", min(round(correlation, 3), 0.999))
+            return Duplicate(overlap, "overlapping", 0.0) if overlap < len(others) else None
 
-        return list(map(twin, *(each.tolist() for each in (self.pixels, likest, correlations, overlapped))))
+        return list(map(duplicate, *(each.tolist() for each in (self.pixels, nearest, correlations, overlapped))))
 
     def first_overlapped(self) -> Rows:
         """For each image, the first that it overlaps, which is itself if no earlier one does."""
         first = np.arange(len(self))
-        for ours, theirs in self._overlaps():
-            np.minimum.at(first, ours, theirs)
-            np.minimum.at(first, theirs, ours)
+        for left, right in self._overlaps():
+            np.minimum.at(first, left, right)
+            np.minimum.at(first, right, left)
         placed, same_place = self._same_place()
         np.minimum.at(first, placed, first[same_place])
         return first
 
     def links(self, is_placed: NDArray[np.bool_]) -> Iterator[Pairs]:
-        """Pairs of rows, whose chains lead from each image to all its copies and all that it overlaps.
+        """The edges of a graph in which each image is connected to all its duplicates and all images that it overlaps.
 
-        A blank tile of a known place (`is_placed`, or with a footprint) would join places that share nothing else.
+        Blank tiles with a known place (`is_placed`, or a footprint) are skipped: they would link unrelated places.
         """
         is_blank = np.abs(self.sketches).max(axis=(1, 2), initial=0) < _FLAT
         rows = np.flatnonzero(~(is_blank & (is_placed | self._has_footprint)))
@@ -109,17 +110,17 @@ class Pictures:
         return np.asarray(np.isfinite(self.corners).all(axis=(1, 2)))
 
     def _same_place(self) -> Pairs:
-        """Each georeferenced image, and the first with its footprint, which stands for all the dates of a tile."""
+        """Each georeferenced image, and the first with its footprint, which represents all the dates of that tile."""
         placed = np.flatnonzero(self._has_footprint)
         return placed, placed[firsts(self.corners[placed].reshape(-1, 12))]
 
     def _overlaps(self) -> Iterator[Pairs]:
         distinct = self._distinct
-        ours, theirs = overlap.sharing_a_block(self.blocks[distinct])
-        yield distinct[ours], distinct[theirs]
+        left, right = overlap.sharing_a_block(self.blocks[distinct])
+        yield distinct[left], distinct[right]
         yield (same_place := self._same_place())
         if len(places := np.unique(same_place[1])):
-            yield from ((places[ours], places[theirs]) for ours, theirs in overlapping(self.corners[places]))
+            yield from ((places[left], places[right]) for left, right in overlapping(self.corners[places]))
 
 
 def firsts(values: NDArray[Any]) -> Rows:
@@ -129,13 +130,13 @@ def firsts(values: NDArray[Any]) -> Rows:
 
 
 def groups_of(images: int, links: Iterable[Pairs]) -> Rows:
-    """A number for each image, which it shares with all that a chain of links leads to. They count up from 0."""
+    """Each image's connected component, numbered from 0 in order of first appearance."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     groups = np.arange(images)
-    for ours, theirs in links:
-        graph = coo_array((np.ones(len(ours), bool), (groups[ours], groups[theirs])), shape=(images, images))
+    for left, right in links:
+        graph = coo_array((np.ones(len(left), bool), (groups[left], groups[right])), shape=(images, images))
         groups = connected_components(graph, directed=False)[1][groups]
     return np.unique(firsts(groups), return_inverse=True)[1]
 
@@ -157,7 +158,7 @@ NO_PICTURES = Pictures(
 
 
 def sketch(image: Image.Image) -> NDArray[np.float32]:
-    """A grey thumbnail's detail, at unit length. The blur is taken away, or every coast would look like the next."""
+    """A high-pass filtered grey thumbnail, with unit norm. Without the filter, all coasts would look the same."""
     grey = np.asarray(image.convert("L").convert("F").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BOX))
     padded = np.pad(grey, 1, "edge")
     rows = padded[:-2] + padded[1:-1] + padded[2:]
@@ -168,26 +169,26 @@ def sketch(image: Image.Image) -> NDArray[np.float32]:
 def closest(
     sketches: NDArray[np.float32], others: NDArray[np.float32]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """For each sketch, in any of its eight flips and turns: the row of the likest other, and their correlation."""
-    rows, likeness = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
+    """For each sketch, the row of the most similar of `others` in any flip or rotation, and their correlation."""
+    rows, similarity = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
     for start in range(0, len(sketches), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
-        views = _views(sketches[part])
+        views = _orientations(sketches[part])
         for first in range(0, len(others), _AT_ONCE):
             block = others[first : first + _AT_ONCE].reshape(-1, SKETCH_SIDE**2)
             for view in views:
                 table = view @ block.T
                 best = table.argmax(axis=1)
                 found = table[np.arange(len(best)), best]
-                rows[part] = np.where(found > likeness[part], first + best, rows[part])
-                likeness[part] = np.maximum(found, likeness[part])
-    return rows, likeness
+                rows[part] = np.where(found > similarity[part], first + best, rows[part])
+                similarity[part] = np.maximum(found, similarity[part])
+    return rows, similarity
 
 
 def _near_pairs(sketches: NDArray[np.float32]) -> Iterator[Pairs]:
     """The pairs of rows whose sketches are near-identical in some flip or rotation, in batches."""
     for start in range(0, len(sketches), _AT_ONCE):
-        views = _views(sketches[start : start + _AT_ONCE])
+        views = _orientations(sketches[start : start + _AT_ONCE])
         for first in range(0, start + 1, _AT_ONCE):
             block = sketches[first : first + _AT_ONCE].reshape(-1, SKETCH_SIDE**2)
             left, right = np.nonzero(np.any([view @ block.T >= NEAR for view in views], axis=0))
@@ -195,10 +196,13 @@ def _near_pairs(sketches: NDArray[np.float32]) -> Iterator[Pairs]:
 
 
 def are_copies(sketches: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Whether each sketch, in any flip or turn, is near the other of its row."""
-    return np.max([np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in _views(sketches)], axis=0) >= NEAR
+    """Whether each sketch is near-identical to the same row of `others`, in any flip or rotation."""
+    return (
+        np.max([np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in _orientations(sketches)], axis=0)
+        >= NEAR
+    )
 
 
-def _views(sketches: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+def _orientations(sketches: NDArray[np.float32]) -> list[NDArray[np.float32]]:
     flips = sketches, sketches[:, ::-1]
     return [np.rot90(flip, turns, (1, 2)).reshape(-1, SKETCH_SIDE**2) for flip in flips for turns in range(4)]

@@ -1,6 +1,6 @@
-"""Images that belong together: copies, overlapping tiles, and those with one value of `split_by`.
+"""Groups of images: duplicates, overlapping tiles, and images with the same value of `split_by`.
 
-A group stays in one drawn split and in one fold, and intervals and tests resample it whole.
+A group stays in one random split and in one fold. Confidence intervals and significance tests treat it as one unit.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,13 +21,13 @@ from rsic.vision.image_files import ImageFiles, cached_record
 from rsic.vision.images import unusable_images
 from rsic.vision.rendering import Rendering
 
-# Raise it with any change to what `Pictures` holds or links.
+# Increase it with any change to what `Pictures` holds or links.
 FORMAT = 1
 FEW_GROUPS = 10
 
 
 def pictures_file(digests: Sequence[str], rendering: Rendering) -> str:
-    """With no stretch: that is fitted after the splits are drawn."""
+    """The key leaves out the stretch, which is fitted after the splits are made."""
     return f"audits/pictures-{key_of(FORMAT, digests, *rendering.unstretched.key)}.safetensors"
 
 
@@ -43,7 +43,7 @@ class Grouping:
     store: Store
     files: ImageFiles
     images: Sequence[CaptionedImage]
-    """Those that `files` was checked for."""
+    """The images whose files are `files`."""
     dry_run: bool = False
 
     @cached_property
@@ -56,7 +56,7 @@ class Grouping:
 
     @cached_property
     def pictures(self) -> Pictures:
-        """Of each row. Every image is decoded, so a damaged one is refused here."""
+        """A row for each distinct file. Every image is decoded, so a damaged one raises an error here."""
         if (pictures := read_pictures(self.store, self.file)) is None:
             rows = self.files.rows
             pictures, problems = Pictures.read(rows.files, rows.names, rows.rendering.unstretched)
@@ -67,7 +67,7 @@ class Grouping:
         return pictures
 
     def groups(self, images: Sequence[CaptionedImage]) -> list[int]:
-        """A number for each of these images, counted up from 0 in their order."""
+        """Each image's group, numbered from 0 in order of first appearance."""
         members = [(self.row_of[image.id], image.group) for image in images]
         distinct = sorted(set(members))
         file = f"audits/groups-{key_of(FORMAT, self.file, self.files.has_pixels, distinct)}.json"
@@ -89,8 +89,8 @@ def with_groups(split: Split, groups: list[int]) -> Split:
 def notes_on_groups(splits: Mapping[str, Split]) -> Iterator[str]:
     for name, split in splits.items():
         if split.groups and (groups := len(set(split.groups))) < FEW_GROUPS:
-            outcome = "its intervals are rough" if groups > 1 else "it has no intervals and no tests"
+            outcome = "only rough confidence intervals" if groups > 1 else "no intervals and no tests"
             yield (
-                f"the {len(split.rows):,} {name} images form only {count(groups, 'group')} of overlapping images, "
-                f"copies or one value of split_by, so {outcome}. Hold out more places."
+                f"the {len(split.rows):,} {name} images form only {count(groups, 'group')} (images that overlap, are "
+                f"duplicates or share a value of split_by), so this split has {outcome}. Hold out more locations."
             )

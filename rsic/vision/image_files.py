@@ -1,4 +1,4 @@
-"""The checked files that features come from: images, precomputed regions, or both."""
+"""The checked files that features come from: images, precomputed region features, or both."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -26,11 +26,11 @@ STRETCH_SIDE = 64
 @dataclass(frozen=True)
 class ImageFiles:
     digests: list[str]
-    """The hash of each image or, where no backbone reads pixels, of its regions' file."""
+    """The hash of each image or, if no backbone reads pixels, of its `.npz` file."""
     rows: ImageRows
     has_pixels: bool
     regions: tuple[Backbone, ImageRows] | None = None
-    """What stands for the backbone of precomputed regions, and their files in the order of `rows`."""
+    """A placeholder backbone for precomputed region features, and their files in the order of `rows`."""
 
     @classmethod
     def check(
@@ -43,11 +43,11 @@ class ImageFiles:
         dry_run: bool = False,
         are_bands_given: bool = True,
     ) -> "ImageFiles":
-        """`are_bands_given` is false where they were meant for another dataset."""
+        """`are_bands_given` is false if the bands were chosen for another dataset."""
         if has_pixels := spec.backbone != [BOTTOM_UP]:
             names = [image.file for image in images]
-            digests = _remembered_digests(dataset, names, rendering, store, dry_run)
-            rows = _with_bands_settled(
+            digests = _cached_digests(dataset, names, rendering, store, dry_run)
+            rows = _with_rgb_rule(
                 ImageRows.of(dataset.files, names, digests, rendering), store, dry_run, are_bands_given
             )
         if not (spec.bottom_up and BOTTOM_UP in spec.backbone):
@@ -61,11 +61,11 @@ class ImageFiles:
         return cls(digests, rows if has_pixels else regions, has_pixels, (backbone, regions))
 
     def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool) -> "ImageFiles":
-        """With a stretch for each number type among these rows, unless the user has set one."""
+        """A copy with a stretch fitted to the `train` rows for each data type, unless the user has set one."""
         rows, rendering = self.rows, self.rows.rendering
         if rendering.stretches or not self.has_pixels:
             return self
-        sample = sorted(set(train))[:STRETCH_IMAGES]  # rows go by hash, so these are a fair draw
+        sample = sorted(set(train))[:STRETCH_IMAGES]  # rows are sorted by hash, so this is a random sample
         key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
 
         def fit() -> Json:
@@ -88,7 +88,7 @@ def cached_record(store: Store, file: str, version: int, compute: Callable[[], J
     return record
 
 
-def _with_bands_settled(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
+def _with_rgb_rule(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
     if len(rows.rendering.bands) != 3:
         return rows
     file = f"audits/rgb-{key_of(FORMAT, rows.digests)}.json"
@@ -97,13 +97,11 @@ def _with_bands_settled(rows: ImageRows, store: Store, dry_run: bool, are_bands_
     )
     rendering = for_files(rows.rendering, record["are_rgb"], are_bands_given)
     if rendering.reorders_rgb and max(rendering.bands) > 3:
-        checked_digests(rows.files, rows.names, rendering)  # it names the files that lack the band
+        checked_digests(rows.files, rows.names, rendering)  # its error lists the files that lack the band
     return replace(rows, rendering=rendering)
 
 
-def _remembered_digests(
-    dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool
-) -> list[str]:
+def _cached_digests(dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool) -> list[str]:
     """A bucket's listing shows whether any image has changed, so a resume need not download them all."""
     check = partial(checked_digests, dataset.files, names, rendering, dataset.unfound)
     if not isinstance(dataset.files, Bucket):

@@ -34,28 +34,28 @@ TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 T = TypeVar("T")
 
-# Enters the features' key: change it with any change to the pixels that this file gives.
+# This text is part of the features' key. Change it whenever this file produces different pixels.
 PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear resize with no crop"
 
-_CUT = "cut it into tiles, as `rsic caption --tile` does"
+_USE_TILES = "cut it into tiles, as `rsic caption --tile` does"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
-_KINDS = f"{', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}"
-_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_CUT}"
+_FORMAT_LIST = f"{', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}"
+_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_USE_TILES}"
 _PNG_DEPTH = 24
 _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None] = lambda _: None) -> Image.Image:
-    """As RGB. `note` hears of a stretch that may not suit the image."""
+    """The image in RGB. `note` is called if the stretch may not suit the image."""
     image = _open(data)
     if image is None:
         with _raster(data, rendering) as raster:
             pixels = raster.read().pixels
-            if remark := raster.remark():
-                note(remark)
+            if warning := raster.warning():
+                note(warning)
             return Image.fromarray(pixels)
-    with _damage():
+    with _decoding_errors():
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image, PLAIN if rendering.spares_rgb and _is_ordinary(image) else rendering)
 
@@ -70,9 +70,9 @@ def examine(data: bytes, rendering: Rendering) -> tuple[Image.Image, NDArray[Any
 
 
 def is_rgb(data: bytes) -> bool:
-    """Whether it is an ordinary picture, with no bands to choose from."""
+    """Whether a file is an ordinary RGB picture, with no bands to choose from."""
     if (image := _open(data)) is not None:
-        with _damage():
+        with _decoding_errors():
             return _is_ordinary(image)
     from rsic.vision import rasters
 
@@ -81,13 +81,13 @@ def is_rgb(data: bytes) -> bool:
 
 
 def for_files(rendering: Rendering, are_rgb: Collection[bool], is_given: bool = True) -> Rendering:
-    """Bands that are given for RGB files alone must be meant for them, as for files that OpenCV saved blue first."""
+    """The rendering for a dataset. If all its files are RGB, `bands` reorders them, as BGR files from OpenCV need."""
     reorders = all(are_rgb) if is_given else rendering.reorders_rgb
     return replace(rendering, reorders_rgb=reorders, has_rgb=any(are_rgb))
 
 
 def which_are_rgb(files: Store, names: Sequence[str]) -> list[bool]:
-    """Of the readable ones."""
+    """Whether each readable file is RGB."""
     return [found for found in inspect_files(files, names, is_rgb) if isinstance(found, bool)]
 
 
@@ -105,15 +105,15 @@ def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
 
 
 def computing_readers(stores: Iterable[Store]) -> int:
-    """Readers of a bucket mostly wait. Those of a disk, if they outnumber the cores, only slow each other."""
+    """The number of decoding threads. With a bucket they mostly wait. With a disk, more than the cores is slower."""
     return READERS if any(isinstance(files, Bucket) for files in stores) else min(os.cpu_count() or 1, READERS)
 
 
 def inspect_files(
     files: Store, names: Sequence[str], inspect: Callable[[bytes], T], readers: int = READERS
 ) -> list[T | BadImage]:
-    """What `inspect` makes of each file's bytes, or what is wrong with the file."""
-    # Pillow warns of what BadImage says better.
+    """The result of `inspect` on each file's bytes, or what is wrong with the file."""
+    # Pillow's warnings would repeat what BadImage reports.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(readers) as pool:
         return list(read_ahead(pool, partial(inspect_file, files, inspect), names, 4 * readers))
 
@@ -121,7 +121,7 @@ def inspect_files(
 def checked_digests(
     files: Store, names: Sequence[str], rendering: Rendering = PLAIN, unfound: Mapping[str, str] = {}
 ) -> list[str]:
-    """The hash of each file's bytes. Every file that is missing, empty or cut off is named in one error."""
+    """The hash of each file's bytes. One error lists all the missing, empty and truncated files."""
     present = [name for name in names if name not in unfound]
     found = dict(zip(present, inspect_files(files, present, partial(_checked_digest, rendering)), strict=True))
     if not present and not any(map(is_image, all_names(files))):
@@ -136,7 +136,7 @@ def checked_digests(
 
 
 def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
-    """One fault of many images takes one line."""
+    """A problem that many images share takes one line."""
     by_problem: dict[str, list[str]] = {}
     for name, problem in problems.items():
         by_problem.setdefault(problem if problem.endswith((".", "?")) else f"{problem}.", []).append(name)
@@ -144,14 +144,14 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
         line
         for problem, names in by_problem.items()
         for line in (
-            [f"each of {len(names):,} {problem} They are {some(names)}."]
+            [f"each of {len(names):,} images {problem} They are {some(names)}."]
             if len(names) > 20
             else [f"{name} {problem}" for name in names]
         )
     ]
     return InputError(
         f"{files.address()}: {count(len(problems), 'image')} cannot be used. "
-        f"Mend what is named below, or take each out of the caption file.{listing(lines)}"
+        f"Repair these files, or remove them from the caption file.{listing(lines)}"
     )
 
 
@@ -159,7 +159,7 @@ def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | 
     try:
         with store_errors():
             if (files.size(name) or 0) > MOST_BYTES:
-                return BadImage(f"is larger than 512 MiB, the limit for an image; {_CUT}")
+                return BadImage(f"is larger than 512 MiB, the limit for an image; {_USE_TILES}")
             return inspect(files.read(name))
     except BadImage as error:
         return BadImage(str(error))  # without its traceback, which holds the file's bytes
@@ -167,7 +167,7 @@ def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | 
 
 @contextmanager
 def store_errors() -> Iterator[None]:
-    """A file that cannot be had is a bad image. A store that is away is not."""
+    """A missing or unreadable file raises BadImage. An unreachable store is not the image's fault."""
     try:
         yield
     except FileNotFoundError:
@@ -179,7 +179,7 @@ def store_errors() -> Iterator[None]:
 
 
 def _checked_digest(rendering: Rendering, data: bytes) -> str:
-    # A file that ends on its format's end mark is not cut off, which spares decoding it.
+    # A file that ends with its format's end marker is not truncated, so it need not be decoded.
     image = _open(data)
     if image is None or rendering.bands or not data.endswith(_END_MARKS.get(image.format or "", ())):
         decode(data, rendering)
@@ -187,11 +187,11 @@ def _checked_digest(rendering: Rendering, data: bytes) -> str:
 
 
 @contextmanager
-def _damage() -> Iterator[None]:
+def _decoding_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise BadImage(f"is cut off or damaged ({error})") from error
+        raise BadImage(f"is truncated or damaged ({error})") from error
 
 
 def _is_ordinary(image: Image.Image) -> bool:
@@ -221,7 +221,7 @@ def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
 
 
 def _open(data: bytes) -> Image.Image | None:
-    """Read the header alone. None for what only GDAL reads rightly: Pillow clips 16 bits, and knows no nodata."""
+    """Read only the header. None if the file needs GDAL, because Pillow clips 16-bit values and ignores nodata."""
     if not data:
         raise BadImage("is empty")
     is_tiff = data.startswith(TIFF_MARKS)
@@ -233,8 +233,10 @@ def _open(data: bytes) -> Image.Image | None:
         if is_tiff:
             return None
         if isinstance(error, UnidentifiedImageError):
-            raise BadImage(f"is cut off, or is not {_KINDS}; convert any other kind, as gdal_translate does") from None
-        raise BadImage(f"is cut off or damaged ({error})") from error
+            raise BadImage(
+                f"is truncated, or is not {_FORMAT_LIST}; convert other formats with gdal_translate"
+            ) from None
+        raise BadImage(f"is truncated or damaged ({error})") from error
     if image.width * image.height > MOST_PIXELS:
         raise BadImage(_TOO_LARGE)
     if not isinstance(image, TiffImagePlugin.TiffImageFile):

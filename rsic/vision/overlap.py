@@ -1,7 +1,8 @@
 """Finding images that show the same ground: by shared blocks of pixels, or by their footprints.
 
-Blocks are chosen by their content, so two crops of one picture choose the same ones. Neither a flip nor a turn changes
-a block's hash. Footprints are in metres from the Earth's centre, so any two maps compare, also at the antimeridian.
+Blocks are chosen by their content, so two crops of one picture choose the same ones. Flips and rotations do not change
+a block's hash. Footprints are in metres from the Earth's centre, so they can be compared between any coordinate
+systems, and across the antimeridian.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,11 +16,11 @@ from numpy.typing import NDArray
 
 BLOCK_SIDE = 16
 BLOCKS = 256
-"""Kept for each image. Two that share a fiftieth of their blocks are then missed less than once in a hundred."""
+"""The hashes kept for each image. Two images that share 2% of their blocks are then missed less than 1% of the time."""
 # Smooth blocks, as of water in a JPEG, are equal by chance.
-FEWEST_COLOURS = 16
-# A block that never moves, or has one place in more images than a picture has flips and turns, is a logo or a frame.
-MOST_AT_ONE_PLACE = 8
+MIN_COLOURS = 16
+# A block is a logo or a frame if it never moves, or is at one place in more images than there are flips and rotations.
+MAX_AT_ONE_PLACE = 8
 Hashes = NDArray[np.uint64]
 
 _PLACE_BITS = np.uint64(12)
@@ -28,7 +29,7 @@ _NEVER = np.uint32(2**32 - 1)
 _ODD = np.uint32(0x9E3779B1)
 
 Corners = NDArray[np.float64]
-"""[4, 3] for an image, in order round it; NaN if it is not georeferenced."""
+"""[4, 3]: an image's corners, in order around it. They are NaN if it is not georeferenced."""
 Rows = NDArray[np.int64]
 
 NOWHERE: Corners = np.full((4, 3), np.nan)
@@ -47,13 +48,14 @@ _WEIGHTS = _symmetric_weights()
 
 
 def block_hashes(values: NDArray[Any]) -> Hashes:
-    """Of [H, W, bands]: BLOCKS values, or 0 for none. Each holds a block's hash above a hash of its place."""
+    """[BLOCKS] from [H, W, bands], padded with 0. The high bits are a block's hash, and the low bits hash its place."""
     (height, width), found = values.shape[:2], np.zeros(BLOCKS, np.uint64)
     if min(height, width) < BLOCK_SIDE:
         return found
     step = max(_PIXELS_AT_ONCE // width, BLOCK_SIDE)
     strips = [
-        _chosen(values[top : top + step + BLOCK_SIDE - 1], top) for top in range(0, height - BLOCK_SIDE + 1, step)
+        _chosen_blocks(values[top : top + step + BLOCK_SIDE - 1], top)
+        for top in range(0, height - BLOCK_SIDE + 1, step)
     ]
     ranks, hashes, y, x = map(np.concatenate, zip(*strips, strict=True))
     # From the nearest corner, since a logo keeps to its corner in images of any size.
@@ -74,33 +76,35 @@ def sharing_a_block(hashes: Hashes) -> tuple[NDArray[np.int64], NDArray[np.int64
     blocks, block_of = np.unique(marked >> _PLACE_BITS, return_inverse=True)
     places, times = np.unique(marked, return_counts=True)
     starts, spread = np.unique(places >> _PLACE_BITS, return_index=True, return_counts=True)[1:]
-    is_picture = ((spread > 1) & (np.maximum.reduceat(times, starts) <= MOST_AT_ONE_PLACE))[block_of]
+    is_picture = ((spread > 1) & (np.maximum.reduceat(times, starts) <= MAX_AT_ONE_PLACE))[block_of]
     np.minimum.at(first := np.full(len(blocks), len(hashes)), block_of, rows)
     return rows[is_picture], first[block_of][is_picture]
 
 
-def _chosen(values: NDArray[Any], top: int) -> tuple[NDArray[np.uint32], Hashes, NDArray[np.int64], NDArray[np.int64]]:
+def _chosen_blocks(
+    values: NDArray[Any], top: int
+) -> tuple[NDArray[np.uint32], Hashes, NDArray[np.int64], NDArray[np.int64]]:
     """The rank, hash, row and column of the blocks whose four middle pixels hash lowest."""
-    pixels = _mixed(values)
+    pixels = _pixel_hashes(values)
     middle = pixels[BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2, BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2]
     a, b, c, d = middle[:-1, :-1], middle[:-1, 1:], middle[1:, :-1], middle[1:, 1:]
     ranks = a + b
     ranks += c
     ranks += d
     ranks[(a == d) | (b == c)] = _NEVER
-    bar = min(np.partition(ranks, last := min(BLOCKS, ranks.size) - 1, axis=None)[last], _NEVER - 1)
-    lowest = np.flatnonzero(ranks <= bar)
+    threshold = min(np.partition(ranks, last := min(BLOCKS, ranks.size) - 1, axis=None)[last], _NEVER - 1)
+    lowest = np.flatnonzero(ranks <= threshold)
     y, x = np.divmod(lowest[np.argsort(ranks.ravel()[lowest], kind="stable")[:BLOCKS]], ranks.shape[1])
     blocks = sliding_window_view(pixels, (BLOCK_SIDE, BLOCK_SIDE))[y, x].reshape(len(y), BLOCK_SIDE**2)
     hashes = np.einsum("ij,j->i", blocks, _WEIGHTS)  # unlike @, it makes no wide copy
     blocks.sort()
-    is_varied = np.count_nonzero(blocks[:, 1:] != blocks[:, :-1], axis=1) + 1 >= FEWEST_COLOURS
+    is_varied = np.count_nonzero(blocks[:, 1:] != blocks[:, :-1], axis=1) + 1 >= MIN_COLOURS
     y, x = y[is_varied], x[is_varied]
     return ranks[y, x], hashes[is_varied], y + top, x
 
 
-def _mixed(values: NDArray[Any]) -> NDArray[np.uint32]:
-    """A well-spread number for each pixel."""
+def _pixel_hashes(values: NDArray[Any]) -> NDArray[np.uint32]:
+    """A hash of each pixel."""
     mixed = np.ones(values.shape[:2], np.uint32)
     for band in np.moveaxis(values, 2, 0):
         bits = band.astype(np.float32).view(np.uint32) if band.dtype.kind == "f" else band.view(f"u{band.itemsize}")
@@ -128,7 +132,7 @@ def corners_of(source: Any) -> Corners:
 
 
 def overlapping(corners: Corners) -> Iterator[tuple[Rows, Rows]]:
-    """Of distinct, finite footprints, in batches: the pairs of rows that overlap."""
+    """The pairs of rows that overlap, in batches. The footprints must be distinct and finite."""
     from scipy.spatial import KDTree
 
     centres = corners.mean(axis=1)
@@ -137,13 +141,13 @@ def overlapping(corners: Corners) -> Iterator[tuple[Rows, Rows]]:
     for start in range(0, len(corners), _AT_ONCE):
         rows = np.arange(start, min(start + _AT_ONCE, len(corners)))
         near = tree.query_ball_point(centres[rows], 2 * radii[rows])  # so the larger of a pair finds the other
-        ours, theirs = np.repeat(rows, list(map(len, near))), np.fromiter(chain.from_iterable(near), np.int64)
-        ours, theirs = (side[by_size[theirs] < by_size[ours]] for side in (ours, theirs))
-        meet = ~(_lies_outside(corners[theirs], corners[ours]) | _lies_outside(corners[ours], corners[theirs]))
-        yield ours[meet], theirs[meet]
+        larger, smaller = np.repeat(rows, list(map(len, near))), np.fromiter(chain.from_iterable(near), np.int64)
+        larger, smaller = (side[by_size[smaller] < by_size[larger]] for side in (larger, smaller))
+        overlaps = ~(_is_outside(corners[smaller], corners[larger]) | _is_outside(corners[larger], corners[smaller]))
+        yield larger[overlaps], smaller[overlaps]
 
 
-def _lies_outside(these: Corners, those: Corners) -> NDArray[np.bool_]:
+def _is_outside(these: Corners, those: Corners) -> NDArray[np.bool_]:
     """Whether an edge of each of `those` has all of the other footprint beyond it."""
     centres = those.mean(axis=1, keepdims=True)
     across = np.cross(np.roll(those, -1, axis=1) - those, centres)

@@ -1,4 +1,4 @@
-"""What Pillow would misread, through GDAL: GeoTIFF, many bands, and more than 8 bits a band."""
+"""Reading with GDAL what Pillow would misread: GeoTIFF, multispectral images, and more than 8 bits per band."""
 
 import warnings
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def gdal_errors() -> Iterator[None]:
         yield
     except RasterioError as error:
         reason = str(error.__cause__ or error).rpartition(": ")[2].rstrip(".")
-        raise BadImage(f"is cut off or damaged ({reason})") from error
+        raise BadImage(f"is truncated or damaged ({reason})") from error
 
 
 @contextmanager
@@ -45,7 +45,7 @@ class Part(NamedTuple):
     """[H, W, 3], black where there is no data."""
     coverage: float
     is_flat: bool
-    """It has no data, or one value throughout. The file's own values count: a stretch may clip a real scene flat."""
+    """It has no data, or one value throughout. This is judged before the stretch, which may clip real ground flat."""
 
 
 class Raster:
@@ -58,7 +58,7 @@ class Raster:
         rendering.check_bands(source.count)
         meanings = [meaning.name for meaning in source.colorinterp]
         self._bands = list(rendering.bands or _visible_bands(meanings))
-        # GDAL calls any fourth 8-bit band alpha, though it is often infrared. Whoever names bands has data in them.
+        # GDAL calls any fourth 8-bit band alpha, though it is often infrared. So explicit bands disable the mask.
         self._has_mask = not (rendering.bands and MaskFlags.alpha in source.mask_flag_enums[0])
         self._palette = None
         if meanings[self._bands[0] - 1] == "palette":
@@ -94,18 +94,18 @@ class Raster:
         is_flat = not has_data.any() or (has_data.all() and (values.data == values.data[:, :1, :1]).all())
         return Part(pixels, float(has_data.mean()), bool(is_flat))
 
-    def remark(self) -> str | None:
-        """On what has been read."""
+    def warning(self) -> str | None:
+        """A warning if the stretch may not suit the pixels that have been read."""
         if self.is_deep and not self._given:
             return (
                 f"the model was trained on no {self.number_type} images, so each is stretched by its own values. "
-                "--stretch LOW,HIGH gives all the same ends."
+                "Pass --stretch LOW,HIGH to use one stretch for all."
             )
         if self._given and self._clipped > self._stretched / 2:
             low, high = self._given
             return (
-                f"an image lies mostly outside the stretch, {low:g} to {high:g}, and so turns black or white. "
-                "If it is from another sensor, give --stretch LOW,HIGH."
+                f"an image's values are mostly outside the stretch, {low:g} to {high:g}, so it turns black or white. "
+                "If it is from another sensor, pass --stretch LOW,HIGH."
             )
         return None
 
@@ -115,7 +115,7 @@ class Raster:
 
 
 def is_rgb(source: Any) -> bool:
-    """Whether it holds three colours, and besides them transparency at most."""
+    """Whether a raster has three colour bands, and no other band except transparency."""
     meanings = [meaning.name for meaning in source.colorinterp]
     if meanings[3:] == ["alpha"]:
         return is_transparency(source.read(4, out_shape=tuple(min(side, _ALPHA_SIDE) for side in source.shape)))
@@ -130,6 +130,6 @@ def _visible_bands(meanings: list[str]) -> list[int]:
         example = "4, 3, 2" if len(bands) > 4 else "3, 2, 1" if len(bands) > 2 else "1"
         raise BadImage(
             f"has {len(bands)} bands, and does not say which are red, green and blue; "
-            f"name them, as `bands: [{example}]` does in a spec, or --bands {example.replace(' ', '')}"
+            f"name them with `bands: [{example}]` in the spec, or with --bands {example.replace(' ', '')}"
         )
     return bands

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 PERCENTILES = (2, 98)
 ANY_TYPE = "any"
-_OPAQUE, _LEAST_OPAQUE_SHARE = (255, 65_535), 0.8
+_OPAQUE, _MIN_OPAQUE_SHARE = (255, 65_535), 0.8
 
 Stretch = tuple[float, float]
-"""The values that become black and white. One serves all three bands, so colours keep their balance."""
+"""The values that become black and white. All three bands share one stretch, so colours keep their balance."""
 
 
 class BadImage(Exception):
@@ -22,13 +22,13 @@ class BadImage(Exception):
 @dataclass(frozen=True)
 class Rendering:
     bands: tuple[int, ...] = ()
-    """Counted from 1: three, or one for grey. With none, each file says which."""
+    """Three bands, or one for grey, counted from 1. If it is empty, each file's own colour bands are used."""
     stretches: dict[str, Stretch] = field(default_factory=dict)
     """By number type, such as `uint16`. An image of another type is stretched by its own values."""
     reorders_rgb: bool = False
-    """Three `bands` are meant for multispectral files, and an RGB file keeps its colours, unless all files were RGB."""
+    """Whether three `bands` apply to RGB files too. They do only if all the files are RGB."""
     has_rgb: bool = False
-    """Whether some of a dataset's files are RGB. It only enters keys."""
+    """Whether some of a dataset's files are RGB. It is used only in keys."""
 
     @classmethod
     def of(cls, bands: Sequence[int] | None = None, stretch: Sequence[float] | None = None) -> "Rendering":
@@ -46,7 +46,7 @@ class Rendering:
         )
 
     def changed(self, bands: Sequence[int] | None, stretch: Sequence[float] | None) -> "Rendering":
-        """With what is given in place of its own."""
+        """A copy with other bands or another stretch. None keeps the present value."""
         stretches = Rendering.of(None, stretch).stretches or self.stretches
         return replace(self, stretches=stretches) if bands is None else Rendering(tuple(bands), stretches)
 
@@ -56,11 +56,12 @@ class Rendering:
 
     @property
     def spares_rgb(self) -> bool:
+        """Whether RGB files keep their colours although `bands` is set."""
         return len(self.bands) == 3 and not self.reorders_rgb
 
     @property
     def key(self) -> list[dict[str, Any]]:
-        """What it adds to a key: nothing for plain images."""
+        """The rendering's part of a stored key. It is empty for plain images."""
         spared = {"RGB files": "as they are"} if self.has_rgb and self.spares_rgb else {}
         return [replace(self, reorders_rgb=False).as_dict() | spared] if self.bands or self.stretches else []
 
@@ -73,13 +74,13 @@ class Rendering:
 
 
 def is_transparency(band: NDArray[Any]) -> bool:
-    """Whether a band that is marked as alpha is one: GDAL marks any fourth 8-bit band so, also one of infrared."""
+    """Whether an alpha band really is transparency. GDAL marks any fourth 8-bit band as alpha, even infrared."""
     shown = band[band != 0]
-    return bool(shown.size) and bool(np.mean(np.isin(shown, _OPAQUE)) >= _LEAST_OPAQUE_SHARE)
+    return bool(shown.size) and bool(np.mean(np.isin(shown, _OPAQUE)) >= _MIN_OPAQUE_SHARE)
 
 
 def stretch_of(values: NDArray[Any]) -> Stretch:
-    """Where the percentiles meet, as in a nearly flat image, the least and the greatest value serve."""
+    """The two percentiles or, if they are equal as in a nearly flat image, the minimum and the maximum."""
     if not values.size:
         return 0.0, 1.0
     low, high = np.percentile(values.astype(np.float64), PERCENTILES)

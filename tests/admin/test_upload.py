@@ -42,7 +42,7 @@ def test_an_upload_that_is_cut_short_has_no_caption_file_and_resumes(own_scenes,
     there, here = open_store(s3), open_store(own_scenes)
     assert (sent := len(there.names(""))) and not there.exists("dataset.json")
     done = run_rsic("upload", own_scenes, s3)
-    assert f"{sent} were there already" in done.stdout and "being hidden: .env" in done.stderr
+    assert f"{sent} were there already" in done.stdout and "hidden files: .env" in done.stderr
     assert {name: there.read(name) for name in there.names("")} == {
         name: here.read(name) for name in here.names("")[1:]
     }
@@ -52,7 +52,7 @@ def test_an_upload_that_is_cut_short_has_no_caption_file_and_resumes(own_scenes,
 def test_other_contents_are_overwritten_only_on_request(own_scenes, s3):
     rsic.upload(own_scenes, s3)
     (image := own_scenes / "images/3.png").write_bytes((own_scenes / "images/4.png").read_bytes())
-    with pytest.raises(InputError, match=r"(?s)other contents in 1 file.*images/3.png"):
+    with pytest.raises(InputError, match=r"(?s)different contents in 1 file.*images/3.png"):
         rsic.upload(own_scenes, s3)
     assert rsic.upload(own_scenes, s3, replace=True)["sent"] == 1
     assert open_store(s3).read("images/3.png") == image.read_bytes()
@@ -125,7 +125,7 @@ def test_linked_images_are_sent_and_a_secret_that_a_caption_names_is_not(own_sce
     edit_images(own_scenes, lambda images: images[2].update(filename="linked/keys.env"))
     found, notes = sent(own_scenes, tmp_path)
     assert found == used - {"images/1.png", "images/2.png"}
-    assert "being no image and no file of regions: images/1.png, linked/keys.env." in notes
+    assert "neither an image nor region features: images/1.png, linked/keys.env." in notes
 
 
 def test_split_lists_and_each_of_several_caption_files_are_sent(twenty_scenes, tmp_path):

@@ -189,7 +189,7 @@ def test_columns_can_be_named(tmp_path):
         ("a.txt", "1.jpg a\nand more\n2.jpg b\n", "line 2: no image is named"),
         ("a.jsonl", '{"image": "1.jpg", "text": "a"}\n{"image": "2.jpg", "te', "line 2, column"),
         ("a.jsonl", '{"image": "1.jpg", "text": 7}', "line 1: the caption is 7"),
-        ("a.parquet", "PAR1", "is cut off, or is not Parquet"),
+        ("a.parquet", "PAR1", "is truncated, or is not Parquet"),
         ("a.xlsx", "PK", "is a spreadsheet. Save it as CSV"),
     ],
     ids=range(19),

@@ -58,7 +58,7 @@ def test_the_raw_text_is_a_choice_and_serves_where_there_are_no_tokens(own_scene
         ({"filepath": "a\\..\\.."}, "leaves the dataset"),
         ({"filename": "4.png"}, '2 images have the filename "4.png"'),
         ({"imgid": "4"}, '2 images have the imgid "4"'),
-        ({"Split": "val"}, '"split" stands twice'),
+        ({"Split": "val"}, '"split" appears twice'),
     ],
 )
 def test_a_bad_entry_is_named(own_scenes, fields, message):

@@ -79,7 +79,7 @@ def test_held_out_splits_are_called_unlike_only_if_they_are(tmp_path, test_words
         return [[" ".join(f"w{word}" for word in random.integers(words, size=4)) for _ in range(5)] for _ in range(60)]
 
     audit = rsic.audit(dataset(tmp_path, train=split(4), val=split(4), test=split(test_words)))
-    assert any("unlike each other" in finding for finding in audit["findings"]) == unlike
+    assert any("test splits differ" in finding for finding in audit["findings"]) == unlike
 
 
 def test_the_public_datasets(tmp_path):

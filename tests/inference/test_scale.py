@@ -106,7 +106,7 @@ def test_ordinary_images_and_finer_pixels_get_one_caption(knowing, chips, mosaic
         (128, 10, [], "has pixels of 10 m, and the model was trained on 0.5 m", 1),
         (512, 10, [], "has pixels of 10 m", 4),
         (512, 10, ["--tile", 128], "has pixels of 10 m", 4),
-        (128, 0.02, [], "give an image of at least 64 m", 1),
+        (128, 0.02, [], "use an image of at least 64 m", 1),
         (512, 0.5, ["--tile", "256m"], "tiles of 256 m a side, and the model was trained on images of 64 m", 1),
         (128, 0.5, ["--tile", 32], "tiles of 16 m", 16),
     ],
@@ -126,7 +126,7 @@ def test_a_model_that_knows_only_pixels_trusts_metres_unless_the_tile_has_too_fe
     scale = Scale.of([Extent(256, 256)] * 200 + [Extent(4000, 4000)])
     fine, coarse = Extent(9000, 9000, (0.05, 0.05)), Extent(9000, 9000, (10, 10))
     assert scale.tile_for(fine, TileSize.of("77m"), any_scale=False) == (1540, 1540)
-    for extent, tile, advice in ((coarse, "80m", "use a model"), (fine, "2048", "leave the tile's size")):
+    for extent, tile, advice in ((coarse, "80m", "use a model"), (fine, "2048", "use the default tile size")):
         with pytest.raises(BadImage, match=f"trained on images of 256 pixels; {advice}"):
             scale.tile_for(extent, TileSize.of(tile), any_scale=False)
 

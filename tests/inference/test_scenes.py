@@ -94,9 +94,9 @@ def test_a_real_scene_lies_over_the_bahamas(model):
     ("spoil", "message"),
     [
         (lambda data: geotiff(np.ones((9, 9), "uint8"), crs=None, transform=None), "has no georeferencing"),
-        (lambda data: geotiff(np.ones((9, 9), "uint8"), transform=from_origin(0, 0, 30, 30)), "give a tile of 2"),
+        (lambda data: geotiff(np.ones((9, 9), "uint8"), transform=from_origin(0, 0, 30, 30)), "choose a tile of 2"),
         (lambda data: geotiff(np.ones((9, 9, 5), "uint8")), "has 5 bands"),
-        (lambda data: data[: len(data) // 2], "is cut off or damaged"),
+        (lambda data: data[: len(data) // 2], "is truncated or damaged"),
         (lambda data: b"<VRTDataset/>", "is not a GeoTIFF"),
     ],
 )

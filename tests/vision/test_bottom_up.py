@@ -51,7 +51,7 @@ def test_an_id_never_matches_the_file_of_another_image(tmp_path):
     ("write", "message"),
     [
         (lambda path: path.unlink(), "2.npz, for images/2.jpg, is missing"),
-        (lambda path: path.write_bytes(path.read_bytes()[:99]), "2.npz is cut off"),
+        (lambda path: path.write_bytes(path.read_bytes()[:99]), "2.npz is truncated"),
         (lambda path: open_store(path.parent).write("old/2.npz", b""), "exists twice"),
         (lambda path: np.savez(path.with_name("0.npz"), feat=VALUES), "in more than one way"),
         (lambda path: np.savez(path, x=np.zeros((512, 2), np.float16)), "looks transposed"),
@@ -59,7 +59,7 @@ def test_an_id_never_matches_the_file_of_another_image(tmp_path):
         (lambda path: np.savez(path, feat=np.array([{}])), "not a .npz file of plain arrays"),
         (lambda path: np.savez(path, feat=VALUES[0]), "of shape [6]"),
         (lambda path: np.savez(path, feat=VALUES[:0]), "of shape [0, 6]"),
-        (lambda path: np.savez(path, feat=VALUES[:, :5]), "2.npz has 5 values a region, and most have 6"),
+        (lambda path: np.savez(path, feat=VALUES[:, :5]), "2.npz has 5 values per region, and most have 6"),
         (lambda path: np.savez(path, feat=VALUES * np.nan), "not finite"),
         (lambda path: np.savez(path, feat=VALUES, bbox=np.zeros((3, 4))), "has 3 boxes or scores"),
         (lambda path: np.savez_compressed(path, feat=np.zeros((99, 99))), "unpacks to more than"),

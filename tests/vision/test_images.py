@@ -29,7 +29,10 @@ def test_every_unusable_image_is_named_in_one_message(tmp_path):
     with pytest.raises(InputError) as caught:
         images.checked_digests(store, [f"images/{name}" for name in [*files, "gone.png"]])
     message = str(caught.value)
-    expected = [f"cut.{kind} is cut off" for kind in whole] + ["empty.png is empty", "text.png is cut off, or is not"]
+    expected = [f"cut.{kind} is truncated" for kind in whole] + [
+        "empty.png is empty",
+        "text.png is truncated, or is not",
+    ]
     expected += ["bands.tif has 2 bands", "huge.png has more than 64,000,000", "gone.png is missing"]
     expected += ["10 images"]
     assert [line for line in expected if line not in message] == []

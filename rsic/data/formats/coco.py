@@ -37,7 +37,7 @@ def read_pairs(document: list[Any] | dict[str, Any], problems: Problems) -> list
 
 
 def is_pair(row: Any) -> bool:
-    """Whether it names its image by an id alone."""
+    """Whether a record names its image by an id, and not by a file name."""
     return isinstance(row, dict) and not names_a_file(row)
 
 
@@ -46,7 +46,7 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
     entries, problems = listed if isinstance(listed, list) else [], file.problems
     split = None if any(isinstance(entry, dict) and "split" in entry for entry in entries) else file.split
     places = ((f"images[{at}]", entry) for at, entry in enumerate(entries))
-    named = [(*image, place) for place, entry in places for image in problems.read(place, _named, entry, split)]
+    named = [(*image, place) for place, entry in places for image in problems.read(place, _image_entry, entry, split)]
     problems += repeats("id", (str(image[0]) for image in named))
     images = {str(image[0]): image for image in named}
     captions = defaultdict(list)
@@ -62,11 +62,11 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
 
 
 def _groups(records: Any, id_keys: tuple[str, ...], split_by: str | None) -> dict[str, str]:
-    """By id, from COCO's `images` or from a list of captions."""
+    """Each image's value of `split_by` by its id, from COCO's `images` or from a list of captions."""
     found: dict[str, str] = {}
     for record in records if split_by else ():
         if isinstance(record, dict) and (group := group_in(record, split_by)):
-            with suppress(ValueError):  # a bad id is named where the captions are read
+            with suppress(ValueError):  # a bad id is reported where the captions are read
                 found[str(image_id(next((record[key] for key in id_keys if key in record), None)))] = group
     return found
 
@@ -81,7 +81,7 @@ def _pair(row: Any) -> tuple[int | str, str]:
     return image_id(fields[identity]), caption_text(fields[text])
 
 
-def _named(entry: Any, split: str | None) -> tuple[int | str, str, str]:
+def _image_entry(entry: Any, split: str | None) -> tuple[int | str, str, str]:
     if not isinstance(entry, dict) or "id" not in entry:
         raise ValueError('no "id". Write {"id": 7, "file_name": "7.jpg"}.')
     name = image_file(str(entry.get("file_name") or entry.get("filename") or ""))

@@ -1,4 +1,4 @@
-"""CSV and TSV. The header shows the separator, and may stand below a title."""
+"""CSV and TSV. The separator is detected from the header, which may come after some title rows."""
 
 import csv
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from rsic.data.json_file import lines_of, read_text
 from rsic.errors import InputError, count
 
 SEPARATORS = ",\t;|"
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 
 
-def read_delimited(file: CaptionFile) -> list[CaptionedImage]:
+def read_csv(file: CaptionFile) -> list[CaptionedImage]:
     lines = lines_of(read_text(file.files, file.name))
     header = find_header(lines, file, least=1)
     if header is None:
@@ -29,14 +29,14 @@ def read_delimited(file: CaptionFile) -> list[CaptionedImage]:
         if any(map(is_image, first)):
             raise InputError(f'{file.address} has no header. Add a first row such as "image,caption_1,caption_2".')
         header = at, separator
-    return read_below(header, lines, file)
+    return read_below_header(header, lines, file)
 
 
 def find_header(lines: list[str], file: CaptionFile, least: int) -> tuple[int, str] | None:
-    """The line and the separator that give the most known columns, if they give `least`."""
+    """The line and the separator with the most known column names, or None if there are fewer than `least`."""
     filled = (at for at, line in enumerate(lines) if line.strip(f'{SEPARATORS}" \n'))
     known = {}
-    for at in islice(filled, MOST_TITLE_ROWS + 1):
+    for at in islice(filled, MAX_TITLE_ROWS + 1):
         by_separator = {separator: _cells(lines[at], separator) for separator in SEPARATORS}
         if any(is_image(cell) for cells in by_separator.values() if len(cells) > 1 for cell in cells):
             break
@@ -46,7 +46,7 @@ def find_header(lines: list[str], file: CaptionFile, least: int) -> tuple[int, s
     return best if best and known[best] >= least else None
 
 
-def read_below(header: tuple[int, str], lines: list[str], file: CaptionFile) -> list[CaptionedImage]:
+def read_below_header(header: tuple[int, str], lines: list[str], file: CaptionFile) -> list[CaptionedImage]:
     at, separator = header
     if titles := sum(bool(line.strip(f'{SEPARATORS}" \n')) for line in lines[:at]):
         file.notes.append(f"{file.address}: left out {count(titles, 'row')} above the header.")
@@ -73,13 +73,13 @@ def _rows(lines: list[str], start: int, separator: str, names: list[str], file: 
     try:
         for number, row in enumerate(reader, start + 1):
             cells = list(map(str.strip, row))
-            # pandas gives the column of row numbers no name.
+            # pandas writes a column of row numbers with no name.
             if any(cells[len(header) :]) or not all(cell.isdecimal() for cell in cells[width:] if cell):
-                advice = "Name each column, and put a caption that holds the separator in quotes."
+                advice = "Name each column, and put a caption that contains the separator in quotes."
                 file.problems.add(f"row {number}", f"more cells than the header's {width}. {advice}")
             elif reader.line_num > lines_before + 1 and any(_holds_rows(cell, separator) for cell in cells):
                 file.problems.add(f"row {number}", "a quote is not closed, so a cell holds later rows. Close it.")
-            elif any(cells) and cells != header:  # joined files repeat their header
+            elif any(cells) and cells != header:  # concatenated files repeat their header
                 yield f"row {number}", dict(zip(names, cells, strict=False))
             lines_before = reader.line_num
     except csv.Error as error:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import IMAGE_SUFFIXES
-from rsic.data.formats.csv_tsv import find_header, read_below
+from rsic.data.formats.csv_tsv import find_header, read_below_header
 from rsic.data.formats.json_jsonl import read_document
 from rsic.data.formats.table import Columns, Row, is_column, read_rows
 from rsic.data.json_file import lines_of, read_text
@@ -25,7 +25,7 @@ def read_lines(file: CaptionFile) -> list[CaptionedImage]:
         return read_document(file)
     lines = lines_of(text)
     if header := find_header(lines, file, least=2):
-        return read_below(header, lines, file)
+        return read_below_header(header, lines, file)
     return read_rows(_rows(lines, file), file, Columns("image", ["caption"], None, None))
 
 

@@ -1,4 +1,4 @@
-"""JSON and JSONL, whose shape says which format they hold."""
+"""JSON and JSONL. The structure of the file shows whether it is Karpathy JSON, COCO or a table."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -9,11 +9,11 @@ from rsic.data.dataset import SPLIT_NAMES, CaptionedImage
 from rsic.data.formats.coco import is_pair, read_coco
 from rsic.data.formats.karpathy import has_tokens, read_karpathy
 from rsic.data.formats.table import Row, is_column, names_a_file, read_rows
-from rsic.data.json_file import has_lines, read_json, read_json_lines
+from rsic.data.json_file import is_json_lines, read_json, read_json_lines
 
 
 def read_document(file: CaptionFile) -> list[CaptionedImage]:
-    if not has_lines(file.name):
+    if not is_json_lines(file.name):
         return images_in(read_json(file.files, file.name), file)
     lines = read_json_lines(file.files, file.name)
     if not file.is_table and all(map(is_pair, lines.values())):
@@ -28,19 +28,19 @@ def images_in(document: Any, file: CaptionFile) -> list[CaptionedImage]:
         return read_rows(((f"[{at}]", record) for at, record in enumerate(document)), file)
     if not isinstance(document, dict):
         return []
-    if records := _of_pandas(document, file):
+    if records := _pandas_rows(document, file):
         return read_rows(records, file)
     entries, annotations = document.get("images"), document.get("annotations")
     if isinstance(entries, list) and (annotations is None or has_tokens(entries)):
         return read_karpathy(entries, file)
     groups = (group for group in document.values() if isinstance(group, list))
     if annotations is None and (file.is_table or any(names_a_file(record) for group in groups for record in group)):
-        return read_rows(_grouped(document), file)
+        return read_rows(_grouped_rows(document), file)
     return read_coco(document, file)
 
 
-def _of_pandas(document: dict[str, Any], file: CaptionFile) -> list[Row]:
-    """A table as `DataFrame.to_json` writes it: by columns, by index, or with its `data` apart."""
+def _pandas_rows(document: dict[str, Any], file: CaptionFile) -> list[Row]:
+    """A table as `DataFrame.to_json` writes it: by columns, by index, or with a separate `data` list."""
     names, data = document.get("columns"), document.get("data")
     if isinstance(data, list) and (isinstance(names, list) or "schema" in document):
         rows = (
@@ -55,7 +55,7 @@ def _of_pandas(document: dict[str, Any], file: CaptionFile) -> list[Row]:
     return [(f'"{key}"', row) for key, row in document.items()] if any(map(names_a_file, document.values())) else []
 
 
-def _grouped(document: dict[str, Any]) -> Iterator[Row]:
+def _grouped_rows(document: dict[str, Any]) -> Iterator[Row]:
     """Records in a list for each class, as NWPU-Captions has them, or for each split."""
     for key, group in document.items():
         for at, record in enumerate(group if isinstance(group, list) else [group]):

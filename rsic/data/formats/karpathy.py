@@ -1,4 +1,4 @@
-"""Karpathy-style `dataset.json`, as UCM-captions, Sydney-captions and RSICD ship."""
+"""Karpathy-style `dataset.json`, the format of UCM-captions, Sydney-captions and RSICD."""
 
 import sys
 from functools import lru_cache
@@ -57,7 +57,7 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
 
 def _tokens(tokens: Any) -> Words:
     if not isinstance(tokens, list) or not {str, int}.issuperset(map(type, tokens)):
-        raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or choose the raw text.')
+        raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or set text: raw.')
     return _words(tuple(tokens))
 
 

@@ -24,7 +24,7 @@ def read_parquet(file: CaptionFile) -> list[CaptionedImage]:
         if data is not None:
             digest = hashlib.sha256(data).hexdigest()
             name = PurePosixPath(str(cells[columns.image] or cells[column] or "")).name
-            # Exports give every image one name, or none.
+            # Some exports give all images the same name, or none.
             if not name or file.embedded.get(name, digest) != digest:
                 name = f"{cells[columns.split] if columns.split else file.split}-{digest[:16]}"
             cells[columns.image], file.embedded[name] = name, digest
@@ -33,7 +33,7 @@ def read_parquet(file: CaptionFile) -> list[CaptionedImage]:
 
 
 def _records(files: Store, name: str) -> Iterator[tuple[dict[str, Any], str, bytes | None]]:
-    """Each row with its image's path in place of the image, then that column and the image's bytes."""
+    """For each row: its cells with a path in place of the image, the image's column, and the image's bytes."""
     import pyarrow
     import pyarrow.parquet
 
@@ -50,13 +50,13 @@ def _records(files: Store, name: str) -> Iterator[tuple[dict[str, Any], str, byt
         raise InputError(f"{files.address(name)} does not exist. Check the path.") from None
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(
-            f"{files.address(name)} is cut off, or is not Parquet ({describe(error)}). Copy it again."
+            f"{files.address(name)} is truncated, or is not Parquet ({describe(error)}). Copy it again."
         ) from None
 
 
 @dataclass(frozen=True)
 class ParquetImages(Folder):
-    """The images inside Parquet files, to be read in any order. Each machine unpacks them once into its cache."""
+    """A store of the images inside Parquet files. For random access, each machine unpacks them once into its cache."""
 
     source: Store
     tables: tuple[str, ...]

@@ -24,15 +24,15 @@ from rsic.data.ptb import tokenise
 from rsic.errors import InputError, some, suggestion
 
 Row = tuple[str, Any]
-"""Its place in the file, and its cells by column."""
+"""A row's place in the file, and its cells by column."""
 
-# Compared by their letters and digits alone. The first that a table has is taken.
+# The usual column names, as `plain_name` writes them. The first that a table has is used.
 _FILES = ["filename", "imagefile", "imagefilename", "imagename", "imagepath", "imgname", "imgpath", "imgfile"]
 _FILES += ["filepath", "file", "path", "image", "img"]
 _IDS = ("cocoid", "imageid", "imgid")
 _SPLITS = ("split", "subset", "partition", "set")
 _CAPTION = re.compile(r"(caption|text|raw|sentence|description|comment|reference)s?\d*")
-_JOBS = {"image": "names the images", "caption": "holds the captions"}
+_ROLES = {"image": "names the images", "caption": "holds the captions"}
 
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 # JSON, Python, or NumPy, which prints no commas.
@@ -50,7 +50,7 @@ class Columns:
 
     @classmethod
     def among(cls, names: Collection[str], named: Mapping[str, list[str]]) -> "Columns":
-        """`named` has the user's own choices. Raises ValueError."""
+        """Find the column for each role. `named` is the spec's `columns`. Raises ValueError."""
         listed = f"The columns are: {some([name for name in names if name])}."
 
         def find(role: str, usual: Iterable[str]) -> list[str]:
@@ -59,7 +59,7 @@ class Columns:
             if absent := [key for key in wanted or () if not found[key]]:
                 raise ValueError(f'no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
             if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
-                raise ValueError(f'the column "{twice[0]}" stands twice. Remove one.')
+                raise ValueError(f'the column "{twice[0]}" appears twice. Remove one.')
             return list(dict.fromkeys(name for same in found.values() for name in same))
 
         kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(plain_name(name)))}
@@ -67,8 +67,8 @@ class Columns:
         if not (images and captions):
             lacking = [role for role, found in {"image": images, "caption": captions}.items() if not found]
             raise ValueError(
-                f"no column {', and none '.join(_JOBS[role] for role in lacking)}. {listed} Rename, or say which in "
-                f"the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
+                f"no column {', and none '.join(_ROLES[role] for role in lacking)}. {listed} Rename them, or "
+                f"name them in the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
                 f"For `rsic audit`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
             )
         if "caption" not in named and len(set(kinds.values())) > 1:
@@ -104,7 +104,7 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
         names = dict.fromkeys(key for _, cells in rows if isinstance(cells, dict) for key in cells)
         columns = columns_of(file, names) if rows else Columns("", [], None, None)
     if columns.split is None and file.split == UNSPLIT:
-        rows, columns = _with_split_found(iter(rows), columns, file)
+        rows, columns = _detect_split_column(iter(rows), columns, file)
     images: dict[str, _Image] = {}
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, file.split)
@@ -120,8 +120,8 @@ def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
         raise InputError(f"{file.address}: {error}") from None
 
 
-def _with_split_found(rows: Iterator[Row], columns: Columns, file: CaptionFile) -> tuple[Iterable[Row], Columns]:
-    """A column that holds nothing but the names of splits is theirs, whatever it is called."""
+def _detect_split_column(rows: Iterator[Row], columns: Columns, file: CaptionFile) -> tuple[Iterable[Row], Columns]:
+    """A column that holds only names of splits is the split column, whatever it is called."""
 
     def is_split(cells: Any, column: str) -> bool:
         return isinstance(cells, dict) and str(cells.get(column)).strip().lower() in SPLIT_NAMES
@@ -136,7 +136,7 @@ def _with_split_found(rows: Iterator[Row], columns: Columns, file: CaptionFile) 
     found = [name for name in likely if all(is_split(cells, name) for _, cells in every)]
     if len(found) != 1:
         file.notes.append(
-            f"{file.address}: no column is taken for the splits. To name one: columns: {{split: {likely[0]}}}."
+            f"{file.address}: no column is used for the splits. To use one, set columns: {{split: {likely[0]}}}."
         )
         return every, columns
     file.notes.append(f'{file.address}: the splits are read from the column "{found[0]}".')
@@ -145,7 +145,7 @@ def _with_split_found(rows: Iterator[Row], columns: Columns, file: CaptionFile) 
 
 def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, split: str) -> None:
     if not isinstance(cells, dict):
-        raise ValueError('not a record. Write {"file_name": "7.jpg", "caption": "a road"}.')
+        raise ValueError('this is not a record. Write {"file_name": "7.jpg", "caption": "a road"}.')
     if cells.get(columns.image) in (None, ""):
         raise ValueError(f'"{columns.image}" is empty. Name the image in each row, or remove the row.')
     name = image_file(str(image_id(cells[columns.image])))
@@ -154,17 +154,17 @@ def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, sp
     if (image := images.get(name)) is None:
         image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place, group)
     elif group and image.group not in ("", group):
-        raise ValueError(f'{name} has another "{columns.group}" at {image.place}. Give an image one value there.')
+        raise ValueError(f'{name} has another "{columns.group}" at {image.place}. Give each image one value.')
     elif image.split != split:
-        raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep an image in one split.")
+        raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
     image.group = image.group or group
     texts = [text for column in columns.captions for text in _texts(cells.get(column))]
     image.captions += map(tokenise, texts or [""])
 
 
 def _id(cell: Any) -> int | str:
-    whole = isinstance(cell, str) and re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:\.0)?", cell)
-    return int(whole[1]) if whole else image_id(cell)
+    integer = isinstance(cell, str) and re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:\.0)?", cell)
+    return int(integer[1]) if integer else image_id(cell)
 
 
 def _texts(cell: Any) -> list[str]:
