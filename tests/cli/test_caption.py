@@ -55,7 +55,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, 
     (folder / "notes.md").touch()
     done = call_rsic("caption", model, folder, folder / "gone.png", "--json")
     assert (done.exit_code, done.stdout) == (1, clean.stdout)
-    told = ["3.png is cut off", "gone.png is missing", "left out 1 file of another kind: notes.md", "3 of 5 images"]
+    told = ["3.png is truncated", "gone.png is missing", "left out 1 file of another type: notes.md", "3 of 5 images"]
     assert [text for text in told if text not in done.stderr] == []
 
 

@@ -57,7 +57,7 @@ def lose_val(folder):
 @pytest.mark.parametrize(
     ("damage", "flags", "named"),
     [
-        (lose_images, [], ["1.png is missing", "2.png is missing", "3.png is cut off"]),
+        (lose_images, [], ["1.png is missing", "2.png is missing", "3.png is truncated"]),
         (lambda folder: shutil.rmtree(folder / "images"), [], ["images is missing or empty"]),
         (None, ["--dry-run", "--set", "backbone=test_resnet", "--set", "weights=spec.yaml"], ["does not hold weights"]),
         (lose_val, [], ["the val split is empty"]),

@@ -173,5 +173,5 @@ def test_the_audit_and_a_missing_java_are_told_before_training(own_scenes, tmp_p
     with pytest.raises(rsic.RsicError, match="the loss is nan"):
         rsic.train(tiny_spec(own_scenes, meteor=True, loss=f"{OWN}:unsound", loss_args={"fault": "nan"}), tmp_path)
     assert (
-        "METEOR will be null: Java is not on PATH" in caplog.text and "stand word for word in training" in caplog.text
+        "METEOR will be null: Java is not on PATH" in caplog.text and "identical to a training caption" in caplog.text
     )

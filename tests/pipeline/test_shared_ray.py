@@ -108,7 +108,7 @@ def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, sc
     bucket.write("cut.tif", scene[:5_000])
     command = ["caption", model, s3, "--tile", 128, "--distributed", "-o", output]
     done = run_on_shared_ray(*command)
-    assert done.returncode == 1 and "cut.tif is cut off" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "cut.tif is truncated" in done.stderr and "Traceback" not in done.stderr
 
     bucket.delete("cut.tif")
     alone = geopandas.GeoDataFrame.from_features(json.loads(call_rsic(*command[:5]).stdout), crs="OGC:CRS84")
@@ -125,4 +125,4 @@ def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, sc
     bucket.delete("b/scene.tif")
     assert "also holds 1 file from scenes that were not given" in call_rsic(*command).stderr
     other = call_rsic(*command, "--tile", 64)
-    assert other.exit_code == 2 and "made with another tile size" in other.stderr
+    assert other.exit_code == 2 and "made with a different tile size" in other.stderr
