@@ -99,10 +99,8 @@ class _FolderScan:
         texts = [name for name in self._files if is_caption_file(name) and not is_hidden(name)]
         neighbours = Counter(map(posixpath.dirname, texts))
         for name in texts:
-            is_likely = (
-                neighbours[posixpath.dirname(name)] <= MAX_TEXT_FILES or _has_caption_name(name) or name in included
-            )
-            if is_likely and name not in self.captions and name not in self.split_lists:
+            is_likely = neighbours[posixpath.dirname(name)] <= MAX_TEXT_FILES or _has_caption_name(name)
+            if (is_likely or name in included) and name not in self.captions and name not in self.split_lists:
                 with suppress(InputError):
                     self._read(name, [name], is_included=name in included)
         # A small split's file names too few images, so it is recognised by the other splits' file names.

@@ -39,6 +39,10 @@ class Problems(list[str]):
     def add(self, place: str, problem: str) -> None:
         self._places.setdefault(problem, []).append(place)
 
+    def add_repeats(self, field: str, values: Iterable[str]) -> None:
+        repeated = ((value, n) for value, n in Counter(values).items() if n > 1)
+        self.extend(f'{n} images have the {field} "{value}". Give each image its own.' for value, n in repeated)
+
     def raise_if_any(self, where: str) -> None:
         """A problem that occurs in many places takes one line."""
         if lines := [*(f"{some(places)}: {problem}" for problem, places in self._places.items()), *self]:
@@ -85,12 +89,6 @@ def captioned(
     """Empty captions are counted and left out."""
     kept = tuple(filter(None, captions))
     return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), tuple(raw_and_tokens), place, group)
-
-
-def repeats(field: str, values: Iterable[str]) -> list[str]:
-    """A problem for each value that several images have."""
-    counts = Counter(values).items()
-    return [f'{n} images have the {field} "{value}". Give each image its own.' for value, n in counts if n > 1]
 
 
 def image_id(value: Any) -> int | str:

@@ -37,6 +37,7 @@ UNSEEN_OVERLAP = (
     "column and set split_by. Otherwise, scores on random splits will be too high."
 )
 _EXAMPLES = 3
+_LOSSY = (".jpg", ".jpeg", ".webp")  # their crops share no exact pixels, and they hold no footprint
 
 DUPLICATE_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
 DUPLICATE_KINDS |= {"overlapping": "overlapping_images"}
@@ -73,6 +74,7 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
         for name, images in splits.items()
     }
     named = [image for image in dataset.images if image.file]
+    lossy = sum(image.file.lower().endswith(_LOSSY) for image in named)
     report = {
         **describe_captions(dataset.images),
         "splits": {name: len(images) for name, images in splits.items()},
@@ -85,7 +87,7 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
         **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
-        "overlap_unchecked": _are_mostly_lossy(named) and not any(i.group for i in named),
+        "overlap_unchecked": 2 * lossy > len(named) and not any(i.group for i in named),
         "groups_across_splits": groups_across_splits(dataset.images),
     }
     return {"findings": list(findings(report)), **report}
@@ -146,9 +148,7 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
 
 def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems: Mapping[str, str]) -> dict[str, Any]:
     """`pictures` has a row for each of `images`, and `problems` says why each other file could not be read."""
-    rows_of: dict[str, list[int]] = {}
-    for row, image in enumerate(images):
-        rows_of.setdefault(image.split, []).append(row)
+    rows_of = {name: [row for row, i in enumerate(images) if i.split == name] for name in {i.split for i in images}}
     splits = {name: pictures[rows] for name, rows in rows_of.items()}
 
     pairs: dict[str, list[dict[str, Any]]] = {field: [] for field in DUPLICATE_KINDS.values()}
@@ -169,11 +169,6 @@ def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems:
             int((split.first_overlapped() < np.arange(len(split))).sum()) for split in splits.values()
         ),
     }
-
-
-def _are_mostly_lossy(images: Sequence[CaptionedImage]) -> bool:
-    """Lossy crops of one picture share no exact pixels, and these formats hold no footprint."""
-    return 2 * sum(image.file.lower().endswith((".jpg", ".jpeg", ".webp")) for image in images) > len(images)
 
 
 def groups_across_splits(images: Sequence[CaptionedImage]) -> list[str]:

@@ -114,9 +114,4 @@ def _welch_test(val: Floats, test: Floats) -> dict[str, Any]:
     gap, variances = abs(np.mean(val) - np.mean(test)), np.array([np.var(val, ddof=1), np.var(test, ddof=1)]) + 1e-12
     p_value = 2 * stdtr(min(len(val), len(test)) - 1, -gap / np.sqrt(variances @ [1 / len(val), 1 / len(test)]))
     is_unlike = p_value < MAX_P_VALUE and gap >= MIN_EFFECT_SIZE * np.sqrt(variances.mean())
-    return {
-        "val": float(np.mean(val)),
-        "test": float(np.mean(test)),
-        "p_value": float(p_value),
-        "unlike": bool(is_unlike),
-    }
+    return {"val": float(val.mean()), "test": float(test.mean()), "p_value": float(p_value), "unlike": bool(is_unlike)}

@@ -64,9 +64,7 @@ class Predictions:
     def by_image(self, dataset: Dataset) -> dict[int | str, str]:
         """Each caption under its image's id in the dataset. One error lists the unknown, ambiguous and repeated ids."""
         index, given = _ImageIndex(dataset.images), defaultdict(list)
-        unknown: list[int | str] = []
-        ambiguous: list[int | str] = []
-        uncaptioned: list[int | str] = []
+        unknown, ambiguous, uncaptioned = list[int | str](), list[int | str](), list[int | str]()
         for identity, caption in self.pairs:
             found = index.find(str(identity))
             if len(found) != 1:
@@ -81,26 +79,14 @@ class Predictions:
         ]
         first = dataset.images[0]
         example = f"{first.id}{first.file and ' or ' + PurePosixPath(first.file).name}"
-        Problems(
-            f"{count(len(names), noun)} {what}: {some(names)}. {advice}"
-            for names, noun, what, advice in [
-                (unknown, "unknown id", f"that {dataset.address} lacks", f"An id there looks like {example}."),
-                (
-                    ambiguous,
-                    "ambiguous id",
-                    "that could name several images",
-                    "Write the id without leading zeros, or the full file name.",
-                ),
-                (uncaptioned, "image", "with no reference", "Add references, or remove these predictions."),
-                (
-                    repeated,
-                    "image",
-                    "with duplicate predictions",
-                    "Keep one for each image, and pass the references last.",
-                ),
-            ]
-            if names
-        ).raise_if_any(self.where)
+        faults = [
+            (unknown, "unknown id", f"that {dataset.address} lacks", f"An id there looks like {example}."),
+            (ambiguous, "ambiguous id", "that could name several images", "Write the exact id or the full file name."),
+            (uncaptioned, "image", "with no reference", "Add references, or remove these predictions."),
+            (repeated, "image", "with duplicate predictions", "Keep one for each image, and pass the references last."),
+        ]
+        lines = (f"{count(len(ids), noun)} {what}: {some(ids)}. {advice}" for ids, noun, what, advice in faults if ids)
+        Problems(lines).raise_if_any(self.where)
         return {identity: caption for identity, ((_, caption),) in given.items()}
 
     def _check_ids_are_not_stems(self, index: "_ImageIndex", dataset: Dataset) -> None:

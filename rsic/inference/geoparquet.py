@@ -51,7 +51,7 @@ class Archive:
             )
         elif not found.get("screened"):
             note(
-                f"{self.store.address()} was started by rsic 0.1.0, whose files have no reason column and miss most "
+                f"{self.store.address()} was begun by rsic 0.1.0, whose files have no reason column and miss most "
                 "cloud and noise. To flag those scenes too, set --output to a new folder."
             )
 

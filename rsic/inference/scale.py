@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,11 +32,13 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, data: bytes, image: Image.Image) -> "Extent":
         """From a file's bytes and its decoded image."""
-        if not data.startswith(TIFF_MARKS):
-            return cls(*image.size)
-        from rsic.inference.tiles import steps_in  # imports GDAL
+        if data.startswith(TIFF_MARKS):
+            from rsic.inference.tiles import extent_of  # imports GDAL
+            from rsic.vision.rasters import opened_source
 
-        return cls(*image.size, steps_in(data))
+            with suppress(BadImage), opened_source(data) as source:
+                return cls(*image.size, extent_of(source).steps)
+        return cls(*image.size)
 
     @property
     def side(self) -> int:

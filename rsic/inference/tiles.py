@@ -16,7 +16,7 @@ from rsic.inference.scale import Extent
 from rsic.inference.sources import Source
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
 from rsic.vision.overlap import earth_centred
-from rsic.vision.rasters import Raster, gdal_errors, opened_source
+from rsic.vision.rasters import Raster, gdal_errors
 from rsic.vision.rendering import BadImage, Rendering
 
 MOST_TILES = 1_000_000
@@ -84,13 +84,6 @@ def extent_of(source: Any) -> Extent:
     return Extent(source.width, source.height)
 
 
-def steps_in(data: bytes) -> tuple[float, float] | None:
-    """The `pixel_metres` of a TIFF file, if it is georeferenced."""
-    with suppress(BadImage), opened_source(data) as source:
-        return pixel_metres(source)
-    return None
-
-
 def tile_count(source: Any, across: int, down: int) -> int:
     return math.ceil(source.width / across) * math.ceil(source.height / down)
 
@@ -143,8 +136,5 @@ def _normalised(geometry: dict[str, Any]) -> dict[str, Any]:
         polygons.append(
             [[[round(x - turn, _DECIMALS), round(y, _DECIMALS)] for x, y in ring[:: -1 if is_clockwise else 1]]]
         )
-    return (
-        {"type": "MultiPolygon", "coordinates": polygons}
-        if polygons[1:]
-        else {"type": "Polygon", "coordinates": polygons[0]}
-    )
+    kind, coordinates = ("MultiPolygon", polygons) if polygons[1:] else ("Polygon", polygons[0])
+    return {"type": kind, "coordinates": coordinates}

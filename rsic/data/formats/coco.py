@@ -4,19 +4,9 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from rsic.data.caption_file import (
-    CaptionFile,
-    Problems,
-    caption_text,
-    captioned,
-    group_in,
-    image_id,
-    repeats,
-    split_name,
-)
+from rsic.data.caption_file import CaptionFile, Problems, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import image_file, is_image
-from rsic.data.formats.table import names_a_file
 from rsic.data.ptb import tokenise
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")
@@ -36,18 +26,13 @@ def read_pairs(document: list[Any] | dict[str, Any], problems: Problems) -> list
     return pairs
 
 
-def is_pair(row: Any) -> bool:
-    """Whether a record names its image by an id, and not by a file name."""
-    return isinstance(row, dict) and not names_a_file(row)
-
-
 def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[CaptionedImage]:
     listed = document.get("images") if isinstance(document, dict) and "annotations" in document else None
     entries, problems = listed if isinstance(listed, list) else [], file.problems
     split = None if any(isinstance(entry, dict) and "split" in entry for entry in entries) else file.split
     places = ((f"images[{at}]", entry) for at, entry in enumerate(entries))
     named = [(*image, place) for place, entry in places for image in problems.read(place, _image_entry, entry, split)]
-    problems += repeats("id", (str(image[0]) for image in named))
+    problems.add_repeats("id", (str(image[0]) for image in named))
     images = {str(image[0]): image for image in named}
     captions = defaultdict(list)
     for identity, text in read_pairs(document, problems):

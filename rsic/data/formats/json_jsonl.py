@@ -6,7 +6,7 @@ from typing import Any
 
 from rsic.data.caption_file import CaptionFile
 from rsic.data.dataset import SPLIT_NAMES, CaptionedImage
-from rsic.data.formats.coco import is_pair, read_coco
+from rsic.data.formats.coco import read_coco
 from rsic.data.formats.karpathy import has_tokens, read_karpathy
 from rsic.data.formats.table import Row, is_column, names_a_file, read_rows
 from rsic.data.json_file import is_json_lines, read_json, read_json_lines
@@ -16,7 +16,7 @@ def read_document(file: CaptionFile) -> list[CaptionedImage]:
     if not is_json_lines(file.name):
         return images_in(read_json(file.files, file.name), file)
     lines = read_json_lines(file.files, file.name)
-    if not file.is_table and all(map(is_pair, lines.values())):
+    if not file.is_table and all(isinstance(row, dict) and not names_a_file(row) for row in lines.values()):
         return read_coco(list(lines.values()), file)
     return read_rows(((f"line {number}", record) for number, record in lines.items()), file)
 

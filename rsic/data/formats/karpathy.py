@@ -4,7 +4,7 @@ import sys
 from functools import lru_cache
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, repeats, split_name
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage, Words
 from rsic.data.file_names import image_file
 from rsic.data.ptb import tokenise
@@ -25,8 +25,8 @@ def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]
             images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, file)
         else:
             problems.append(f'images[{position}]: no "filename". Each image needs "filename", "split" and "sentences".')
-    problems += repeats("filename", (image.file for image in images))
-    problems += repeats("imgid", (str(image.id) for image in images))
+    problems.add_repeats("filename", (image.file for image in images))
+    problems.add_repeats("imgid", (str(image.id) for image in images))
     return images
 
 

@@ -8,16 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from rsic.data.caption_file import (
-    CaptionFile,
-    caption_text,
-    captioned,
-    group_in,
-    image_id,
-    plain_name,
-    repeats,
-    split_name,
-)
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, plain_name, split_name
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
 from rsic.data.file_names import image_file
 from rsic.data.ptb import tokenise
@@ -108,7 +99,7 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
     images: dict[str, _Image] = {}
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, file.split)
-    file.problems += repeats(columns.id or "name", (str(image.id) for image in images.values()))
+    file.problems.add_repeats(columns.id or "name", (str(image.id) for image in images.values()))
     return [captioned(i.id, name, i.split, i.captions, i.place, group=i.group) for name, i in images.items()]
 
 
