@@ -140,7 +140,7 @@ def test_every_form_flags_what_shows_no_ground_and_a_blank_image_has_no_caption(
         (["--words", "-1"], "words is -1"),
         (["--bands", "1,2"], "bands"),
         (["--stretch", "9,1"], "stretch"),
-        (["--tile", "5 miles"], "as 256, or metres, as 150m"),
+        (["--tile", "5 miles"], "such as 256, or metres, such as 150m"),
         (["--tile", "256"], "holds no file that ends in .tif"),
         (["--distributed"], "Give --output FOLDER"),
         (["--node-timeout-minutes", "5"], "Add --distributed"),
