@@ -55,7 +55,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, 
     (folder / "notes.md").touch()
     done = call_rsic("caption", model, folder, folder / "gone.png", "--json")
     assert (done.exit_code, done.stdout) == (1, clean.stdout)
-    told = ["3.png is cut off", "gone.png is missing", "left out 1 file of another kind: notes.md", "3 of 5 images"]
+    told = ["3.png is truncated", "gone.png is missing", "left out 1 file of another type: notes.md", "3 of 5 images"]
     assert [text for text in told if text not in done.stderr] == []
 
 
@@ -140,7 +140,7 @@ def test_every_form_flags_what_shows_no_ground_and_a_blank_image_has_no_caption(
         (["--words", "-1"], "words is -1"),
         (["--bands", "1,2"], "bands"),
         (["--stretch", "9,1"], "stretch"),
-        (["--tile", "5 miles"], "as 256, or metres, as 150m"),
+        (["--tile", "5 miles"], "such as 256, or metres, such as 150m"),
         (["--tile", "256"], "holds no file that ends in .tif"),
         (["--distributed"], "Give --output FOLDER"),
         (["--node-timeout-minutes", "5"], "Add --distributed"),
