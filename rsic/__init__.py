@@ -1,47 +1,49 @@
-"""Train, compare and benchmark image captioners for remote sensing."""
+"""Train, compare and benchmark image captioners for remote sensing. docs/api.md lists the public API."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rsic.errors import InputError, RsicError
+from rsic.errors import InputError as InputError
+from rsic.errors import RsicError as RsicError
 
 if TYPE_CHECKING:
-    from rsic.admin.doctor import doctor
-    from rsic.admin.prune import prune
-    from rsic.admin.upload import fetch, upload
-    from rsic.evaluation.audit import audit
-    from rsic.evaluation.evaluate import evaluate
-    from rsic.evaluation.score import compare, score
-    from rsic.inference.captioner import load
-    from rsic.nightly.night import accept_night, check_nights, run_night
-    from rsic.pipeline.run import run
-    from rsic.reporting.reports import report
-    from rsic.sweep.status import runs, status
-    from rsic.sweep.train import train
+    from rsic.admin.doctor import doctor as doctor
+    from rsic.admin.prune import prune as prune
+    from rsic.admin.upload import fetch as fetch
+    from rsic.admin.upload import upload as upload
+    from rsic.evaluation.audit import audit as audit
+    from rsic.evaluation.evaluate import evaluate as evaluate
+    from rsic.evaluation.score import compare as compare
+    from rsic.evaluation.score import score as score
+    from rsic.inference.captioner import load as load
+    from rsic.nightly.run import accept_night as accept_night
+    from rsic.nightly.run import check_nights as check_nights
+    from rsic.nightly.run import run_night as run_night
+    from rsic.pipeline.run import run as run
+    from rsic.reporting.reports import report as report
+    from rsic.sweep.status import runs as runs
+    from rsic.sweep.status import status as status
+    from rsic.sweep.train import train as train
+else:
+    # Each function is imported on first use, because torch and Ray take seconds to import.
+    _FUNCTIONS = {
+        "admin.doctor": ["doctor"],
+        "admin.prune": ["prune"],
+        "admin.upload": ["fetch", "upload"],
+        "evaluation.audit": ["audit"],
+        "evaluation.evaluate": ["evaluate"],
+        "evaluation.score": ["compare", "score"],
+        "inference.captioner": ["load"],
+        "nightly.run": ["accept_night", "check_nights", "run_night"],
+        "pipeline.run": ["run"],
+        "reporting.reports": ["report"],
+        "sweep.status": ["runs", "status"],
+        "sweep.train": ["train"],
+    }
+    _MODULE_OF = {name: module for module, names in _FUNCTIONS.items() for name in names}
+    __all__ = ["InputError", "RsicError", *_MODULE_OF]
 
-__all__ = ["InputError", "RsicError", "audit", "compare", "evaluate", "load", "report", "run", "score", "train"]
-__all__ += ["accept_night", "check_nights", "doctor", "fetch", "prune", "run_night", "runs", "status", "upload"]
-
-# Imported on first use: torch and Ray take seconds.
-_HOMES = {
-    "audit": "rsic.evaluation.audit",
-    "compare": "rsic.evaluation.score",
-    "evaluate": "rsic.evaluation.evaluate",
-    "load": "rsic.inference.captioner",
-    "report": "rsic.reporting.reports",
-    "run": "rsic.pipeline.run",
-    "score": "rsic.evaluation.score",
-    "train": "rsic.sweep.train",
-    **dict.fromkeys(("accept_night", "check_nights", "run_night"), "rsic.nightly.night"),
-    **dict.fromkeys(("runs", "status"), "rsic.sweep.status"),
-    "doctor": "rsic.admin.doctor",
-    "fetch": "rsic.admin.upload",
-    "prune": "rsic.admin.prune",
-    "upload": "rsic.admin.upload",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rsic' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'rsic' has no attribute {name!r}")
+        return getattr(import_module(f"rsic.{_MODULE_OF[name]}"), name)

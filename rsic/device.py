@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 OLDEST_DRIVER = {"12": 525, "13": 580}
 
 _NAME = re.compile(r"auto|cpu|cuda(?::(0|[1-9][0-9]{0,3}))?")
-# Only torch's own allocator raises OutOfMemoryError. The driver and NVIDIA's libraries have words of their own.
+# Only torch's own allocator raises OutOfMemoryError. The driver and NVIDIA's libraries use these messages.
 _FULL = re.compile(r"CUDA.*out of memory|CU\w+_ALLOC(ATION)?_FAILED")
-_FREE_IT = "End other programs that use it, which nvidia-smi lists."
+_FREE_IT = "Stop the other programs that use it, which nvidia-smi lists."
 
 # A trial's matrices are too small to keep more threads busy.
 MOST_TRIAL_CORES = 16
@@ -46,7 +46,7 @@ class Hardware:
 
     @classmethod
     def granted(cls, threads: int, has_gpu: bool) -> Hardware:
-        """For a Ray worker. Ray leaves a node's GPUs visible to work that asked for none."""
+        """The hardware of a Ray worker. Ray leaves a node's GPUs visible even to a task that asked for none."""
         return cls("cuda" if has_gpu else "cpu", threads, granted_by_ray=True)
 
     def claim(self) -> torch.device:
@@ -66,13 +66,13 @@ class Hardware:
 
 
 def check_device(device: str) -> None:
-    """Refuse a bad device before any work. The default is spared the import of torch."""
+    """Refuse a bad device before any work. `auto` is always valid, so it does not import torch."""
     if device != "auto":
         choose_device(device)
 
 
 def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool = False) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:N`. A GPU is tried first, and its numerics are set for the whole process."""
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`. A GPU is tested, and its numerics are set for the whole process."""
     import torch
 
     if not (named := _NAME.fullmatch(name := str(wanted))):
@@ -80,26 +80,26 @@ def choose_device(wanted: str | torch.device = "auto", *, granted_by_ray: bool =
         raise InputError(f'the device "{name}" {why}. Give auto, cpu, cuda or cuda:N.')
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products; read at the first one
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # makes cuBLAS deterministic; read at the first matmul
     if not (fault := gpu_fault(int(named[1] or 0))):
         _set_gpu_numerics()
         return torch.device("cuda" if name == "auto" else name)
-    cause, cure = fault
+    cause, fix = fault
     if not granted_by_ray:
         instead = "pass --device cpu, or set gpus_per_trial: 0 for rsic.train"
-        raise InputError(f"the GPU cannot be used: {cause}.\n{cure} To use the CPU, {instead}.")
+        raise InputError(f"the GPU cannot be used: {cause}.\n{fix} To use the CPU, {instead}.")
     if os.environ.get("RSIC_LOGICAL_GPUS") == "1":
         return torch.device("cpu")
-    raise RsicError(f"Ray granted a GPU that cannot be used: {cause}.\n{cure} To use CPUs, set gpus_per_trial: 0.")
+    raise RsicError(f"Ray granted a GPU that cannot be used: {cause}.\n{fix} To use CPUs, set gpus_per_trial: 0.")
 
 
 def gpu_fault(index: int) -> tuple[str, str] | None:
-    """Why torch cannot compute on this GPU, and the cure; None if it can."""
+    """Why torch cannot compute on this GPU, and how to fix that. None if it can."""
     import torch
 
     if 0 < (seen := torch.cuda.device_count()) <= index:
-        cure = "Count from cuda:0, check CUDA_VISIBLE_DEVICES, and pass every GPU to any container."
-        return f"PyTorch sees {count(seen, 'GPU')}, so there is no cuda:{index}", cure
+        fix = "Count from cuda:0, check CUDA_VISIBLE_DEVICES, and pass every GPU to any container."
+        return f"PyTorch sees {count(seen, 'GPU')}, so there is no cuda:{index}", fix
     try:
         torch.ones(1, device=f"cuda:{index}").item()
     except (AssertionError, RuntimeError) as error:
@@ -118,24 +118,24 @@ def gpu_fault(index: int) -> tuple[str, str] | None:
 
 
 def _set_gpu_numerics() -> None:
-    """Results that repeat, that equal the CPU's within rounding, and that need no C compiler."""
+    """Make results deterministic and equal to the CPU's within rounding, without needing a C compiler."""
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     torch.set_deterministic_debug_mode("warn")  # an error would refuse a user's model for one such operation
-    # In that mode, only plain attention has a backward pass that repeats.
+    # In that mode, only plain attention has a deterministic backward pass.
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_mem_efficient_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
-    # Recent releases of torch send some products to Triton, which compiles with gcc.
+    # Recent releases of torch send some matmuls to Triton, which compiles with gcc.
     if python_native := getattr(torch.backends, "python_native", None):
         python_native.disable_dispatch_keys("CUDA")
 
 
 @contextmanager
 def full_gpu_reported() -> Iterator[None]:
-    """Around work on a device. It also decorates a function."""
+    """Turn a GPU out-of-memory error into a message with advice. It also decorates a function."""
     import torch
 
     try:
@@ -150,7 +150,7 @@ def full_gpu_reported() -> Iterator[None]:
 
 
 def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:
-    """Arrays of one type, in one copy. From pinned memory, it does not wait for the GPU's earlier work."""
+    """Copy arrays of one dtype to the device in one transfer. Pinned memory makes the transfer asynchronous."""
     import torch
 
     joined = torch.from_numpy(np.concatenate(arrays, axis=None))
@@ -166,7 +166,7 @@ def processor_name(device: torch.device) -> str:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether bfloat16 products are native here. Emulated ones are far slower than fp32."""
+    """Whether the device has native bfloat16 matmul. Emulation is far slower than fp32."""
     import torch
 
     if device.type == "cuda":

@@ -55,7 +55,7 @@ def test_a_worker_takes_a_gpu_only_if_ray_granted_it(one_gpu, claim):
         ("13.0", RuntimeError("CUDA error: out of memory"), "memory is full"),
     ],
 )
-def test_a_granted_gpu_that_cannot_be_used_names_its_cure(claim, monkeypatch, cuda, error, told):
+def test_a_granted_gpu_that_cannot_be_used_says_how_to_fix_it(claim, monkeypatch, cuda, error, told):
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch, "ones", Mock(side_effect=error))
     with patch.dict("os.environ"):
@@ -75,7 +75,7 @@ def test_a_bad_device_is_refused_before_anything_is_read(one_gpu, device):
             entry_point("no/such/folder", device=device)
 
 
-def test_caption_obeys_its_device(model, scenes, one_gpu):
+def test_caption_uses_its_device(model, scenes, one_gpu):
     before = numerics()
     on_the_cpu = call_rsic("caption", model, image := scenes / "images/9.png", "--device", "cpu")
     assert on_the_cpu.exit_code == 0 and numerics() == before
@@ -87,7 +87,7 @@ def test_the_evaluate_command_takes_a_device():
     assert done.exit_code == 2 and "Give auto, cpu, cuda or cuda:N" in done.stderr
 
 
-def test_evaluate_obeys_its_device(model, own_scenes, tmp_path, one_gpu):
+def test_evaluate_uses_its_device(model, own_scenes, tmp_path, one_gpu):
     def scores(device):
         store = shutil.copytree(model.parents[2], tmp_path / device)
         return rsic.evaluate("tiny", store, dataset=own_scenes, device=device)["trials"][0]["test"]

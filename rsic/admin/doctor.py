@@ -1,4 +1,4 @@
-"""`rsic doctor`: the checks of each node. Each failure comes with its cure."""
+"""`rsic doctor`: the checks that run on each node. Each failure says how to fix it."""
 
 import hashlib
 import os
@@ -30,13 +30,13 @@ from rsic.vision.rendering import Rendering
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("ray", "torch", "torchvision", "timm", "numpy", "PIL", "faiss")
-_installed = cache(packages_distributions)  # it reads the list of files of every package
+_installed = cache(packages_distributions)  # slow: it lists the files of every package
 
-_REACH = "Give this node the same AWS credentials as the others, or mount the same folder there."
+_FIX_ACCESS = "Give this node the same AWS credentials as the others, or mount the same folder there."
 
 
 def versions() -> dict[str, str]:
-    """`source` tells two checkouts of one release apart."""
+    """The versions of Python and the main packages. `source` hashes rsic's code, to distinguish checkouts."""
     digest = hashlib.sha256()
     for file in sorted(_PACKAGE.rglob("*.py")):
         digest.update(file.read_bytes())
@@ -51,7 +51,7 @@ def versions() -> dict[str, str]:
 
 
 def commit() -> str | None:
-    """Of rsic's own checkout, or else of the working directory. An image or a job has no `.git`, so it is told."""
+    """The commit of rsic's checkout, or else of the working directory. A container or Ray job needs RSIC_COMMIT."""
     if given := os.environ.get("RSIC_COMMIT"):
         return given
     folder = _PACKAGE.parent if (_PACKAGE.parent / ".git").exists() else None
@@ -68,35 +68,36 @@ class Finding:
     """`ok`, `failed` or `skipped`."""
     detail: str
     cure: str | None = None
+    """How to fix a failure."""
 
 
 @dataclass(frozen=True)
 class Examination:
-    """All that a node needs to check itself."""
+    """What the driver sends to each node, so that the node can check itself."""
 
     store: Store
     specs: list[Spec]
-    """One for each dataset. They differ in nothing else."""
+    """One spec for each dataset. They are otherwise equal."""
     backbones: list[BackboneRequest]
     versions: dict[str, str]
-    """The driver's."""
+    """The versions on the driver."""
     probe: str | None
     """A file that the driver has written to the store."""
 
 
 class _Failed(Exception):
-    """With what is wrong, and its cure."""
+    """Its arguments are the problem and the fix."""
 
 
 class _Skipped(Exception):
-    """With the reason."""
+    """Its argument is the reason."""
 
 
 @dataclass(frozen=True)
 class _Node:
     asked: Examination
     gpus: int | None
-    """As Ray counts them, or None where there is no cluster."""
+    """Ray's count of this node's GPUs, or None without a cluster."""
     is_driver: bool
 
 
@@ -121,22 +122,22 @@ def _finding(name: str, check: Callable[[_Node], str], node: _Node) -> Finding:
     except _Failed as failure:
         return Finding(name, "failed", *failure.args)
     except RsicError as error:
-        return Finding(name, "failed", str(error), _REACH)
+        return Finding(name, "failed", str(error), _FIX_ACCESS)
     except Exception as error:
-        return Finding(name, "failed", describe(error), "Install rsic on this node again, with its dependencies.")
+        return Finding(name, "failed", describe(error), "Reinstall rsic and its dependencies on this node.")
 
 
 def _versions(node: _Node) -> str:
     here, driver = versions(), node.asked.versions
-    # A CPU head and a GPU worker rightly have different builds of one release.
+    # A CPU head and a GPU worker may have different builds of the same release.
     if differing := [
-        f"{name} is {here.get(name, 'absent')}, and {theirs} on the driver"
+        f"{name} is {here.get(name, 'missing')} here, but {theirs} on the driver"
         for name, theirs in driver.items()
         if here.get(name, "").partition("+")[0] != theirs.partition("+")[0] and not name.startswith("faiss")
     ]:
-        raise _Failed("; ".join(differing), "Give every node one image, or install the same rsic with constraints.txt.")
+        raise _Failed("; ".join(differing), "Use one image on all nodes, or install rsic with constraints.txt.")
     if not any(name.startswith("faiss") for name in here):
-        raise _Failed("faiss is absent, and retrieval needs it", 'Run pip install "rsic[cpu]", or "rsic[gpu]".')
+        raise _Failed("faiss is not installed, and retrieval needs it", 'Run pip install "rsic[cpu]", or "rsic[gpu]".')
     return ", ".join(f"{name} {here[name]}" for name in ("python", "rsic", "ray", "torch"))
 
 
@@ -151,7 +152,7 @@ def _gpu(node: _Node) -> str:
         return "none that Ray may use" if seen else "none"
     from rsic.admin.gpu_check import quick_differences
 
-    other_build = "Install another build of PyTorch or another driver, and test the GPU itself."
+    other_build = "Install another build of PyTorch or another driver, and test the GPU hardware."
     for index in range(gpus):
         if fault := gpu_fault(index):
             counted = f"Ray counts {count(node.gpus, 'GPU')}" if node.gpus else "NVIDIA's tools are installed"
@@ -172,7 +173,7 @@ def _gpu(node: _Node) -> str:
 
 def _weights(node: _Node) -> str:
     if not node.asked.specs:
-        raise _Skipped("give a SPEC")
+        raise _Skipped("this check needs a SPEC")
     store, said = node.asked.store, []
     for request in node.asked.backbones:
         if backbone := request.stored(store):
@@ -184,7 +185,9 @@ def _weights(node: _Node) -> str:
             try:
                 request.build()
             except InputError as error:
-                raise _Failed(str(error), "Run rsic fetch SPEC with this store, on a machine that has them.") from error
+                raise _Failed(
+                    str(error), "Run rsic fetch SPEC with this store, on a machine with the weights."
+                ) from error
         said.append(f"{request.component.name} {'is in the store' if backbone else 'will come from the driver'}")
     return "; ".join(said) or "none needed"
 
@@ -194,14 +197,14 @@ def _java(node: _Node) -> str:
         return f"release {java_release()}"
     except JavaError as error:
         if not node.is_driver or any(not spec.meteor for spec in node.asked.specs):
-            return "absent, and not needed here"
+            return "not installed, and not needed on this node"
         cause, _, cure = str(error).partition(". ")
         raise _Failed(f"{cause}, so METEOR would be null", f"{cure} Or set meteor to false.") from error
 
 
 def _dataset(node: _Node) -> str:
     if not node.asked.specs:
-        raise _Skipped("give a SPEC")
+        raise _Skipped("this check needs a SPEC")
     return "; ".join(_one_dataset(spec, node) for spec in node.asked.specs)
 
 
@@ -213,22 +216,22 @@ def _one_dataset(spec: Spec, node: _Node) -> str:
         if node.is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
             raise InputError(f"{spec.bottom_up} holds no regions.")
     except RsicError as error:
-        shared = "For a cluster, `rsic upload FOLDER` puts it in the store."
-        raise _Failed(str(error), shared if node.is_driver else f"{shared} {_REACH}") from error
+        shared = "For a cluster, upload the dataset to the store with `rsic upload FOLDER`."
+        raise _Failed(str(error), shared if node.is_driver else f"{shared} {_FIX_ACCESS}") from error
     return f"{count(len(dataset.images), 'image')} in {dataset.address}"
 
 
 def _store(node: _Node) -> str:
     store, probe = node.asked.store, node.asked.probe
     if probe and not store.exists(probe):
-        cure = "Give --store s3://BUCKET/PREFIX, or a folder that every node shares."
+        cure = "Use --store s3://BUCKET/PREFIX, or a folder that every node shares."
         raise _Failed(f"{store.address()} is not the store that the driver sees", cure)
     try:
         store.check_writable()
     except (InputError, StoreError) as error:
         cause, _, cure = str(error).partition("\n")
-        raise _Failed(cause, cure if cure and node.is_driver else _REACH) from error
-    return f"{store.address()} can be written"
+        raise _Failed(cause, cure if cure and node.is_driver else _FIX_ACCESS) from error
+    return f"{store.address()} is writable"
 
 
 def doctor(
@@ -238,16 +241,16 @@ def doctor(
     *,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Give `ok`, and for each of the `nodes` its `checks`. With no cluster, this machine is the one node."""
+    """Check each node, or this machine if there is no cluster. Return `ok`, and `nodes` with their `checks`."""
     if overrides and spec is None:
-        raise InputError("--set changes a spec. Give one, as in rsic doctor jobs/ucm-tce.yaml.")
+        raise InputError("--set needs a spec. Name one, as in rsic doctor jobs/ucm-tce.yaml.")
     progress = progress or Progress()
     refuse_a_store_in_the_job(opened := open_store(store))
     specs = [] if spec is None else list(load_specs(spec, overrides).values())
     requests = request_backbones(specs[0], specs[0].trials()) if specs else []
     with ExitStack() as stack:
         probe = None
-        with suppress(RsicError):  # the checks say why
+        with suppress(RsicError):  # the checks report the error
             specs = [with_uploaded_data(each, opened, progress.note) for each in specs]
         with suppress(StoreError):
             probe = stack.enter_context(opened.probe())
@@ -266,16 +269,16 @@ def _on_the_cluster(asked: Examination, progress: Progress) -> dict[str, list[Fi
         resources = [_resources(asked.specs[0], progress)] if asked.specs else []
         driver, own, answers = ask_every_node(partial(examine, asked))
     if not answers and not asked.specs:
-        resources = [Finding("resources", "skipped", "no worker is up; give a SPEC, and doctor waits for one")]
-    cure = "Install the driver's rsic and Python on it, put bash on its PATH, and see its raylet's log."
-    return {f"{driver}, the driver's": own + resources} | {
+        resources = [Finding("resources", "skipped", "no worker is running; with a SPEC, doctor waits for one")]
+    cure = "Install the driver's versions of rsic and Python on this node, put bash on PATH, and read the raylet log."
+    return {f"{driver} (driver)": own + resources} | {
         node: [Finding("versions", "failed", describe(answer), cure)] if isinstance(answer, Exception) else answer
         for node, answer in answers.items()
     }
 
 
 def _resources(spec: Spec, progress: Progress) -> Finding:
-    """It waits for a worker that can hold a trial, so that there is one to check."""
+    """Wait for a worker that is large enough for a trial, so that there is a worker to check."""
     from rsic.pipeline.nodes import Nodes
 
     try:

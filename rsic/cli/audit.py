@@ -1,12 +1,49 @@
-"""What `rsic audit` prints."""
+"""`rsic audit`."""
 
-from rsic.cli.console import add_row, new_table, out, say
+from typing import Annotated
+
+import typer
+
+import rsic
+from rsic.cli.console import BandsOption, JsonOption, TextOption, add_row, new_table, out, print_json, reported, say
 from rsic.errors import listing
-from rsic.reporting.wording import AUDIT_ROWS
 from rsic.store import Json
 
 
-def print_audit(audit: Json) -> None:
+@reported()
+def audit(
+    dataset: Annotated[str, typer.Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
+    images: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Read the images from this folder instead of the dataset's.")
+    ] = None,
+    text: TextOption = "tokens",
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column", metavar="ROLE=NAME", help="Name a column, as in caption=desc. You can repeat this flag."
+        ),
+    ] = None,
+    bands: BandsOption = None,
+    split_by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Report the values of this column that occur in several splits."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a dataset for duplicates, leaks and broken images.
+
+    It finds repeated captions, and images that are copied or overlap across the dataset splits.
+    """
+    named: dict[str, list[str]] = {}
+    for role, _, name in (column.partition("=") for column in columns or ()):
+        named.setdefault(role, []).append(name)
+    found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by)
+    (print_json if as_json else _print_audit)(found)
+
+
+def _print_audit(audit: Json) -> None:
+    from rsic.reporting.wording import AUDIT_ROWS
+
     parts = {**audit["by_split"], "all": audit}
     table = new_table("", *parts)
     for title, cell in AUDIT_ROWS.items():
@@ -21,7 +58,7 @@ def print_audit(audit: Json) -> None:
         identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])
         within = audit["identical_within_a_split"]
         say(f"Copies: {identical:,} identical and {near:,} near-identical across splits; {within:,} within a split.")
-        unchecked = " Overlap between JPEG crops is seldom found." * audit["overlap_unchecked"]
+        unchecked = " Overlap between JPEG crops is rarely detected." * audit["overlap_unchecked"]
         across, within = len(audit["overlapping_images"]), audit["overlapping_within_a_split"]
         say(f"Overlapping images: {across:,} across splits; {within:,} within a split.{unchecked}")
     if audit["findings"]:

@@ -1,4 +1,4 @@
-"""A run's `best/`: a folder that holds its backbone, preprocessing, vocabulary and index, and so stands alone."""
+"""A run's `best/`: a self-contained folder with the weights, backbone, preprocessing, vocabulary and index."""
 
 import os
 from collections.abc import Iterator
@@ -24,14 +24,14 @@ from rsic.vision.images import PREPROCESSING
 from rsic.vision.rendering import Rendering
 
 FORMAT = 2
-"""Format 1 always kept the training data, and knew no scale and no limits."""
+"""rsic 0.1.0 wrote format 1, which always keeps the training data, and has no `scale` and no `limits`."""
 
 
 @dataclass(frozen=True)
 class SavedModel:
     store: Store
     key: str
-    """Differs between two models."""
+    """A hash of `model.json`, which identifies the model."""
     config: TrialConfig
     model: Component
     backbone: Backbone
@@ -39,23 +39,24 @@ class SavedModel:
     vocabulary: Vocabulary
     decoding: Decoding
     rendering: Rendering
-    least_familiar: float | None
+    least_familiar: float
+    """An image whose similarity to every training image is below this is flagged as unfamiliar."""
     keeps_training_data: bool
     scale: Scale | None
     limits: Signs
-    """Of the pixel statistics that flag an image."""
+    """The thresholds on pixel statistics that flag an image."""
     any_scale: bool = False
-    """The user insists on images whose scale is far from `scale`."""
+    """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
-    """By the user, in place of the run's."""
+    """Whether the user has overridden the run's bands."""
 
     @classmethod
     def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
-        """From the model's folder, or its run's. No code of its own is run yet."""
+        """Open the model's folder, or its run's folder. This runs none of the code that the model may contain."""
         store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
         saved = read_since_first(store, "model.json", FORMAT) or {}
-        keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, and so not the key
-        with _blamed(store):
+        keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, so the key omits it
+        with _reporting_damage(store):
             model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
             backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
             opened = cls(
@@ -64,19 +65,19 @@ class SavedModel:
                 config,
                 model,
                 backbone,
-                saved.get("widths", {"pooled": backbone.feature_size}),
+                saved["widths"],
                 Vocabulary(saved["vocabulary"]),
-                Decoding(**saved.get("decoding", {"max_words": config.max_words})),
-                Rendering.from_dict(saved.get("rendering", {})),
-                saved.get("least_familiar"),
+                Decoding(**saved["decoding"]),
+                Rendering.from_dict(saved["rendering"]),
+                saved["least_familiar"],
                 keeps_training_data,
                 Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
                 dict(saved.get("limits", {})),
             )
         if not trust_code and (model.source is not None or backbone.component.source is not None):
             raise InputError(
-                f"{store.address('model.json')} holds its author's code, which would run with your rights. "
-                "Read it, then pass --trust-code, or trust_code=True."
+                f"{store.address('model.json')} contains its author's code, which would run with your permissions. "
+                "Read the code, and then pass --trust-code or trust_code=True."
             )
         if absent := [file for part in ("model", *backbone.files) if not store.exists(file := f"{part}.safetensors")]:
             raise InputError(f"{store.address()} lacks {some(absent)}. Copy the whole folder.")
@@ -87,19 +88,19 @@ class SavedModel:
 
     @cached_property
     def memory(self) -> Memory:
-        with self.blamed():
+        with self.reporting_damage():
             memory = Memory.load(self.store)
             if self.keeps_training_data and len(memory.image_ids) != len(memory.features):
-                raise ValueError("index.json does not fit model.json")
+                raise ValueError("index.json does not match model.json")
             return memory
 
-    def blamed(self) -> AbstractContextManager[None]:
-        """Around building anything from its files."""
-        return _blamed(self.store)
+    def reporting_damage(self) -> AbstractContextManager[None]:
+        """Report an error in building something from the files as a damaged model."""
+        return _reporting_damage(self.store)
 
 
 @contextmanager
-def _blamed(store: Store) -> Iterator[None]:
+def _reporting_damage(store: Store) -> Iterator[None]:
     try:
         yield
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -116,8 +117,8 @@ def _folder_of_model(address: str) -> Store:
             for name in store.folders("")[:100]
             if store.exists(f"{name}/model.json") and name != "best"
         ]:
-            raise InputError(f"{store.address()} holds several models. Give one: {some(datasets)}.")
-    raise InputError(f"{given.address('model.json')} does not exist. Give a run's best/ folder, before the images.")
+            raise InputError(f"{store.address()} holds several models. Choose one: {some(datasets)}.")
+    raise InputError(f"{given.address('model.json')} does not exist. Name a run's best/ folder before the images.")
 
 
 def save_model(
@@ -132,10 +133,7 @@ def save_model(
     scale: Scale | None = None,
     limits: Signs | None = None,
 ) -> None:
-    """`model.json` goes first and returns last, so it never describes another model's weights.
-
-    All of `memory` is written.
-    """
+    """`model.json` is deleted first and written last, so it never describes other weights. All of `memory` is saved."""
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
         store.delete(f"{folder}/{name}")
     backbone = backbone if "classes" in task.features else backbone.without_classifier()

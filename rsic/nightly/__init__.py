@@ -1,1 +1,1 @@
-"""A benchmark that is trained afresh each night, and judged against an accepted baseline."""
+"""Nightly benchmarks: a spec is retrained on a schedule, and compared with an accepted baseline run."""

@@ -1,4 +1,4 @@
-"""Posting a verdict. The address is a secret, so it comes from the environment and enters no message."""
+"""Posting a verdict to a webhook. The URL is a secret, so it comes from the environment and is never printed."""
 
 import html
 import logging
@@ -28,11 +28,11 @@ RETRY = Retry(
 
 def check_address() -> None:
     if (address := os.environ.get(VARIABLE, "").strip()) and not address.lower().startswith(("https://", "http://")):
-        raise InputError(f"{VARIABLE} must begin with https:// or http://. Mend it, or unset it.")
+        raise InputError(f"{VARIABLE} must begin with https:// or http://. Correct it, or unset it.")
 
 
 def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
-    """In the form of Slack's incoming webhooks. Slack shows `text`, and would read < and > as mentions and links."""
+    """Use the format of Slack's incoming webhooks. `text` is escaped, as Slack reads < and > as mentions and links."""
     if not (address := os.environ.get(VARIABLE, "").strip()):
         return
     headline = f"rsic nightly {verdict['name']}: {verdict['verdict']}"
@@ -40,20 +40,20 @@ def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
         "text": html.escape("\n".join([headline, *verdict["reasons"], *verdict.get("notes", ())]), quote=False),
         **verdict,
     }
-    authorities = ssl.get_default_verify_paths().cafile or True  # the machine's, which may include a company's own
+    authorities = ssl.get_default_verify_paths().cafile or True  # the system's CAs may include a company's own
     try:
         with _unlogged(), requests.Session() as session:
             for scheme in ("https://", "http://"):
                 session.mount(scheme, HTTPAdapter(max_retries=RETRY))
             session.post(address, json=body, timeout=TIMEOUT_SECONDS, verify=authorities).raise_for_status()
-    except (OSError, ValueError) as error:  # its text holds the address
+    except (OSError, ValueError) as error:  # its message contains the URL
         cause = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-        note(f"the webhook did not take the verdict ({cause}). Check {VARIABLE}.")
+        note(f"the verdict could not be posted to the webhook ({cause}). Check {VARIABLE}.")
 
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """urllib3 logs the address of each request, and warns with it before a retry."""
+    """urllib3 would log the URL for each request and each retry."""
     level = (logger := logging.getLogger("urllib3")).level
     logger.setLevel(logging.CRITICAL)
     try:

@@ -27,7 +27,7 @@ def test_a_sound_machine_passes_and_nothing_is_left_in_the_store(own_scenes, tmp
     assert open_store(tmp_path / "store").entries("") == {}
 
 
-def test_each_fault_fails_its_own_check_with_a_cure(own_scenes, tmp_path, monkeypatch):
+def test_each_fault_fails_its_own_check_with_a_fix(own_scenes, tmp_path, monkeypatch):
     spec = tiny_spec(own_scenes, meteor=True)
     (weights,) = rsic.fetch(spec, tmp_path / "store").values()
     with open(weights, "ab") as file:  # noqa: PTH123

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import rsic
-from rsic.cli.captions import Target
+from rsic.cli.caption_output import Target
 from rsic.store import open_store
 from tests.helpers import call_rsic, read_json, write_json
 

@@ -16,9 +16,11 @@ from rsic.sweep.stages import Sweep
 from tests.helpers import OWN, call_rsic, edit_images, run_rsic, tiny_spec, write_spec
 
 
-def test_help_imports_neither_torch_nor_ray():
+def test_help_imports_no_slow_library():
     script = "import sys, rsic.cli.main; print(*sys.modules)"
-    assert {"torch", "ray"}.isdisjoint(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"torch", "ray", "pydantic", "scipy", "PIL", "boto3"} & set(imported) == set()
+    assert "..." not in call_rsic("--help").stdout.partition("Commands:")[2], "a summary is cut off"
     assert "--dry-run" in run_rsic("run", "--help").stdout
 
 

@@ -1,7 +1,6 @@
 import csv
 import hashlib
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from PIL import Image
 
 import rsic
 from rsic.store import open_store
-from tests.helpers import OWN, edit_images, finished_run, read_json, tiny_model_spec, tiny_spec, write_json
+from tests.helpers import OWN, edit_images, finished_run, read_json, tiny_model_spec, tiny_spec
 from tests.rasters import geotiff
 
 
@@ -28,9 +27,6 @@ def test_a_saved_model_stands_alone_and_runs_own_code_only_if_trusted(scenes, tm
     captions = rsic.load(model, trust_code=True).caption([scenes / f"images/{p['image_id']}.png" for p in predictions])
     assert captions == [prediction["caption"] for prediction in predictions]
     assert len(set(captions)) > 1
-    saved = read_json(model / "model.json")
-    write_json(model / "model.json", {key: value for key, value in saved.items() if key != "decoding"})
-    assert asdict(rsic.load(model, trust_code=True).decoding) == saved["decoding"], "with none stated, it is greedy"
     with pytest.raises(rsic.InputError, match=r"no\.png does not exist"):
         rsic.load(model, trust_code=True).caption("no.png")
 

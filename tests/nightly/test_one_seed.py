@@ -8,7 +8,7 @@ import pytest
 
 import rsic
 from rsic.data.synthetic import draw_dataset
-from rsic.nightly.ledger import Ledger
+from rsic.nightly.records import NightlyRecords
 from rsic.store import open_store
 from tests.helpers import call_rsic, read_json, tiny_spec, write_json, write_spec
 
@@ -27,10 +27,10 @@ def posts(tmp_path, monkeypatch, no_ray):
         posted.append(json)
         raise OSError
 
-    monkeypatch.setattr("rsic.nightly.night.datetime", Clock)
+    monkeypatch.setattr("rsic.nightly.run.datetime", Clock)
     monkeypatch.setattr("requests.Session.post", post)
     monkeypatch.setenv("RSIC_WEBHOOK", "http://127.0.0.1/never-asked")
-    monkeypatch.setattr("rsic.nightly.night.ADVISED_SEEDS", 2)
+    monkeypatch.setattr("rsic.nightly.run.ADVISED_SEEDS", 2)
     monkeypatch.chdir(tmp_path)
     draw_dataset(tmp_path / "scenes", 20)
     return posted
@@ -40,15 +40,15 @@ def test_one_seed_is_inconclusive_until_its_command_is_pasted(posts, tmp_path):
     spec = tiny_spec("scenes", epochs=1)
     assert rsic.run_night(spec)["verdict"] == "inconclusive"
     done = call_rsic("nightly", write_spec(tmp_path, spec), "--set", "learning_rate=1e-9")
-    night = read_json(tmp_path / "rsic-store/nightly/tiny/latest.json")
-    (row,) = night["quality"]
-    assert (done.exit_code, night["verdict"], row["verdict"], len(night["speed"])) == (0, "inconclusive", None, 1)
+    record = read_json(tmp_path / "rsic-store/nightly/tiny/latest.json")
+    (row,) = record["quality"]
+    assert (done.exit_code, record["verdict"], row["verdict"], len(record["speed"])) == (0, "inconclusive", None, 2)
     page = (tmp_path / "rsic-store/nightly/tiny/trend.html").read_text().replace("&#39;", "'")
     for text in (done.stdout, posts[-1]["text"], page):
         assert f"({row['difference']:+z.3f}). No verdict: one seed" in text
-        assert night["add_seeds"] in text.replace("&amp;", "&")
+        assert record["add_seeds"] in text.replace("&amp;", "&")
 
-    train, accept = (shlex.split(command)[1:] for command in night["add_seeds"].split(" && "))
+    train, accept = (shlex.split(command)[1:] for command in record["add_seeds"].split(" && "))
     assert call_rsic(*train).exit_code == 0 and posts[-1]["quality"][0]["reason"] == "the baseline has one seed"
     assert posts[-1]["add_seeds"].endswith(f"--accept --night {posts[-1]['run']}")
     assert call_rsic(*accept).exit_code == 0
@@ -66,6 +66,6 @@ def test_a_released_record_shows_no_verdict_from_one_seed(tmp_path, seeds, other
     record |= {"measures": {"val_cider": {"a": 2.0}, "seeds": seeds}}
     (tmp_path / "nightly/n").mkdir(parents=True)
     write_json(tmp_path / "nightly/n/latest.json", record)
-    shown = Ledger(open_store(tmp_path), "n").latest()
+    shown = NightlyRecords(open_store(tmp_path), "n").latest()
     assert shown["verdict"] == verdict and shown["reasons"] == (others if seeds == 1 else record["reasons"])
     assert shown["quality"][0]["verdict"] == (None if seeds == 1 else "regressed")

@@ -63,7 +63,7 @@ def test_a_verdict_outlasts_a_rate_limit_a_server_error_and_a_lost_connection(po
 def test_a_post_that_keeps_failing_gets_one_note(post_to, answer, tries, cause):
     seen = post_to(*[answer] * 9)
     assert len(seen.posts) == tries
-    assert seen.notes == [f"the webhook did not take the verdict ({cause}). Check RSIC_WEBHOOK."]
+    assert seen.notes == [f"the verdict could not be posted to the webhook ({cause}). Check RSIC_WEBHOOK."]
 
 
 @pytest.mark.parametrize("address", [f"http://127.0.0.1:port/{SECRET}", f"http://[/{SECRET}", f"https:///{SECRET}"])

@@ -1,4 +1,4 @@
-"""Captions of images and tiles, as text, JSON or CSV."""
+"""The output of `rsic caption`: text, JSON or CSV for images, and a map for scenes."""
 
 import csv
 import io
@@ -7,17 +7,25 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
 
 from rsic.cli.display import Display
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count
-from rsic.inference.captioner import Record, Records
+from rsic.inference.captioner import UNLIKE, Captioner, Records
+from rsic.inference.reader import Record
+from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
 from rsic.reporting.escaping import inert, printable
+from rsic.store import open_store
 from rsic.vision.features import SHARD_IMAGES
 
-_OF_TILES = ("scene", "left", "top", "width", "height")
+if TYPE_CHECKING:
+    from rsic.pipeline.archive import RayOptions
+
+_TILE_FIELDS = ("scene", "left", "top", "width", "height")
 
 
 @dataclass(frozen=True)
@@ -28,23 +36,23 @@ class Target:
     overwrite: bool
 
     def check(self) -> None:
-        """Before any work."""
+        """Refuse a bad `--output` before any work is done."""
         if self.address is not None:
             files, name = locate(self.address)
             if name in files.folders(""):
-                raise InputError(f"--output {self.address} is a folder. Give a file's name.")
+                raise InputError(f"--output {self.address} is a folder. Name a file instead.")
             self._refuse_existing(self.address)
             files.check_writable("--output")
 
     def write(self, pieces: Iterable[str], has_results: Callable[[], bool]) -> None:
-        """A file is written whole, and only if there are results."""
+        """A file is written atomically, and only if there are results."""
         if self.address is None:
             sys.stdout.writelines(pieces)
             return
         with TemporaryFile() as file:
             file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
             if has_results():
-                self._refuse_existing(self.address)  # one may have come during the work
+                self._refuse_existing(self.address)  # another program may have created it meanwhile
                 file.seek(0)
                 files, name = locate(self.address)
                 files.upload(name, file)
@@ -52,11 +60,11 @@ class Target:
     def _refuse_existing(self, address: str) -> None:
         files, name = locate(address)
         if not self.overwrite and files.exists(name):
-            raise InputError(f"--output {address} exists. Give another name, or add --overwrite to replace it.")
+            raise InputError(f"--output {address} exists. Choose another name, or add --overwrite to replace it.")
 
 
 def write_records(records: Records, form: str, target: Target, display: Display) -> int:
-    """Gives how many images failed. Each is named as it comes."""
+    """Report each image that fails when it fails, and return their number."""
     failed, written, tiles, blank_images, reasons, output = 0, 0, 0, 0, Counter[str](), target.address
 
     def captioned() -> Iterator[Record]:
@@ -81,12 +89,63 @@ def write_records(records: Records, form: str, target: Target, display: Display)
     if output or reasons or tiles or (failed and len(records) > 1):
         done, where = len(records) - failed - blank_images, f" into {output}" if output and written else ""
         cut = f" Scenes were cut into {count(tiles, 'tile')}." if tiles else ""
-        display.stage(f"Captioned {done:,} of {count(len(records), 'image')}{where}.{cut}{flagged(reasons)}")
+        display.stage(f"Captioned {done:,} of {count(len(records), 'image')}{where}.{cut}{_unfamiliar(reasons)}")
     return failed
 
 
-def flagged(reasons: Counter[str]) -> str:
-    """A sentence with a leading space, or nothing."""
+def write_scenes(
+    captioner: Captioner,
+    paths: list[str],
+    tile: str | None,
+    target: Target,
+    distributed: "RayOptions | None",
+    display: Display,
+) -> int:
+    """Write GeoJSON or GeoParquet. Return the number of scenes that failed."""
+    from rsic.inference.scenes import Feature, Tally, caption_scene, find_scenes, geojson_lines  # imports rasterio
+
+    size, output = TileSize.of(tile) if tile else None, target.address
+    scenes, tallies = find_scenes(captioner, paths), list[Tally]()
+
+    def ended(tally: Tally) -> None:
+        tallies.append(tally)
+        if tally.error:
+            kept = f" Its first {count(tally.captioned, 'tile')} are in the output."
+            display.error(f"{tally.scene} {tally.error}.{kept if tally.captioned and not distributed else ''}")
+        if len(scenes) > 1:
+            display.counted("Captioning", "scenes", len(tallies), len(scenes))
+
+    def features() -> Iterator[Feature]:
+        advance = partial(display.counted, "Captioning", "tiles") if len(scenes) == 1 else lambda *_: None
+        for scene in scenes:
+            yield from caption_scene(captioner, scene, size, tally := Tally(scene.label), advance)
+            ended(tally)
+
+    if distributed and output:
+        from rsic.pipeline.archive import caption_archive
+
+        (folder := open_store(output)).check_writable("--output")
+        for tally in caption_archive(captioner, scenes, size, folder, distributed, display):
+            ended(tally)
+    else:
+        target.write(geojson_lines(features(), tallies), lambda: any(t.captioned or not t.error for t in tallies))
+    finished = [tally for tally in tallies if not tally.error]
+    # A tally that rsic 0.1.0 stored has no reasons.
+    reasons = sum((Counter(tally.reasons or {UNLIKE: tally.unfamiliar}) for tally in finished), Counter[str]())
+    captioned, empty = (
+        sum(tally.captioned for tally in finished) - reasons[BLANK],
+        sum(tally.empty for tally in finished),
+    )
+    where = f" into {output}" if output and finished else ""
+    display.stage(
+        f"Captioned {count(captioned, 'tile')} of {count(len(finished), 'scene')}{where}, "
+        f"and skipped {empty:,} empty.{_unfamiliar(reasons)}"
+    )
+    return len(tallies) - len(finished)
+
+
+def _unfamiliar(reasons: Counter[str]) -> str:
+    """Count the unfamiliar images in a sentence with a leading space. It is empty if there are none."""
     each = [f"{number:,} {reason}{' (no caption)' * (reason == BLANK)}" for reason, number in reasons.most_common()]
     return f" Unfamiliar: {', '.join(each)}." if each else ""
 
@@ -114,9 +173,9 @@ def _text(records: Iterable[Record]) -> Iterator[str]:
 def _csv(records: Iterable[Record]) -> Iterator[str]:
     for number, record in enumerate(records):
         lists = {"steps": _step, "nearest": _neighbour}
-        # A tile's name holds its place, so that every row has the same columns.
-        cells = {key: value for key, value in record.items() if key not in _OF_TILES}
-        cells |= {key: " | ".join(map(tell, record[key])) for key, tell in lists.items() if key in record}
+        # A tile's name includes its position, so every row can have the same columns.
+        cells = {key: value for key, value in record.items() if key not in _TILE_FIELDS}
+        cells |= {key: " | ".join(map(show, record[key])) for key, show in lists.items() if key in record}
         table = csv.writer(text := io.StringIO(), lineterminator="\n")
         table.writerows([list(cells)] * (not number) + [list(map(inert, cells.values()))])
         yield text.getvalue()

@@ -1,4 +1,4 @@
-"""The real command. `consensus` on precomputed regions makes a night take seconds."""
+"""The real command. `consensus` on precomputed regions makes a nightly run take seconds."""
 
 import json
 import os
@@ -53,8 +53,8 @@ def write_regions(folder, are_telling):
 
 
 @pytest.fixture(scope="module")
-def nights(tmp_path_factory, hook):
-    """A sound night, one whose features have turned to noise, and one whose dataset is gone."""
+def nightly(tmp_path_factory, hook):
+    """A good nightly run, one whose features have turned to noise, and one whose dataset is gone."""
     draw_dataset(data := (folder := tmp_path_factory.mktemp("nights")) / "data", 300)
     spec = tiny_model_spec(data, "consensus", backbone="bottom-up", bottom_up=str(data), weights={})
     command, done = ["nightly", write_spec(folder, spec), "--store", folder / "store"], []
@@ -64,81 +64,81 @@ def nights(tmp_path_factory, hook):
     for are_telling, flags in ((True, ["--bench", folder / "bench.json"]), (False, []), (False, gone)):
         write_regions(data, are_telling)
         done.append(call_rsic(*command, *flags, env={"RSIC_WEBHOOK": hook.url, "RSIC_COMMIT": "abc123"}))
-    ledger = folder / "store/nightly/tiny"
-    records = [read_json(path) for path in sorted((ledger / "nights").iterdir())]
+    records_folder = folder / "store/nightly/tiny"
+    records = [read_json(path) for path in sorted((records_folder / "nights").iterdir())]
     return SimpleNamespace(
-        spec=spec, store=folder / "store", ledger=ledger, done=done, records=records, command=command
+        spec=spec, store=folder / "store", records_folder=records_folder, done=done, records=records, command=command
     )
 
 
-def test_the_verdict_is_in_the_exit_status_the_file_and_the_webhook(nights, hook):
+def test_the_verdict_is_in_the_exit_status_the_file_and_the_webhook(nightly, hook):
     verdicts = ["passed", "regressed", "incomplete"]
-    assert [done.exit_code for done in nights.done] == [0, 1, 2], nights.done
-    assert [night["verdict"] for night in nights.records] == verdicts
+    assert [done.exit_code for done in nightly.done] == [0, 1, 2], nightly.done
+    assert [record["verdict"] for record in nightly.records] == verdicts
     assert [post["text"].splitlines()[0] for post in hook.posts[:3]] == [f"rsic nightly tiny: {v}" for v in verdicts]
-    first, second, third = nights.records
-    assert read_json(nights.ledger / "latest.json") == third and "<script>" not in hook.posts[2]["text"]
-    assert second["baseline"] == first["run"] and second["reasons"][0] in nights.done[1].stdout
+    first, second, third = nightly.records
+    assert read_json(nightly.records_folder / "latest.json") == third and "<script>" not in hook.posts[2]["text"]
+    assert second["baseline"] == first["run"] and second["reasons"][0] in nightly.done[1].stdout
     assert first["commit"] == "abc123" and first["versions"]["torch"] and first["hardware"]["processors"]
 
 
-def test_each_night_trains_afresh_under_a_dated_name(nights):
-    runs = [read_json(nights.store / "runs" / night["run"] / "results.json") for night in nights.records[:2]]
+def test_each_nightly_run_trains_afresh_under_a_dated_name(nightly):
+    runs = [read_json(nightly.store / "runs" / record["run"] / "results.json") for record in nightly.records[:2]]
     assert all(run["name"].startswith("tiny-20") for run in runs) and len({run["salt"] for run in runs} - {""}) == 2
 
 
-def test_each_night_trains_on_a_fixed_number_of_cores(nights):
-    first = nights.records[0]
-    spec = read_json(nights.store / "runs" / first["run"] / "results.json")["spec"]
+def test_each_nightly_run_trains_on_a_fixed_number_of_cores(nightly):
+    first = nightly.records[0]
+    spec = read_json(nightly.store / "runs" / first["run"] / "results.json")["spec"]
     assert spec["cpus_per_trial"] == first["hardware"]["cpus_per_trial"] == 1
 
 
-def test_a_killed_night_is_incomplete_wherever_it_shows(nights, hook, tmp_path, monkeypatch):
-    ledger = shutil.copytree(nights.ledger, (store := tmp_path / "store") / "nightly/tiny")
-    for later in sorted((ledger / "nights").iterdir())[1:]:
+def test_a_killed_nightly_run_is_incomplete_wherever_it_shows(nightly, hook, tmp_path, monkeypatch):
+    records_folder = shutil.copytree(nightly.records_folder, (store := tmp_path / "store") / "nightly/tiny")
+    for later in sorted((records_folder / "nights").iterdir())[1:]:
         later.unlink()
-    (ledger / "latest.json").write_text(json.dumps(nights.records[0]))
+    (records_folder / "latest.json").write_text(json.dumps(nightly.records[0]))
     os.mkfifo(stall := tmp_path / "bench.json")  # it waits to read this, and so cannot end before it is killed
-    command = [*nights.command[:2], "--store", store]
+    command = [*nightly.command[:2], "--store", store]
     with subprocess.Popen(rsic_command(*command, "--bench", stall)) as process:
         try:
-            wait_for(lambda: "has not ended" in (ledger / "trend.html").read_text(), 120)
+            wait_for(lambda: "has not ended" in (records_folder / "trend.html").read_text(), 120)
             assert call_rsic(*command, "--check").exit_code == 0
             assert rsic.runs(store) == []
         finally:
             process.kill()
-    killed = read_json(max((ledger / "nights").iterdir()))
+    killed = read_json(max((records_folder / "nights").iterdir()))
     assert (killed["verdict"], killed["ended"]) == ("incomplete", None)
-    assert '<h1>tiny: <span class="incomplete">' in (ledger / "trend.html").read_text()
+    assert '<h1>tiny: <span class="incomplete">' in (records_folder / "trend.html").read_text()
     with pytest.raises(InputError, match=f"{killed['run']} is unfinished"):
-        rsic.accept_night(nights.spec, store)
+        rsic.accept_night(nightly.spec, store)
 
     monkeypatch.setenv("RSIC_WEBHOOK", hook.url)
     before, checked = len(hook.posts), call_rsic(*command, "--check")
     assert checked.exit_code == 1 and "never ended" in checked.stdout
     wait_for(lambda: not killed["run"].endswith(time.strftime("%H%M%S", time.gmtime())), 5)  # or they share a name
     with pytest.raises(InputError, match="gone"):
-        rsic.run_night(nights.spec, store, {"dataset": str(tmp_path / "gone")})
+        rsic.run_night(nightly.spec, store, {"dataset": str(tmp_path / "gone")})
     told = [f"{killed['run']} started at" in post["text"] for post in hook.posts[before:]]
-    assert told == [True, True, False] and rsic.check_nights(nights.spec, store)["is_recent"]
+    assert told == [True, True, False] and rsic.check_nights(nightly.spec, store)["is_recent"]
 
 
-def test_the_trend_page_draws_each_night_and_keeps_text_as_text(nights):
+def test_the_trend_page_draws_each_nightly_run_and_keeps_text_as_text(nightly):
     with browser_page() as page:
-        page.goto((nights.ledger / "trend.html").as_uri())
+        page.goto((nightly.records_folder / "trend.html").as_uri())
         assert page.locator("h1").inner_text() == "tiny: incomplete" and page.locator("script").count() == 0
         assert "<script>alert(1)</script>" in page.locator("tr").nth(1).inner_text()
         chart = page.locator("figure").first
         passed, regressed = (chart.locator(f"g.{verdict}").bounding_box() for verdict in ("passed", "regressed"))
         assert regressed["x"] > passed["x"] and regressed["y"] > passed["y"] + 50
         titles = page.locator("figcaption").all_inner_texts()
-        assert "Speed over the yardstick's (not judged): <b>epoch</b>" in titles
-        assert "Share of the matrix-multiply rate (not judged): extraction" in titles
+        assert "Speedup over the reference implementation (no verdict): <b>epoch</b>" in titles
+        assert "Share of peak matmul throughput (no verdict): extraction" in titles
 
 
-def test_a_night_keeps_the_benchmarks_file_whole(nights):
-    kept = [night["bench"] for night in nights.records]
-    assert kept == [read_json(nights.store.parent / "bench.json"), None, None] and kept[0]["rows"][0]["ratio"] == 2.5
+def test_a_nightly_run_keeps_the_benchmarks_file_whole(nightly):
+    kept = [record["bench"] for record in nightly.records]
+    assert kept == [read_json(nightly.store.parent / "bench.json"), None, None] and kept[0]["rows"][0]["ratio"] == 2.5
 
 
 @pytest.mark.parametrize(
@@ -151,36 +151,37 @@ def test_a_night_keeps_the_benchmarks_file_whole(nights):
         ('{"format": 1, "rows": [{}]}', "rows.0.work"),
     ],
 )
-def test_a_file_that_is_no_benchmark_is_refused_before_training(nights, tmp_path, text, cause):
+def test_a_file_that_is_no_benchmark_is_refused_before_training(nightly, tmp_path, text, cause):
     (tmp_path / "bench.json").write_text(text) if text else (tmp_path / "bench.json").mkdir()
     with pytest.raises(InputError, match=f"bench.json.*{cause}.*make bench"):
-        rsic.run_night(nights.spec, tmp_path / "store", bench=tmp_path / "bench.json")
+        rsic.run_night(nightly.spec, tmp_path / "store", bench=tmp_path / "bench.json")
     assert not (tmp_path / "store/runs").exists()
 
 
-def test_check_fails_when_no_night_is_recent_and_tells_no_secret(nights, hook, tmp_path):
-    assert call_rsic(*nights.command, "--check").exit_code == 0
-    late = run_rsic(*nights.command, "--check", "--hours=1e-9", env=os.environ | {"RSIC_WEBHOOK": f"{hook.url}/gone"})
-    assert late.returncode == 1 and "did not take the verdict (404)" in late.stderr
+def test_check_fails_when_no_nightly_run_is_recent_and_tells_no_secret(nightly, hook, tmp_path):
+    assert call_rsic(*nightly.command, "--check").exit_code == 0
+    late = run_rsic(*nightly.command, "--check", "--hours=1e-9", env=os.environ | {"RSIC_WEBHOOK": f"{hook.url}/gone"})
+    assert late.returncode == 1 and "could not be posted to the webhook (404)" in late.stderr
     assert "no nightly run has ended" in hook.posts[-1]["text"]
-    assert not rsic.check_nights(nights.spec, tmp_path)["is_recent"]
-    said = [text for done in [*nights.done, late] for text in (done.stdout, done.stderr)]
-    store = open_store(nights.store)
+    assert not rsic.check_nights(nightly.spec, tmp_path)["is_recent"]
+    said = [text for done in [*nightly.done, late] for text in (done.stdout, done.stderr)]
+    store = open_store(nightly.store)
     assert not any(SECRET.encode() in data for data in [*map(str.encode, said), *map(store.read, store.names(""))])
 
 
 @pytest.mark.parametrize("command", [rsic.run_night, rsic.check_nights])
-def test_a_broken_spec_is_posted_too(nights, hook, monkeypatch, command):
+def test_a_broken_spec_is_posted_too(nightly, hook, monkeypatch, command):
     monkeypatch.setenv("RSIC_WEBHOOK", hook.url)
     hook.posts.clear()
     with pytest.raises(InputError):
-        command(nights.spec, nights.store, {"epocs": 3})
+        command(nightly.spec, nightly.store, {"epocs": 3})
     assert [(post["verdict"], "epocs" in post["text"]) for post in hook.posts] == [("incomplete", True)]
 
 
-def test_only_a_finished_night_is_accepted_and_it_then_sets_the_bar(nights):
+def test_only_a_finished_nightly_run_is_accepted_and_it_then_sets_the_bar(nightly):
     with pytest.raises(InputError, match="is unfinished"):
-        rsic.accept_night(nights.spec, nights.store)
-    assert "It was regressed" in call_rsic(*nights.command, "--accept", "--night", nights.records[1]["run"]).stdout
-    again = json.loads(call_rsic(*nights.command, "--json").stdout)
-    assert (again["verdict"], again["baseline"]) == ("passed", nights.records[1]["run"])
+        rsic.accept_night(nightly.spec, nightly.store)
+    accepted = call_rsic(*nightly.command, "--accept", "--night", nightly.records[1]["run"])
+    assert "Its verdict was regressed" in accepted.stdout
+    again = json.loads(call_rsic(*nightly.command, "--json").stdout)
+    assert (again["verdict"], again["baseline"]) == ("passed", nightly.records[1]["run"])

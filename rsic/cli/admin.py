@@ -1,0 +1,112 @@
+"""`rsic doctor`, `upload`, `fetch` and `prune`, which prepare a cluster and maintain a store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+import rsic
+from rsic.cli.console import JsonOption, SetOption, StoreOption, err, note, overrides_of, print_json, reported, say
+from rsic.cli.display import Display
+from rsic.errors import InputError, count
+from rsic.store import DEFAULT_STORE, Json
+
+
+@reported()
+def doctor(
+    spec: Annotated[Path | None, typer.Argument(help="Name a YAML spec to check its weights and dataset too.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that this machine or cluster is ready to train.
+
+    On every node, it checks the package versions, the GPUs, the weights, Java, the dataset and the store.
+    """
+    findings = rsic.doctor(spec, store, overrides_of(assignments), progress=Display(err))
+    (print_json if as_json else _print_findings)(findings)
+    raise typer.Exit(0 if findings["ok"] else 1)
+
+
+def _print_findings(findings: Json) -> None:
+    failures = 0
+    for node in findings["nodes"]:
+        say(node["node"])
+        for check in node["checks"]:
+            lines = [*check["detail"].splitlines(), *([f"Fix: {check['cure']}"] if check["cure"] else [])]
+            say(f"  {check['result']:<8}{check['check']:<10}" + f"\n{'':20}".join(lines))
+            failures += check["result"] == "failed"
+    say(f"\n{count(failures, 'check')} failed." if failures else "\nNo check failed.")
+
+
+@reported("Interrupted. Run the same command to upload the remaining files.")
+def upload(
+    folder: Annotated[str, typer.Argument(help="Name a dataset's folder on this machine.")],
+    destination: Annotated[
+        str | None, typer.Argument(help="Upload to this address. The default is STORE/datasets/ and the folder's name.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite files that differ at the destination.")] = False,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH", help="Also upload this file, or the images and region features in this subfolder."
+        ),
+    ] = None,
+) -> None:
+    """Upload a dataset, so that a cluster can read it.
+
+    It uploads only the files that the dataset uses. The same command resumes an interrupted upload.
+    """
+
+    def show(done: int, total: int) -> None:
+        if 10 * done // total > 10 * (done - 1) // total and total > 10:
+            err.print(f"Uploading: {done:,}/{total:,} files")
+
+    if not destination and store == DEFAULT_STORE:
+        raise InputError(
+            "upload needs a destination, such as s3://BUCKET/ucm, or the --store that the cluster will use."
+        )
+    done = rsic.upload(folder, destination, store, replace=replace, include=include or (), note=note, progress=show)
+    say(f"Sent {count(done['sent'], 'file')} to {done['address']}; {done['unchanged']:,} were there already.")
+    if destination:
+        say(f"Use it with --set dataset={done['address']}")
+
+
+@reported()
+def fetch(
+    spec: Annotated[Path, typer.Argument(help="Name a YAML spec.")],
+    store: StoreOption = DEFAULT_STORE,
+    assignments: SetOption = None,
+) -> None:
+    """Download a spec's pretrained weights into the store.
+
+    A run with this store then needs no internet access.
+    """
+    stored = rsic.fetch(spec, store, overrides_of(assignments), progress=Display(err))
+    say("\n".join(f"{name}: {address}" for name, address in stored.items()) or "This spec needs no weights.")
+
+
+@reported()
+def prune(
+    store: StoreOption = DEFAULT_STORE,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how much would be freed. Delete nothing.")] = False,
+    unrecorded: Annotated[
+        bool, typer.Option("--unrecorded", help="Also delete the trials that rsic 0.1.0 stored and no run uses.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete the stored trials and features that no run uses.
+
+    It keeps the results of rsic.train.
+    """
+    freed = rsic.prune(store, dry_run=dry_run, unrecorded=unrecorded, note=note)
+    if as_json:
+        print_json(freed)
+    elif not freed:
+        say("There is nothing to free: everything in the store is in use.")
+    else:
+        for folder, amount in freed.items():
+            say(f"{folder}: {count(amount['files'], 'file')}, {decimal(amount['bytes'])}")
+        say(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(amount['bytes'] for amount in freed.values()))}.")

@@ -1,0 +1,157 @@
+"""Reading what a saved model is asked to caption: files, images in memory and the tiles of scenes."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from numpy.typing import NDArray
+from PIL import Image
+
+from rsic.errors import InputError
+from rsic.inference.saved_model import SavedModel
+from rsic.inference.scale import UNKNOWN_TILE, Extent, TileSize
+from rsic.inference.screening import reason_against, signs_of
+from rsic.inference.sources import Paths, Source, find_sources
+from rsic.store.base import read_ahead
+from rsic.vision.bottom_up import regions_of_size
+from rsic.vision.features import SHARD_IMAGES
+from rsic.vision.images import computing_readers, decode, for_files, inspect_file, is_rgb, resize
+from rsic.vision.rendering import BadImage
+
+if TYPE_CHECKING:  # `tiles` imports rasterio, which ordinary images do not need
+    from rsic.inference.tiles import Tile
+
+Record = dict[str, Any]
+T = TypeVar("T")
+
+
+class View(NamedTuple):
+    """One image, ready for the model."""
+
+    values: NDArray[Any]
+    """Pixels at the backbone's input size, or precomputed region features."""
+    digest: str
+    reason: str | None = None
+    """Why the image is flagged as unfamiliar, such as `cloud`."""
+
+
+@dataclass
+class ImageReader:
+    saved: SavedModel
+    note: Callable[[str], None]
+
+    def sources(self, paths: Paths, suffixes: tuple[str, ...]) -> list[Source]:
+        """Find the files to caption, and decide whether the user's `bands` apply to the RGB files among them."""
+        sources, rendering = find_sources(paths, suffixes, self.note), self.saved.rendering
+        if self.saved.are_bands_given and len(rendering.bands) == 3:
+            are_all_rgb = all(map(_may_be_rgb, sources))  # reads no further than the first multispectral file
+            self.saved = replace(self.saved, rendering=for_files(rendering, [are_all_rgb]))
+        return sources
+
+    def views(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, View | None]]:
+        """Yield the first fields of each record, and the image or tile to caption. It is None after an `error`."""
+        with ThreadPoolExecutor(computing_readers(source.files for source in sources)) as pool:
+            read = [None] * len(sources) if size else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
+            for source, found in zip(sources, read, strict=True):
+                try:
+                    if isinstance(found, BadImage):
+                        raise found
+                    if found:
+                        yield {"image": source.label}, found
+                    for tile in () if found else self._tiles(source, size):
+                        name = f"{source.label}#xywh={','.join(map(str, tile.place.values()))}"
+                        yield {"image": name, "scene": source.label, **tile.place}, self.view(tile.image)
+                except BadImage as error:
+                    yield {"image": source.label, "error": str(error)}, None
+
+    def view(self, image: Image.Image, data: bytes | None = None) -> View:
+        """`data` is the image's file, which seeds sampling. A tile has no file, so its pixels are the seed."""
+        pixels, reason = resize(image, self.saved.backbone.side), reason_against(signs_of(image), self.saved.limits)
+        return View(pixels, self._sampling_digest(data or pixels), reason)
+
+    def tile_for(self, extent: Extent, size: TileSize | None) -> tuple[int, int]:
+        """The width and height of a scene's tiles, in pixels."""
+        if not (scale := self.saved.scale):
+            return (size or UNKNOWN_TILE).in_pixels(extent)
+        pixels = scale.tile_for(extent, size, self.saved.any_scale)
+        if not (size or scale.resolution) and (metres := Extent(*pixels, extent.steps).footprint):
+            self.note(
+                f"the training images had no georeferencing, so tiles match their {pixels[0]} pixels, which are "
+                f"{metres:,.0f} m here. If the training images covered more or less ground, set --tile in metres."
+            )
+        return pixels
+
+    def check_reads_pixels(self) -> None:
+        if self.saved.backbone.is_precomputed:
+            raise InputError("this model reads precomputed regions, so it cannot caption tiles. Use another backbone.")
+
+    def _sampling_digest(self, content: Any) -> str:
+        """The hash that seeds an image's sampled caption. It is not computed if the model does not sample."""
+        return hashlib.sha256(content).hexdigest() if self.saved.decoding.temperature else ""
+
+    def _read(self, source: Source) -> View | BadImage | None:
+        """Return None for a scene, which is read tile by tile."""
+        found = _inspected(source, self._input)
+        if isinstance(found, BadImage) and self.saved.scale and source.name.lower().endswith((".tif", ".tiff")):
+            from rsic.inference.tiles import extent_of, opened_scene
+
+            with suppress(BadImage), opened_scene(source) as scene:  # it may just be too large to read at once
+                return None if self._is_scene(extent_of(scene)) else found
+        return found
+
+    def _input(self, data: bytes) -> View | None:
+        if (backbone := self.saved.backbone).is_precomputed:
+            return View(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
+        image = decode(data, self.saved.rendering, self.note)
+        if scale := self.saved.scale:
+            if self._is_scene(extent := Extent.of(data, image)):
+                return None
+            if not self.saved.any_scale:
+                scale.check_whole(extent)
+                if extent.steps and not scale.resolution:
+                    self.note(
+                        "the training images had no georeferencing, so the ground resolution of these images is not "
+                        "checked. The model only suits images that cover about as much ground as they did."
+                    )
+        return self.view(image, data)
+
+    def _is_scene(self, extent: Extent) -> bool:
+        return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))
+
+    def _tiles(self, source: Source, size: TileSize | None) -> Iterator["Tile"]:
+        from rsic.inference.tiles import extent_of, is_tiff, opened_scene, tiles_of_image, tiles_of_scene
+
+        rendering = self.saved.rendering
+        if source.data is None and is_tiff(source):
+            with opened_scene(source) as scene:
+                yield from tiles_of_scene(scene, rendering, self.tile_for(extent_of(scene), size), self.note)
+        elif isinstance(image := _inspected(source, partial(decode, rendering=rendering, note=self.note)), BadImage):
+            raise image
+        else:
+            yield from tiles_of_image(image, self.tile_for(Extent(*image.size), size))
+
+
+def _inspected(source: Source, inspect: Callable[[bytes], T]) -> T | BadImage:
+    if source.data is None:
+        return inspect_file(source.files, inspect, source.name)
+    try:
+        return inspect(source.data)
+    except BadImage as error:
+        return error
+
+
+def _may_be_rgb(source: Source) -> bool:
+    """An unreadable file counts as RGB, so that it does not affect the others. Captioning reports it later."""
+    from rsic.inference import tiles
+    from rsic.vision import rasters
+
+    with suppress(BadImage):
+        if source.data is None and tiles.is_tiff(source):  # a scene may be too large to read at once
+            with tiles.opened_scene(source) as scene:
+                return rasters.is_rgb(scene)
+        return _inspected(source, is_rgb) is not False
+    return True

@@ -1,0 +1,104 @@
+"""`nightly/NAME/` in the store: a record of each nightly run, the baseline and the trend page."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rsic.evaluation.comparisons import NO_TEST
+from rsic.nightly.regressions import BEST, no_verdict_note, verdict_of, why_no_verdict, why_one_seed
+from rsic.nightly.trend import trend_page
+from rsic.store import Json, Store
+from rsic.store.lease import Lease, live_leases
+
+FORMAT = 1
+SHOWN_RUNS = 365
+
+
+@dataclass(frozen=True)
+class NightlyRecords:
+    store: Store
+    name: str
+
+    def file(self, relative: str) -> str:
+        return f"nightly/{self.name}/{relative}"
+
+    def runs(self) -> list[str]:
+        return [name.removesuffix(".json") for name in self.store.names(self.file("nights"))]
+
+    def read(self, run: str) -> Json | None:
+        return self._read(f"nights/{run}.json")
+
+    def latest(self) -> Json | None:
+        """The record of the latest run that has ended."""
+        return self._read("latest.json")
+
+    def killed(self) -> Json | None:
+        """The record of the last run that started, if it has not ended and its process is gone."""
+        run = max(self.runs(), default=None)
+        # A run releases its lease after it completes its record, so the lease must be checked first.
+        if run is None or _lease_name(run) in live_leases(self.store):
+            return None
+        return record if (record := self.read(run)) and not record["ended"] else None
+
+    def baseline(self) -> Json | None:
+        return self.store.read_record(self.file("baseline.json"), FORMAT)
+
+    @contextmanager
+    def lease(self, run: str) -> Iterator[None]:
+        """Show that the process is alive. The sweep's own lease does not cover the work before and after the sweep."""
+        with Lease(self.store, _lease_name(run), lambda _: None) as lease:  # the sweep's lease prints the notes
+            lease.take()
+            yield
+
+    def begin(self, record: Json) -> None:
+        """Write the record that remains if the process is killed. `latest.json` is unchanged, to avoid false alarms."""
+        reason = "the run has not ended. Either it is still running, or it was killed."
+        unended = record | {"ended": None, "reasons": [reason]}
+        self.store.write_json(self.file(f"nights/{record['run']}.json"), unended)
+        self._write_trend()
+
+    def add(self, record: Json) -> None:
+        self.store.write_json(self.file(f"nights/{record['run']}.json"), record)
+        self.store.write_json(self.file("latest.json"), record)
+        self._write_trend()
+
+    def accept(self, record: Json) -> None:
+        """Make this record, which must include `captions`, the baseline."""
+        self.store.write_json(self.file("baseline.json"), record)
+        self._write_trend()
+
+    def _read(self, name: str) -> Json | None:
+        record = self.store.read_record(self.file(name), FORMAT)
+        if not record or "add_seeds" in record or record["verdict"] == "incomplete":
+            return record
+        baseline = record["baseline"] and self.store.read_record(self.file(f"nights/{record['baseline']}.json"), FORMAT)
+        return _without_one_seed_verdicts(record, baseline or record)
+
+    def _write_trend(self) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            records = list(filter(None, pool.map(self.read, self.runs()[-SHOWN_RUNS:])))
+        self.store.write(self.file("trend.html"), trend_page(self.name, records, self.baseline()).encode())
+
+
+def _lease_name(run: str) -> str:
+    return f"_nightly-{run}"
+
+
+def _without_one_seed_verdicts(record: Json, baseline: Json) -> Json:
+    """Read a record of rsic 0.1.0, which has no `add_seeds`. That release gave verdicts from one seed too."""
+    quality, reasons, notes = [], record["reasons"], record["notes"]
+    for row in record["quality"]:
+        if reason := why_no_verdict(_label_and_seeds(record, row["label"]), _label_and_seeds(baseline, row["label"])):
+            fall = f"validation CIDEr of {row['label']} fell "  # as 0.1.0 stored it
+            reasons, notes = ([line for line in lines if not line.startswith(fall)] for lines in (reasons, notes))
+            notes.append(no_verdict_note(row | {"reason": reason}))
+        quality.append(row | {"reason": reason} | (NO_TEST if reason else {}))
+    doubts = [row["reason"] for row in quality] or [why_one_seed(*_label_and_seeds(record, BEST))]
+    return record | {"quality": quality, "reasons": reasons, "notes": notes, "verdict": verdict_of(reasons, doubts)}
+
+
+def _label_and_seeds(record: Json, label: str) -> tuple[str, int]:
+    """A record counts only the seeds of its best configuration. If that is consensus, all count as having one."""
+    measures = record["measures"]
+    return next(iter(measures["val_cider"])) if label == BEST else label, measures["seeds"]

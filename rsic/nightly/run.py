@@ -1,0 +1,217 @@
+"""Starting a nightly run, accepting it as the baseline, and checking that the schedule still works."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from rsic.admin.doctor import commit, versions
+from rsic.data.loading import read_dataset
+from rsic.data.splits import with_splits_of_run
+from rsic.errors import InputError, RsicError, explain, suggestion
+from rsic.evaluation.comparisons import ONE_SEED
+from rsic.evaluation.rerun import command_line, more_seeds
+from rsic.nightly import webhook
+from rsic.nightly.measures import captions_of, groups_of, measures_of
+from rsic.nightly.records import FORMAT, NightlyRecords
+from rsic.nightly.regressions import (
+    FEWEST_SEEDS,
+    ONE_BASELINE_SEED,
+    Findings,
+    find_regressions,
+    verdict_of,
+    why_one_seed,
+)
+from rsic.nightly.trend import read_bench
+from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
+from rsic.pipeline.run import run
+from rsic.progress import Progress
+from rsic.spec.loading import SpecLike, load_spec
+from rsic.spec.schema import Spec
+from rsic.store import DEFAULT_STORE, Json
+from rsic.store.runs import RunFolder, open_run_store
+
+RECENT_HOURS = 26.0
+ADVISED_SEEDS = 5
+
+
+def run_night(
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    bench: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+    progress: Progress | None = None,
+) -> Json:
+    """Retrain the spec, compare it with the baseline, and return the nightly run's record.
+
+    An error is recorded as `incomplete`, and then raised. `bench` is a file from `make bench` to store in the record.
+    """
+    progress = progress or Progress()
+    checked = _load_benchmark(spec, overrides, progress)
+    if is_ray_job() and not os.environ.get(webhook.VARIABLE):
+        progress.note(f"no verdict will be posted, because {webhook.VARIABLE} is not set on the head node.")
+    started = datetime.now(UTC)
+    dated = f"{checked.name}-{started:%Y%m%d-%H%M%S}"
+    record = {"format": FORMAT, "name": checked.name, "run": dated, "started": started.isoformat(timespec="seconds")}
+    record |= {"verdict": "incomplete", "baseline": None, **asdict(Findings()), "measures": None, "hardware": None}
+    record |= {"commit": commit(), "versions": versions(), "bench": None, "add_seeds": None}
+    records = None
+    with ExitStack() as stack:
+        try:
+            refuse_a_store_in_the_job(opened := open_run_store(store))
+            opened.check_writable()
+            stack.enter_context((records := NightlyRecords(opened, checked.name)).lease(dated))
+            record["trend"] = opened.address(records.file("trend.html"))
+            if killed := records.killed():  # it could not post its own verdict
+                webhook.post(killed | {"reasons": [_never_ended(killed)]}, progress.note)
+            records.begin(record)
+            baseline = records.baseline()
+            record["bench"] = None if bench is None else read_bench(bench)
+            if checked.early_stopping != "none" and "early_stopping" in checked.model_fields_set:
+                progress.note("a nightly run turns early stopping off, because a stopped trial cannot be tested.")
+            changes = {"name": dated, "early_stopping": "none", "cpus_per_trial": _cpus_per_trial(checked)}
+            results = run(checked, store, changes, fresh=True, verbose=verbose, progress=progress)
+            record |= _verdict(record, checked, results, records, baseline)
+        except BaseException as error:
+            record["reasons"] = ["the run was interrupted." if isinstance(error, KeyboardInterrupt) else explain(error)]
+            with suppress(RsicError):
+                _store_and_post(record, records, progress)
+            raise
+        _store_and_post(record, records, progress)
+    return record
+
+
+def accept_night(
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    run: str | None = None,
+) -> Json:
+    """Make a nightly run the baseline, and return its record. The default is the latest that is no longer running."""
+    records = NightlyRecords(open_run_store(store), load_spec(spec, overrides).name)
+    if run is not None and run not in records.runs():
+        hint = suggestion(run, records.runs())
+        raise InputError(f"{records.name} has no nightly run {run}. `rsic runs` lists them.{hint}")
+    if (record := (records.killed() or records.latest()) if run is None else records.read(run)) is None:
+        where = records.store.address()
+        raise InputError(f"{records.name} has no finished nightly run in {where}. Run it without --accept first.")
+    folder = RunFolder(records.store, record["run"])
+    if not (record["measures"] and (results := folder.read_results())):
+        raise InputError(f"the nightly run {record['run']} is unfinished or deleted. Accept another with --night RUN.")
+    records.accept(record | {"captions": captions_of(folder, results)})
+    return record
+
+
+def check_nights(
+    spec: SpecLike,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    hours: float = RECENT_HOURS,
+    progress: Progress | None = None,
+) -> Json:
+    """Check that a nightly run has ended in the last `hours`, and that none was killed since. A failure is posted."""
+    progress = progress or Progress()
+    name, note = _load_benchmark(spec, overrides, progress).name, progress.note
+    if not 0 < hours < 1e6:
+        raise InputError("--hours must be a number above 0.")
+    try:
+        records = NightlyRecords(open_run_store(store), name)
+        killed, latest = records.killed(), records.latest()
+    except RsicError as error:
+        webhook.post({"name": name, "verdict": "incomplete", "reasons": [str(error)]}, note)
+        raise
+    if killed:
+        reason = _never_ended(killed)
+    elif latest and datetime.now(UTC) - datetime.fromisoformat(latest["ended"]) <= timedelta(hours=hours):
+        return latest | {"is_recent": True}
+    else:
+        reason = f"no nightly run has ended in the last {hours:g} hours. " + (
+            f"The latest ended at {latest['ended']}." if latest else "This store has no finished nightly run."
+        )
+    webhook.post(missed := {"name": name, "verdict": "incomplete", "reasons": [reason], "is_recent": False}, note)
+    return missed
+
+
+def _never_ended(record: Json) -> str:
+    return (
+        f"the nightly run {record['run']} started at {record['started']} and never ended: "
+        "its process was killed, or could not reach the store."
+    )
+
+
+def _cpus_per_trial(spec: Spec) -> int:
+    """The default number of cores varies between runs, which would change both speed and floating-point sums."""
+    return spec.cpus_per_trial or 1
+
+
+def _load_benchmark(spec: SpecLike, overrides: Mapping[str, Any] | None, progress: Progress) -> Spec:
+    """An invalid spec is posted too. Otherwise one bad commit would stop the nightly runs unnoticed."""
+    webhook.check_address()
+    try:
+        if ranged := ", ".join((checked := load_spec(spec, overrides)).ranges):
+            raise InputError(f"a nightly run must repeat the same trials, but {ranged} is a range. Use a list.")
+    except InputError as error:
+        name = str(spec) if isinstance(spec, str | os.PathLike) else "spec"
+        webhook.post({"name": name, "verdict": "incomplete", "reasons": [str(error)]}, progress.note)
+        raise
+    return checked
+
+
+def _verdict(record: Json, spec: Spec, results: Json, records: NightlyRecords, baseline: Json | None) -> Json:
+    if results["status"] != "complete":
+        return {
+            "reasons": sorted({f"a trial failed: {trial['error']}" for trial in results["trials"] if trial["error"]})
+        }
+    hardware = {"processors": results["work"]["hardware"], "cpus_per_trial": _cpus_per_trial(spec)}
+    found: Json = {"measures": measures_of(results), "hardware": hardware}
+    current: Json = record | found | {"captions": captions_of(RunFolder(records.store, record["run"]), results)}
+    if baseline is None:
+        records.accept(current)
+        findings = Findings(notes=["there was no baseline, so this run is now the baseline."])
+    elif baseline["measures"]["signature"] != current["measures"]["signature"]:
+        reason = "the validation references differ from the baseline's. If you changed them on purpose, use --accept."
+        return found | {"reasons": [reason]}
+    else:
+        dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
+        folder = RunFolder(records.store, record["run"])
+        findings = find_regressions(current, baseline, with_splits_of_run(dataset, folder), groups_of(folder, results))
+    seeds = {label: len(runs) for label, runs in current["captions"].items()}
+    if 1 < max(seeds.values()) < FEWEST_SEEDS:
+        findings.notes.append(f"with fewer than {FEWEST_SEEDS} seeds, the significance test is unreliable.")
+    doubts = {row["reason"] for row in findings.quality}
+    if baseline is None:
+        doubts = set(map(why_one_seed, seeds, seeds.values()))
+        findings.notes += [f"quality will get no verdict: {doubt}." for doubt in sorted(filter(None, doubts))]
+    if command := _seeds_command(current, results["spec"], records, doubts, baseline or current):
+        findings.notes.append(f"to test quality, give the scheduled spec and the baseline several seeds: {command}")
+    verdict = verdict_of(findings.reasons, doubts)
+    return (
+        found | asdict(findings) | {"verdict": verdict, "baseline": baseline and baseline["run"], "add_seeds": command}
+    )
+
+
+def _seeds_command(
+    record: Json, spec: Json, records: NightlyRecords, doubts: set[str | None], baseline: Json
+) -> str | None:
+    """A command that trains more seeds if this run has one, and accepts a new baseline if the baseline has one."""
+    named = {"name": records.name}
+    accept = f"{command_line('nightly', record['run'], records.store, named)} --accept"
+    if ONE_SEED not in doubts:
+        return f"{accept} --night {record['run']}" if ONE_BASELINE_SEED in doubts else None
+    train = command_line("nightly", record["run"], records.store, named | {"seed": more_seeds(spec, ADVISED_SEEDS)})
+    return train if any(len(runs) > 1 for runs in baseline["captions"].values()) else f"{train} && {accept}"
+
+
+def _store_and_post(record: Json, records: NightlyRecords | None, progress: Progress) -> None:
+    record["ended"] = datetime.now(UTC).isoformat(timespec="seconds")
+    try:
+        if records:
+            records.add(record)
+    finally:
+        webhook.post(record, progress.note)
