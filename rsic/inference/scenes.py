@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
-from rsic.inference.captioner import Captioner, Details, View
+from rsic.inference.captioner import Captioner, Details
+from rsic.inference.reader import View
 from rsic.inference.scale import Extent, TileSize
 from rsic.inference.sources import Paths, Source
 from rsic.inference.tiles import Tile, footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
@@ -35,8 +36,8 @@ class Tally:
 
 
 def find_scenes(captioner: Captioner, paths: Paths) -> list[Source]:
-    captioner.check_reads_pixels()
-    return captioner.sources(paths, SUFFIXES)
+    captioner.reader.check_reads_pixels()
+    return captioner.reader.sources(paths, SUFFIXES)
 
 
 def caption_scene(
@@ -49,7 +50,7 @@ def caption_scene(
     """A GeoJSON feature for each tile that is not empty. `advance` hears how many tiles are done, and of how many."""
     try:
         with opened_scene(scene) as source:
-            pixels = captioner.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
+            pixels = captioner.reader.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
             views = _views(captioner, tiles_of_scene(source, captioner.saved.rendering, pixels, captioner.note), tally)
             while batch := list(islice(views, SHARD_IMAGES)):
                 places, properties, seen = zip(*batch, strict=True)
@@ -72,7 +73,7 @@ def _views(captioner: Captioner, tiles: Iterator[Tile], tally: Tally) -> Iterato
             tally.empty += 1
         else:
             properties = {"coverage": round(tile.coverage, 4), "scene": tally.scene, **tile.place}
-            yield tile.window, properties, captioner.view(tile.image)
+            yield tile.window, properties, captioner.reader.view(tile.image)
 
 
 def geojson_lines(features: Iterable[Feature], tallies: Sequence[Tally]) -> Iterator[str]:

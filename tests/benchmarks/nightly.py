@@ -7,8 +7,8 @@ from itertools import combinations
 from pathlib import Path
 
 from rsic.data.loading import load_dataset
-from rsic.nightly.judging import judge
 from rsic.nightly.measures import captions_of
+from rsic.nightly.regressions import find_regressions
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
 from tests.helpers import run_rsic
@@ -34,7 +34,7 @@ def false_alarms(store, *runs):
         return {"captions": captions, "hardware": None, "measures": {"seconds": {}}}
 
     deals = list(combinations(range(10), 5))
-    alarms = sum(bool(judge(night(d), night(sorted({*range(10)} - {*d})), dataset).reasons) for d in deals)
+    alarms = sum(bool(find_regressions(night(d), night(sorted({*range(10)} - {*d})), dataset).reasons) for d in deals)
     print(f"  of {len(deals)} ways to split these seeds and the baseline's, {alarms} regress in quality")
 
 

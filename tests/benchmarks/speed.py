@@ -14,14 +14,14 @@ from rich.console import Console
 from rich.table import Table
 
 from rsic.device import cpu_name
-from rsic.nightly.bench import FORMAT
+from rsic.nightly.trend import BENCH_FORMAT
 from tests.benchmarks import lstm, scoring
 from tests.benchmarks.measuring import CORES, Rates
 
 
 def record_of(rows, figures, rates):
     return {
-        "format": FORMAT,
+        "format": BENCH_FORMAT,
         "measured": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": {"cpu": cpu_name(), "cores": CORES, "torch": version("torch"), "ray": version("ray")},
         "gflops": [rate / 1e9 for rate in rates],
