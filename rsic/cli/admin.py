@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.filesize import decimal
+from typer import Argument, Exit, Option
 
 import rsic
-from rsic.cli.console import JsonOption, SetOption, StoreOption, err, note, overrides_of, print_json, reported, say
+from rsic.cli.console import err, note, print_json, reported, say
 from rsic.cli.display import Display
+from rsic.cli.options import JsonOption, SetOption, StoreOption, overrides_of
 from rsic.errors import InputError, count
 from rsic.store import DEFAULT_STORE, Json
 
 
 @reported()
 def doctor(
-    spec: Annotated[Path | None, typer.Argument(help="Name a YAML spec to check its weights and dataset too.")] = None,
+    spec: Annotated[Path | None, Argument(help="Name a YAML spec to check its weights and dataset too.")] = None,
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
     as_json: JsonOption = False,
@@ -26,7 +27,7 @@ def doctor(
     """
     findings = rsic.doctor(spec, store, overrides_of(assignments), progress=Display(err))
     (print_json if as_json else _print_findings)(findings)
-    raise typer.Exit(0 if findings["ok"] else 1)
+    raise Exit(0 if findings["ok"] else 1)
 
 
 def _print_findings(findings: Json) -> None:
@@ -42,17 +43,15 @@ def _print_findings(findings: Json) -> None:
 
 @reported("Interrupted. Run the same command to upload the remaining files.")
 def upload(
-    folder: Annotated[str, typer.Argument(help="Name a dataset's folder on this machine.")],
+    folder: Annotated[str, Argument(help="Name a dataset's folder on this machine.")],
     destination: Annotated[
-        str | None, typer.Argument(help="Upload to this address. The default is STORE/datasets/ and the folder's name.")
+        str | None, Argument(help="Upload to this address. The default is STORE/datasets/ and the folder's name.")
     ] = None,
     store: StoreOption = DEFAULT_STORE,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite files that differ at the destination.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Overwrite files that differ at the destination.")] = False,
     include: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="PATH", help="Also upload this file, or the images and region features in this subfolder."
-        ),
+        Option(metavar="PATH", help="Also upload this file, or the images and region features in this subfolder."),
     ] = None,
 ) -> None:
     """Upload a dataset, so that a cluster can read it.
@@ -76,7 +75,7 @@ def upload(
 
 @reported()
 def fetch(
-    spec: Annotated[Path, typer.Argument(help="Name a YAML spec.")],
+    spec: Annotated[Path, Argument(help="Name a YAML spec.")],
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
 ) -> None:
@@ -91,9 +90,9 @@ def fetch(
 @reported()
 def prune(
     store: StoreOption = DEFAULT_STORE,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how much would be freed. Delete nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show how much would be freed. Delete nothing.")] = False,
     unrecorded: Annotated[
-        bool, typer.Option("--unrecorded", help="Also delete the trials that rsic 0.1.0 stored and no run uses.")
+        bool, Option("--unrecorded", help="Also delete the trials that rsic 0.1.0 stored and no run uses.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -2,31 +2,27 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import rsic
-from rsic.cli.console import BandsOption, JsonOption, TextOption, add_row, new_table, out, print_json, reported, say
+from rsic.cli.console import add_row, new_table, out, print_json, reported, say
+from rsic.cli.options import BandsOption, JsonOption, TextOption
 from rsic.errors import listing
 from rsic.store import Json
 
 
 @reported()
 def audit(
-    dataset: Annotated[str, typer.Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
-    images: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Read the images from this folder instead of the dataset's.")
-    ] = None,
+    dataset: Annotated[str, Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
+    images: Annotated[str | None, Option(metavar="DIR", help="Read the images from this folder.")] = None,
     text: TextOption = "tokens",
     columns: Annotated[
         list[str] | None,
-        typer.Option(
-            "--column", metavar="ROLE=NAME", help="Name a column, as in caption=desc. You can repeat this flag."
-        ),
+        Option("--column", metavar="ROLE=NAME", help="Name a column, as in caption=desc. You can repeat this flag."),
     ] = None,
     bands: BandsOption = None,
     split_by: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="Report the values of this column that occur in several splits."),
+        str | None, Option(metavar="COLUMN", help="Report the values of this column that occur in several splits.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -3,11 +3,12 @@
 from pathlib import PurePosixPath
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 import rsic
-from rsic.cli.console import BandsOption, DeviceOption, JsonOption, VerboseOption, err, reported
+from rsic.cli.console import err, reported
 from rsic.cli.display import Display
+from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOption
 from rsic.device import keep_freed_memory
 from rsic.errors import InputError
 
@@ -15,46 +16,35 @@ _FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
 
 
 def caption(
-    model: Annotated[str, typer.Argument(help="Name a run's best/ folder, on disk or on S3.")],
-    paths: Annotated[list[str], typer.Argument(help="Name images or folders of images, on disk or on S3.")],
+    model: Annotated[str, Argument(help="Name a run's best/ folder, on disk or on S3.")],
+    paths: Annotated[list[str], Argument(help="Name images or folders of images, on disk or on S3.")],
     as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print only CSV to standard output.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print only CSV to standard output.")] = False,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .csv, .json, .txt or .geojson file.")
+        str | None, Option("--output", "-o", metavar="FILE", help="Write a .csv, .json, .txt or .geojson file.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the --output file if it exists.")] = False,
-    beam_width: Annotated[
-        int | None, typer.Option(metavar="N", help="Use this beam width instead of the run's decoding. 1 is greedy.")
-    ] = None,
-    confidence: Annotated[
-        bool, typer.Option("--confidence", help="Add the confidence, and the similarity to the training images.")
-    ] = False,
-    words: Annotated[int, typer.Option(metavar="N", help="Add the N most probable words at each step.")] = 0,
-    nearest: Annotated[int, typer.Option(metavar="N", help="Add the N nearest training images.")] = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --output file if it exists.")] = False,
+    beam_width: Annotated[int | None, Option(metavar="N", help="Decode with this beam width. 1 is greedy.")] = None,
+    confidence: Annotated[bool, Option("--confidence", help="Add confidence and similarity scores.")] = False,
+    words: Annotated[int, Option(metavar="N", help="Add the N most probable words at each step.")] = 0,
+    nearest: Annotated[int, Option(metavar="N", help="Add the N nearest training images.")] = 0,
     bands: BandsOption = None,
     stretch: Annotated[
         str | None,
-        typer.Option(metavar="LOW,HIGH", help="Map these pixel values to black and white, in images of over 8 bits."),
+        Option(metavar="LOW,HIGH", help="Map these pixel values to black and white, in images of over 8 bits."),
     ] = None,
-    tile: Annotated[
-        str | None, typer.Option(metavar="256|150m", help="Caption tiles of this size, in pixels or metres.")
-    ] = None,
+    tile: Annotated[str | None, Option(metavar="256|150m", help="Caption tiles of this size.")] = None,
     any_scale: Annotated[
-        bool,
-        typer.Option("--any-scale", help="Accept a size or ground resolution far from that of the training images."),
+        bool, Option("--any-scale", help="Accept a size or ground resolution far from that of the training images.")
     ] = False,
     distributed: Annotated[
-        bool,
-        typer.Option("--distributed", help="Caption scenes on Ray, and write GeoParquet into the --output folder."),
+        bool, Option("--distributed", help="Caption scenes on Ray, and write GeoParquet into the --output folder.")
     ] = False,
     node_timeout_minutes: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="With --distributed, wait this long for a node. The default is 20."),
+        float | None, Option(metavar="N", help="With --distributed, wait this long for a node. The default is 20.")
     ] = None,
     device: DeviceOption = "auto",
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python code that the saved model contains.")
-    ] = False,
+    trust_code: Annotated[bool, Option("--trust-code", help="Run any Python code in the saved model.")] = False,
     verbose: VerboseOption = False,
 ) -> None:
     """Caption images or large scenes with a saved model.
@@ -99,7 +89,7 @@ def caption(
             else:
                 failures = write_scenes(captioner, paths, tile, target, on_ray, display)
     if failures:
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distributed: bool) -> str:

@@ -1,18 +1,16 @@
-"""What the commands share: their common options, the two output streams, and how an error is reported."""
+"""The two output streams, tables, and how an error is reported."""
 
 import json
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Annotated, Any
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import Exit
 
 from rsic.errors import NO_SPACE, InputError, RsicError
 from rsic.reporting.escaping import printable
@@ -22,33 +20,6 @@ out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdo
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _COLOURS = {"complete": "green", "stopped": "yellow", "failed": "red", "running": "cyan"}
-
-SpecArgument = Annotated[Path, typer.Argument(help="Name a YAML spec, or a stored run to use its spec.")]
-RunArgument = Annotated[str, typer.Argument(help="Name a run in the store, or the run's folder.")]
-StoreOption = Annotated[
-    str,
-    typer.Option(envvar="RSIC_STORE", metavar="DIR|s3://BUCKET/PREFIX", help="Use this folder or bucket as the store."),
-]
-SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a spec key. You can repeat this flag.")
-]
-VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs and the workers' output.")]
-BandsOption = Annotated[
-    str | None,
-    typer.Option(metavar="R,G,B", help="Read these bands as red, green and blue, counting from 1. One band is grey."),
-]
-DeviceOption = Annotated[
-    str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="Compute on this device. auto uses a GPU if there is one.")
-]
-TextOption = Annotated[str, typer.Option(metavar="tokens|raw", help="Read this field of a Karpathy file's captions.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON to standard output.")]
-
-
-def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
-    """Parse the values of `--set`."""
-    from rsic.spec.loading import parse_overrides
-
-    return parse_overrides(assignments or [])
 
 
 def say(text: str = "") -> None:
@@ -86,16 +57,16 @@ def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
         sys.stdout.flush()
     except RsicError as error:
         err.print("error: " + printable(str(error)).replace("\n", "\n       "), soft_wrap=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        raise Exit(2 if isinstance(error, InputError) else 1) from None
     except OSError as error:
         if error.errno not in NO_SPACE:
             raise
         err.print(f"error: the output cannot be written: {error.strerror}. Free some space.", soft_wrap=True)
         with suppress(OSError):  # or Python would try again as it exits
             sys.stdout.close()
-        raise typer.Exit(1) from None
+        raise Exit(1) from None
     except KeyboardInterrupt:
         err.print(if_interrupted, soft_wrap=True)
-        raise typer.Exit(1) from None
+        raise Exit(1) from None
     finally:
         signal.signal(signal.SIGTERM, handler)

@@ -4,25 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Exit, Option
 
 import rsic
-from rsic.cli.console import (
-    JsonOption,
-    SetOption,
-    SpecArgument,
-    StoreOption,
-    VerboseOption,
-    add_row,
-    err,
-    new_table,
-    out,
-    overrides_of,
-    print_json,
-    reported,
-    say,
-)
+from rsic.cli.console import add_row, err, new_table, out, print_json, reported, say
 from rsic.cli.display import Display
+from rsic.cli.options import JsonOption, SetOption, SpecArgument, StoreOption, VerboseOption, overrides_of
 from rsic.errors import InputError, RsicError
 from rsic.store import DEFAULT_STORE, Json
 
@@ -35,21 +22,13 @@ def nightly(
     spec: SpecArgument,
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
-    accept: Annotated[
-        bool, typer.Option("--accept", help="Make the latest nightly run the baseline. Train nothing.")
-    ] = False,
-    run: Annotated[
-        str | None, typer.Option("--night", metavar="RUN", help="With --accept, accept this run instead of the latest.")
-    ] = None,
+    accept: Annotated[bool, Option("--accept", help="Make the latest run the baseline. Train nothing.")] = False,
+    run: Annotated[str | None, Option("--night", metavar="RUN", help="With --accept, accept this run.")] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Fail if no nightly run has ended recently, or if the last one was killed.")
+        bool, Option("--check", help="Fail if no nightly run has ended recently, or if the last one was killed.")
     ] = False,
-    hours: Annotated[
-        float | None, typer.Option(help="With --check, count this many hours as recent. The default is 26.")
-    ] = None,
-    bench: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Store this JSON file from `make bench` in the run's record.")
-    ] = None,
+    hours: Annotated[float | None, Option(help="With --check, allow this many hours. The default is 26.")] = None,
+    bench: Annotated[Path | None, Option(metavar="FILE", help="Store this JSON file from `make bench`.")] = None,
     as_json: JsonOption = False,
     verbose: VerboseOption = False,
 ) -> None:
@@ -69,7 +48,7 @@ def nightly(
         hours = RECENT_HOURS if hours is None else hours
         found = rsic.check_nights(spec, store, overrides, hours=hours, progress=Display(err))
         (print_json if as_json else _print_check)(found)
-        raise typer.Exit(0 if found["is_recent"] else 1)
+        raise Exit(0 if found["is_recent"] else 1)
     given: SpecLike = spec
     with suppress(RsicError):  # the nightly run reports a missing spec itself, so that the webhook receives the error
         given = spec_or_stored(spec, store)
@@ -79,7 +58,7 @@ def nightly(
     with Display(err) as display:
         record = rsic.run_night(given, store, overrides, bench=bench, verbose=verbose, progress=display)
     (print_json if as_json else _print_verdict)(record)
-    raise typer.Exit(0 if record["verdict"] in ("passed", "inconclusive") else 1)
+    raise Exit(0 if record["verdict"] in ("passed", "inconclusive") else 1)
 
 
 def _print_check(found: Json) -> None:

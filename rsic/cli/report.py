@@ -5,10 +5,11 @@ import sys
 from contextlib import suppress
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import rsic
-from rsic.cli.console import RunArgument, StoreOption, reported, say
+from rsic.cli.console import reported, say
+from rsic.cli.options import RunArgument, StoreOption
 from rsic.errors import InputError, some
 from rsic.store import DEFAULT_STORE, Store, open_store
 from rsic.store.runs import locate_run
@@ -22,12 +23,10 @@ def report(
     store: StoreOption = DEFAULT_STORE,
     form: Annotated[
         str | None,
-        typer.Option("--format", metavar="html|md|csv|tex", help="Print only this format, or write it into --output."),
+        Option("--format", metavar="html|md|csv|tex", help="Print only this format, or write it into --output."),
     ] = None,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="DIR", help="Write into this folder instead of the run's.")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files in --output.")] = False,
+    output: Annotated[str | None, Option("--output", "-o", metavar="DIR", help="Write into this folder.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing files in --output.")] = False,
 ) -> None:
     """Write a run's report as HTML, Markdown, CSV and LaTeX.
 
@@ -64,7 +63,7 @@ def _refuse_to_replace(target: Store, names: list[str]) -> None:
 def dashboard(
     store: StoreOption = DEFAULT_STORE,
     port: Annotated[
-        int, typer.Option(min=0, max=65_535, help="Listen on this port of 127.0.0.1. 0 picks a free port.")
+        int, Option(min=0, max=65_535, help="Listen on this port of 127.0.0.1. 0 picks a free port.")
     ] = DEFAULT_PORT,
 ) -> None:
     """Serve a live, read-only web page for each run.

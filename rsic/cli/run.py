@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Exit, Option
 
 import rsic
-from rsic.cli.console import (
+from rsic.cli.console import add_row, err, new_table, out, print_json, reported, say
+from rsic.cli.display import Display
+from rsic.cli.options import (
     DeviceOption,
     JsonOption,
     RunArgument,
@@ -13,16 +15,8 @@ from rsic.cli.console import (
     SpecArgument,
     StoreOption,
     VerboseOption,
-    add_row,
-    err,
-    new_table,
-    out,
     overrides_of,
-    print_json,
-    reported,
-    say,
 )
-from rsic.cli.display import Display
 from rsic.errors import count
 from rsic.reporting.escaping import printable
 from rsic.store import DEFAULT_STORE, open_store
@@ -41,12 +35,8 @@ def run(
     spec: SpecArgument,
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the spec, and list its trials and what is stored. Write nothing.")
-    ] = False,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Compute the features and trials again, even if they are stored.")
-    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the trials and what is stored. Run nothing.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Recompute features and trials that are stored.")] = False,
     verbose: VerboseOption = False,
 ) -> None:
     """Run a sweep: train, rank, and save the best model.
@@ -82,9 +72,7 @@ def demo(store: StoreOption = DEFAULT_STORE, assignments: SetOption = None, verb
 @reported()
 def evaluate(
     run: RunArgument,
-    dataset: Annotated[
-        str | None, typer.Option(metavar="DATASET", help="Score on this dataset instead of the run's own.")
-    ] = None,
+    dataset: Annotated[str | None, Option(metavar="DATASET", help="Score on another dataset.")] = None,
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
     as_json: JsonOption = False,
@@ -148,7 +136,7 @@ def _sweep(spec: "SpecLike", store: str, overrides: dict[str, Any], fresh: bool,
     else:
         _print_outcome(folder, results)
     if results["status"] != "complete":
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:

@@ -3,26 +3,25 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import rsic
-from rsic.cli.console import JsonOption, TextOption, add_row, new_table, note, out, print_json, reported, say
+from rsic.cli.console import add_row, new_table, note, out, print_json, reported, say
+from rsic.cli.options import JsonOption, TextOption
 from rsic.data.dataset import UNSPLIT
 from rsic.errors import count
 
 PredictionsArgument = Annotated[
-    str, typer.Argument(help='Name a file of predictions, such as [{"image_id": 7, "caption": "a road"}, ...].')
+    str, Argument(help='Name a file of predictions, such as [{"image_id": 7, "caption": "a road"}, ...].')
 ]
-ReferencesArgument = Annotated[str, typer.Argument(help="Name a file of reference captions, or its folder.")]
+ReferencesArgument = Annotated[str, Argument(help="Name a file of reference captions, or its folder.")]
 SplitOption = Annotated[
     str | None,
-    typer.Option(
-        metavar="train|val|test|all", help="Score this split. The default is the split of the predicted images."
-    ),
+    Option(metavar="train|val|test|all", help="Score this split. The default is the split of the predicted images."),
 ]
-SubsetOption = Annotated[bool, typer.Option("--subset", help="Score only the images that have predictions.")]
-MeteorOption = Annotated[bool, typer.Option(help="Compute METEOR, which needs Java and about ten seconds to start.")]
-SpiceOption = Annotated[bool, typer.Option(help="Compute SPICE, which needs Java and CoreNLP.")]
+SubsetOption = Annotated[bool, Option("--subset", help="Score only the images that have predictions.")]
+MeteorOption = Annotated[bool, Option(help="Compute METEOR, which needs Java and about ten seconds to start.")]
+SpiceOption = Annotated[bool, Option(help="Compute SPICE, which needs Java and CoreNLP.")]
 
 
 @reported()
@@ -35,9 +34,7 @@ def score(
     meteor: MeteorOption = True,
     spice: SpiceOption = True,
     as_json: JsonOption = False,
-    per_image: Annotated[
-        bool, typer.Option("--per-image", help="Print JSON that includes each image's scores.")
-    ] = False,
+    per_image: Annotated[bool, Option("--per-image", help="Print JSON with each image's scores.")] = False,
 ) -> None:
     """Score a file of predicted captions from any system.
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import rsic
-from rsic.cli.console import JsonOption, RunArgument, StoreOption, add_row, new_table, out, print_json, reported, say
+from rsic.cli.console import add_row, new_table, out, print_json, reported, say
 from rsic.cli.display import trials_table
+from rsic.cli.options import JsonOption, RunArgument, StoreOption
 from rsic.store import DEFAULT_STORE, Json, open_store
 
 
@@ -25,7 +26,7 @@ def runs(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> Non
 def status(
     run: RunArgument,
     store: StoreOption = DEFAULT_STORE,
-    log: Annotated[bool, typer.Option("--log", help="Print the stored log of every attempt.")] = False,
+    log: Annotated[bool, Option("--log", help="Print the stored log of every attempt.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show the progress or the outcome of one run.
