@@ -1,23 +1,32 @@
-"""The options that several commands share."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-SpecArgument = Annotated[Path, typer.Argument(help="The experiment, as YAML, or a stored run's name.")]
-RunArgument = Annotated[str, typer.Argument(help="A run's name in the store, or its folder.")]
+SpecArgument = Annotated[Path, Argument(help="Name a YAML spec, or a stored run to use its spec.")]
+RunArgument = Annotated[str, Argument(help="Name a run in the store, or the run's folder.")]
 StoreOption = Annotated[
-    str, typer.Option(envvar="RSIC_STORE", metavar="DIR|s3://BUCKET/PREFIX", help="Where everything is stored.")
+    str, Option(envvar="RSIC_STORE", metavar="DIR|s3://BUCKET/PREFIX", help="Use this folder or bucket as the store.")
 ]
 SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec. May be repeated.")
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a spec key. You can repeat this flag.")
 ]
-VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs and the workers' output.")]
+VerboseOption = Annotated[bool, Option("--verbose", "-v", help="Show Ray's logs and the workers' output.")]
 BandsOption = Annotated[
-    str | None, typer.Option(metavar="R,G,B", help="The bands that are red, green and blue, from 1; or one, for grey.")
+    str | None,
+    Option(metavar="R,G,B", help="Read these bands as red, green and blue, counting from 1. One band is grey."),
 ]
 DeviceOption = Annotated[
-    str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute. auto takes a GPU if there is one.")
+    str, Option(metavar="auto|cpu|cuda|cuda:N", help="Compute on this device. auto uses a GPU if there is one.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+TextOption = Annotated[str, Option(metavar="tokens|raw", help="Read this field of a Karpathy file's captions.")]
+JsonOption = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
+
+
+def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
+    """Parse the values of `--set`."""
+    from rsic.spec.loading import parse_overrides
+
+    return parse_overrides(assignments or [])
