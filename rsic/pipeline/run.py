@@ -40,7 +40,7 @@ def run(
     verbose: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Run a sweep, and give the contents of its `results.json`. What the store holds is not computed again.
+    """Run a sweep, and return the contents of its `results.json`. What the store holds is not computed again.
 
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
@@ -60,7 +60,7 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
         lease.wait_until_free()
         for name, spec in specs.items():
             shown.stage(f"Checking the dataset {name}")
-            make_plan(spec, store, _Unheard(), fresh, dry_run=True)
+            make_plan(spec, store, _Silent(), fresh, dry_run=True)
         store.check_writable()
         lease.take()
         if "datasets" not in (folder.read_results() or {}):
@@ -74,22 +74,22 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
                 lease.check()
                 join(folder, parts)
                 write_page(folder)
-                _tell_origins(folder, shown)
+                _note_older_models(folder, shown)
             raise
         lease.check()
         joined = join(folder, parts)
         write_page(folder)
-        _tell_origins(folder, shown)
+        _note_older_models(folder, shown)
         return joined
 
 
-def _tell_origins(folder: RunFolder, progress: Progress) -> None:
+def _note_older_models(folder: RunFolder, progress: Progress) -> None:
     for note in folder.models.notes():
         progress.note(note)
 
 
-class _Unheard(Progress):
-    """Each dataset's own run tells its notes."""
+class _Silent(Progress):
+    """Each dataset's own run shows its notes."""
 
     def note(self, text: str) -> None:
         pass
@@ -121,7 +121,7 @@ def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) 
                         publisher.publish(is_cut_short=True)
                         write_page(folder)
                 with suppress(RsicError):
-                    _tell_origins(folder, journal)
+                    _note_older_models(folder, journal)
                 raise
         for note in [*folder.models.notes(), *publisher.notes]:
             journal.note(note)

@@ -52,7 +52,7 @@ class Journal(Progress):
                 self.flush()
 
     def follow(self, sweep: Sweep) -> None:
-        """Begin to write."""
+        """Start writing to the store."""
         self._sweep = sweep
         self._stack.enter_context(every(FLUSH_SECONDS, self.flush))
 
@@ -98,7 +98,7 @@ class Journal(Progress):
         with self._flushing:
             self._write_log()
         if self._sweep:
-            self._write_curves(self._sweep)
+            self._write_tensorboard(self._sweep)
 
     def _enter(self, stage: str, is_logged: bool = True) -> None:
         self._lease.check()
@@ -115,7 +115,7 @@ class Journal(Progress):
                 (self._log_part + 1, b"") if len(log) > LOG_PART_BYTES else (self._log_part, log)
             )
 
-    def _write_curves(self, sweep: Sweep) -> None:
+    def _write_tensorboard(self, sweep: Sweep) -> None:
         schedule = sweep.schedule
         for key in list(schedule.status):
             if (record := schedule.records[key]).epochs > self._drawn.get(key, 0):
@@ -136,7 +136,8 @@ def events_file(label: str, key: str) -> str:
 def events(record: TrialRecord, settings: Mapping[str, Any], started: float, is_complete: bool) -> bytes:
     """Times count the trial's own seconds, from the run's start.
 
-    The settings come last, and only once it `is_complete`: they enter it in the HParams table, which compares trials.
+    A later epoch only appends, so TensorBoard can follow the file. The settings come last, once the trial is
+    complete, because they add it to the HParams table, which compares trials.
     """
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.proto.summary_pb2 import Summary

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from rsic.data.dataset import SPLITS
+from rsic.data.dataset import SPLITS, Dataset
 from rsic.data.layout import is_caption_file
 from rsic.data.loading import load_dataset
 from rsic.data.ptb import ScoringTokenizer
@@ -27,7 +27,11 @@ from rsic.spec.settings import TrialConfig, what_is_set
 from rsic.store import Bucket, Json, Store, key_of
 from rsic.store.runs import DATASETS, RunFolder
 from rsic.sweep.features import obtain_backbones, plan_features, request_backbones
-from rsic.sweep.splits import cut_captions, default_length, kept_splits, lacking_splits, make_splits, trials_at_length
+from rsic.sweep.splits import (
+    default_length,
+    splits_for,
+    trials_at_length,
+)
 from rsic.training.fine_tuning import FineTuning
 from rsic.training.jobs import TrainingData
 from rsic.training.records import Task
@@ -51,17 +55,19 @@ class Plan:
     tokeniser: ScoringTokenizer
     features: dict[str, FeatureSet]
     fine_tunings: dict[str, FineTuning]
-    """Both by the trials' `vision`: the backbone's name, with its adaptation if any."""
+    """Both by the trials' `vision`: the backbone's name, with its fine-tuning if any."""
     tasks: list[Task]
-    """Of a range, they have the two ends: these show what the draws will need, and are not run."""
+    """In a search, these are the two ends of each range. They show what the trials will need, and are not run."""
     keyed: Callable[[list[TrialConfig]], list[Task]]
+    """Computes the keys of other configurations, such as those that a search samples."""
     made_splits: dict[str, Any] | None
+    """The contents of `splits.json`, if the run drew splits."""
     training_files: list[str]
     auto_precision: str
     usual_words: int
     """What `max_words` is unless the spec sets it."""
     cut_captions: Json | None
-    """How many training captions a `max_words` that the user gave cuts short."""
+    """How many training captions a `max_words` that the user gave truncates."""
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
@@ -152,64 +158,71 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     requests = request_backbones(spec, configs)
 
     files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
-    if files.rows.rendering.has_rgb and files.rows.rendering.spares_rgb:
-        progress.note("bands applies to the multispectral files. The RGB files beside them keep their colours.")
-    grouping, made_splits = Grouping(store, files, dataset.images, dry_run), None
-    if lacking_splits(dataset, spec):
-        made_splits = kept_splits(earlier, dataset, grouping, spec, progress) or make_splits(
-            dataset, grouping, spec, progress
-        )
-    dataset = with_splits(dataset, made_splits)
+    grouping = Grouping(store, files, dataset.images, dry_run)
+    drawn_splits = splits_for(dataset, grouping, spec, earlier, progress)
+    dataset = with_splits(dataset, drawn_splits)
     splits = {name: Split.of(dataset.split(name), grouping.row_of) for name in SPLITS}
     if spec.folds:
         splits["train"] = with_fold_groups(splits["train"], grouping.groups(dataset.split("train")), max(spec.folds))
-    usual_words = default_length(splits["train"])
-    if cut := cut_captions(splits["train"], min(spec.max_words, default=usual_words)):
-        told = "cut {training:,} of {of:,} training captions to {max_words} words; max_words sets the limit."
-        progress.note(told.format(**cut))
+    usual_words, cut = _length_limit(spec, splits["train"], progress)
     configs = _trials_of(spec, auto_precision, usual_words)
     files = files.stretched_for(splits["train"].rows, store, dry_run)
-    for kind, (low, high) in () if spec.stretch else files.rows.rendering.stretches.items():
-        progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
+    _note_rendering(spec, files.rows.rendering, progress)
 
     backbones = obtain_backbones(spec, requests, store, progress, dry_run)
     features, fine_tunings = plan_features(store, configs, backbones, files, splits["train"], salt)
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
     keyed = partial(_tasks, components, features, splits["train"], captions_key, salt)
-    tasks = keyed(configs)
-    if (repeats := len(configs) - len(tasks)) and not spec.ranges:
-        progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
-
-    tokeniser, names_in_training = ScoringTokenizer.of(dataset), [image.file for image in dataset.split("train")]
     plan = Plan(
         spec,
         store,
         salt,
         files.rows,
         splits,
-        tokeniser,
+        ScoringTokenizer.of(dataset),
         features,
         fine_tunings,
-        tasks,
+        keyed(configs),
         keyed,
-        made_splits,
-        names_in_training,
+        drawn_splits,
+        [image.file for image in dataset.split("train")],
         auto_precision,
         usual_words,
-        cut if spec.max_words else None,
+        cut,
     )
+    if (repeats := len(configs) - len(plan.tasks)) and not spec.ranges:
+        progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
     _check_budget(plan)
     _rehearse_user_code(plan)
-    if dry_run:
-        return plan
+    return plan if dry_run else _audited(plan, dataset, grouping, progress)
+
+
+def _length_limit(spec: Spec, train: Split, progress: Progress) -> tuple[int, Json | None]:
+    """The default `max_words`, and how many training captions the spec's own limit truncates."""
+    usual, lengths = default_length(train), [len(words) for image in train.captions for words in image]
+    limit = min(spec.max_words, default=usual)
+    if cut := sum(length > limit for length in lengths):
+        progress.note(f"cut {cut:,} of {len(lengths):,} training captions to {limit} words; max_words sets the limit.")
+    return usual, {"max_words": limit, "training": cut, "of": len(lengths)} if cut and spec.max_words else None
+
+
+def _note_rendering(spec: Spec, rendering: Rendering, progress: Progress) -> None:
+    if rendering.has_rgb and rendering.spares_rgb:
+        progress.note("bands applies to the multispectral files. The RGB files beside them keep their colours.")
+    for kind, (low, high) in () if spec.stretch else rendering.stretches.items():
+        progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
+
+
+def _audited(plan: Plan, dataset: Dataset, grouping: Grouping, progress: Progress) -> Plan:
+    """With the audit, and with the groups of held-out images that confidence intervals resample."""
     audit = stored_audit(dataset, grouping, progress)
-    if made_splits and audit["overlap_unchecked"]:
+    if plan.made_splits and audit["overlap_unchecked"]:
         progress.note(UNSEEN_OVERLAP)
         audit = audit | {"findings": [*audit["findings"], UNSEEN_OVERLAP]}
-    grouped = {name: with_groups(splits[name], grouping.groups(dataset.split(name))) for name in ("val", "test")}
+    grouped = {name: with_groups(plan.splits[name], grouping.groups(dataset.split(name))) for name in ("val", "test")}
     for note in notes_on_groups(grouped):
         progress.note(note)
-    return replace(plan, audit=audit, splits=splits | grouped)
+    return replace(plan, audit=audit, splits=plan.splits | grouped)
 
 
 def _tasks(
@@ -246,7 +259,9 @@ def _what_matters(config: TrialConfig, model: Component, loss: Component | None)
 def _check_budget(plan: Plan) -> None:
     most = plan.spec.budget.trials if plan.spec.budget else None
     if most and most < (size := len(plan.tasks_at(plan.ends[1]))):
-        raise InputError(f"budget.trials is {most}, and the spec's lists make {size} trials of one draw. Raise it.")
+        raise InputError(
+            f"budget.trials is {most}, and the spec's lists make {size} trials for each sampled point. Raise it."
+        )
 
 
 def _trials_of(spec: Spec, auto_precision: str, usual_words: int) -> list[TrialConfig]:

@@ -1,8 +1,8 @@
 """Which trial runs next, and which stops.
 
-Only first seeds compete. A control is exempt while some trial that is tested against it has neither been stopped nor
-failed. A configuration's other seeds wait until its first has survived. SCST waits for its first stage, shares its
-fate, and does not compete.
+Early stopping compares only the first seed of each configuration. The other seeds wait until the first has survived.
+A control is exempt while some trial that is tested against it has neither been stopped nor failed. An SCST trial waits
+for its first stage, is skipped if that stops, and is never stopped itself.
 
 The rule is asynchronous successive halving (ASHA). Unlike Ray's own scheduler it reads stored curves, so trials of an
 earlier run count too.
@@ -24,7 +24,7 @@ from rsic.training.records import Task, TrialRecord
 
 MOST_DEATHS = 3
 
-# A tenth of the epochs, but five at least, since the first few tell little; and 40% of a short trial at most.
+# A tenth of the epochs, but five at least, since the first few say little; and 40% of a short trial at most.
 GRACE_SHARE, LEAST_GRACE, MOST_GRACE_SHARE = 0.1, 5, 0.4
 
 
@@ -39,7 +39,7 @@ class Status(StrEnum):
 
 
 def trial_row(record: TrialRecord, config: TrialConfig, label: str, status: str, error: str | None) -> dict[str, Any]:
-    """How a trial stands, as `status.json` lists it."""
+    """A trial's status, as `status.json` lists it."""
     last = record.history[-1] if record.history else {}
     return {
         "id": record.key,
@@ -109,11 +109,11 @@ class Schedule:
                 self._judge(key, key in stopped_before)
         while needed := [key for key in self.having(Status.STOPPED) if self._is_exempt(key)]:
             self.revived |= set(needed)
-            self.status |= {each: Status.WAITING for key in needed for each in self._sharing_the_fate_of(key)}
+            self.status |= {each: Status.WAITING for key in needed for each in self._seeds_and_stages_of(key)}
 
     @cached_property
     def labels(self) -> Labels:
-        """The ends of a range stand for its draws, so that a label stays as it is while more are drawn."""
+        """A search is labelled by the ends of its ranges, so a label stays the same while more points are sampled."""
         configs = self._spec.trials() if self.is_search else [task.config for task in self.tasks.values()]
         return Labels(config.as_dict() for config in configs)
 
@@ -180,13 +180,13 @@ class Schedule:
         if len(curve) >= self.tasks[key].config.stage_epochs:
             self.status[key] = Status.COMPLETE
         elif len(curve) in self._rungs(key) and not self._is_exempt(key):
-            # Later trials move the median. An earlier stop stands for as long as any rival was ahead.
-            stands = was_stopped and any(s > max(curve) for s in standings(self._rivals(key), len(curve)))
-            if stands or is_behind(curve, self._rivals(key)):
-                self.status |= dict.fromkeys(self._sharing_the_fate_of(key), Status.SKIPPED) | {key: Status.STOPPED}
+            # Later trials move the median. An earlier stop remains valid if any rival was ahead.
+            remains = was_stopped and any(s > max(curve) for s in scores_at(self._rivals(key), len(curve)))
+            if remains or is_behind(curve, self._rivals(key)):
+                self.status |= dict.fromkeys(self._seeds_and_stages_of(key), Status.SKIPPED) | {key: Status.STOPPED}
                 self.placed.discard(key)
 
-    def _sharing_the_fate_of(self, key: str) -> list[str]:
+    def _seeds_and_stages_of(self, key: str) -> list[str]:
         seeds = self.seeds_of[key]
         return [*seeds, *(stage for seed in seeds for stage in self._second_stages.get(seed, []))]
 
@@ -213,11 +213,11 @@ def rungs(epochs: int, grace_epochs: int | None) -> list[int]:
     return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]
 
 
-def standings(rivals: Iterable[Sequence[float]], epoch: int) -> list[float]:
+def scores_at(rivals: Iterable[Sequence[float]], epoch: int) -> list[float]:
     """The best score so far, at `epoch`, of each rival that has come that far. One epoch's score is too noisy."""
     return [max(curve[:epoch]) for curve in rivals if len(curve) >= epoch]
 
 
 def is_behind(curve: Sequence[float], rivals: Iterable[Sequence[float]]) -> bool:
-    scores = standings(rivals, len(curve))
+    scores = scores_at(rivals, len(curve))
     return bool(scores) and max(curve) < statistics.median(scores)

@@ -1,4 +1,4 @@
-"""A sweep over ranges. Each draw is a point at which the grid of the spec's lists runs, until the budget is spent."""
+"""A hyperparameter search. At each sampled point (a draw), the grid of the spec's lists runs, within a budget."""
 
 import statistics
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from rsic.training.records import Task, TrialRecord
 
 DEFAULT_TRIALS = 20
 MOST_DRAWS = 1_000
-# A range of whole numbers runs out.
+# A range of integers can run out of new points.
 MOST_REPEATS = 25
 
 RANDOM_DRAWS = 6
@@ -21,7 +21,7 @@ RANDOM_DRAWS = 6
 
 class Search:
     def __init__(self, plan: Plan, schedule: Schedule, seconds: Callable[[], float]) -> None:
-        """`seconds` gives the time that the run's trials have taken."""
+        """`seconds` returns the time that the run's trials have taken."""
         self._plan, self._schedule, self._seconds = plan, schedule, seconds
         self.ranges = plan.spec.ranges
         self.draws: list[Point] = []
@@ -33,7 +33,7 @@ class Search:
 
     @cached_property
     def _added_by_a_draw(self) -> int:
-        """A control that obeys no range is shared by all draws."""
+        """A control that uses no searched setting is shared by all draws."""
         low, high = ({task.key for task in self._plan.tasks_at(end)} for end in self._plan.ends)
         return len(high - low)
 
@@ -62,7 +62,7 @@ class Search:
         return has_trials and has_time and has_points
 
     def outcomes(self) -> list[tuple[Point, float]]:
-        """For each draw that has ended, its configurations' mean of the first seed's merit."""
+        """For each finished draw, the first seed's validation score, averaged over the draw's configurations."""
         schedule, found = self._schedule, []
         for point, keys in zip(self.draws, self._trials_of, strict=True):
             firsts = [key for key in keys if key in schedule.seeds_of and schedule.status[key] is not Status.SKIPPED]

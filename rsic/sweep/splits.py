@@ -1,4 +1,4 @@
-"""Splits for a dataset that lacks them: seeded, 80/10/10, and with each group of images in one split."""
+"""Drawing the splits that a dataset lacks (seeded, 80/10/10, each group in one split), and the default `max_words`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from rsic.vision.groups import Grouping
 
 HELD_OUT_SHARE = 0.1
 FEWEST_HELD_OUT = 2
-# Large groups cannot give the usual shares. Under these, a split is too small to stand for the data.
+# Large groups cannot give the usual shares. Under these, a split is too small to represent the data.
 LEAST_OF_ITS_DUE, LEAST_TRAINING_SHARE = 0.25, 0.3
 _OF_THE_DRAW = ("split_seed", "split_by", "validate_on", "test_on", "bands", "stretch", "weights")
 
@@ -28,18 +28,25 @@ _OF_THE_DRAW = ("split_seed", "split_by", "validate_on", "test_on", "bands", "st
 WHOLE_SHARE = 0.999
 
 
-def lacking_splits(dataset: Dataset, spec: Spec) -> list[str]:
+def splits_for(dataset: Dataset, grouping: Grouping, spec: Spec, earlier: Json, progress: Progress) -> Json | None:
+    """The contents of `splits.json`, or None if the dataset has its own. `earlier` is the run's last results."""
+    if not _lacking(dataset, spec):
+        return None
+    return _kept(earlier, dataset, grouping, spec, progress) or _draw(dataset, grouping, spec, progress)
+
+
+def _lacking(dataset: Dataset, spec: Spec) -> list[str]:
     lacking = {*splits_to_make(dataset), *["val"] * (spec.validate_on == "train")}
     return [name for name in ("val", "test") if name in lacking]
 
 
-def make_splits(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> dict[str, Any]:
-    """The contents of `splits.json`. It depends on the images' bytes and on `split_by` alone."""
+def _draw(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> dict[str, Any]:
+    """The result depends on the images' bytes and on `split_by` alone."""
     progress.stage("Splitting the dataset")
-    seed, wanted = spec.split_seed, lacking_splits(dataset, spec)
+    seed, wanted = spec.split_seed, _lacking(dataset, spec)
     free = [image for image in dataset.images if image.split in FREE_SPLITS]
     groups, digests = grouping.groups(free), grouping.files.rows.digests
-    drawn = _drawn([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
+    drawn = _assign([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
     split_of = {image.id: split for image, split in zip(free, drawn, strict=True)}
     splits = {name: [i.id for i in dataset.images if split_of.get(i.id, i.split) == name] for name in SPLITS}
 
@@ -60,7 +67,7 @@ def make_splits(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Prog
     return {"format": DRAWN_FORMAT, "seed": seed, **splits}
 
 
-def kept_splits(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
+def _kept(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
     """A stored run keeps its splits for as long as it keeps its trials, however rsic would draw them today."""
     folder = RunFolder(grouping.store, spec.name)
     if "inputs" not in earlier or not (made := folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT)):
@@ -80,8 +87,8 @@ def kept_splits(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec,
     return made
 
 
-def _drawn(names: list[str], groups: list[int], wanted: Sequence[str], seed: int) -> list[str]:
-    """Each image's split. Groups go by a hash of their own, so a few more images move few of the others."""
+def _assign(names: list[str], groups: list[int], wanted: Sequence[str], seed: int) -> list[str]:
+    """Each image's split. Groups are ordered by their own hash, so adding images moves few of the others."""
     sizes, name_of = Counter(groups), {group: name for name, group in sorted(zip(names, groups, strict=True))[::-1]}
     due = max(round(HELD_OUT_SHARE * len(groups)), FEWEST_HELD_OUT)
     order = sorted(sizes, key=lambda group: key_of(seed, name_of[group]))
@@ -107,25 +114,21 @@ def _why_not(groups: list[int], spec: Spec) -> str:
     by_column = f', or have one "{spec.split_by}"' if spec.split_by else ""
     return (
         f"but they form {count(len(set(groups)), 'group')}, and the largest has {largest:,} images. A group's images "
-        f"overlap in a chain or are copies{by_column}, so parting them would put held-out ground into training. "
+        f"overlap in a chain or are copies{by_column}, so separating them would put held-out ground into training. "
         "Add other places, cut tiles that do not overlap, or name the splits in the caption file. "
         "If the tiles do not overlap, check that each has its own georeferencing."
     )
 
 
 def default_length(train: Split) -> int:
-    return min(max(int(np.quantile(_lengths(train), WHOLE_SHARE, method="higher")), USUAL_WORDS), MOST_WORDS)
+    return min(
+        max(
+            int(np.quantile([len(words) for image in train.captions for words in image], WHOLE_SHARE, method="higher")),
+            USUAL_WORDS,
+        ),
+        MOST_WORDS,
+    )
 
 
 def trials_at_length(spec: Spec, default: int) -> list[TrialConfig]:
     return spec.model_copy(update={"max_words": spec.max_words or [default]}).trials()
-
-
-def cut_captions(train: Split, limit: int) -> Json | None:
-    lengths = _lengths(train)
-    cut = sum(length > limit for length in lengths)
-    return {"max_words": limit, "training": cut, "of": len(lengths)} if cut else None
-
-
-def _lengths(train: Split) -> list[int]:
-    return [len(words) for image in train.captions for words in image]

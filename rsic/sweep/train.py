@@ -30,8 +30,8 @@ def train(
 ) -> dict[str, Any]:
     """Train and score the spec's one trial, for a debugger or a notebook. It shares the store with sweeps.
 
-    Gives the trial as `results.json` lists it, but with the captions themselves in place of their paths.
-    With SCST it is the second stage; the same call with `scst: none` gives the first.
+    Returns the trial as `results.json` lists it, but with the captions themselves in place of their paths.
+    With SCST it is the second stage; the same call with `scst: none` returns the first.
     """
     checked, progress = load_spec(spec, overrides), progress or Lines()
     if checked.ranges:

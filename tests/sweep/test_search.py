@@ -37,7 +37,7 @@ def test_the_budget_counts_trials_and_draws_share_their_control(own_scenes, tmp_
     while state.search.is_open():
         state.search.add([{"gamma": 0.1 * (len(state.search.draws) + 1)}])
     assert (len(state.search.draws), len(state.schedule.tasks)) == (3, 2 + 3 * 2)
-    with pytest.raises(InputError, match="make 4 trials of one draw"):
+    with pytest.raises(InputError, match="make 4 trials for each"):
         state_of(own_scenes, tmp_path, **GAMMAS, seed=[0, 1], budget={"trials": 3})
 
 
