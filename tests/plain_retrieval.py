@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rsic.data.tokenizer import END, START, UNKNOWN
+from tests.zoo import END, START, UNKNOWN
 
 
 class Attend(nn.Module):

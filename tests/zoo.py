@@ -1,19 +1,20 @@
 """Every trained model at a tiny size, with random inputs. A model that joins `RECIPES` joins these tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
 
-from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.models.base import Batch, Cells
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import RECIPES, Component, defaults, is_trained
 from rsic.training.loop import build_model
 
-VOCABULARY = Vocabulary.of([tuple("abcd")], 1)
-WORDS = VOCABULARY.encode(tuple("abcd"))
+TOKENIZER = WordTokenizer.of([tuple("abcd")], 1)
+START, END, UNKNOWN = TOKENIZER.start, TOKENIZER.end, TOKENIZER.unknown
+WORDS = TOKENIZER.encode(tuple("abcd"))
 # No two sizes are equal, so that a mix-up cannot pass.
 FEATURES, CLASSES, CELLS = 10, 9, 5
 TINY = {"embedding_size": 6, "hidden_size": 8, "layers": 2, "heads": 2, "feed_forward_size": 12}
@@ -50,7 +51,7 @@ def build(name, **settings):
     torch.manual_seed(0)
     config = config_of(name, **settings)
     widths = {"pooled": FEATURES, "cells": FEATURES, "classes": CLASSES}
-    model = build_model(Component(config.model), config, widths, len(VOCABULARY))
+    model = build_model(Component(config.model), config, widths, len(TOKENIZER))
     for parameter in model.parameters():
         parameter += 0.2 * torch.randn_like(parameter)
     # Otherwise one word wins everywhere, and every caption is the same.
@@ -69,10 +70,15 @@ def features_of(name, images=4, seed=0):
     is_real = torch.arange(CELLS) < CELLS - 2 * torch.arange(images)[:, None] % CELLS
     values = 2 * torch.randn(images, CELLS, FEATURES, generator=generator) * is_real[:, :, None]
     classes = 2 * torch.randn(images, CLASSES, generator=generator)
-    retrieved = torch.randint(UNKNOWN, len(VOCABULARY), (images, 5, 4), generator=generator)
+    retrieved = torch.randint(UNKNOWN, len(TOKENIZER), (images, 5, 4), generator=generator)
     retrieved[torch.arange(4) >= torch.randint(1, 5, (images, 5, 1), generator=generator)] = END
     retrieved[:, -1] = retrieved[:, 0]
-    return Cells(values, is_real, classes if "classes" in config.kinds else None, retrieved if config.search else None)
+    cells = Cells(values, is_real, classes if "classes" in config.kinds else None)
+    return with_retrieved(cells, retrieved) if config.search else cells
+
+
+def with_retrieved(cells, tokens):
+    return replace(cells, retrieved=tokens, retrieved_is_real=tokens != END)
 
 
 def pick(features, images):

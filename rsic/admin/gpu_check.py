@@ -29,7 +29,7 @@ Results = Mapping[str, Any]
 _CAPTIONS = [("a wide road", "a road"), ("trees by a river", "trees"), ("a river", "a wide river"), ("a road", "trees")]
 _WORDS = [tuple(tuple(text.split()) for text in image) for image in _CAPTIONS]
 TRAIN, VAL = Split([0, 1, 2, 3], _WORDS, [0, 1, 2, 3]), Split([4, 5], _WORDS[:2], [4, 5])
-VOCABULARY = TRAIN.vocabulary(1)
+TOKENIZER = TRAIN.vocabulary(1)
 
 # An epoch is one batch.
 _TINY: dict[str, Any] = {"embedding_size": 12, "hidden_size": 16, "layers": 2, "heads": 2, "feed_forward_size": 20}
@@ -53,16 +53,16 @@ def toy_trainer(config: TrialConfig, device: torch.device) -> tuple[Trainer, Inp
     if "cells" in arrays:
         arrays["cells"][1, 3:] = np.nan  # absent regions
     nearest = (np.arange(rows) + 1) % len(TRAIN.rows)
-    retrieved = Retrieved(nearest, TRAIN.captions, VOCABULARY, config.max_words) if config.search else None
+    retrieved = Retrieved(nearest, TRAIN.captions, TOKENIZER, config.max_words) if config.search else None
     inputs = Inputs(arrays, np.array(TRAIN.rows), device, retrieved)
     task = Task("toy", config, Component.named(config.model), Component(config.loss or "pce"), {}, TRAIN.key)
-    return Trainer(task, TRAIN, VAL, VOCABULARY, inputs), inputs
+    return Trainer(task, TRAIN, VAL, TOKENIZER, inputs), inputs
 
 
 def training(config: TrialConfig, device: torch.device) -> Results:
     """The captions before any step, the first step's gradients, and the loss before and after that step."""
     trainer, inputs = toy_trainer(config, device)
-    captions = write_captions(trainer.model, inputs, VOCABULARY, Decoding(config.max_words))
+    captions = write_captions(trainer.model, inputs, TOKENIZER, Decoding(config.max_words))
     gradients: dict[str, Tensor] = {}
 
     def keep(name: str, gradient: Tensor) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, Words
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
 from rsic.spec.schema import Spec
 from rsic.store import Store, key_of
@@ -30,8 +30,8 @@ class Split:
     groups: list[int] | None = None
     """A number for each image, which it shares with those that it overlaps or copies. None if each stands alone."""
 
-    def vocabulary(self, min_word_count: int) -> Vocabulary:
-        return Vocabulary.of((words for image in self.captions for words in image), min_word_count)
+    def vocabulary(self, min_word_count: int) -> WordTokenizer:
+        return WordTokenizer.of((words for image in self.captions for words in image), min_word_count)
 
     @classmethod
     def of(cls, images: Sequence[CaptionedImage], row_of: Mapping[int | str, int]) -> "Split":

@@ -1,36 +1,80 @@
-"""Words and their numbers."""
+"""Tokenizers, which turn captions into token ids and back. `rsic.training.trial.Trial` chooses one for each model."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rsic.data.dataset import Words
 
-END, START, UNKNOWN = 0, 1, 2
-# Captions are lower case, so no word of theirs can be one of these.
-_MARKS = ("<END>", "<START>", "<UNKNOWN>")
+
+class Tokenizer(ABC):
+    """Batching, decoding and SCST know a vocabulary only through this interface. Special ids may have any value."""
+
+    start: int
+    """A decoder's first input. It may equal `end`."""
+    end: int
+    """Ends a caption, and pads captions to one length."""
+    unknown: int | None
+    """Replaces a word outside the vocabulary. It is None if every word can be encoded."""
+    banned: tuple[int, ...]
+    """The ids that a decoder must never write. `end` is not among them."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The size of the vocabulary."""
+
+    @abstractmethod
+    def encode(self, caption: Words) -> list[int]:
+        """The result has no start or end token."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> Words:
+        """End tokens are dropped."""
+
+    @abstractmethod
+    def token(self, token_id: int) -> str:
+        """The text of one token, which may be a special one."""
+
+    @abstractmethod
+    def as_json(self) -> Any:
+        """What `trial.json` and `model.json` store as `vocabulary`."""
+
+
+class WordTokenizer(Tokenizer):
+    """One token for each word."""
+
+    end, start = 0, 1
+    unknown: int = 2
+    banned = (start, unknown)
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        """`vocabulary` begins with the three special tokens."""
+        self._vocabulary = list(vocabulary)
+        self._ids = {word: token_id for token_id, word in enumerate(vocabulary)}
+
+    @classmethod
+    def of(cls, captions: Iterable[Words], min_count: int) -> "WordTokenizer":
+        counts = Counter(word for caption in captions for word in caption)
+        # Captions are in lower case, so no word can equal a special token.
+        return cls(["<END>", "<START>", "<UNKNOWN>", *sorted(word for word, n in counts.items() if n >= min_count)])
+
+    def __len__(self) -> int:
+        return len(self._vocabulary)
+
+    def encode(self, caption: Words) -> list[int]:
+        return [self._ids.get(word, self.unknown) for word in caption]
+
+    def decode(self, ids: Iterable[int]) -> Words:
+        return tuple(self._vocabulary[token_id] for token_id in ids if token_id != self.end)
+
+    def token(self, token_id: int) -> str:
+        return self._vocabulary[token_id]
+
+    def as_json(self) -> list[str]:
+        return self._vocabulary
 
 
 def words_of(caption: str) -> Words:
-    """A model's caption as the words that it wrote. A word may hold a no-break space."""
+    """Split a model's caption into its words. A word may contain a no-break space."""
     return tuple(filter(None, caption.split(" ")))
-
-
-class Vocabulary:
-    def __init__(self, words: Sequence[str]) -> None:
-        """`words` holds the three marks too, as `self.words` does."""
-        self.words = list(words)
-        self._numbers = {word: number for number, word in enumerate(words)}
-
-    @classmethod
-    def of(cls, captions: Iterable[Words], min_count: int) -> "Vocabulary":
-        counts = Counter(word for caption in captions for word in caption)
-        return cls([*_MARKS, *sorted(word for word, n in counts.items() if n >= min_count)])
-
-    def __len__(self) -> int:
-        return len(self.words)
-
-    def encode(self, caption: Words) -> list[int]:
-        return [self._numbers.get(word, UNKNOWN) for word in caption]
-
-    def decode(self, numbers: Iterable[int]) -> Words:
-        return tuple(self.words[number] for number in numbers if number != END)

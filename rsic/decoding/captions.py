@@ -1,4 +1,4 @@
-"""From features to words, by the method that the settings name."""
+"""Captioning many images by the method that `Decoding` names, and the token probabilities of given captions."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,76 +10,76 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rsic.data.dataset import Words
 from rsic.data.ptb import as_text
-from rsic.data.tokenizer import END, START, Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.decoding.search import beam, forbid, greedy, sample
 from rsic.models.base import Images, Model
 from rsic.spec.settings import Decoding
 
 ROWS_AT_ONCE = 512
-# A transformer keeps megabytes of keys and values for each image.
+# A transformer caches megabytes of keys and values for each image.
 IMAGES_AT_ONCE = 256
 
 
-def write_captions(model: Model, images: Images, vocabulary: Vocabulary, decoding: Decoding) -> list[Words]:
-    return [captions[0] for captions in write_candidates(model, images, vocabulary, decoding)]
+def write_captions(model: Model, images: Images, tokenizer: Tokenizer, decoding: Decoding) -> list[Words]:
+    return [captions[0] for captions in write_candidates(model, images, tokenizer, decoding)]
 
 
 @torch.no_grad()
 def write_candidates(
-    model: Model, images: Images, vocabulary: Vocabulary, decoding: Decoding, seeds: Sequence[int] = ()
+    model: Model, images: Images, tokenizer: Tokenizer, decoding: Decoding, seeds: Sequence[int] = ()
 ) -> Iterator[list[Words]]:
-    """For each image, the captions of its beam, best first, or its one caption. Each sample has its image's seed."""
+    """For each image, the captions of its beam, best first, or its only caption. Each image has its own seed."""
     model.eval()
     at_once = min(max(ROWS_AT_ONCE // decoding.beam_width, 1), IMAGES_AT_ONCE)
     for start in range(0, len(images), at_once):
         features = images[np.arange(start, min(start + at_once, len(images)))]
-        what = model, model.encode(features), torch.arange(len(features), device=images.device), decoding.max_words
+        rows = torch.arange(len(features), device=images.device)
+        arguments = model, model.encode(features), rows, tokenizer, decoding.max_words
         if decoding.beam_width > 1:
-            beams, scores = beam(*what, decoding.beam_width, decoding.length_penalty, decoding.no_repeat_ngram)
+            beams, scores = beam(*arguments, decoding.beam_width, decoding.length_penalty, decoding.no_repeat_ngram)
             sizes = (~scores.isneginf()).sum(dim=1).clamp(min=1).tolist()
-            yield from (_words(rows[:size], vocabulary) for rows, size in zip(beams.cpu(), sizes, strict=True))
+            yield from (_decode(each[:size], tokenizer) for each, size in zip(beams.cpu(), sizes, strict=True))
         elif decoding.temperature:
-            own = (seeds or range(len(images)))[start : start + at_once]
-            generators = [torch.Generator().manual_seed(seed) for seed in own]
-            drawn = sample(*what, decoding.temperature, decoding.no_repeat_ngram, generators)
-            yield from ([words] for words in _words(drawn, vocabulary))
+            batch_seeds = (seeds or range(len(images)))[start : start + at_once]
+            generators = [torch.Generator().manual_seed(seed) for seed in batch_seeds]
+            samples = sample(*arguments, decoding.temperature, decoding.no_repeat_ngram, generators)
+            yield from ([words] for words in _decode(samples, tokenizer))
         else:
-            yield from ([words] for words in _words(greedy(*what, decoding.no_repeat_ngram), vocabulary))
+            yield from ([words] for words in _decode(greedy(*arguments, decoding.no_repeat_ngram), tokenizer))
 
 
-def _words(captions: Tensor, vocabulary: Vocabulary) -> list[Words]:
-    return [vocabulary.decode(numbers) for numbers in captions.tolist()]
+def _decode(captions: Tensor, tokenizer: Tokenizer) -> list[Words]:
+    return [tokenizer.decode(ids) for ids in captions.tolist()]
 
 
 @torch.no_grad()
-def replay(
-    model: Model, images: Images, captions: Sequence[Words], vocabulary: Vocabulary, max_words: int, top: int
+def token_probabilities(
+    model: Model, images: Images, captions: Sequence[Words], tokenizer: Tokenizer, max_tokens: int, top: int
 ) -> list[tuple[float, list[dict[str, Any]]]]:
-    """For each caption: the geometric mean of its steps' probabilities and, if `top` is not 0, the steps.
+    """For each caption: the geometric mean of its tokens' probabilities and, unless `top` is 0, a record of each step.
 
-    A caption's last step writes its end, unless `max_words` cut it off.
+    A caption's last token is the end token, unless `max_tokens` truncated the caption.
     """
-    numbers = [[*vocabulary.encode(words), END][:max_words] for words in captions]
-    written = pad_sequence([torch.tensor(row) for row in numbers], batch_first=True).to(images.device)  # [I, L]
+
+    def entry(token_id: int, probability: float) -> dict[str, Any]:
+        return {"word": as_text((tokenizer.token(token_id),)), "probability": round(probability, 4)}
+
+    encoded = [[*tokenizer.encode(words), tokenizer.end][:max_tokens] for words in captions]
+    targets = pad_sequence(list(map(torch.tensor, encoded)), True, tokenizer.end).to(images.device)  # [I, L]
     state = model.eval().start(model.encode(images[np.arange(len(images))]))
-    chosen, likeliest, before = [], [], torch.full_like(written[:, 0], START)
-    for words in written.T:
-        logits, state = model.step(state, before)
-        log_p = forbid(logits.float().log_softmax(dim=1), written[:, :0])
-        chosen.append(log_p.gather(1, words[:, None])[:, 0])
-        best, best_words = log_p.topk(min(top, len(vocabulary) - 2))
-        likeliest.append((best_words.tolist(), best.exp().tolist()))
-        before = words
+    chosen, likeliest, previous = [], [], torch.full_like(targets[:, 0], tokenizer.start)
+    for tokens in targets.T:
+        logits, state = model.step(state, previous)
+        log_p = forbid(logits.float().log_softmax(dim=1), tokenizer, targets[:, :0])
+        chosen.append(log_p.gather(1, tokens[:, None])[:, 0])
+        best, best_tokens = log_p.topk(min(top, len(tokenizer) - len(tokenizer.banned)))
+        likeliest.append((best_tokens.tolist(), best.exp().tolist()))
+        previous = tokens
     found = []
-    for image, (row, log_ps) in enumerate(zip(numbers, torch.stack(chosen, dim=1).cpu(), strict=True)):
+    for image, (ids, log_ps) in enumerate(zip(encoded, torch.stack(chosen, dim=1).cpu(), strict=True)):
         steps = [
-            _word(vocabulary, word, p)
-            | {"likeliest": [_word(vocabulary, *each) for each in zip(rivals[image], shares[image], strict=True)]}
-            for word, p, (rivals, shares) in zip(row if top else (), log_ps.exp().tolist(), likeliest, strict=False)
+            entry(token, p) | {"likeliest": list(map(entry, top_ids[image], top_ps[image]))}
+            for token, p, (top_ids, top_ps) in zip(ids if top else (), log_ps.exp().tolist(), likeliest, strict=False)
         ]
-        found.append((log_ps[: len(row)].mean().exp().item(), steps))
+        found.append((log_ps[: len(ids)].mean().exp().item(), steps))
     return found
-
-
-def _word(vocabulary: Vocabulary, number: int, probability: float) -> dict[str, Any]:
-    return {"word": as_text((vocabulary.words[number],)), "probability": round(probability, 4)}

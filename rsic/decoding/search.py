@@ -1,6 +1,7 @@
 """Greedy search, sampling and beam search, over a model's `step`.
 
-Shapes: I images, B captions, W beams for each image, K tokens of the vocabulary.
+In each function, `images` lists the rows of `encoded` to caption.
+Shapes: I images, B captions, W beams for each image, L `max_tokens`, K tokens in the vocabulary.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,14 +9,16 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from rsic.data.tokenizer import END, START, UNKNOWN
+from rsic.data.tokenizer import Tokenizer
 from rsic.models.base import Model, State, select
 
 
 @torch.no_grad()
-def greedy(model: Model, encoded: State, images: Tensor, max_words: int, no_repeat_ngram: int = 0) -> Tensor:
-    """A caption for each of `images`, which are rows of `encoded`: [I, max_words], filled with END."""
-    return _word_by_word(model, encoded, images, max_words, no_repeat_ngram, lambda logits, _: logits.argmax(dim=1))
+def greedy(
+    model: Model, encoded: State, images: Tensor, tokenizer: Tokenizer, max_tokens: int, no_repeat_ngram: int = 0
+) -> Tensor:
+    """A caption for each image, [I, L], padded with the end token."""
+    return _generate(model, encoded, images, tokenizer, max_tokens, no_repeat_ngram, lambda logits, _: logits.argmax(1))
 
 
 @torch.no_grad()
@@ -23,51 +26,53 @@ def sample(
     model: Model,
     encoded: State,
     images: Tensor,
-    max_words: int,
+    tokenizer: Tokenizer,
+    max_tokens: int,
     temperature: float = 1.0,
     no_repeat_ngram: int = 0,
     generators: Sequence[torch.Generator] | None = None,
 ) -> Tensor:
-    """As `greedy`, with each word drawn from the softmax of the allowed logits over `temperature`.
+    """Like `greedy`, but each token is sampled from the softmax of the allowed logits divided by `temperature`.
 
-    With a CPU generator for each of `images`, a caption depends on neither the other images nor the device.
+    With a CPU generator for each image, a caption depends on neither the other images nor the device.
     """
 
     def noise(logits: Tensor, rows: Tensor) -> Tensor:
         if generators is None:
             return torch.empty_like(logits).exponential_()
-        drawn = [torch.empty(logits.shape[1]).exponential_(generator=generators[row]) for row in rows.tolist()]
-        return torch.stack(drawn).to(logits.device)
+        values = [torch.empty(logits.shape[1]).exponential_(generator=generators[row]) for row in rows.tolist()]
+        return torch.stack(values).to(logits.device)
 
-    def draw(logits: Tensor, rows: Tensor) -> Tensor:
-        # Gumbel noise. Unlike torch.multinomial it passes NaN on, for the epoch's check to name.
+    def gumbel_max(logits: Tensor, rows: Tensor) -> Tensor:
+        # torch.multinomial would raise on NaN, before the check at the end of the epoch could explain it.
         return (logits - temperature * noise(logits, rows).log()).argmax(dim=1)
 
-    return _word_by_word(model, encoded, images, max_words, no_repeat_ngram, draw)
+    return _generate(model, encoded, images, tokenizer, max_tokens, no_repeat_ngram, gumbel_max)
 
 
-def _word_by_word(
+def _generate(
     model: Model,
     encoded: State,
     images: Tensor,
-    max_words: int,
+    tokenizer: Tokenizer,
+    max_tokens: int,
     no_repeat_ngram: int,
     choose: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """A caption that has ended costs nothing."""
-    captions = images.new_full((len(images), max_words), END)
+    """Write one token at a time. A finished caption leaves the batch."""
+    captions = images.new_full((len(images), max_tokens), tokenizer.end)
     rows = torch.arange(len(images), device=images.device)
-    words = torch.full_like(rows, START)
+    tokens = torch.full_like(rows, tokenizer.start)
     state = model.start(select(encoded, images))
-    for position in range(max_words):
-        logits, state = model.step(state, words)
-        words = choose(forbid(logits, captions[rows, :position], no_repeat_ngram), rows)
-        captions[rows, position] = words
-        running = (words != END).nonzero()[:, 0]
+    for position in range(max_tokens):
+        logits, state = model.step(state, tokens)
+        tokens = choose(forbid(logits, tokenizer, captions[rows, :position], no_repeat_ngram), rows)
+        captions[rows, position] = tokens
+        running = (tokens != tokenizer.end).nonzero()[:, 0]
         if not len(running):
             break
         if len(running) < len(rows):
-            rows, words, state = rows[running], words[running], select(state, running)
+            rows, tokens, state = rows[running], tokens[running], select(state, running)
     return captions
 
 
@@ -76,47 +81,48 @@ def beam(
     model: Model,
     encoded: State,
     images: Tensor,
-    max_words: int,
+    tokenizer: Tokenizer,
+    max_tokens: int,
     width: int,
     length_penalty: float = 0.0,
     no_repeat_ngram: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """For each of `images`, which are rows of `encoded`: its captions, [I, W, max_words], and their scores, best first.
+    """Each image's captions, [I, W, L], and their scores, [I, W], best first.
 
-    A caption that has ended keeps its place while it is among the likeliest, and is stepped no more. A score is the
-    log-probability over `steps ** length_penalty`, or minus infinity where fewer than W captions are possible.
+    A finished caption stays in the beam while it is among the likeliest, and the model no longer steps it. A score is
+    the log-probability divided by `steps ** length_penalty`, or minus infinity if fewer than W captions are possible.
     """
-    firsts = torch.arange(len(images), device=images.device) * width
-    captions = images.new_full((len(images) * width, max_words), END)
+    firsts, end = torch.arange(len(images), device=images.device) * width, tokenizer.end
+    captions = images.new_full((len(images) * width, max_tokens), end)
     scores = torch.full((len(captions),), -torch.inf, device=images.device).index_fill_(0, firsts, 0)
-    live, words, state = firsts, torch.full_like(firsts, START), model.start(select(encoded, images))
-    for position in range(max_words):
-        logits, state = model.step(state, words)
-        log_p = forbid(logits.float().log_softmax(dim=1), captions[live, :position], no_repeat_ngram)
-        # No beam has more than W children that survive. One that has ended has one child: itself.
-        best, best_words = log_p.topk(children := min(width, log_p.shape[1]))
+    live, tokens, state = firsts, torch.full_like(firsts, tokenizer.start), model.start(select(encoded, images))
+    for position in range(max_tokens):
+        logits, state = model.step(state, tokens)
+        log_p = forbid(logits.float().log_softmax(dim=1), tokenizer, captions[live, :position], no_repeat_ngram)
+        # At most W children of a beam survive. A finished beam has one child: itself.
+        best, best_tokens = log_p.topk(children := min(width, log_p.shape[1]))
         gains = scores.new_full((len(scores), children), -torch.inf)
         gains[:, 0], gains[live] = 0, best
-        offered = torch.full_like(gains, END, dtype=torch.int64).index_copy_(0, live, best_words)
+        candidates = torch.full_like(gains, end, dtype=torch.int64).index_copy_(0, live, best_tokens)
         kept, chosen = (scores[:, None] + gains).view(len(images), -1).topk(width)
         scores, chosen = kept.flatten(), (firsts[:, None] * children + chosen).flatten()
-        parents, words = chosen // children, offered.flatten()[chosen].masked_fill_(scores.isneginf(), END)
+        parents, tokens = chosen // children, candidates.flatten()[chosen].masked_fill_(scores.isneginf(), end)
         captions = captions[parents]
-        captions[:, position] = words
-        stepped, live = live, (words != END).nonzero()[:, 0]
+        captions[:, position] = tokens
+        stepped, live = live, (tokens != end).nonzero()[:, 0]
         if not len(live):
             break
-        words, state = words[live], select(state, torch.searchsorted(stepped, parents[live]))
-    steps = ((captions != END).sum(dim=1) + 1).clamp(max=max_words)
+        tokens, state = tokens[live], select(state, torch.searchsorted(stepped, parents[live]))
+    steps = ((captions != end).sum(dim=1) + 1).clamp(max=max_tokens)
     scores, order = (scores / steps**length_penalty).view(-1, width).sort(descending=True, stable=True)
     return captions[firsts[:, None] + order], scores
 
 
-def forbid(scores: Tensor, so_far: Tensor, no_repeat_ngram: int = 0) -> Tensor:
-    """Rule out, in place in `scores` [B, K], the marks and each word that would repeat an n-gram of `so_far`."""
-    scores[:, [START, UNKNOWN]] = -torch.inf
+def forbid(scores: Tensor, tokenizer: Tokenizer, so_far: Tensor, no_repeat_ngram: int = 0) -> Tensor:
+    """Mask, in place in `scores` [B, K], the banned tokens and each token that would repeat an n-gram of `so_far`."""
+    scores[:, list(tokenizer.banned)] = -torch.inf
     if 0 < no_repeat_ngram <= so_far.shape[1]:
-        grams = so_far.unfold(1, no_repeat_ngram, 1)
-        repeats = (grams[:, :, :-1] == grams[:, -1:, 1:]).all(dim=2)
-        scores.scatter_(1, grams[:, :, -1].where(repeats, START), -torch.inf)
+        ngrams = so_far.unfold(1, no_repeat_ngram, 1)
+        rows, repeats = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(dim=2).nonzero().unbind(dim=1)
+        scores[rows, ngrams[rows, repeats, -1]] = -torch.inf
     return scores

@@ -85,7 +85,9 @@ class Cells:
     classes: Tensor | None = None
     """[I, classes], the backbone's class scores before the softmax."""
     retrieved: Tensor | None = None
-    """[I, captions, words], the captions of the nearest training image, filled with END."""
+    """[I, captions, tokens], the captions of the nearest training image, padded with the end token."""
+    retrieved_is_real: Tensor | None = None
+    """[I, captions, tokens], false for that padding."""
 
     def __len__(self) -> int:
         return len(self.values)

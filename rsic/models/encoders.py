@@ -6,7 +6,6 @@ Shapes: I images, C cells, W retrieved words, D the model's width.
 import torch
 from torch import Tensor, nn
 
-from rsic.data.tokenizer import END
 from rsic.models.base import Cells, ModelSizes
 from rsic.models.layers import Attention, FeedForward, sinusoids
 from rsic.models.onednn import Linear
@@ -46,7 +45,7 @@ class Denoiser(nn.Module):
 
     def forward(self, visual: Tensor, cells: Cells) -> Tensor:
         """T, [I, C, D]: the retrieved words, as each cell weighs them."""
-        if (words := cells.retrieved) is None:
+        if (words := cells.retrieved) is None or cells.retrieved_is_real is None:
             raise ValueError("the de-noising module needs retrieved captions")
         # A word at one position is projected once, however many of the batch's captions repeat it.
         length = words.shape[2]
@@ -58,7 +57,7 @@ class Denoiser(nn.Module):
         memory = self.first.attention.keys_and_values(embedded).index_select(0, code_of)
         memory = memory.unflatten(0, (len(words), -1))  # [I, W, 2D]
         # The first layer has no residual: words and cells differ in number, and V must not enter T.
-        text = self.first.feed_forward(self.first.attention(visual, memory, words.flatten(1) != END, 0.0))
+        text = self.first.feed_forward(self.first.attention(visual, memory, cells.retrieved_is_real.flatten(1), 0.0))
         for layer in self.layers:
             text = layer(visual, text, cells.is_real)
         return text

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from rsic.data.dataset import Words
 from rsic.data.splits import Split
-from rsic.data.tokenizer import UNKNOWN, Vocabulary
+from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.errors import InputError, count
 from rsic.metrics.cider import Cider, Entries, agreements
 from rsic.metrics.ngrams import Floats, Ints
@@ -41,12 +41,12 @@ class Consensus:
         self._cider = ExpectedCider(memory.captions)
         self._solve = self._solver(self._training) if len(self._training) <= MOST_EXACT else None
 
-    def choose(self, features: Vectors, vocabulary: Vocabulary, decoding: Decoding) -> list[Words]:
+    def choose(self, features: Vectors, tokenizer: Tokenizer, decoding: Decoding) -> list[Words]:
         """For each image, the allowed training caption with the highest expected score."""
         chosen = []
         for _, images, weights in self._weights(features):
             cut = {words[: decoding.max_words] for image in images for words in self._captions[image]}
-            allowed = sorted(words for words in cut if _is_allowed(words, vocabulary, decoding.no_repeat_ngram))
+            allowed = sorted(words for words in cut if _is_allowed(words, tokenizer, decoding.no_repeat_ngram))
             if not allowed:
                 raise InputError("consensus has no caption to choose. Lower min_word_count, or raise no_repeat_ngram.")
             chosen += [allowed[best] for best in self._cider.scores(allowed, images, weights).round(9).argmax(axis=1)]
@@ -96,10 +96,10 @@ class Consensus:
         return unit_length((features - self._mean) / self._deviation)
 
 
-def _is_allowed(words: Words, vocabulary: Vocabulary, no_repeat_ngram: int) -> bool:
+def _is_allowed(words: Words, tokenizer: Tokenizer, no_repeat_ngram: int) -> bool:
     """The rules that every decoder keeps."""
     grams = list(zip(*(words[shift:] for shift in range(no_repeat_ngram)), strict=False))
-    return len(set(grams)) == len(grams) and UNKNOWN not in vocabulary.encode(words)
+    return len(set(grams)) == len(grams) and tokenizer.unknown not in tokenizer.encode(words)
 
 
 class ExpectedCider:
@@ -151,8 +151,8 @@ def cross_validated_cider(memory: Memory, config: TrialConfig, groups: list[int]
     for fold in range(config.folds):
         held_out, rest = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
         seen = Memory([], [memory.captions[image] for image in rest.tolist()], memory.features[rest])
-        vocabulary = Vocabulary.of((words for image in seen.captions for words in image), config.min_word_count)
+        tokenizer = WordTokenizer.of((words for image in seen.captions for words in image), config.min_word_count)
         model = Consensus(seen, config.kernel_scale, config.ridge)
-        chosen = model.choose(memory.features[held_out], vocabulary, Decoding(config.max_words))
+        chosen = model.choose(memory.features[held_out], tokenizer, Decoding(config.max_words))
         captions |= zip(held_out.tolist(), chosen, strict=True)
     return float(Cider(memory.captions).scores([captions[image] for image in range(len(captions))]).mean())

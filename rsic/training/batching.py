@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rsic.data.dataset import Words
-from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.device import send
 from rsic.metrics.ngrams import Ints
 from rsic.models.base import Batch, Cells, Images
@@ -25,22 +26,24 @@ class Retrieved:
     """For each row of the features, a training image; below 0 for none."""
     captions: Sequence[Sequence[Words]]
     """Of each training image."""
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     max_words: int
 
-    def words(self, rows: Ints) -> Ints:
-        images = [self._of(image) for image in self.nearest[rows].tolist()]
-        longest = max(len(caption) for image in images for caption in image)
-        words = np.full((len(images), max(map(len, images)), longest), END)
-        for table, image in zip(words, images, strict=True):
-            for row, caption in zip(table, image, strict=False):
-                row[: len(caption)] = caption
-        return words
+    def tokens(self, rows: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """[images, captions, tokens], padded with the end token, and a mask that is false for the padding."""
+        images = [self._encode(image) for image in self.nearest[rows].tolist()]
+        lengths = np.zeros((len(images), max(map(len, images)), 1), np.int64)
+        for row, image in zip(lengths, images, strict=True):
+            row[: len(image), 0] = list(map(len, image))
+        is_token = np.arange(lengths.max()) < lengths
+        tokens = np.full(is_token.shape, self.tokenizer.end)
+        tokens[is_token] = [token for image in images for caption in image for token in caption]
+        return tokens, is_token
 
-    def _of(self, image: int) -> list[list[int]]:
-        if image < 0:
-            return [[UNKNOWN]]  # attention needs one key
-        return [self.vocabulary.encode(words[: self.max_words]) for words in self.captions[image][:RETRIEVED_CAPTIONS]]
+    def _encode(self, image: int) -> list[list[int]]:
+        if image < 0:  # attention needs at least one key
+            return [[self.tokenizer.end if self.tokenizer.unknown is None else self.tokenizer.unknown]]
+        return [self.tokenizer.encode(words)[: self.max_words] for words in self.captions[image][:RETRIEVED_CAPTIONS]]
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Inputs:
             values.masked_fill_(is_absent[:, :, None], 0),
             ~is_absent,
             self._values("classes", images) if "classes" in self.arrays else None,
-            self._tensor(self.retrieved.words(self.rows[images])) if self.retrieved else None,
+            *(map(self._tensor, self.retrieved.tokens(self.rows[images])) if self.retrieved else ()),
         )
 
     def _values(self, role: str, images: Ints) -> Tensor:
@@ -79,23 +82,24 @@ class Inputs:
         return torch.as_tensor(values) if self.device.type == "cpu" else send([values], self.device)[0]
 
 
-def pack(features: Tensor | Cells, image_of: Ints, words: Ints, first: Ints, steps: Ints) -> Batch:
-    """Caption `b` reads `steps[b]` of `words` from `first[b]` on, each before its target. They come longest first."""
+def pack(features: Tensor | Cells, image_of: Ints, tokens: Ints, first: Ints, steps: Ints) -> Batch:
+    """Caption `b` reads `steps[b]` of `tokens` from `first[b]` on, each before its target. They come longest first."""
     step = np.arange(steps[0])[:, None]
     is_running = step < steps
     positions = (first + step)[is_running]
-    return Batch.of(features, image_of, words[positions], words[positions + 1], is_running.sum(axis=1).tolist())
+    return Batch.of(features, image_of, tokens[positions], tokens[positions + 1], is_running.sum(axis=1).tolist())
 
 
 class TrainingCaptions:
     def __init__(
-        self, captions: Sequence[Sequence[Words]], images: Images, vocabulary: Vocabulary, max_words: int
+        self, captions: Sequence[Sequence[Words]], images: Images, tokenizer: Tokenizer, max_words: int
     ) -> None:
         """`captions[i]` describe image `i`."""
-        encoded = [[START, *vocabulary.encode(words[:max_words]), END] for image in captions for words in image]
+        start, end = tokenizer.start, tokenizer.end
+        encoded = [[start, *tokenizer.encode(words)[:max_words], end] for image in captions for words in image]
         self._images = images
         self._image_of = np.repeat(np.arange(len(captions)), [len(image) for image in captions])
-        self._words = np.array([number for caption in encoded for number in caption])
+        self._tokens = np.array([token for caption in encoded for token in caption])
         self._steps = np.array([len(caption) - 1 for caption in encoded])
         self._first = np.cumsum(self._steps + 1) - (self._steps + 1)
 
@@ -113,7 +117,7 @@ class TrainingCaptions:
     def batch(self, chosen: Ints) -> Batch:
         chosen = chosen[np.argsort(-self._steps[chosen], kind="stable")]
         images, image_of = np.unique(self._image_of[chosen], return_inverse=True)
-        return pack(self._images[images], image_of, self._words, self._first[chosen], self._steps[chosen])
+        return pack(self._images[images], image_of, self._tokens, self._first[chosen], self._steps[chosen])
 
 
 def mixed_precision(batch: Batch, precision: str | None) -> torch.autocast:

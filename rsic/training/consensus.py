@@ -30,7 +30,7 @@ class ConsensusTrial(Trial):
         return scores
 
     def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
-        return list(map(" ".join, self._fit.choose(images.arrays["pooled"][images.rows], self.vocabulary, decoding)))
+        return list(map(" ".join, self._fit.choose(images.arrays["pooled"][images.rows], self.tokenizer, decoding)))
 
     def explain(
         self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False

@@ -12,7 +12,7 @@ import torch
 from rsic.data.dataset import Words
 from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
-from rsic.decoding.captions import replay, write_candidates
+from rsic.decoding.captions import token_probabilities, write_candidates
 from rsic.device import full_gpu_reported
 from rsic.models.attention import attention_maps
 from rsic.models.base import Model
@@ -36,11 +36,11 @@ class DecoderTrial(Trial):
     @cached_property
     def model(self) -> Model:
         """`prepare` replaces it with one whose first weights follow the seed."""
-        return build_model(self.component, self.config, self.widths, len(self.vocabulary)).to(self.device)
+        return build_model(self.component, self.config, self.widths, len(self.tokenizer)).to(self.device)
 
     @full_gpu_reported()
     def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
-        self.trainer = Trainer(task, train, val, self.vocabulary, self._inputs(images, train.captions))
+        self.trainer = Trainer(task, train, val, self.tokenizer, self._inputs(images, train.captions))
         self.model = self.trainer.model
 
     @full_gpu_reported()
@@ -51,7 +51,7 @@ class DecoderTrial(Trial):
     @full_gpu_reported()
     def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
         seeds = [int(images.digests[row][:8], 16) for row in images.rows] if decoding.temperature else []
-        beams = list(write_candidates(self.model, self._inputs(images), self.vocabulary, decoding, seeds))
+        beams = list(write_candidates(self.model, self._inputs(images), self.tokenizer, decoding, seeds))
         if decoding.rerank == "none":
             return [" ".join(captions[0]) for captions in beams]
         expected = self._reranker.expected(images.arrays["pooled"][images.rows], beams)
@@ -64,7 +64,7 @@ class DecoderTrial(Trial):
         inputs, written = self._inputs(images), list(map(words_of, captions))
         with ExitStack() as stack:
             maps = stack.enter_context(attention_maps(self.model)) if attention else []
-            explained = replay(self.model, inputs, written, self.vocabulary, decoding.max_words, top)
+            explained = token_probabilities(self.model, inputs, written, self.tokenizer, decoding.max_words, top)
         for image, (_, steps) in enumerate(explained):
             for step, weights in zip(steps, maps, strict=False):
                 step["attention"] = [round(weight, 5) for weight in weights[image].tolist()]
@@ -88,7 +88,7 @@ class DecoderTrial(Trial):
         retrieved = None
         if images.nearest is not None:
             captions = training_captions or self.memory.captions
-            retrieved = Retrieved(images.nearest, captions, self.vocabulary, self.config.max_words)
+            retrieved = Retrieved(images.nearest, captions, self.tokenizer, self.config.max_words)
         return Inputs(images.arrays, images.rows, self.device, retrieved)
 
     @cached_property

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.device import Hardware
 from rsic.errors import RsicError
 from rsic.jobs import SerialJob
@@ -69,7 +69,7 @@ class Training(SerialJob):
     def resume(self, hardware: Hardware) -> Trial:
         """Build the trial, from its last checkpoint or from its first stage."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
-        trial = _build(store, task, train.vocabulary(task.config.min_word_count), hardware)
+        trial = _build(store, task, Trial.class_of(task.config).new_tokenizer(task.config, train), hardware)
         trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
         self.record = TrialRecord.to_resume(store, task)
         if self.record.was_lost:
@@ -94,7 +94,7 @@ class Training(SerialJob):
             self._store.write(after.state_file, checkpoint)
         if after.best_epoch == after.epochs:
             self._store.write(after.best_file, trial.export())
-        after.write(self._store, self._task, trial.vocabulary)
+        after.write(self._store, self._task, trial.tokenizer)
         for outdated in {before.state_file, before.best_file} - {after.best_file}:
             self._store.delete(outdated)
         self.record = after
@@ -137,7 +137,8 @@ class Captioning(SerialJob):
         return captions if len(captions) == len(self.rows) else None
 
     def best_trial(self, hardware: Hardware) -> Trial:
-        trial = _build(self.store, self.task, Vocabulary(self.record.read_vocabulary(self.store)), hardware)
+        config, stored = self.task.config, self.record.read_vocabulary(self.store)
+        trial = _build(self.store, self.task, Trial.class_of(config).load_tokenizer(config, stored), hardware)
         trial.load(self.store.read(self.record.best_file))
         return trial
 
@@ -159,9 +160,9 @@ class Captioning(SerialJob):
         return self.record.file(f"captions-{key}.json")
 
 
-def _build(store: Store, task: Task, vocabulary: Vocabulary, hardware: Hardware) -> Trial:
+def _build(store: Store, task: Task, tokenizer: Tokenizer, hardware: Hardware) -> Trial:
     widths, memory = widths_of(open_arrays(store, task.features)), task.lookup(store).memory
-    return Trial.class_of(task.config)(task.config, task.model, widths, vocabulary, memory, hardware)
+    return Trial.class_of(task.config)(task.config, task.model, widths, tokenizer, memory, hardware)
 
 
 def _inputs(store: Store, task: Task, features: Mapping[str, str], rows: list[int]) -> ImageInputs:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.decoding.captions import write_captions
 from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
@@ -90,21 +90,21 @@ class Stage(Protocol):
 
 
 class Trainer:
-    def __init__(self, task: Task, train: Split, val: Split, vocabulary: Vocabulary, inputs: Inputs) -> None:
+    def __init__(self, task: Task, train: Split, val: Split, tokenizer: Tokenizer, inputs: Inputs) -> None:
         """`inputs` is of the training images, and its arrays hold the validation images too."""
         config = self._config = task.config
         assert task.loss and config.seed is not None
-        self._seed, self._device, self._vocabulary = config.seed, inputs.device, vocabulary
+        self._seed, self._device, self._tokenizer = config.seed, inputs.device, tokenizer
         self._val, self._cider = replace(inputs, rows=np.array(val.rows)), Cider(val.captions)
-        self._val_captions = TrainingCaptions(val.captions, self._val, vocabulary, config.max_words)
+        self._val_captions = TrainingCaptions(val.captions, self._val, tokenizer, config.max_words)
         self._stage: Stage
         if config.scst == "none":
-            captions = TrainingCaptions(train.captions, inputs, vocabulary, config.max_words)
+            captions = TrainingCaptions(train.captions, inputs, tokenizer, config.max_words)
             self._stage = TeacherForcing(config, captions, build_loss(task.loss, config))
         else:
-            self._stage = SelfCritical(config, inputs, Reward(train.captions, vocabulary))
+            self._stage = SelfCritical(config, inputs, Reward(train.captions, tokenizer))
         with seeded(self._seed, 0, self._device):
-            self.model = build_model(task.model, config, widths_of(inputs.arrays), len(vocabulary)).to(self._device)
+            self.model = build_model(task.model, config, widths_of(inputs.arrays), len(tokenizer)).to(self._device)
         self.optimizer = Adam(self.model.parameters())
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
@@ -135,5 +135,5 @@ class Trainer:
 
     def validate(self) -> float:
         """CIDEr-D of the greedy captions on the validation split."""
-        captions = write_captions(self.model, self._val, self._vocabulary, Decoding(self._config.max_words))
+        captions = write_captions(self.model, self._val, self._tokenizer, Decoding(self._config.max_words))
         return float(self._cider.scores(captions).mean())

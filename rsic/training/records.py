@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.registry import Component
 from rsic.spec.settings import TrialConfig
@@ -61,14 +61,15 @@ class TrialRecord:
         for name in sorted(store.names(self.file("")), key=lambda name: name == "trial.json"):
             store.delete(self.file(name))
 
-    def read_vocabulary(self, store: Store) -> list[str]:
+    def read_vocabulary(self, store: Store) -> Any:
+        """The stored tokenizer, for `Trial.load_tokenizer`."""
         return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
 
-    def write(self, store: Store, task: Task, vocabulary: Vocabulary) -> None:
+    def write(self, store: Store, task: Task, tokenizer: Tokenizer) -> None:
         record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history}
         record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
-        record |= {"features": task.features["pooled"], "all_features": task.features, "vocabulary": vocabulary.words}
-        store.write_json(self.file("trial.json"), record | {RECORDED: True})
+        record |= {"features": task.features["pooled"], "all_features": task.features}
+        store.write_json(self.file("trial.json"), record | {"vocabulary": tokenizer.as_json(), RECORDED: True})
 
     @property
     def epochs(self) -> int:

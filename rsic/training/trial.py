@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.device import Hardware
 from rsic.metrics.ngrams import Ints
 from rsic.retrieval.memory import Memory
@@ -43,13 +43,23 @@ class Trial(ABC):
     component: Component
     widths: Mapping[str, int]
     """The number of values of the features in each role."""
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     load_memory: Callable[[], Memory]
     hardware: Hardware
 
     @staticmethod
     def class_of(config: TrialConfig) -> type["Trial"]:
         return pkgutil.resolve_name(recipe_of(config.model).trial)
+
+    @classmethod
+    def new_tokenizer(cls, config: TrialConfig, train: Split) -> Tokenizer:
+        """The tokenizer to train with. It must be the same on every call, because a resumed trial builds it again."""
+        return train.vocabulary(config.min_word_count)
+
+    @classmethod
+    def load_tokenizer(cls, config: TrialConfig, stored: Any) -> Tokenizer:
+        """The inverse of `Tokenizer.as_json`."""
+        return WordTokenizer(stored)
 
     @cached_property
     def memory(self) -> Memory:

@@ -3,20 +3,19 @@ import itertools
 import pytest
 import torch
 
-from rsic.data.tokenizer import END, START
 from rsic.decoding.search import beam, greedy
 from rsic.models.base import ModelSizes
 from rsic.models.lstm import Lstm
 from tests.models.test_lstm import DEVICES
 from tests.plain import PlainLstm, as_torch_lstm
 from tests.plain_retrieval import plain_beam
-from tests.zoo import WORDS, ZOO, assert_near, build, features_of, forced, until_end
+from tests.zoo import END, START, TOKENIZER, WORDS, ZOO, assert_near, build, features_of, forced, until_end
 
 SIZES = ModelSizes(features=6, vocabulary=6, embedding=8, hidden=12)
 
 
 def given(model, features):
-    return model, model.encode(features), torch.arange(len(features), device=features.device)
+    return model, model.encode(features), torch.arange(len(features), device=features.device), TOKENIZER
 
 
 @pytest.fixture
@@ -85,7 +84,7 @@ def test_every_models_wide_beam_ranks_all_captions_as_teacher_forcing_does(name)
 @torch.no_grad()
 def test_a_narrow_beam_equals_a_plain_search_of_each_image_alone(width, penalty):
     model, features, images = build("lstm"), features_of("lstm", 8), [7, 0, 3, 3, 5, 1, 2, 6]
-    captions, scores = beam(model, model.encode(features), torch.tensor(images), 6, width, penalty)
+    captions, scores = beam(model, model.encode(features), torch.tensor(images), TOKENIZER, 6, width, penalty)
     assert len((captions == END).sum(dim=2).unique()) > 2, "beams should end at different steps"
     for image, rows, row_scores in zip(images, captions.tolist(), scores.tolist(), strict=True):
 

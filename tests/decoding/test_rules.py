@@ -3,10 +3,9 @@ import itertools
 import pytest
 import torch
 
-from rsic.data.tokenizer import END, START, UNKNOWN
 from rsic.decoding.search import beam, forbid, greedy, sample
 from tests.plain_retrieval import plain_beam
-from tests.zoo import VOCABULARY, WORDS, build, features_of, forced, until_end
+from tests.zoo import END, START, TOKENIZER, UNKNOWN, WORDS, build, features_of, forced, until_end
 
 DECODERS = {
     "greedy": greedy,
@@ -34,17 +33,19 @@ def model():
 def test_it_forbids_the_marks_and_exactly_the_words_that_complete_an_earlier_n_gram(n):
     for length in range(6):
         prefixes = list(itertools.product(WORDS[:3], repeat=length))
-        scores = forbid(torch.zeros(len(prefixes), len(VOCABULARY)), torch.tensor(prefixes, dtype=torch.int64), n)
+        scores = forbid(
+            torch.zeros(len(prefixes), len(TOKENIZER)), TOKENIZER, torch.tensor(prefixes, dtype=torch.int64), n
+        )
         for words, row in zip(prefixes, scores.tolist(), strict=True):
             grams = {words[first : first + n] for first in range(length - n + 1)}
             banned = {START, UNKNOWN} | {word for word in WORDS if n and (*words, word)[-n:] in grams}
-            assert row == [-torch.inf if word in banned else 0 for word in range(len(VOCABULARY))]
+            assert row == [-torch.inf if word in banned else 0 for word in range(len(TOKENIZER))]
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
 @torch.no_grad()
 def test_no_decoder_writes_a_mark_or_a_blocked_n_gram(model, decoder):
-    what = model, model.encode(features_of("lstm", 20)), torch.arange(20), 10
+    what = model, model.encode(features_of("lstm", 20)), torch.arange(20), TOKENIZER, 10
     torch.manual_seed(0)
     free = DECODERS[decoder](*what)
     assert set(free.flatten().tolist()) <= {END, *WORDS}
@@ -59,13 +60,13 @@ def test_no_decoder_writes_a_mark_or_a_blocked_n_gram(model, decoder):
 @torch.no_grad()
 def test_blocking_equals_a_plain_search_that_skips_repeats(model, n):
     features = features_of("lstm", 3)
-    what = model, model.encode(features), torch.arange(3), 7
+    what = model, model.encode(features), torch.arange(3), TOKENIZER, 7
     for width, found in [(1, greedy(*what, n)[:, None]), (3, beam(*what, 3, 0, n)[0])]:
         for image, rows in enumerate(found.tolist()):
 
             def next_log_p(prefixes, image=image):
                 logits = forced(model, features, [(image, [*words[1:], END]) for words in prefixes])
-                banned = [[repeats([*words, word], n) for word in range(len(VOCABULARY))] for words in prefixes]
+                banned = [[repeats([*words, word], n) for word in range(len(TOKENIZER))] for words in prefixes]
                 return torch.stack(logits)[:, -1].log_softmax(dim=1).masked_fill(torch.tensor(banned), -torch.inf)
 
             assert list(map(until_end, rows)) == [words for _, words in plain_beam(next_log_p, 7, width)]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rsic.admin.gpu_check import VOCABULARY, differences, toy_trainer
-from rsic.decoding.captions import replay, write_candidates
+from rsic.admin.gpu_check import TOKENIZER, differences, toy_trainer
+from rsic.decoding.captions import token_probabilities, write_candidates
 from rsic.spec.settings import Decoding
 from tests.gpu.cases import config_of, slow_except
 
@@ -17,8 +17,8 @@ DECODERS = {
 def test_each_decoder_writes_the_cpus_captions(gpu, model):
     def captions(device):
         trainer, inputs = toy_trainer(config_of(model), device)
-        found = {name: list(write_candidates(trainer.model, inputs, VOCABULARY, how)) for name, how in DECODERS.items()}
-        told = replay(trainer.model, inputs, [beam[0] for beam in found["beam"]], VOCABULARY, 5, top=2)
+        found = {name: list(write_candidates(trainer.model, inputs, TOKENIZER, how)) for name, how in DECODERS.items()}
+        told = token_probabilities(trainer.model, inputs, [beam[0] for beam in found["beam"]], TOKENIZER, 5, top=2)
         assert found["greedy"] != found["sampling"] and {len(beam) for beam in found["beam"]} == {3}
         return found | {"confidences": np.array([confidence for confidence, _ in told])}
 

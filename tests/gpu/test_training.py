@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.admin.gpu_check import TRAIN, VOCABULARY, differences, toy_trainer, training
+from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer, training
 from rsic.device import has_bf16
 from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
@@ -59,7 +59,7 @@ def test_the_host_waits_in_no_step_after_the_first(gpu):
     trainer, inputs = toy_trainer(config_of("lstm"), gpu)
     losses = []
     try:
-        for batch in TrainingCaptions(TRAIN.captions, inputs, VOCABULARY, 5).shuffled(2, np.random.default_rng(0)):
+        for batch in TrainingCaptions(TRAIN.captions, inputs, TOKENIZER, 5).shuffled(2, np.random.default_rng(0)):
             losses.append(batch_loss(trainer.model, positive_cross_entropy, batch))
             trainer.optimizer.descend(losses[-1], 1e-3)
             torch.cuda.set_sync_debug_mode("error")

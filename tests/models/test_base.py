@@ -6,12 +6,25 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rsic.data.tokenizer import END, START
 from rsic.models.base import select
 from rsic.spec.registry import LOSSES, Component
 from rsic.training.loop import batch_loss, build_loss
 from rsic.training.losses import positive_cross_entropy
-from tests.zoo import CAPTIONS, ZOO, assert_near, batch_of, build, config_of, features_of, forced, gradients, stepped
+from tests.zoo import (
+    CAPTIONS,
+    END,
+    START,
+    ZOO,
+    assert_near,
+    batch_of,
+    build,
+    config_of,
+    features_of,
+    forced,
+    gradients,
+    stepped,
+    with_retrieved,
+)
 
 every_model = pytest.mark.parametrize("name", ZOO)
 
@@ -55,7 +68,7 @@ def test_padding_changes_neither_the_loss_nor_the_gradients(name):
     values, is_real = F.pad(cells.values, (0, 0, 0, 2)), F.pad(cells.is_real, (0, 2))
     junk = replace(cells, values=values.where(is_real[:, :, None], 50 * torch.randn_like(values)), is_real=is_real)
     if cells.retrieved is not None:
-        junk = replace(junk, retrieved=F.pad(cells.retrieved, (0, 3, 0, 1), value=END))
+        junk = with_retrieved(junk, F.pad(cells.retrieved, (0, 3, 0, 1), value=END))
     losses = [batch_loss(model, positive_cross_entropy, batch_of(features)) for features in (cells, junk)]
     assert_near(*[(loss, gradients(model, loss)) for loss in losses])
 

@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.zoo import ZOO, assert_near, batch_of, build, config_of, features_of
+from tests.zoo import ZOO, assert_near, batch_of, build, config_of, features_of, with_retrieved
 
 RETRIEVING = [name for name in ZOO if config_of(name).search]
 
@@ -26,7 +24,7 @@ def test_v_reaches_t_through_the_attention_weights_alone():
 @torch.no_grad()
 def test_only_the_models_with_t_read_the_retrieved_words(name):
     model, cells, other = build(name), features_of("retrieval"), features_of("retrieval", seed=1).retrieved
-    gap = model(batch_of(cells)).logits - model(batch_of(replace(cells, retrieved=other))).logits
+    gap = model(batch_of(cells)).logits - model(batch_of(with_retrieved(cells, other))).logits
     assert gap.abs().max() > 0.01 if name == "retrieval" or name.endswith("+vt") else not gap.any()
 
 
@@ -36,7 +34,7 @@ def test_the_order_of_retrieved_words_matters_and_that_of_their_captions_does_no
     model, cells = build(name), features_of(name)
 
     def logits(retrieved):
-        return model(batch_of(replace(cells, retrieved=retrieved))).logits
+        return model(batch_of(with_retrieved(cells, retrieved))).logits
 
     assert_near(logits(cells.retrieved[:, [3, 0, 4, 2, 1]]), logits(cells.retrieved))
     words = torch.tensor([3, 4, 5, 6]).expand_as(cells.retrieved)

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.models.base import Model, ModelSizes
 from rsic.models.lstm import Lstm, _with_a_gradient
 from rsic.training.batching import TrainingCaptions
@@ -12,8 +12,8 @@ from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
 from tests.plain import PlainLstm, as_torch_lstm, padded
 
-VOCABULARY = Vocabulary.of([tuple("abcde")], 1)
-SIZES = ModelSizes(features=7, vocabulary=len(VOCABULARY), embedding=5, hidden=20)
+TOKENIZER = WordTokenizer.of([tuple("abcde")], 1)
+SIZES = ModelSizes(features=7, vocabulary=len(TOKENIZER), embedding=5, hidden=20)
 CAPTION = st.one_of(st.text("abcdez", max_size=8), st.text("ab", max_size=8)).map(tuple)  # the second often start alike
 IMAGES = st.lists(st.lists(CAPTION, min_size=1, max_size=3), min_size=1, max_size=5)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -22,7 +22,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 def build(images, dtype=torch.float32, device="cpu"):
     torch.manual_seed(0)
     features = torch.randn(len(images), SIZES.features).to(device, dtype)
-    captions = TrainingCaptions(images, features, VOCABULARY, max_words=30)
+    captions = TrainingCaptions(images, features, TOKENIZER, max_words=30)
     return Lstm(SIZES).to(device, dtype), captions.batch(np.arange(len(captions)))
 
 

@@ -3,10 +3,9 @@
 import pytest
 import torch
 
-from rsic.data.tokenizer import START
 from rsic.models.base import Cells
 from rsic.spec.registry import RECIPES
-from tests.zoo import CAPTIONS, ZOO, assert_near, build, features_of, forced
+from tests.zoo import CAPTIONS, START, ZOO, assert_near, build, features_of, forced
 
 
 def scores(attention, keys, h):

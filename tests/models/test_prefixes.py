@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.training.batching import TrainingCaptions
 
 IMAGES = st.lists(st.lists(st.text("ab", max_size=5).map(tuple), min_size=1, max_size=5), min_size=1, max_size=4)
@@ -11,7 +11,7 @@ IMAGES = st.lists(st.lists(st.text("ab", max_size=5).map(tuple), min_size=1, max
 
 @given(IMAGES)
 def test_each_beginning_of_an_images_captions_stands_once_and_follows_its_parent(images):
-    captions = TrainingCaptions(images, torch.zeros(len(images), 1), Vocabulary.of([tuple("ab")], 1), max_words=30)
+    captions = TrainingCaptions(images, torch.zeros(len(images), 1), WordTokenizer.of([tuple("ab")], 1), max_words=30)
     batch = captions.batch(np.arange(len(captions)))
     so_far, expected = [(image,) for image in batch.image_of.tolist()], []
     for caption, word in zip(batch.caption_of.tolist(), batch.inputs.tolist(), strict=True):

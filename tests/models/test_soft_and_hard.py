@@ -2,11 +2,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rsic.data.tokenizer import END, START
 from rsic.models.hard import BASELINE_STEP
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from tests.zoo import CAPTIONS, assert_near, batch_of, build, by_caption, features_of, forced, gradients, pick
+from tests.zoo import (
+    CAPTIONS,
+    END,
+    START,
+    assert_near,
+    batch_of,
+    build,
+    by_caption,
+    features_of,
+    forced,
+    gradients,
+    pick,
+)
 
 
 def plain_caption(model, cells, image, words, attributes=0, choose=lambda step, alpha: alpha):

@@ -8,7 +8,7 @@ from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
 from tests.plain import padded
 from tests.plain_retrieval import as_plain, for_each_caption, plain_loss, plain_twin
-from tests.zoo import assert_near, batch_of, build, config_of, features_of, gradients, until_end
+from tests.zoo import TOKENIZER, assert_near, batch_of, build, config_of, features_of, gradients, until_end
 
 
 @pytest.mark.parametrize("layers", [1, 3])
@@ -37,7 +37,7 @@ def test_dropout_follows_each_sublayer_as_in_the_plain_model():
 def test_beams_equal_the_plain_models():
     model, cells = build("retrieval"), features_of("retrieval", 8)
     plain = plain_twin(model, config_of("retrieval"))
-    captions, scores = beam(model, model.encode(cells), torch.arange(8), 7, width=4)
+    captions, scores = beam(model, model.encode(cells), torch.arange(8), TOKENIZER, 7, width=4)
     expected = [plain.beam(*image, 7, 4) for image in zip(cells.values, cells.is_real, cells.retrieved, strict=True)]
     assert len({len(words) for image in expected for _, words in image}) > 2, "beams should end at different steps"
     assert [list(map(until_end, rows)) for rows in captions.tolist()] == [[w for _, w in image] for image in expected]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
 from rsic.retrieval import consensus
 from rsic.retrieval.consensus import Consensus
@@ -44,7 +44,7 @@ def test_it_equals_the_plain_formula(images, novel, seed, neighbours):
             patch.setattr(consensus, "NEIGHBOURS", neighbours)
         model = Consensus(Memory([], images, training), kernel_scale=2.0, ridge=0.3)
         ours = model.expected(queries, [candidates] * 3)
-        chosen = model.choose(queries, Vocabulary.of(candidates, 1), Decoding(30))
+        chosen = model.choose(queries, WordTokenizer.of(candidates, 1), Decoding(30))
     scores = plain_scores(images, candidates)
     for query, row, caption in zip(queries, ours, chosen, strict=True):
         expected, near = plain_expected(training, query, scores, 2.0, 0.3, neighbours)
@@ -60,7 +60,7 @@ def test_it_keeps_the_sweeps_vocabulary_length_limit_and_blocking():
 
     def choice(words="abcdx", **decoding):
         return "".join(
-            *model.choose(features[:1], Vocabulary.of([tuple(words)], 1), Decoding(**{"max_words": 9} | decoding))
+            *model.choose(features[:1], WordTokenizer.of([tuple(words)], 1), Decoding(**{"max_words": 9} | decoding))
         )
 
     assert (choice(), choice("abcd"), choice(max_words=3), choice(no_repeat_ngram=2)) == ("ababx", "abab", "aba", "abc")

@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from rsic.data.tokenizer import END, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
 from rsic.retrieval import search as search
 from rsic.retrieval.memory import Memory
 from rsic.retrieval.search import NOTHING, Index, find_centroids, highest_products
 from rsic.training.batching import Retrieved
 from rsic.vision.duplicates import sketch
+from tests.zoo import END, UNKNOWN
 
 
 def index_of(features, sketches=None, centroids=None):
@@ -92,9 +93,11 @@ def test_a_short_answer_from_faiss_is_never_a_row():
 
 
 def test_an_image_that_finds_nothing_reads_no_caption():
-    vocabulary = Vocabulary.of([("a", "b", "c")], 1)
-    retrieved = Retrieved(np.array([NOTHING, 0]), [[("a",), ("b", "c", "a")], [("c",)]], vocabulary, max_words=2)
-    assert retrieved.words(np.arange(2)).tolist() == [[[UNKNOWN, END], [END, END]], [[3, END], [4, 5]]]
+    tokenizer = WordTokenizer.of([("a", "b", "c")], 1)
+    retrieved = Retrieved(np.array([NOTHING, 0]), [[("a",), ("b", "c", "a")], [("c",)]], tokenizer, max_words=2)
+    tokens, is_token = retrieved.tokens(np.arange(2))
+    assert tokens.tolist() == [[[UNKNOWN, END], [END, END]], [[3, END], [4, 5]]]
+    assert (is_token == (tokens != END)).all()
 
 
 def test_approximate_search_misses_some_and_finds_most():

@@ -11,7 +11,7 @@ from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
 from rsic.training.checkpoints import Adam
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
-from tests.zoo import CELLS, CLASSES, FEATURES, VOCABULARY, ZOO, build, config_of
+from tests.zoo import CELLS, CLASSES, FEATURES, TOKENIZER, ZOO, build, config_of
 
 CAPTIONS = [[tuple("abc"), tuple("abd")], [tuple("d")], [tuple("cab"), tuple("a")]]
 
@@ -20,7 +20,7 @@ def inputs_of(name, device):
     random, config = np.random.default_rng(0), config_of(name)
     shapes = {"pooled": [FEATURES], "cells": [CELLS, FEATURES], "classes": [CLASSES]}
     arrays = {role: random.random((5, *shapes[role]), np.float32) for role in config.kinds if role in shapes}
-    retrieved = Retrieved(np.array([1, 2, 0, 0, 1]), CAPTIONS, VOCABULARY, 30) if config.search else None
+    retrieved = Retrieved(np.array([1, 2, 0, 0, 1]), CAPTIONS, TOKENIZER, 30) if config.search else None
     return Inputs(arrays, np.array([4, 0, 2]), torch.device(device), retrieved)
 
 
@@ -42,7 +42,7 @@ def test_training_asks_the_device_for_no_value(name, monkeypatch):
     model = build(name).train().to("meta")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it knows no meta device
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    optimizer, captions = Adam(model.parameters()), TrainingCaptions(CAPTIONS, inputs_of(name, "meta"), VOCABULARY, 30)
+    optimizer, captions = Adam(model.parameters()), TrainingCaptions(CAPTIONS, inputs_of(name, "meta"), TOKENIZER, 30)
     for batch in captions.shuffled(3, np.random.default_rng(0)):
         optimizer.descend(loss := batch_loss(model, positive_cross_entropy, batch), 1e-3)
     with pytest.raises(RuntimeError, match="meta"):

@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import WordTokenizer
 from rsic.decoding.search import beam, greedy, sample
 from rsic.training.scst import Reward, SelfCritical, log_likelihoods
 from tests.oracle import oracle_scores
 from tests.plain_retrieval import plain_scst, plain_twin
 from tests.zoo import (
-    VOCABULARY,
+    END,
+    START,
+    TOKENIZER,
+    UNKNOWN,
     ZOO,
     Table,
     assert_near,
@@ -29,7 +32,7 @@ REFERENCES = [
 
 def oracle_reward(row, image):
     """pycocoevalcap takes its document frequencies from the images that it scores, so it is given all of them."""
-    words = tuple("end" if word == END else VOCABULARY.words[word] for word in until_end(row))
+    words = tuple("end" if word == END else TOKENIZER.token(word) for word in until_end(row))
     references = [[(*caption, "end") for caption in captions] for captions in REFERENCES]
     return oracle_scores([words] * len(references), references)["cider"][1][image].item()
 
@@ -42,7 +45,7 @@ def plain_log_p(model, features, image, row):
 
 def first_batch(model, features, config):
     """Its images, and what SCST measured on them."""
-    stage = SelfCritical(config, Table(features), Reward(REFERENCES, VOCABULARY))
+    stage = SelfCritical(config, Table(features), Reward(REFERENCES, TOKENIZER))
     torch.manual_seed(0)
     size, measures = next(stage.measures(model.train(), np.random.default_rng(0)))
     return np.random.default_rng(0).permutation(len(features))[:size].tolist(), measures
@@ -51,7 +54,7 @@ def first_batch(model, features, config):
 def test_the_reward_is_cider_d_with_an_end_word_that_a_cut_caption_lacks():
     rows = [[3, 4, 5, 6], [3, 4, 6, END], [5, 5, END, END], [4, 3, 6, 5], [4, END, END, END], [END] * 4]
     images = [3, 0, 1, 0]
-    rewards = Reward(REFERENCES, VOCABULARY)(torch.tensor([rows] * len(images)), np.array(images))
+    rewards = Reward(REFERENCES, TOKENIZER)(torch.tensor([rows] * len(images)), np.array(images))
     assert_near(rewards.tolist(), [[oracle_reward(row, image) for row in rows] for image in images])
 
 
@@ -62,10 +65,10 @@ def test_the_end_word_makes_it_costly_to_stop_on_with_a():
         ["some boats in the harbor"],
     ]
     references = [[tuple(text.split()) for text in image] for image in texts]
-    vocabulary = Vocabulary.of([words for image in references for words in image], 1)
+    tokenizer = WordTokenizer.of([words for image in references for words in image], 1)
     whole, dangling = ("a", "red", "house"), ("a", "red", "house", "with", "a")
-    rows = [vocabulary.encode(words) + [END] * (6 - len(words)) for words in (whole, dangling)]
-    rewards = Reward(references, vocabulary)(torch.tensor([rows]), np.array([0]))[0]
+    rows = [tokenizer.encode(words) + [END] * (6 - len(words)) for words in (whole, dangling)]
+    rewards = Reward(references, tokenizer)(torch.tensor([rows]), np.array([0]))[0]
     plain = [oracle_scores([words] * 3, references)["cider"][1][0] for words in (whole, dangling)]
     assert rewards[1] < plain[1]
     assert rewards[1] - rewards[0] < (plain[1] - plain[0]) / 2
@@ -77,7 +80,7 @@ def test_log_likelihoods_equal_the_sum_over_steps(name):
     model, features = build(name), features_of(name, 2)
     captions = [[[3, END, END], [4, 4, 6], [END, END, END]], [[5, 3, END], [6, END, END], [6, 5, 4]]]
     expected = [[plain_log_p(model, features, image, row) for row in rows] for image, rows in enumerate(captions)]
-    assert_near(log_likelihoods(model, features, torch.tensor(captions)), torch.tensor(expected))
+    assert_near(log_likelihoods(model, features, torch.tensor(captions), TOKENIZER), torch.tensor(expected))
 
 
 # One word allows five captions, so two of the last case's beams do not exist.
@@ -88,7 +91,7 @@ def test_the_beam_form_weighs_each_caption_by_its_gain_over_the_greedy_one(name,
     images, measures = first_batch(model, features, config)
     expected, rewards = 0, []
     for image in images:
-        what = model.eval(), model.encode(pick(features, [image])), torch.tensor([0]), max_words
+        what = model.eval(), model.encode(pick(features, [image])), torch.tensor([0]), TOKENIZER, max_words
         baseline = oracle_reward(greedy(*what)[0].tolist(), image)
         for row in beam(*what, k)[0][0, :5].tolist():
             rewards.append(oracle_reward(row, image))
@@ -104,7 +107,7 @@ def test_the_sampling_form_weighs_each_caption_by_its_gain_over_its_images_mean(
     config = config_of(name, scst="sample", scst_captions=4, scst_batch_size=3, max_words=4)
     images, measures = first_batch(model, features, config)
     torch.manual_seed(0)  # the same draws again
-    drawn = sample(model.eval(), model.encode(features), torch.tensor(images).repeat_interleave(4), 4)
+    drawn = sample(model.eval(), model.encode(features), torch.tensor(images).repeat_interleave(4), TOKENIZER, 4)
     expected = 0
     for image, rows in zip(images, drawn.view(3, 4, 4).tolist(), strict=True):
         rewards = [oracle_reward(row, image) for row in rows]
@@ -119,4 +122,6 @@ def test_the_benchmarks_plain_step_has_the_same_loss_for_the_captions_that_it_dr
     rewards = torch.tensor([[1.0, 0.0, 5.0], [2.0, 2.0, -1.0]])
     plain = plain_twin(model, config_of("retrieval"))
     loss = plain_scst(plain, cells, lambda captions: drawn.append(captions) or rewards, k=3, max_words=5)
-    assert_near(loss, -((rewards - rewards.mean(1, keepdim=True)) * log_likelihoods(model, cells, drawn[0])).mean())
+    assert_near(
+        loss, -((rewards - rewards.mean(1, keepdim=True)) * log_likelihoods(model, cells, drawn[0], TOKENIZER)).mean()
+    )

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 import rsic
-from rsic.data.tokenizer import END
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import Folder, StoreError, open_store
@@ -11,7 +10,7 @@ from rsic.training.loop import Trainer
 from rsic.training.records import TrialRecord
 from rsic.vision.features import open_features
 from tests.helpers import CPU, OWN, edit_images, read_json, tiny_spec
-from tests.zoo import stepped
+from tests.zoo import END, stepped
 
 MODELS = [{}, {"model": f"{OWN}:Gru", "model_args": {"dropout": 0.3}}]
 
