@@ -86,7 +86,7 @@ class Captioner:
         """The weights are read when they are first needed."""
         self.saved, self.note = saved, cache(note)  # each note is told once
         self._hardware, self._note_again = Hardware(str(device)), note
-        self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
+        self.config, self.decoding = saved.config, saved.decoding
 
     def caption(self, images: Paths) -> list[str]:
         """A caption for each file, PIL image or array, and each image of a folder. `bottom-up` reads `.npz` files.
@@ -277,7 +277,8 @@ class Captioner:
     @cached_property
     def _trial(self) -> Trial:
         saved, build = self.saved, Trial.class_of(self.config)
-        trial = build(self.config, saved.model, saved.widths, self.vocabulary, lambda: saved.memory, self._hardware)
+        tokenizer = build.load_tokenizer(self.config, saved.vocabulary)
+        trial = build(self.config, saved.model, saved.widths, tokenizer, lambda: saved.memory, self._hardware)
         trial.load(saved.weights("model"))
         return trial
 

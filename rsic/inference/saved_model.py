@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 from safetensors import SafetensorError
 
-from rsic.data.tokenizer import Vocabulary
 from rsic.errors import InputError, describe, some
 from rsic.inference.scale import Scale
 from rsic.inference.screening import Signs
@@ -36,7 +36,8 @@ class SavedModel:
     model: Component
     backbone: Backbone
     widths: dict[str, int]
-    vocabulary: Vocabulary
+    vocabulary: Any
+    """The stored tokenizer, for `Trial.load_tokenizer`."""
     decoding: Decoding
     rendering: Rendering
     least_familiar: float | None
@@ -65,7 +66,7 @@ class SavedModel:
                 model,
                 backbone,
                 saved.get("widths", {"pooled": backbone.feature_size}),
-                Vocabulary(saved["vocabulary"]),
+                saved["vocabulary"],
                 Decoding(**saved.get("decoding", {"max_words": config.max_words})),
                 Rendering.from_dict(saved.get("rendering", {})),
                 saved.get("least_familiar"),

@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import END, START
 from rsic.device import Hardware, choose_device, has_bf16, processor_name
 from rsic.models.base import ModelSizes
 from rsic.spec.registry import Component, defaults
@@ -59,14 +58,15 @@ def run_plain(config, images):
     device = "cuda" if torch.cuda.is_available() else "cpu"  # with torch's own numerics, which are faster than rsic's
     (features, train, _), clock = made_up(images), Clock()
     vocabulary, features = train.vocabulary(1), torch.as_tensor(features, device=device)
-    rows = [torch.tensor([START, *vocabulary.encode(words), END]) for image in train.captions for words in image]
+    start, end = vocabulary.start, vocabulary.end
+    rows = [torch.tensor([start, *vocabulary.encode(words), end]) for image in train.captions for words in image]
     model = PlainLstm(ModelSizes(FEATURES, len(vocabulary), config.embedding_size, config.hidden_size)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), config.learning_rate)
     for epoch in range(config.epochs + 1):
         with clock.timing("epochs" if epoch else "warming up"):
             for batch in torch.randperm(len(rows)).split(config.batch_size):
                 words = torch.nn.utils.rnn.pad_sequence([rows[i] for i in batch], batch_first=True).to(device)
-                logits, is_word = model(features[batch // CAPTIONS], words[:, :-1]), words[:, :-1] != END
+                logits, is_word = model(features[batch // CAPTIONS], words[:, :-1]), words[:, :-1] != end
                 optimizer.zero_grad()
                 (F.cross_entropy(logits[is_word], words[:, 1:][is_word], reduction="sum") / len(batch)).backward()
                 optimizer.step()
