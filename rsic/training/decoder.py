@@ -19,7 +19,7 @@ from rsic.models.base import Model
 from rsic.spec.registry import defaults
 from rsic.spec.settings import Decoding
 from rsic.training.batching import Inputs, Retrieved
-from rsic.training.checkpoints import as_bytes, restore_state, save_state
+from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint
 from rsic.training.loop import Trainer, build_model
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
@@ -71,11 +71,11 @@ class DecoderTrial(Trial):
         return explained
 
     def checkpoint(self) -> bytes:
-        return save_state(self.model, self.trainer.optimizer)
+        return save_checkpoint(self.model, self.trainer.optimizer)
 
     @full_gpu_reported()
     def restore(self, checkpoint: bytes) -> None:
-        restore_state(self.model, self.trainer.optimizer, checkpoint)
+        load_checkpoint(self.model, self.trainer.optimizer, checkpoint)
 
     def export(self) -> bytes:
         return as_bytes(self.model.state_dict())

@@ -105,7 +105,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
     import torch.nn.functional as F
     from torch import nn
 
-    from rsic.training.checkpoints import as_bytes, restore_state, save_state, seeded
+    from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint, seeded
     from rsic.vision.networks import look, normalised, rebuild_network
 
     started, store, history = time.perf_counter(), job.store, job.history()
@@ -117,7 +117,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
     both = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimizer = torch.optim.Adam([{"params": part.parameters()} for part in both])
     if history:
-        restore_state(both, optimizer, store.read(job.state_file(len(history))))
+        load_checkpoint(both, optimizer, store.read(job.state_file(len(history))))
 
     total, epoch = torch.zeros((), device=device), len(history) + 1
     with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
@@ -139,7 +139,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
 
     history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
     if epoch < job.epochs:
-        store.write(job.state_file(epoch), save_state(both, optimizer))
+        store.write(job.state_file(epoch), save_checkpoint(both, optimizer))
     else:
         store.write(job.backbone.weights_file, as_bytes(network.state_dict()))
     job.write_history(history)

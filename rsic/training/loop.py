@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
 
 from rsic.data.splits import Split
 from rsic.data.tokenizer import Tokenizer
@@ -20,7 +21,7 @@ from rsic.models.base import Batch, Model, ModelSizes
 from rsic.spec.registry import LOSSES, MODELS, Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig
 from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
-from rsic.training.checkpoints import Adam, seeded
+from rsic.training.checkpoints import seeded
 from rsic.training.losses import Loss, smoothed
 from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
@@ -56,6 +57,18 @@ def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int]
     arguments = {name: value for name in _ARGUMENTS if (value := getattr(config, name)) is not None}
     plugin = {"plugin": config.plugin} if recipe_of(config.model).has_plugin else {}
     return model.load(MODELS)(sizes, **arguments, **plugin, **config.model_args)
+
+
+def build_optimizer(model: nn.Module) -> Optimizer:
+    return torch.optim.Adam(model.parameters(), fused=True)
+
+
+def optimizer_step(optimizer: Optimizer, loss: Tensor, learning_rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
 
 
 def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "fp32") -> Tensor:
@@ -105,7 +118,7 @@ class Trainer:
             self._stage = SelfCritical(config, inputs, Reward(train.captions, tokenizer))
         with seeded(self._seed, 0, self._device):
             self.model = build_model(task.model, config, widths_of(inputs.arrays), len(tokenizer)).to(self._device)
-        self.optimizer = Adam(self.model.parameters())
+        self.optimizer = build_optimizer(self.model)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """One pass over the training split. Gives the means of its measures. Epochs count from 1."""
@@ -113,7 +126,7 @@ class Trainer:
         seen = 0
         with seeded(self._seed, epoch, self._device) as random:
             for batch, (size, measures) in enumerate(self._stage.measures(self.model, random), 1):
-                self.optimizer.descend(measures["loss"], self._stage.learning_rate(epoch, batch))
+                optimizer_step(self.optimizer, measures["loss"], self._stage.learning_rate(epoch, batch))
                 totals = {name: totals.get(name, 0) + value.detach() * size for name, value in measures.items()}
                 seen += size
         means = {name: total.item() / seen for name, total in totals.items()}

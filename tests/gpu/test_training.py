@@ -8,8 +8,8 @@ from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer, tra
 from rsic.device import has_bf16
 from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
-from rsic.training.checkpoints import as_bytes, restore_state, save_state
-from rsic.training.loop import batch_loss
+from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint
+from rsic.training.loop import batch_loss, optimizer_step
 from rsic.training.losses import positive_cross_entropy
 from tests.gpu.cases import MODELS, Slow, config_of, slow_except
 
@@ -46,7 +46,7 @@ def test_a_resumed_trial_equals_an_unbroken_one_to_the_bit(gpu, model):
     config = config_of(model, **({} if model in ("lstm", "hard") else {"dropout": 0.2}))
     (unbroken, _), (resumed, _), (stopped, _) = (toy_trainer(config, gpu) for _ in range(3))
     stopped.train_epoch(1)
-    restore_state(resumed.model, resumed.optimizer, save_state(stopped.model, stopped.optimizer))
+    load_checkpoint(resumed.model, resumed.optimizer, save_checkpoint(stopped.model, stopped.optimizer))
     unbroken.train_epoch(1)
     ends = [(each.train_epoch(2), each.validation_loss(), each.validate()) for each in (unbroken, resumed)]
     assert ends[0] == ends[1]
@@ -61,7 +61,7 @@ def test_the_host_waits_in_no_step_after_the_first(gpu):
     try:
         for batch in TrainingCaptions(TRAIN.captions, inputs, TOKENIZER, 5).shuffled(2, np.random.default_rng(0)):
             losses.append(batch_loss(trainer.model, positive_cross_entropy, batch))
-            trainer.optimizer.descend(losses[-1], 1e-3)
+            optimizer_step(trainer.optimizer, losses[-1], 1e-3)
             torch.cuda.set_sync_debug_mode("error")
     finally:
         torch.cuda.set_sync_debug_mode("default")

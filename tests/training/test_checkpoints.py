@@ -1,22 +1,23 @@
-import copy
-
+import safetensors.torch
 import torch
 from torch import nn
 
-from rsic.training.checkpoints import Adam
+from rsic.training.checkpoints import load_checkpoint, save_checkpoint
+from rsic.training.loop import build_optimizer, optimizer_step
 
 
-def test_weights_and_state_equal_those_of_torchs_adam():
+def test_a_checkpoint_has_the_released_layout_and_resumes_to_the_bit():
     torch.manual_seed(0)
-    ours = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
-    theirs = copy.deepcopy(ours)
-    our_adam, their_adam = Adam(ours.parameters()), torch.optim.Adam(theirs.parameters())
-    for step, values in enumerate(torch.randn(6, 4, 3), 1):
-        layers = 1 if step % 2 else 2  # so the second often has no gradient
-        our_adam.descend(nn.Sequential(*ours[:layers])(values).square().sum(), rate=step / 100)
-        their_adam.param_groups[0]["lr"] = step / 100
-        their_adam.zero_grad()
-        nn.Sequential(*theirs[:layers])(values).square().sum().backward()
-        their_adam.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    torch.testing.assert_close(our_adam.state_dict()["state"], their_adam.state_dict()["state"])
+    values = torch.randn(4, 3)
+    unbroken, resumed = (nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)) for _ in range(2))
+    optimizers = build_optimizer(unbroken), build_optimizer(resumed)
+    optimizer_step(optimizers[0], unbroken[0](values).square().sum(), 0.1)  # the second layer gets no gradient
+
+    checkpoint = save_checkpoint(unbroken, optimizers[0])
+    moments = {f"adam/{index}/{name}" for index in (0, 1) for name in ("exp_avg", "exp_avg_sq", "step")}
+    assert set(safetensors.torch.load(checkpoint)) == {f"model/{name}" for name in unbroken.state_dict()} | moments
+
+    load_checkpoint(resumed, optimizers[1], checkpoint)
+    for model, optimizer in zip((unbroken, resumed), optimizers, strict=True):
+        optimizer_step(optimizer, model(values).square().sum(), 0.2)
+    assert save_checkpoint(resumed, optimizers[1]) == save_checkpoint(unbroken, optimizers[0])

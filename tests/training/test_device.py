@@ -1,5 +1,6 @@
 """What a CPU can prove of the GPU path."""
 
+import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,8 +9,7 @@ import torch
 
 from rsic.training import batching
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.checkpoints import Adam
-from rsic.training.loop import batch_loss
+from rsic.training.loop import batch_loss, build_optimizer, optimizer_step
 from rsic.training.losses import positive_cross_entropy
 from tests.zoo import CELLS, CLASSES, FEATURES, TOKENIZER, ZOO, build, config_of
 
@@ -42,8 +42,9 @@ def test_training_asks_the_device_for_no_value(name, monkeypatch):
     model = build(name).train().to("meta")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it knows no meta device
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    optimizer, captions = Adam(model.parameters()), TrainingCaptions(CAPTIONS, inputs_of(name, "meta"), TOKENIZER, 30)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
+    optimizer, captions = build_optimizer(model), TrainingCaptions(CAPTIONS, inputs_of(name, "meta"), TOKENIZER, 30)
     for batch in captions.shuffled(3, np.random.default_rng(0)):
-        optimizer.descend(loss := batch_loss(model, positive_cross_entropy, batch), 1e-3)
+        optimizer_step(optimizer, loss := batch_loss(model, positive_cross_entropy, batch), 1e-3)
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
