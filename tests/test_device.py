@@ -117,7 +117,7 @@ def test_a_full_gpu_is_not_a_damaged_model(model, scenes, place):
 
 def test_a_trial_that_fills_the_gpu_says_so(own_scenes, tmp_path):
     with (
-        patch("rsic.training.checkpoints.Adam.descend", side_effect=FULL),
+        patch("rsic.training.loop.optimizer_step", side_effect=FULL),
         pytest.raises(rsic.RsicError, match="batch_size"),
     ):
         rsic.train(tiny_spec(own_scenes), tmp_path)
