@@ -12,9 +12,9 @@ from PIL import Image
 
 from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
-from rsic.retrieval import search as search
+from rsic.retrieval import search
 from rsic.retrieval.memory import Memory
-from rsic.retrieval.search import NOTHING, Index, find_centroids, highest_products
+from rsic.retrieval.search import NOTHING, Index, find_centroids, nearest_rows, top_cosines
 from rsic.training.batching import Retrieved
 from rsic.vision.duplicates import sketch
 from tests.zoo import END, UNKNOWN
@@ -38,26 +38,40 @@ def test_it_finds_the_nearest_by_cosine_that_is_no_copy(seed, distinct, images, 
         assert (kinds[row] if row != NOTHING else None) == max(others, key=lambda k: unit[k] @ unit[kind], default=None)
 
 
-@given(st.integers(0, 99), st.integers(1, 60), st.sampled_from([1, 8, 64]))
-def test_numpys_search_gives_the_highest_products_and_breaks_ties_as_faiss_does(seed, images, hits):
+@given(st.integers(0, 99), st.integers(1, 60), st.sampled_from([1, 8, 64]), st.integers(1, 60))
+def test_the_search_equals_a_stable_sort_however_the_rows_are_split(seed, images, k, block):
     queries, vectors = (np.float32(np.random.default_rng([seed, n]).integers(-2, 3, (n, 3))) for n in (25, images))
     with patch.object(search, "_COSINES_AT_ONCE", 100):
-        found = highest_products(queries, vectors, hits)
+        rows, cosines = top_cosines(queries, np.split(vectors, range(block, images, block)), k)
     products = queries @ vectors.T
-    assert (np.take_along_axis(products, found, axis=1) == -np.sort(-products)[:, :hits]).all()
-    assert [len(set(rows)) for rows in found] == [min(hits, images)] * 25
+    assert rows.tolist() == np.argsort(-products, kind="stable")[:, :k].tolist()
+    assert cosines.tolist() == np.take_along_axis(products, rows, axis=1).tolist()
 
-    # Copies tie. Which one is retrieved decides the captions of a model that was saved before.
-    best = np.float32(np.random.default_rng(seed).integers(2, size=(images, 1)))
-    theirs = faiss.knn(np.ones((1, 1), np.float32), best, min(hits, images), faiss.METRIC_INNER_PRODUCT)[1]
-    assert highest_products(np.ones((1, 1), np.float32), best, hits)[0, 0] == theirs[0, 0]
+
+@given(st.integers(0, 99), st.integers(1, 60), st.sampled_from([1, 8, 64]))
+def test_the_index_breaks_ties_as_faiss_does(seed, images, hits):
+    """Copies tie. The choice among them decides the captions of a model that was saved earlier."""
+    query, vectors = np.ones((1, 1), np.float32), np.float32(np.random.default_rng(seed).integers(2, size=(images, 1)))
+    expected = faiss.knn(query, vectors, min(hits, images), faiss.METRIC_INNER_PRODUCT)[1]
+    assert index_of(vectors)._search(query, hits)[0, 0] == expected[0, 0]
+
+
+def test_nearest_rows_searches_the_given_rows_and_reads_them_in_blocks(monkeypatch):
+    monkeypatch.setattr(search, "_ROWS_AT_ONCE", 7)
+    random, rows = np.random.default_rng(0), range(1, 60, 2)
+    features, queries = random.normal(size=(60, 5)) * random.gamma(1, size=(60, 1)), random.normal(size=(20, 5))
+    stored = Mock(__getitem__=Mock(side_effect=features.__getitem__))
+    expected = [np.argmax([query @ features[row] / np.linalg.norm(features[row]) for row in rows]) for query in queries]
+    assert nearest_rows(queries, stored, rows).tolist() == expected
+    assert [len(call.args[0]) for call in stored.__getitem__.mock_calls] == [7, 7, 7, 7, 2]
+    assert nearest_rows(queries[:0], stored, rows).tolist() == []
 
 
 def test_a_large_search_needs_faiss_and_finds_the_same(monkeypatch):
     features = np.float32(np.random.default_rng(0).normal(size=(200, 12))).repeat(np.arange(200) % 12 + 1, axis=0)
     with patch.dict(sys.modules, faiss=None):
         small = index_of(features).nearest(features, None)
-        monkeypatch.setattr(search, "MOST_WITHOUT_FAISS", 10)
+        monkeypatch.setattr(search, "MAX_WITHOUT_FAISS", 10)
         with pytest.raises(InputError, match="needs faiss"):
             index_of(features).nearest(features, None)
     assert (features[index_of(features).nearest(features, None)] == features[small]).all()
