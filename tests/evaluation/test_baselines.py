@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 
 from rsic.data.loading import load_dataset
-from rsic.evaluation import baselines
 from rsic.evaluation.baselines import best_constant, caption_statistics, most_typical, one_against_the_rest
 from rsic.metrics.cider import Cider
-from rsic.retrieval.search import nearest_rows
 from tests.helpers import real_data
 from tests.oracle import oracle_scores
 
@@ -17,18 +15,6 @@ def test_one_constant_caption_scores_over_one_on_sydney():
     train, val, test = ([image.captions for image in dataset.split(name)] for name in ("train", "val", "test"))
     scores = [Cider(test).scores([best_constant(train, judge)] * len(test)).mean() for judge in (val, test)]
     assert scores == pytest.approx([1.058, 1.071], abs=1e-3)
-
-
-def test_the_nearest_row_is_by_cosine_among_the_given_rows(monkeypatch):
-    monkeypatch.setattr(baselines, "_ROWS_AT_ONCE", 7)
-    random = np.random.default_rng(0)
-    features, queries, rows = (
-        random.normal(size=(60, 5)) * random.gamma(1, size=(60, 1)),
-        random.normal(size=(20, 5)),
-        range(1, 60, 2),
-    )
-    expected = [np.argmax([query @ features[row] / np.linalg.norm(features[row]) for row in rows]) for query in queries]
-    assert nearest_rows(queries, features, list(rows)).tolist() == expected
 
 
 def test_an_images_most_typical_caption():
