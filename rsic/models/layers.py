@@ -41,18 +41,6 @@ class Groups:
         return padded.flatten(0, 1).index_select(0, self.places if self.shared is None else self.places[self.shared[1]])
 
 
-class Dropout(nn.Dropout):
-    """On a CPU, torch draws a random number for each value, one after another. Here a draw serves four values."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and self.p and values.is_cpu):
-            return super().forward(values)
-        dropped = min(round(self.p * 2**16), 2**16 - 1)
-        draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        is_kept = draws[: values.numel()].view(values.shape) >= dropped - 2**15
-        return values * is_kept.to(values.dtype).mul_(2**16 / (2**16 - dropped))
-
-
 class Attention(nn.Module):
     def __init__(self, sizes: ModelSizes, dropout: float) -> None:
         super().__init__()
@@ -60,7 +48,7 @@ class Attention(nn.Module):
         self.query = Linear(sizes.hidden, sizes.hidden)
         self.keys_and_values = Linear(sizes.hidden, 2 * sizes.hidden)
         self.output = Linear(sizes.hidden, sizes.hidden)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(sizes.hidden)
 
     def forward(self, asking: Tensor, memory: Tensor, is_real: Tensor, residual: Tensor | float) -> Tensor:
@@ -89,7 +77,7 @@ class FeedForward(nn.Module):
         super().__init__()
         self.widen = Linear(sizes.hidden, sizes.feed_forward)
         self.narrow = Linear(sizes.feed_forward, sizes.hidden)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(sizes.hidden)
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from rsic.decoding.search import beam
-from rsic.models.layers import Dropout
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
 from tests.plain import padded
@@ -42,13 +41,3 @@ def test_beams_equal_the_plain_models():
     assert len({len(words) for image in expected for _, words in image}) > 2, "beams should end at different steps"
     assert [list(map(until_end, rows)) for rows in captions.tolist()] == [[w for _, w in image] for image in expected]
     assert_near(scores.tolist(), [[score for score, _ in image] for image in expected])
-
-
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
-def test_dropout_drops_its_share_of_every_column_independently_and_keeps_the_mean(share):
-    torch.manual_seed(0)
-    values = Dropout(share)(torch.ones(50_001, 7))
-    assert values.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-4)
-    torch.testing.assert_close((values == 0).float().mean(dim=0), torch.full([7], share), atol=0.01, rtol=0)
-    torch.testing.assert_close(values.T.corrcoef(), torch.eye(7), atol=0.02, rtol=0)
-    assert Dropout(share).eval()(values) is values
