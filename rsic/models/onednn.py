@@ -1,4 +1,4 @@
-"""Matrix products by oneDNN, on the CPUs where it beats torch's default, MKL."""
+"""Matrix products through oneDNN on AMD processors with AVX-512. Elsewhere these are torch's own products."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,27 +10,27 @@ from torch.autograd.function import once_differentiable
 
 from rsic.device import cpu_name
 
-# MKL leaves AVX-512 unused on AMD's processors. Elsewhere the two are level.
+# MKL, which torch uses by default, leaves AVX-512 unused on AMD processors.
 MKL_IS_SLOW = "AMD" in cpu_name() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-# Multiplications in a product. oneDNN compiles a kernel for each new shape, which a smaller one does not repay.
-WORTH_A_KERNEL = 2**24
+# oneDNN compiles a kernel for each new shape. A product with fewer multiplications than this does not repay that.
+MIN_MULTIPLICATIONS = 2**24
 
 
 def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """`rows @ weight.T`, for many calls with few rows."""
-    if not _suits_onednn(weight):
+    """A function that computes `rows @ weight.T`, for many calls with few rows each."""
+    if not _uses_onednn(weight):
         return lambda rows: rows.to(weight.dtype) @ weight.T
-    # A product first copies its weights into blocks, which for few rows costs as much as the arithmetic.
+    # Each product would reorder the weights into blocks, which for few rows costs as much as the arithmetic.
     blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return lambda rows: _onednn_linear(rows, blocked)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    return _onednn_linear(left, right.T) if _pays(left, right.shape[1]) else left @ right
+    return _onednn_linear(left, right.T) if _is_faster(left, right.shape[1]) else left @ right
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if torch.is_autocast_enabled("cpu") or not _pays(rows, len(weight)):
+    if torch.is_autocast_enabled("cpu") or not _is_faster(rows, len(weight)):
         return F.linear(rows, weight, bias)
     return _Linear.apply(rows, weight, bias)
 
@@ -40,12 +40,12 @@ class Linear(nn.Linear):
         return linear(rows, self.weight, self.bias)
 
 
-def _suits_onednn(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+def _uses_onednn(tensor: Tensor) -> bool:
+    return MKL_IS_SLOW and tensor.is_cpu and tensor.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
-def _pays(rows: Tensor, columns: int) -> bool:
-    return MKL_IS_SLOW and rows.numel() * columns >= WORTH_A_KERNEL and _suits_onednn(rows)
+def _is_faster(rows: Tensor, columns: int) -> bool:
+    return rows.numel() * columns >= MIN_MULTIPLICATIONS and _uses_onednn(rows)
 
 
 def _onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
