@@ -1,4 +1,4 @@
-"""The plain forms that the fast paths must equal."""
+"""Reference implementations that the fast paths must equal."""
 
 import torch
 from torch import nn
@@ -38,5 +38,5 @@ def padded(batch):
 
 
 def _torch_order(gates):
-    admit, keep, show, candidate = gates.chunk(4)
-    return torch.cat([admit, keep, candidate, show])
+    input_gate, forget_gate, output_gate, candidate = gates.chunk(4)
+    return torch.cat([input_gate, forget_gate, candidate, output_gate])

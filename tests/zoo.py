@@ -18,7 +18,7 @@ WORDS = TOKENIZER.encode(tuple("abcd"))
 # No two sizes are equal, so that a mix-up cannot pass.
 FEATURES, CLASSES, CELLS = 10, 9, 5
 TINY = {"embedding_size": 6, "hidden_size": 8, "layers": 2, "heads": 2, "feed_forward_size": 12}
-# Each is an image and its targets, longest first. Image 2 has none, and an image's captions do not lie together.
+# Each is an image and its targets, longest first. Image 2 has none, and an image's captions are not adjacent.
 # Two start alike, and two are the same.
 CAPTIONS = [
     (1, [3, 4, 4, 6, 5, END]),

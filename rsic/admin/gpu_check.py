@@ -1,4 +1,4 @@
-"""Toy work whose results on a GPU are compared with the CPU's. `rsic doctor` runs some of it, and tests/gpu all."""
+"""Small computations whose GPU results are compared with the CPU's. `rsic doctor` runs some, and tests/gpu all."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -18,13 +18,13 @@ from rsic.training.checkpoints import seeded
 from rsic.training.loop import Trainer
 from rsic.training.records import Task
 
-# Of a result's largest value. Rounding in fp32 stays far below it.
+# Relative to a result's largest value. fp32 rounding errors are far smaller.
 TOLERANCE = 1e-3
-# Between them, these reach the written-out recurrence, torch's LSTM cell, batched products and attention.
+# Together these cover the hand-written recurrence, torch's LSTM cell, batched products and attention.
 QUICK_MODELS = ("lstm", "adaptive", "retrieval")
 
 Results = Mapping[str, Any]
-"""By name: arrays, which must be near, or lists, which must be equal."""
+"""Named results. Arrays must be close, and lists must be equal."""
 
 _CAPTIONS = [("a wide road", "a road"), ("trees by a river", "trees"), ("a river", "a wide river"), ("a road", "trees")]
 _WORDS = [tuple(tuple(text.split()) for text in image) for image in _CAPTIONS]
@@ -45,7 +45,7 @@ def toy_config(model: str, **settings: Any) -> TrialConfig:
 
 
 def toy_trainer(config: TrialConfig, device: torch.device) -> tuple[Trainer, Inputs]:
-    """With the same first weights on every device."""
+    """The initial weights are the same on every device."""
     random, rows = np.random.default_rng(0), len(TRAIN.rows) + len(VAL.rows)
     arrays = {
         role: 3 * random.standard_normal((rows, *_SHAPES[role]), np.float32) for role in _SHAPES if role in config.kinds
@@ -77,7 +77,7 @@ def training(config: TrialConfig, device: torch.device) -> Results:
 
 
 def convolutions(device: torch.device) -> Results:
-    """Forward and backward through the layers that backbones are made of, with no weights to fetch."""
+    """Forward and backward through the layers that backbones are made of, with no weights to download."""
     with seeded(0, 0, device):
         network = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.Tanh(), nn.Conv2d(32, 32, 3, stride=2))
         images = torch.randn(4, 3, 16, 16)
@@ -90,15 +90,15 @@ def convolutions(device: torch.device) -> Results:
 def differences(
     work: Callable[[torch.device], Results], device: torch.device, tolerance: float = TOLERANCE
 ) -> list[str]:
-    """How the work's results on this device differ from those on the CPU. It is empty if they agree."""
-    expected, found, said = work(torch.device("cpu")), work(device), []
-    for name, theirs in expected.items():
-        if isinstance(theirs, list):
-            if found[name] != theirs:
-                said.append(f"{name} differ")
-        elif not (gap := np.abs(found[name] - theirs).max()) <= tolerance * (largest := np.abs(theirs).max()):
-            said.append(f"{name} differ by {gap:.2g}, in values of up to {largest:.2g}")
-    return said
+    """How the work's results on this device differ from those on the CPU. The list is empty if they agree."""
+    expected, found, messages = work(torch.device("cpu")), work(device), []
+    for name, reference in expected.items():
+        if isinstance(reference, list):
+            if found[name] != reference:
+                messages.append(f"{name} differ")
+        elif not (gap := np.abs(found[name] - reference).max()) <= tolerance * (largest := np.abs(reference).max()):
+            messages.append(f"{name} differ by {gap:.2g}, in values of up to {largest:.2g}")
+    return messages
 
 
 def quick_differences(device: torch.device) -> list[str]:
@@ -109,7 +109,7 @@ def quick_differences(device: torch.device) -> list[str]:
 
 
 class NoiseFromTheCpu(TorchFunctionMode):
-    """One seed gives a GPU other numbers than the CPU. Within this, `hard` and SCST draw the CPU's on either."""
+    """A GPU has its own random stream. In this mode, `hard` and SCST use the CPU's stream on any device."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

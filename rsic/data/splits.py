@@ -1,24 +1,24 @@
-"""A split's captions and feature rows, the role of each split, and the splits that a run has drawn."""
+"""Dataset splits: their captions and feature rows, their roles, and the random splits that a run has made."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
-from rsic.spec.schema import Spec
 from rsic.store import Store, key_of
 from rsic.store.runs import RunFolder
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from rsic.spec.schema import Spec  # training must import without pydantic
 
+FORMAT = 1
 DRAWN_FORMAT = 1
 DRAWN_FILE = "splits.json"
-
 FREE_SPLITS = ("train", UNSPLIT)
-
+"""The splits whose images a run may reassign."""
 UNUSED = "unused"
 
 
@@ -28,7 +28,7 @@ class Split:
     captions: list[tuple[Words, ...]]
     rows: list[int]
     groups: list[int] | None = None
-    """A number for each image, which it shares with those that it overlaps or copies. None if each stands alone."""
+    """A number for each image, shared with the images that it overlaps or copies. None if no groups apply."""
 
     def vocabulary(self, min_word_count: int) -> WordTokenizer:
         return WordTokenizer.of((words for image in self.captions for words in image), min_word_count)
@@ -69,11 +69,11 @@ def with_splits_of_run(dataset: Dataset, folder: RunFolder) -> Dataset:
     return with_splits(dataset, folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT))
 
 
-def with_roles(dataset: Dataset, spec: Spec) -> Dataset:
-    """Splits renamed as the run uses them. One with no role keeps its images, so features serve either choice."""
+def with_roles(dataset: Dataset, spec: "Spec") -> Dataset:
+    """Rename the splits by their roles. An unused split keeps its images, so one set of features serves any roles."""
     for key, role in (("validate_on", "val"), ("test_on", "test")):
         if (name := getattr(spec, key)) not in (role, "train") and not dataset.split(name):
-            raise InputError(f"{key}: {dataset.address} has no {name} split. Remove the key, or name the split there.")
+            raise InputError(f"{key}: {dataset.address} has no {name} split. Remove the key, or add that split.")
     role_of = {"val": UNUSED, "test": UNUSED, spec.validate_on: "val", spec.test_on: "test", "train": "train"}
     if role_of["val"] == "val" and role_of["test"] == "test":
         return dataset
@@ -84,4 +84,4 @@ def roles_note(validate_on: str, test_on: str) -> str | None:
     if (validate_on, test_on) == ("val", "test"):
         return None
     part = "a tenth of " * (validate_on == "train")
-    return f"val stands for {part}the dataset's {validate_on} split, and test for its {test_on} split."
+    return f"val means {part}the dataset's {validate_on} split, and test means its {test_on} split."

@@ -1,4 +1,4 @@
-"""Knowing When to Look (Lu et al., 2017): an attention LSTM that may attend to a sentinel in place of the image."""
+"""Knowing When to Look (Lu et al., 2017): an attention LSTM that may attend to a sentinel instead of the image."""
 
 import torch
 from torch import Tensor, nn
@@ -23,20 +23,20 @@ class Adaptive(Model[Cells]):
         self.output = nn.Linear(sizes.hidden, sizes.vocabulary)
 
     def encode(self, features: Cells) -> State:
-        seen = self.plugin(features)
-        cells, whole = self.cells(seen).relu(), self.whole(mean_cell(seen, features.is_real)).relu()
-        return cells, self.attention.key(cells), features.is_real, whole
+        values = self.plugin(features)
+        cells, pooled = self.cells(values).relu(), self.whole(mean_cell(values, features.is_real)).relu()
+        return cells, self.attention.key(cells), features.is_real, pooled
 
     def start(self, encoded: State) -> State:
         zeros = torch.zeros_like(encoded[-1])
         return *encoded, zeros, zeros
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        cells, keys, is_real, whole, before, memory = state
-        read = torch.cat([self.embedding(words), whole], dim=1)
-        hidden, memory = self.lstm(read, (before, memory))
-        sentinel = self.sentinel_gate(torch.cat([read, before], dim=1)).sigmoid() * memory.tanh()
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        cells, keys, is_real, pooled, previous, memory = state
+        inputs = torch.cat([self.embedding(tokens), pooled], dim=1)
+        hidden, memory = self.lstm(inputs, (previous, memory))
+        sentinel = self.sentinel_gate(torch.cat([inputs, previous], dim=1)).sigmoid() * memory.tanh()
         sentinel_score = self.attention(self.sentinel_key(sentinel)[:, None], hidden, is_real.new_ones(1, 1))
         weights = torch.cat([self.attention(keys, hidden, is_real), sentinel_score], dim=1).softmax(dim=1)
         context = weighted(weights[:, :-1], cells) + weights[:, -1:] * sentinel
-        return self.output(self.dropout(context + hidden)), (cells, keys, is_real, whole, hidden, memory)
+        return self.output(self.dropout(context + hidden)), (cells, keys, is_real, pooled, hidden, memory)

@@ -1,6 +1,6 @@
 """Additive attention over cells, and the attention maps of any decoder.
 
-Shapes: I images, B captions, C cells, F values of a cell, H hidden values.
+Shapes: I images, B captions, C cells, F features of a cell, H hidden size.
 """
 
 from collections.abc import Iterator
@@ -38,32 +38,32 @@ def mean_cell(cells: Tensor, is_real: Tensor) -> Tensor:
 
 @contextmanager
 def attention_maps(model: nn.Module) -> Iterator[list[Tensor]]:
-    """A list that gains weights, [I, C], at each step of one caption for each image; none if it does not attend."""
-    seen: list[Tensor] = []
+    """Collect the weights, [I, C], of each step that decodes one caption for each image, if the model attends."""
+    maps: list[Tensor] = []
 
-    def of_scores(_: nn.Module, _inputs: object, scores: Tensor) -> None:
+    def on_scores(_: nn.Module, _inputs: object, scores: Tensor) -> None:
         if scores.shape[1] > 1:  # the sentinel of `adaptive` is scored alone
-            seen.append(scores.softmax(dim=1))
+            maps.append(scores.softmax(dim=1))
 
     with ExitStack() as hooks:
         for module in model.modules():
             if isinstance(module, AdditiveAttention):
-                hooks.enter_context(module.register_forward_hook(of_scores))
+                hooks.enter_context(module.register_forward_hook(on_scores))
         if isinstance(model, Transformer):
-            # The last layer's attention over V, as the mean of its heads.
+            # The last layer's cross-attention over V, averaged over its heads.
             attention, keys, is_real = model.layers[-1].sources[0], list[Tensor](), list[Tensor]()
 
-            def of_memory(_: nn.Module, _inputs: object, memory: Tensor) -> None:
+            def on_memory(_: nn.Module, _inputs: object, memory: Tensor) -> None:
                 keys.append(memory.chunk(2, dim=2)[0].unflatten(2, (attention.heads, -1)))
 
-            def of_query(_: nn.Module, _inputs: object, query: Tensor) -> None:
+            def on_query(_: nn.Module, _inputs: object, query: Tensor) -> None:
                 scores = (keys[-1] * query.unflatten(1, (attention.heads, -1))[:, None]).sum(dim=3)
                 scores = scores.masked_fill(~is_real[-1][:, :, None], -torch.inf)
-                seen.append((scores / keys[-1].shape[3] ** 0.5).softmax(dim=1).mean(dim=2))
+                maps.append((scores / keys[-1].shape[3] ** 0.5).softmax(dim=1).mean(dim=2))
 
             hooks.enter_context(
-                model.encoder.register_forward_pre_hook(lambda _, given: is_real.append(given[0].is_real))
+                model.encoder.register_forward_pre_hook(lambda _, args: is_real.append(args[0].is_real))
             )
-            hooks.enter_context(attention.keys_and_values.register_forward_hook(of_memory))
-            hooks.enter_context(attention.query.register_forward_hook(of_query))
-        yield seen
+            hooks.enter_context(attention.keys_and_values.register_forward_hook(on_memory))
+            hooks.enter_context(attention.query.register_forward_hook(on_query))
+        yield maps

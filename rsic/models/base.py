@@ -1,6 +1,6 @@
-"""What every captioner offers to training and to decoding. Users' models import this module.
+"""The interface between a model and training or decoding. It is public: users' saved models import this module.
 
-Shapes: I images, B captions, N target words, P prefixes, D distinct words, C cells, F feature values, K vocabulary.
+Shapes: I images, B captions, N target tokens, P prefixes, D distinct tokens, C cells, F features, K vocabulary size.
 """
 
 from abc import ABC, abstractmethod
@@ -16,41 +16,42 @@ from rsic.device import send
 from rsic.metrics.ngrams import Ints
 
 State = tuple[Any, ...]
-"""Tensors or `PerImage`s, with one row for each caption. Decoders reorder the rows and know nothing else of them."""
+"""Tensors or `PerImage`s, with one row for each caption. Decoding only selects and reorders the rows."""
 
 
 @dataclass(frozen=True)
 class Prefixes:
-    """The distinct beginnings of a batch's captions.
+    """The distinct prefixes of a batch's captions.
 
-    Captions of one image that start alike give a decoder the same state until they part, so it computes each beginning
-    once. The indices are worked out on the host, so nothing waits for a GPU.
+    Captions of one image that share a prefix have the same decoder state up to its end, so a model can compute each
+    prefix once. The indices are computed on the CPU, so that no step waits for the GPU.
     """
 
     of_word: Tensor
-    """[N], the prefix that each input word ends."""
+    """[N], the prefix that ends with each input token."""
     owners: Tensor
-    """[P], one of the N words that end each prefix."""
+    """[P], for each prefix, one of the N input tokens that end it."""
     parents: Tensor
-    """[P], the prefix that is a word shorter; 0 in the first step, which has none."""
+    """[P], the prefix that is one token shorter. It is 0 in the first step, which has no parents."""
     image_of: Tensor
     """[P]."""
     words: Tensor
-    """[D]."""
+    """[D], the distinct input tokens."""
     word_of: Tensor
-    """[P], each prefix's last word among `words`."""
+    """[P], the position in `words` of each prefix's last token."""
     counts: list[int]
-    """How many there are in each step."""
+    """The number of prefixes in each step."""
     most_of_an_image: int
+    """The largest number of prefixes that one image has."""
 
     @classmethod
     def of(cls, image_of: Ints, inputs: Ints, running: list[int], device: torch.device) -> "Prefixes":
-        """From the fields of a `Batch`."""
+        """The arguments are the fields of a `Batch`."""
         is_running = np.arange(len(image_of)) < np.array(running)[:, None]  # [steps, B]
         word_at = np.full(is_running.shape, -1)
         word_at[is_running] = np.arange(len(inputs))
         table = np.vstack([image_of, np.where(is_running, inputs[word_at], -1)])
-        # Sorted, captions that start alike are neighbours, and a prefix is new once two neighbours have parted.
+        # Sorting makes captions with a common prefix neighbours. A prefix is new if it differs from its neighbour's.
         order = np.lexsort(table[::-1])
         word_at, is_running = word_at[:, order], is_running[:, order]
         is_new = np.logical_or.accumulate(np.diff(table[:, order], prepend=-1) != 0)[1:] & is_running
@@ -76,7 +77,7 @@ class ModelSizes:
 
 @dataclass(frozen=True)
 class Cells:
-    """Images as grid cells or regions. A model that reads pooled features gets a tensor, [I, F], in their place."""
+    """Images as grid cells or regions. A model that reads pooled features gets a tensor, [I, F], instead."""
 
     values: Tensor
     """[I, C, F]."""
@@ -109,12 +110,12 @@ class Images(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, images: Any, /) -> Tensor | Cells:
-        """`images` is an array of positions."""
+        """`images` is an array of indices."""
 
 
 @dataclass(frozen=True)
 class PerImage:
-    """Large tensors with a row for each image, which its captions share. Reordering moves only the pointers."""
+    """Large tensors with a row for each image, which its captions share. Reordering changes only `image_of`."""
 
     tensors: tuple[Tensor, ...]
     image_of: Tensor
@@ -125,25 +126,25 @@ class PerImage:
 
 @dataclass(frozen=True)
 class Batch:
-    """Captions with no padding, longest first. Words are in step order: each caption's first, then each second..."""
+    """Packed captions, longest first. Tokens are in step order: every caption's first token, then every second..."""
 
     features: Any
     """A tensor or `Cells`, with each image once."""
     image_of: Tensor
     """[B], the row of `features` that each caption describes."""
     inputs: Tensor
-    """[N], the word before each target."""
+    """[N], the token before each target."""
     targets: Tensor
-    """[N], the end mark included."""
+    """[N], including the end token."""
     running: list[int]
     """For each step, how many captions have a target there. They are always the first ones."""
     caption_of: Tensor
-    """[N], the caption that each word belongs to."""
+    """[N], the caption that each token belongs to."""
     prefixes: Prefixes
 
     @classmethod
     def of(cls, features: Tensor | Cells, image_of: Ints, inputs: Ints, targets: Ints, running: list[int]) -> "Batch":
-        """On the device of `features`."""
+        """The batch is on the device of `features`."""
         caption_of = np.concatenate([np.arange(rows) for rows in running])
         images, before, after, captions = send([image_of, inputs, targets, caption_of], features.device)
         prefixes = Prefixes.of(image_of, inputs, running, features.device)
@@ -158,7 +159,7 @@ class Output(NamedTuple):
     logits: Tensor
     """[N, K], in the order of `Batch.targets`."""
     extra_loss: Tensor | float = 0.0
-    """Added to the loss of the words: a sum over the batch's captions."""
+    """It is added to the tokens' loss, and must be a sum over the batch's captions."""
 
 
 def select(state: State, rows: Tensor | slice) -> State:
@@ -170,25 +171,25 @@ class Model(nn.Module, ABC, Generic[Features]):
 
     @abstractmethod
     def encode(self, features: Features) -> State:
-        """The work that is done once for each image. It gives tensors of I rows."""
+        """Do the work that is needed once for each image. Return tensors of I rows."""
 
     @abstractmethod
     def start(self, encoded: State) -> State:
-        """The state before the first word, with a row for each row of `encoded`."""
+        """The state before the first token, with a row for each row of `encoded`."""
 
     @abstractmethod
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        """Read one word for each row, [B]. Give the next word's logits, [B, K], and the new state."""
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        """Read one token for each row, [B]. Return the next token's logits, [B, K], and the new state."""
 
     def forward(self, batch: Batch) -> Output:
-        """Teacher forcing. A model may override this with a faster path that gives the same values."""
+        """Teacher forcing. A model may override this with a faster path that returns the same values."""
         return Output(torch.cat([logits for logits, _ in self.steps(batch)]))
 
     def steps(self, batch: Batch) -> Iterator[tuple[Tensor, State]]:
-        """What `step` gives at each position, for the captions that are still running."""
+        """The result of `step` at each position, for the captions that have not ended."""
         state, rows = self.start(select(self.encode(batch.features), batch.image_of)), len(batch.image_of)
-        for words in batch.inputs.split(batch.running):
-            if len(words) < rows:
-                state, rows = select(state, slice(len(words))), len(words)
-            logits, state = self.step(state, words)
+        for tokens in batch.inputs.split(batch.running):
+            if len(tokens) < rows:
+                state, rows = select(state, slice(len(tokens))), len(tokens)
+            logits, state = self.step(state, tokens)
             yield logits, state

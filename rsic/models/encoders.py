@@ -1,6 +1,6 @@
 """The visual encoder and the de-noising module of Zhao et al., and the plug-in that puts them before another decoder.
 
-Shapes: I images, C cells, W retrieved words, D the model's width.
+Shapes: I images, C cells, W retrieved tokens, D the model's width.
 """
 
 import torch
@@ -17,9 +17,9 @@ class _Layer(nn.Module):
         self.attention = Attention(sizes, dropout)
         self.feed_forward = FeedForward(sizes, dropout)
 
-    def forward(self, asking: Tensor, source: Tensor, is_real: Tensor) -> Tensor:
-        """`source` gives the keys, the values and the residual. `asking` gives only the queries."""
-        return self.feed_forward(self.attention(asking, self.attention.keys_and_values(source), is_real, source))
+    def forward(self, queries: Tensor, source: Tensor, is_real: Tensor) -> Tensor:
+        """`source` provides the keys, the values and the residual."""
+        return self.feed_forward(self.attention(queries, self.attention.keys_and_values(source), is_real, source))
 
 
 class VisualEncoder(nn.Module):
@@ -44,19 +44,19 @@ class Denoiser(nn.Module):
         self.layers = nn.ModuleList(_Layer(sizes, dropout) for _ in range(sizes.layers - 1))
 
     def forward(self, visual: Tensor, cells: Cells) -> Tensor:
-        """T, [I, C, D]: the retrieved words, as each cell weighs them."""
-        if (words := cells.retrieved) is None or cells.retrieved_is_real is None:
+        """T, [I, C, D]: each cell's attention over the retrieved tokens."""
+        if (tokens := cells.retrieved) is None or cells.retrieved_is_real is None:
             raise ValueError("the de-noising module needs retrieved captions")
-        # A word at one position is projected once, however many of the batch's captions repeat it.
-        length = words.shape[2]
-        codes = (words * length + torch.arange(length, device=words.device)).flatten()
-        code_of = torch.arange(len(codes), device=words.device)
-        if codes.is_cpu:  # a GPU would wait to know how many there are
+        # A token at one position is projected once, however many retrieved captions repeat it.
+        length = tokens.shape[2]
+        codes = (tokens * length + torch.arange(length, device=tokens.device)).flatten()
+        code_of = torch.arange(len(codes), device=tokens.device)
+        if codes.is_cpu:  # on a GPU, `unique` would make the host wait
             codes, code_of = codes.unique(return_inverse=True)
         embedded = self.embedding(codes // length) + sinusoids(codes % length, visual.shape[2])
         memory = self.first.attention.keys_and_values(embedded).index_select(0, code_of)
-        memory = memory.unflatten(0, (len(words), -1))  # [I, W, 2D]
-        # The first layer has no residual: words and cells differ in number, and V must not enter T.
+        memory = memory.unflatten(0, (len(tokens), -1))  # [I, W, 2D]
+        # The first layer has no residual: tokens and cells differ in number, and V must not enter T.
         text = self.first.feed_forward(self.first.attention(visual, memory, cells.retrieved_is_real.flatten(1), 0.0))
         for layer in self.layers:
             text = layer(visual, text, cells.is_real)
@@ -64,7 +64,7 @@ class Denoiser(nn.Module):
 
 
 class PlugIn(nn.Module):
-    """What a decoder reads for each cell: its raw values (`none`), V (`v`) or LayerNorm(V + T) (`vt`)."""
+    """What a decoder reads for each cell: its raw features (`none`), V (`v`) or LayerNorm(V + T) (`vt`)."""
 
     def __init__(self, sizes: ModelSizes, plugin: str, dropout: float) -> None:
         super().__init__()

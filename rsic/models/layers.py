@@ -1,4 +1,4 @@
-"""The transformer's parts. Each sublayer is followed by dropout, a residual sum and layer normalisation.
+"""The transformer's sublayers. Each is followed by dropout, a residual connection and layer normalisation.
 
 Shapes: G groups, Q queries and M keys in a group, N rows with no padding, D the model's width.
 """
@@ -22,11 +22,11 @@ class Groups:
     groups: int
     longest: int
     shared: tuple[Tensor, Tensor] | None = None
-    """Where a row stands in several groups: the row of each of `places`, and one of each row's places."""
+    """If a row belongs to several groups: the row at each of `places`, and one place of each row."""
 
     @classmethod
     def of(cls, group_of: Tensor, groups: int, longest: int | None = None) -> "Groups":
-        """Rows keep their order within a group. Unless `longest` is given, a GPU is waited for."""
+        """Rows keep their order within a group. Without `longest`, the host waits for the GPU."""
         ordered, order = group_of.sort(stable=True)
         ranks = order.argsort() - torch.searchsorted(ordered, group_of)
         longest = longest or int(ranks.max()) + 1
@@ -51,15 +51,16 @@ class Attention(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(sizes.hidden)
 
-    def forward(self, asking: Tensor, memory: Tensor, is_real: Tensor, residual: Tensor | float) -> Tensor:
-        """`asking` is [G, Q, D], `memory` comes from `keys_and_values`, [G, M, 2D], and `is_real` is [G, M]."""
-        return self._close(self._attend(self.query(asking), memory, is_real), residual)
+    def forward(self, queries: Tensor, memory: Tensor, is_real: Tensor, residual: Tensor | float) -> Tensor:
+        """`queries` is [G, Q, D], `memory` comes from `keys_and_values`, [G, M, 2D], and `is_real` is [G, M]."""
+        return self._add_and_norm(self._attend(self.query(queries), memory, is_real), residual)
 
     def of_rows(
         self, rows: Tensor, groups: Groups, memory: Tensor, is_real: Tensor | None = None, is_causal: bool = False
     ) -> Tensor:
-        """The same for `rows`, [N, D], which are their own residual."""
-        return self._close(groups.unpad(self._attend(groups.pad(self.query(rows)), memory, is_real, is_causal)), rows)
+        """Attention for unpadded `rows`, [N, D], which are both the queries and the residual."""
+        attended = self._attend(groups.pad(self.query(rows)), memory, is_real, is_causal)
+        return self._add_and_norm(groups.unpad(attended), rows)
 
     def _attend(self, queries: Tensor, memory: Tensor, is_real: Tensor | None, is_causal: bool = False) -> Tensor:
         query, key, value = (
@@ -68,7 +69,7 @@ class Attention(nn.Module):
         mask = None if is_real is None else is_real[:, None, None]
         return F.scaled_dot_product_attention(query, key, value, mask, is_causal=is_causal).transpose(1, 2).flatten(2)
 
-    def _close(self, attended: Tensor, residual: Tensor | float) -> Tensor:
+    def _add_and_norm(self, attended: Tensor, residual: Tensor | float) -> Tensor:
         return self.norm(residual + self.dropout(self.output(attended)))
 
 

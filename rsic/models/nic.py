@@ -12,7 +12,7 @@ class Nic(Model[Tensor | Cells]):
         super().__init__()
         self.plugin = PlugIn(sizes, plugin, dropout)
         self.image = nn.Linear(self.plugin.size, sizes.embedding)
-        # Without it, a plug-in's V drifts to one large vector that saturates the gates, and the image is lost.
+        # Without batch norm, a plug-in's V collapses to one large vector that saturates the LSTM's gates.
         self.norm = nn.BatchNorm1d(sizes.embedding)
         self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
         self.lstm = nn.LSTMCell(sizes.embedding, sizes.hidden)
@@ -21,12 +21,12 @@ class Nic(Model[Tensor | Cells]):
 
     def encode(self, features: Tensor | Cells) -> State:
         pooled = mean_cell(self.plugin(features), features.is_real) if isinstance(features, Cells) else features
-        self.norm.train(self.training and len(pooled) > 1)  # one image has no spread
+        self.norm.train(self.training and len(pooled) > 1)  # batch norm needs at least two images
         return self.lstm(self.norm(self.image(pooled)))
 
     def start(self, encoded: State) -> State:
         return encoded
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        hidden, cell = self.lstm(self.embedding(words), state)
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        hidden, cell = self.lstm(self.embedding(tokens), state)
         return self.output(self.dropout(hidden)), (hidden, cell)

@@ -1,6 +1,6 @@
 """Show, Attend and Tell with soft attention (Xu et al., 2015), and with attributes added (Zhang et al., 2019).
 
-Shapes: B captions, N words in step order, C cells.
+Shapes: B captions, N tokens in step order, C cells.
 """
 
 from abc import abstractmethod
@@ -31,14 +31,14 @@ class AttendAndTell(Model[Cells]):
     def start(self, encoded: State) -> State:
         return encoded
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        """The new state ends on this step's scores and weights, which the extra losses read."""
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        """The new state ends with this step's attention scores and weights, which the extra losses need."""
         cells, keys, is_real, samples, hidden, memory = state[:6]
         scores = self.attention(keys, hidden, is_real)
         weights = self._weights(scores, samples)
-        read = torch.cat([self.gate(hidden).sigmoid() * weighted(weights, cells), self.embedding(words)], dim=1)
-        hidden, memory = self.lstm(read, (hidden, memory))
-        return self.output(torch.cat([hidden, read], dim=1)), (*state[:4], hidden, memory, scores, weights)
+        inputs = torch.cat([self.gate(hidden).sigmoid() * weighted(weights, cells), self.embedding(tokens)], dim=1)
+        hidden, memory = self.lstm(inputs, (hidden, memory))
+        return self.output(torch.cat([hidden, inputs], dim=1)), (*state[:4], hidden, memory, scores, weights)
 
     def forward(self, batch: Batch) -> Output:
         steps = [(logits, state[3], *state[-2:]) for logits, state in self.steps(batch)]
@@ -49,7 +49,7 @@ class AttendAndTell(Model[Cells]):
         return self.attention.key(features.values)
 
     def _samples(self, features: Cells) -> Tensor:
-        """For each image, whether its cells are drawn at random."""
+        """For each image, whether attention samples one of its cells."""
         return features.is_real.new_zeros(len(features))
 
     def _weights(self, scores: Tensor, samples: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class AttendAndTell(Model[Cells]):
 
     @abstractmethod
     def _extra_loss(self, batch: Batch, logits: Tensor, samples: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-        """From each word's logits, `samples` [N], and scores and weights [N, C]."""
+        """From each token's logits, `samples` [N], and scores and weights [N, C]."""
 
 
 class Soft(AttendAndTell):
@@ -66,9 +66,9 @@ class Soft(AttendAndTell):
         self.coverage_weight = coverage_weight
 
     def _extra_loss(self, batch: Batch, logits: Tensor, samples: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-        """Asks that a caption look at each cell once."""
-        unseen = (1 - batch.sum_by_caption(weights)) * batch.features.is_real[batch.image_of]
-        return self.coverage_weight * unseen.square().sum()
+        """Doubly stochastic attention: each cell's weights should sum to 1 over a caption."""
+        shortfall = (1 - batch.sum_by_caption(weights)) * batch.features.is_real[batch.image_of]
+        return self.coverage_weight * shortfall.square().sum()
 
 
 class FcAttention(Soft):

@@ -1,7 +1,7 @@
 """The captioner of Zhao et al. (`retrieval`), and its ablation V (`transformer`), which reads no retrieved captions.
 
-An image's keys and values are projected once, and all the words of all its captions attend to them as one group.
-Shapes: I images, B captions, N words in step order, C cells, D the model's width.
+An image's keys and values are projected once, and all the tokens of all its captions attend to them as one group.
+Shapes: I images, B captions, N tokens in step order, C cells, D the model's width.
 """
 
 from collections.abc import Sequence
@@ -45,50 +45,50 @@ class Transformer(Model[Cells]):
         return (PerImage((features.is_real, *memories), torch.arange(len(features), device=features.device)),)
 
     def start(self, encoded: State) -> State:
-        """The images, and for each layer the keys and values of the words so far: [B, 0, 2D]."""
+        """The images, and each layer's empty key-value cache: [B, 0, 2D]."""
         (images,) = encoded
         return images, *(
             images.tensors[1].new_zeros(len(images.image_of), 0, 2 * self.output.in_features) for _ in self.layers
         )
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        images, *pasts = state
-        captions = Groups(torch.arange(len(words), device=words.device), len(words), 1)
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        images, *caches = state
+        captions = Groups(torch.arange(len(tokens), device=tokens.device), len(tokens), 1)
         by_image = Groups.of(images.image_of, len(images.tensors[0]))
-        position = words.new_full((1,), pasts[0].shape[1])
-        logits, pasts = self._decode(words, position, captions, by_image, images.tensors, pasts)
-        return logits, (images, *pasts)
+        position = tokens.new_full((1,), caches[0].shape[1])
+        logits, caches = self._decode(tokens, position, captions, by_image, images.tensors, caches)
+        return logits, (images, *caches)
 
     def forward(self, batch: Batch) -> Output:
-        """A row for each prefix, so captions that start alike share their dropout that far."""
+        """A row for each prefix, so captions share the dropout masks of their common prefix."""
         (images,), prefixes = self.encode(batch.features), batch.prefixes
         captions = Groups.of(batch.caption_of, len(batch.image_of), len(batch.running))
         captions = replace(captions, shared=(prefixes.of_word, prefixes.owners))
         by_image = Groups.of(prefixes.image_of, len(batch.features), prefixes.most_of_an_image)
-        words, positions = batch.inputs[prefixes.owners], captions.places[prefixes.owners] % captions.longest
-        logits, _ = self._decode(words, positions, captions, by_image, images.tensors, pasts=())
+        tokens, positions = batch.inputs[prefixes.owners], captions.places[prefixes.owners] % captions.longest
+        logits, _ = self._decode(tokens, positions, captions, by_image, images.tensors, caches=())
         return Output(logits.index_select(0, prefixes.of_word))
 
     def _decode(
         self,
-        words: Tensor,
+        tokens: Tensor,
         positions: Tensor,
         captions: Groups,
         by_image: Groups,
         encoded: Sequence[Tensor],
-        pasts: Sequence[Tensor],
+        caches: Sequence[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
-        """Whole captions, or with `pasts` one more word of each. Gives logits, and each layer's keys and values."""
+        """Decode complete captions or, with `caches`, one more token of each. Return logits and the new caches."""
         is_real, memories = encoded[0], iter(encoded[1:])
-        rows, seen = self.embedding(words) + sinusoids(positions, self.output.in_features), []
+        rows, new_caches = self.embedding(tokens) + sinusoids(positions, self.output.in_features), []
         for number, layer in enumerate(self.layers):
-            own = captions.pad(layer.own.keys_and_values(rows))
-            seen.append(torch.cat([pasts[number], own], dim=1) if pasts else own)
-            rows = layer.own.of_rows(rows, captions, seen[-1], is_causal=not pasts)
+            current = captions.pad(layer.own.keys_and_values(rows))
+            new_caches.append(torch.cat([caches[number], current], dim=1) if caches else current)
+            rows = layer.own.of_rows(rows, captions, new_caches[-1], is_causal=not caches)
             for attention in layer.sources:
                 rows = attention.of_rows(rows, by_image, next(memories), is_real)
             rows = layer.feed_forward(rows)
-        return self.output(rows), seen
+        return self.output(rows), new_caches
 
 
 class Retrieval(Transformer):

@@ -1,4 +1,4 @@
-"""Bottom-Up and Top-Down (Anderson et al., 2018): one LSTM chooses where to look, and a second one writes."""
+"""Bottom-Up and Top-Down (Anderson et al., 2018): an attention LSTM, followed by a language LSTM."""
 
 import torch
 from torch import Tensor, nn
@@ -27,10 +27,11 @@ class UpDown(Model[Cells]):
         zeros = encoded[-1].new_zeros(len(encoded[-1]), self.output.in_features)
         return *encoded, zeros, zeros, zeros, zeros
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         cells, keys, is_real, mean = image = state[:4]
-        looking, writing = state[4:6], state[6:]
-        looking = self.attention_lstm(torch.cat([mean, self.embedding(words), writing[0]], dim=1), looking)
-        context = weighted(self.attention(keys, looking[0], is_real).softmax(dim=1), cells)
-        writing = self.language_lstm(torch.cat([context, looking[0]], dim=1), writing)
-        return self.output(self.dropout(writing[0])), (*image, *looking, *writing)
+        attention_state, language_state = state[4:6], state[6:]
+        inputs = torch.cat([mean, self.embedding(tokens), language_state[0]], dim=1)
+        attention_state = self.attention_lstm(inputs, attention_state)
+        context = weighted(self.attention(keys, attention_state[0], is_real).softmax(dim=1), cells)
+        language_state = self.language_lstm(torch.cat([context, attention_state[0]], dim=1), language_state)
+        return self.output(self.dropout(language_state[0])), (*image, *attention_state, *language_state)

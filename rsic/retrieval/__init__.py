@@ -1,1 +1,1 @@
-"""Looking things up among the training images: the nearest one, and the caption that they agree on."""
+"""Nearest-neighbour search among the training images, and the `consensus` model."""

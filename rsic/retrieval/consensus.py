@@ -19,15 +19,14 @@ from rsic.metrics.ngrams import Floats, Ints
 from rsic.retrieval.memory import Memory, Vectors, unit_length
 from rsic.spec.settings import Decoding, TrialConfig
 
-# The exact solve takes 8 * T**2 bytes. Past this many images, each new one is regressed on its neighbours alone.
-MOST_EXACT = 20_000
+# The exact solve takes 8 * T**2 bytes. With more images, each new image is regressed on its nearest neighbours only.
+MAX_EXACT = 20_000
 NEIGHBOURS = 256
 
 _IMAGES_AT_ONCE = 512
-
 _VALUES_AT_ONCE = 2**23
 
-# Neighbours in a caption file are often tiles of one scene. Dealt singly, each would be scored beside its twin.
+# Consecutive images are often tiles of one scene. They stay in one fold, or near-copies would leak between folds.
 RUN_OF_IMAGES = 10
 NEGLIGIBLE_SHARE = 0.01
 
@@ -39,7 +38,7 @@ class Consensus:
         self._mean, self._deviation = memory.features.mean(axis=0), np.where(deviation > 1e-6, deviation, np.inf)
         self._training = self._unit(memory.features)
         self._cider = ExpectedCider(memory.captions)
-        self._solve = self._solver(self._training) if len(self._training) <= MOST_EXACT else None
+        self._solve = self._solver(self._training) if len(self._training) <= MAX_EXACT else None
 
     def choose(self, features: Vectors, tokenizer: Tokenizer, decoding: Decoding) -> list[Words]:
         """For each image, the allowed training caption with the highest expected score."""
@@ -63,7 +62,7 @@ class Consensus:
         return scores
 
     def _weights(self, features: Vectors) -> Iterator[tuple[int, Ints, Floats]]:
-        """For each run of new images: the first one's row, the training images that they rest on, and their weights."""
+        """For each batch of new images: its first row, the training images that it is regressed on, and the weights."""
         for start in range(0, len(features), _IMAGES_AT_ONCE):
             cosines = self._unit(features[start : start + _IMAGES_AT_ONCE]) @ self._training.T  # [Q, T]
             if self._solve:
@@ -74,8 +73,8 @@ class Consensus:
                 yield place, near, self._solver(self._training[near])(row[None, near])
 
     def _solver(self, training: Vectors) -> Callable[[Vectors], Floats]:
-        wide = training.astype(np.float64)
-        kernel = self._kernel(wide @ wide.T)
+        double = training.astype(np.float64)
+        kernel = self._kernel(double @ double.T)
         kernel[np.diag_indices_from(kernel)] += self._ridge
         factor = cho_factor(kernel.T, overwrite_a=True, check_finite=False)
 
@@ -87,7 +86,7 @@ class Consensus:
         return solve
 
     def _kernel(self, cosines: Floats) -> Floats:
-        """In place, since the table can take gigabytes."""
+        """This works in place, because the matrix can take gigabytes."""
         cosines -= 1
         cosines *= self._kernel_scale
         return np.exp(cosines, out=cosines)
@@ -97,7 +96,7 @@ class Consensus:
 
 
 def _is_allowed(words: Words, tokenizer: Tokenizer, no_repeat_ngram: int) -> bool:
-    """The rules that every decoder keeps."""
+    """Like every decoder, `consensus` writes no unknown word and no blocked n-gram."""
     grams = list(zip(*(words[shift:] for shift in range(no_repeat_ngram)), strict=False))
     return len(set(grams)) == len(grams) and tokenizer.unknown not in tokenizer.encode(words)
 
@@ -108,16 +107,16 @@ class ExpectedCider:
     def __init__(self, references: Sequence[Sequence[Words]]) -> None:
         self._cider = Cider(references)
         entries = self._cider.of_images()
-        self._kinds, self._worth = entries.kinds, _table(entries, len(references))
+        self._kinds, self._values = entries.kinds, _table(entries, len(references))
 
     def scores(self, candidates: Sequence[Words], images: Ints, weights: Floats) -> Floats:
         """`weights @ G`, where `G[i, c]` is the score of `candidates[c]` against `images[i]`."""
-        ours, theirs = self._cider.of_candidates(candidates), self._worth[images]
-        used, columns = np.unique(theirs.indices, return_inverse=True)
-        by_image = csr_array((theirs.data, columns, theirs.indptr), (len(images), len(used))).T.tocsr()
-        our_kind, their_kind, agreement = agreements(ours.kinds, self._kinds[:, used])
-        between = csr_array((agreement, (our_kind, their_kind)), (ours.kinds.shape[1], len(used)))
-        by_candidate = _table(ours, len(candidates))
+        entries, values = self._cider.of_candidates(candidates), self._values[images]
+        used, columns = np.unique(values.indices, return_inverse=True)
+        by_image = csr_array((values.data, columns, values.indptr), (len(images), len(used))).T.tocsr()
+        candidate_kind, reference_kind, agreement = agreements(entries.kinds, self._kinds[:, used])
+        between = csr_array((agreement, (candidate_kind, reference_kind)), (entries.kinds.shape[1], len(used)))
+        by_candidate = _table(entries, len(candidates))
         at_once = max(_VALUES_AT_ONCE // max(between.shape), 1)
         parts = np.split(weights, range(at_once, len(weights), at_once))
         return np.concatenate([(by_candidate @ (between @ (by_image @ part.T))).T for part in parts])
@@ -128,31 +127,31 @@ def _table(entries: Entries, rows: int) -> csr_array:
 
 
 def fold_of_each(images: int, folds: int) -> Ints:
-    """Runs of neighbours are dealt to the folds in turn."""
+    """Runs of consecutive images are assigned to the folds in turn."""
     return np.arange(images) // min(RUN_OF_IMAGES, images // folds) % folds
 
 
 def with_fold_groups(train: Split, groups: list[int], folds: int) -> Split:
-    """With its groups, if they are common enough to raise a cross-validated score."""
+    """Add the groups to the split, if they are common enough to inflate a cross-validated score."""
     distinct, images = len(set(groups)), len(groups)
     if folds > distinct:
-        whole = f" in {count(distinct, 'group')} of overlapping images or copies" * (distinct < images)
+        grouped = f" in {count(distinct, 'group')} of overlapping images or copies" * (distinct < images)
         raise InputError(
-            f"folds: the training split has {count(images, 'image')}{whole}. Give that many folds, or fewer."
+            f"folds: the training split has {count(images, 'image')}{grouped}. Use that many folds, or fewer."
         )
     return replace(train, groups=groups) if images - distinct > NEGLIGIBLE_SHARE * images else train
 
 
 def cross_validated_cider(memory: Memory, config: TrialConfig, groups: list[int] | None) -> float:
-    """Of all the training images, each captioned by a fit that has not seen its fold."""
+    """The CIDEr-D of all training images, each captioned by a model that was fitted without its fold."""
     assert config.folds and config.kernel_scale and config.ridge
     groups = groups or list(range(len(memory.captions)))
     fold_of, captions = fold_of_each(max(groups) + 1, config.folds)[groups], dict[int, Words]()
     for fold in range(config.folds):
         held_out, rest = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
-        seen = Memory([], [memory.captions[image] for image in rest.tolist()], memory.features[rest])
-        tokenizer = WordTokenizer.of((words for image in seen.captions for words in image), config.min_word_count)
-        model = Consensus(seen, config.kernel_scale, config.ridge)
+        training = Memory([], [memory.captions[image] for image in rest.tolist()], memory.features[rest])
+        tokenizer = WordTokenizer.of((words for image in training.captions for words in image), config.min_word_count)
+        model = Consensus(training, config.kernel_scale, config.ridge)
         chosen = model.choose(memory.features[held_out], tokenizer, Decoding(config.max_words))
         captions |= zip(held_out.tolist(), chosen, strict=True)
     return float(Cider(memory.captions).scores([captions[image] for image in range(len(captions))]).mean())

@@ -1,4 +1,4 @@
-"""A trial's index in the store. Each image's nearest training image is found once, for all the trials that ask."""
+"""A trial's index in the store. Each image's nearest training image is found once, and trials share it."""
 
 import io
 from collections.abc import Mapping
@@ -47,7 +47,7 @@ class Lookup(SerialJob):
     @cached_property
     def train(self) -> Split:
         if (split := Split.read(self.store, self.train_key)) is None:
-            raise InputError(f"{self.store.address('splits')} has lost the training split. Run the spec again.")
+            raise InputError(f"the training split is missing from {self.store.address('splits')}. Run the spec again.")
         return split
 
     @property
@@ -55,7 +55,7 @@ class Lookup(SerialJob):
         return f"indexes/{key_of(FORMAT, self.train_key, [self.features.get(role) for role in _ROLES], self.search)}"
 
     def report(self) -> dict[str, Any] | None:
-        """How well an approximate index does, once it is built."""
+        """The size and recall of the approximate index, or None if it is not built."""
         return self.store.read_record(f"{self.folder}/index.json", FORMAT)
 
     def memory(self) -> Memory:

@@ -1,4 +1,4 @@
-"""The training images that a model looks things up in. No held-out image or caption is ever among them."""
+"""The training images that a model searches. No held-out image or caption is ever among them."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ Vectors = NDArray[np.float32]
 class Memory:
     image_ids: list[int | str]
     captions: Sequence[Sequence[Words]]
-    """Either is empty in a saved model that does not keep it."""
+    """The ids and the captions are empty in a saved model that does not keep them."""
     features: Vectors
-    """Pooled, a row for each image."""
+    """Pooled features, with a row for each image."""
     sketches: Vectors | None = None
-    """What tells a copy. Precomputed regions come with no pixels, and so with none."""
+    """Small summaries of the pixels, which identify copies. Precomputed regions have no pixels, and so have none."""
     centroids: Vectors | None = None
-    """Of the lists of an approximate index."""
+    """The centroids of an approximate index."""
     files: list[str] | None = None
     """Each image's name in its dataset."""
     digests: list[str] | None = None
@@ -49,7 +49,7 @@ class Memory:
     @classmethod
     def load(cls, store: Store) -> "Memory":
         if not (store.exists("index.safetensors") and (record := read_since_first(store, "index.json", FORMAT))):
-            raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the whole folder.")
+            raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the complete folder.")
         captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
         arrays = safetensors.numpy.load(store.read("index.safetensors"))
         ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
@@ -57,7 +57,7 @@ class Memory:
 
 
 def read_since_first(store: Store, name: str, version: int) -> Json | None:
-    """A record of this format, or of format 1."""
+    """Read a record of this format, or of format 1, which the released version wrote."""
     try:
         return store.read_record(name, version)
     except InputError:

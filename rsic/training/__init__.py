@@ -1,1 +1,1 @@
-"""Losses, batches, the epoch loop and what a trial stores."""
+"""The trial protocol and its jobs; batches, losses, the training loop, SCST, checkpoints and fine-tuning."""

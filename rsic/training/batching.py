@@ -1,4 +1,4 @@
-"""From stored features and captions to batches with no padding. Only a batch's rows are copied."""
+"""Packed batches, with no padding, from stored features and captions. Only the rows of a batch are copied."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,16 +16,18 @@ from rsic.models.base import Batch, Cells, Images
 from rsic.vision.features import Array
 
 RETRIEVED_CAPTIONS = 5
-# Features up to this size are copied to the device once. Several trials share a GPU, and on CPUs one mapped file.
+# Features up to this size are copied to the device once. Trials share a GPU, or on CPUs a memory-mapped file.
 RESIDENT_BYTES = {"cpu": 0, "cuda": 1024**3}
 
 
 @dataclass(frozen=True)
 class Retrieved:
+    """The captions of each image's nearest training image."""
+
     nearest: Ints
-    """For each row of the features, a training image; below 0 for none."""
+    """For each row of the features, a training image, or a negative number if there is none."""
     captions: Sequence[Sequence[Words]]
-    """Of each training image."""
+    """The captions of each training image."""
     tokenizer: Tokenizer
     max_words: int
 
@@ -48,8 +50,10 @@ class Retrieved:
 
 @dataclass(frozen=True)
 class Inputs:
+    """Stored features as `rsic.models.base.Images`."""
+
     arrays: Mapping[str, Array]
-    """By role. They may be memory-mapped."""
+    """The features of each role. They may be memory-mapped."""
     rows: Ints
     device: torch.device
     retrieved: Retrieved | None = None
@@ -83,7 +87,7 @@ class Inputs:
 
 
 def pack(features: Tensor | Cells, image_of: Ints, tokens: Ints, first: Ints, steps: Ints) -> Batch:
-    """Caption `b` reads `steps[b]` of `tokens` from `first[b]` on, each before its target. They come longest first."""
+    """Caption `b` has `steps[b]` inputs, which start at `tokens[first[b]]`. Captions must be sorted longest first."""
     step = np.arange(steps[0])[:, None]
     is_running = step < steps
     positions = (first + step)[is_running]
@@ -107,7 +111,7 @@ class TrainingCaptions:
         return len(self._steps)
 
     def shuffled(self, batch_size: int, random: np.random.Generator, by: str = "caption") -> Iterator[Batch]:
-        """Every caption once. By `image`, an image's captions follow each other."""
+        """One epoch of batches. With `by="image"`, an image's captions stay together."""
         if by == "image":
             order = random.permutation(len(self._images))[self._image_of].argsort(kind="stable")
         else:

@@ -42,13 +42,13 @@ class ConsensusTrial(Trial):
         return None
 
     def restore(self, checkpoint: bytes) -> None:
-        """It has one epoch, so it never resumes."""
+        """This model has one epoch, so it never resumes."""
 
     def export(self) -> bytes:
         return safetensors.numpy.save({})
 
     def load(self, weights: bytes) -> None:
-        """Fitting again is quicker than reading a stored fit."""
+        """Fitting again is faster than reading a stored fit."""
 
     @cached_property
     def _fit(self) -> Consensus:

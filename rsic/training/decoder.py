@@ -1,4 +1,4 @@
-"""A step-by-step decoder (any `rsic.models.base.Model`) as a trial."""
+"""A step-by-step decoder (any `rsic.models.base.Model`) as a trial, and the check of a user's model or loss."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,17 +12,18 @@ import torch
 from rsic.data.dataset import Words
 from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
-from rsic.decoding.captions import token_probabilities, write_candidates
+from rsic.decoding.captions import token_probabilities, write_candidates, write_captions
 from rsic.device import full_gpu_reported
 from rsic.models.attention import attention_maps
 from rsic.models.base import Model
 from rsic.spec.registry import defaults
 from rsic.spec.settings import Decoding
-from rsic.training.batching import Inputs, Retrieved
+from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
 from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint
-from rsic.training.loop import Trainer, build_model
+from rsic.training.loop import Trainer, build_model, plain_loss
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
+from rsic.vision.features import widths_of
 
 if TYPE_CHECKING:
     from rsic.retrieval.consensus import Consensus
@@ -35,7 +36,7 @@ class DecoderTrial(Trial):
 
     @cached_property
     def model(self) -> Model:
-        """`prepare` replaces it with one whose first weights follow the seed."""
+        """`prepare` replaces this model with one that is initialised from the seed."""
         return build_model(self.component, self.config, self.widths, len(self.tokenizer)).to(self.device)
 
     @full_gpu_reported()
@@ -61,10 +62,10 @@ class DecoderTrial(Trial):
     def explain(
         self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
     ) -> list[Explanation]:
-        inputs, written = self._inputs(images), list(map(words_of, captions))
+        inputs, words = self._inputs(images), list(map(words_of, captions))
         with ExitStack() as stack:
             maps = stack.enter_context(attention_maps(self.model)) if attention else []
-            explained = token_probabilities(self.model, inputs, written, self.tokenizer, decoding.max_words, top)
+            explained = token_probabilities(self.model, inputs, words, self.tokenizer, decoding.max_words, top)
         for image, (_, steps) in enumerate(explained):
             for step, weights in zip(steps, maps, strict=False):
                 step["attention"] = [round(weight, 5) for weight in weights[image].tolist()]
@@ -97,3 +98,37 @@ class DecoderTrial(Trial):
 
         kernel = defaults({"model": "consensus"}, "paper")
         return Consensus(self.memory, kernel["kernel_scale"], kernel["ridge"])
+
+
+def check_user_code(task: Task, train: Split, feature_size: int, cells: int) -> None:
+    """Run a user's own model or loss on a toy batch, so that a mistake appears before any costly work."""
+    captions: list[list[Words]] = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
+    tokenizer = DecoderTrial.new_tokenizer(task.config, train)
+    with torch.random.fork_rng(devices=[]):
+        values = torch.rand(len(captions), cells, feature_size).numpy()
+        arrays = {"pooled": values.mean(axis=1)} | ({"cells": values} if "cells" in task.features else {})
+        inputs = Inputs(arrays, np.arange(len(captions)), torch.device("cpu"))
+        batch = TrainingCaptions(captions, inputs, tokenizer, task.config.max_words).batch(np.arange(3))
+        logits = torch.randn(len(batch.targets), len(tokenizer), requires_grad=True)
+        if task.model.source is not None:
+            with task.model.blamed("fails on a toy batch"):
+                model = build_model(task.model, task.config, widths_of(arrays), len(tokenizer))
+                if not isinstance(model, Model):
+                    raise TypeError("the model must be a subclass of rsic.models.base.Model")
+                _check_result("logits", model(batch).logits, logits.shape)
+                write_captions(model, inputs, tokenizer, Decoding(max_words=2))
+        if task.loss and task.loss.source is not None:
+            with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
+                # Label smoothing would broadcast a wrong shape into the right one.
+                losses = plain_loss(task.loss, task.config)(logits, batch.targets)
+                _check_result("one value for each token", losses, batch.targets.shape)
+
+
+def _check_result(what: str, value: object, shape: torch.Size) -> None:
+    if not isinstance(value, torch.Tensor) or value.shape != shape:
+        found = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
+        raise ValueError(f"it must return {what}, a tensor of shape {list(shape)}, but it returned {found}")
+    if not value.isfinite().all():
+        raise ValueError("its result is not finite")
+    if not value.requires_grad:
+        raise ValueError("its result has no gradient")

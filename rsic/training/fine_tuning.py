@@ -1,6 +1,6 @@
 """Fine-tuning a backbone on the training captions, before features are extracted.
 
-The backbone learns to predict, from a flipped and turned image, the share of its captions that hold each word.
+The backbone learns to predict, from a flipped and rotated image, the share of its captions that contain each word.
 """
 
 import math
@@ -32,10 +32,10 @@ FORMAT = 1
 VERSION = 1
 
 BATCH_IMAGES = 32
-MOST_WORDS = 1_000
-# The new layer starts from nothing, and has to be of use before the backbone has moved far.
-HEAD_SPEED = 10
-WARM_UP_SHARE = 0.1
+MAX_WORDS = 1_000
+# The head starts at zero, and must become useful before the backbone changes much, so its learning rate is higher.
+HEAD_LR_FACTOR = 10
+WARMUP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,14 @@ class FineTuning(SerialJob):
         salt: str,
     ) -> "FineTuning":
         original = original.without_classifier()
-        lessons = [images.digests[row] for row in train.rows], train.captions
+        examples = [images.digests[row] for row in train.rows], train.captions
         network = original.component.identity, original.as_dict()
-        key = key_of(VERSION, network, epochs, learning_rate, lessons, PREPROCESSING, salt, *images.rendering.key)
+        key = key_of(VERSION, network, epochs, learning_rate, examples, PREPROCESSING, salt, *images.rendering.key)
         return cls(store, key, original, epochs, learning_rate, images, train)
 
     @property
     def backbone(self) -> Backbone:
-        """Its weights go by this stage's key, since features and trials are keyed before they exist."""
+        """The fine-tuned backbone. This job's key names its weights, since later keys are needed before they exist."""
         return replace(self.original, weights_digest=f"adapted-{self.key}")
 
     @property
@@ -81,15 +81,15 @@ class FineTuning(SerialJob):
         fine_tune_epoch(self, hardware.claim())
 
     def history(self) -> list[dict[str, float]]:
-        """The epochs that can be gone on from."""
+        """The finished epochs. The list is empty if their checkpoint is missing."""
         history = (self.store.read_record(self._record_file, FORMAT) or {}).get("history", [])
-        return history if not self.missing() or self.store.exists(self.state_file(len(history))) else []
+        return history if not self.missing() or self.store.exists(self.checkpoint_file(len(history))) else []
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         record = {"format": FORMAT, "name": self.original.component.name, "history": history}
         self.store.write_json(self._record_file, record)
 
-    def state_file(self, epochs: int) -> str:
+    def checkpoint_file(self, epochs: int) -> str:
         return f"backbones/adapted-{self.key}-state-{epochs}.safetensors"
 
     @property
@@ -99,7 +99,7 @@ class FineTuning(SerialJob):
 
 @full_gpu_reported()
 def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, float]]:
-    """Continue from the checkpoint, store the next one, and return the history. The driver is spared these imports."""
+    """Resume from the checkpoint, store the next one, and return the history. Local imports keep the driver light."""
     import safetensors.torch
     import torch
     import torch.nn.functional as F
@@ -114,18 +114,18 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
     network.load_state_dict(safetensors.torch.load(store.read(job.original.weights_file)))
     head = nn.Linear(job.original.feature_size, shares.shape[1])
     head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
-    both = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimizer = torch.optim.Adam([{"params": part.parameters()} for part in both])
+    model = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimizer = torch.optim.Adam([{"params": part.parameters()} for part in model])
     if history:
-        load_checkpoint(both, optimizer, store.read(job.state_file(len(history))))
+        load_checkpoint(model, optimizer, store.read(job.checkpoint_file(len(history))))
 
     total, epoch = torch.zeros((), device=device), len(history) + 1
     with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
-        # Batches of equal size, since batch norm cannot learn from a last image alone.
+        # Batches of equal size, because batch norm cannot learn from a last batch of one image.
         batches = np.array_split(random.permutation(len(shares)), math.ceil(len(shares) / BATCH_IMAGES))
         for number, images in enumerate(batches):
-            rate = job.learning_rate * _pace((epoch - 1 + (number + 0.5) / len(batches)) / job.epochs)
-            optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_SPEED * rate
+            rate = job.learning_rate * _lr_factor((epoch - 1 + (number + 0.5) / len(batches)) / job.epochs)
+            optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_LR_FACTOR * rate
             views = [random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(job, image), images)]
             pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), job.original))
             targets = shares[images].to(device)
@@ -139,28 +139,28 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
 
     history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
     if epoch < job.epochs:
-        store.write(job.state_file(epoch), save_checkpoint(both, optimizer))
+        store.write(job.checkpoint_file(epoch), save_checkpoint(model, optimizer))
     else:
         store.write(job.backbone.weights_file, as_bytes(network.state_dict()))
     job.write_history(history)
-    store.delete(job.state_file(epoch - 1))
+    store.delete(job.checkpoint_file(epoch - 1))
     return history
 
 
 def word_shares(captions: Sequence[Sequence[Words]]) -> NDArray[np.float32]:
-    """[images, words]: the share of an image's captions that hold each of the commonest words."""
+    """[images, words]: the share of an image's captions that contain each of the most frequent words."""
     counts = [Counter(word for words in image for word in dict.fromkeys(words)) for image in captions]
-    commonest = Counter(word for image in counts for word in image).most_common(MOST_WORDS)
+    commonest = Counter(word for image in counts for word in image).most_common(MAX_WORDS)
     column = {word: place for place, (word, _) in enumerate(commonest)}
     shares = np.zeros((len(captions), len(column)), np.float32)
-    for row, image, held in zip(shares, captions, counts, strict=True):
-        known = [word for word in held if word in column]
-        row[[column[word] for word in known]] = [held[word] / len(image) for word in known]
+    for row, image, counted in zip(shares, captions, counts, strict=True):
+        known = [word for word in counted if word in column]
+        row[[column[word] for word in known]] = [counted[word] / len(image) for word in known]
     return shares
 
 
 def random_view(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
-    """One of a square's eight flips and quarter turns: an overhead scene has no upright."""
+    """One of the eight flips and 90-degree rotations. An overhead image has no fixed orientation."""
     return np.rot90(pixels[::-1] if random.integers(2) else pixels, int(random.integers(4)))
 
 
@@ -169,6 +169,6 @@ def _pixels(job: FineTuning, image: int) -> NDArray[np.uint8]:
     return read_pixels(images.files, [images.names[job.train.rows[image]]], [side], images.rendering)[side][0]
 
 
-def _pace(progress: float) -> float:
-    """Up in a line, then down in a line to 0."""
-    return min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
+def _lr_factor(progress: float) -> float:
+    """Linear warm-up, then linear decay to 0."""
+    return min(progress / WARMUP_SHARE, (1 - progress) / (1 - WARMUP_SHARE))

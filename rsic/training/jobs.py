@@ -57,7 +57,7 @@ class Training(SerialJob):
 
     def step(self, hardware: Hardware) -> TrialRecord:
         trial = self.trial or self.resume(hardware)
-        # A worker may die between storing an epoch and reporting it. That epoch is judged before the next is trained.
+        # A worker may die between storing an epoch and reporting it. That epoch is reported before training goes on.
         is_unreported, self._reported = self._reported is not None and self.record.epochs > self._reported, None
         if not is_unreported and self.record.epochs < self._epochs:
             self._train_epoch(trial)
@@ -67,7 +67,7 @@ class Training(SerialJob):
         return self.record
 
     def resume(self, hardware: Hardware) -> Trial:
-        """Build the trial, from its last checkpoint or from its first stage."""
+        """Build the trial, and load its last checkpoint or its first stage's weights."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
         trial = _build(store, task, Trial.class_of(task.config).new_tokenizer(task.config, train), hardware)
         trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
@@ -102,7 +102,8 @@ class Training(SerialJob):
     def _start_from(self, first_stage: TrialRecord, trial: Trial) -> None:
         """The first stage's best model counts as this trial's epoch 0."""
         if not self._store.exists(first_stage.best_file):
-            raise RsicError(f"{self._store.address(first_stage.file(''))} has lost its weights. Restore or delete it.")
+            folder = self._store.address(first_stage.file(""))
+            raise RsicError(f"the weights in {folder} are missing. Restore them, or delete that folder to train again.")
         trial.load(weights := self._store.read(first_stage.best_file))
         self.record = replace(self.record, start_cider=max(first_stage.curve))
         self._store.write(self.record.best_file, weights)

@@ -1,4 +1,4 @@
-"""The training loop of a step-by-step decoder. It knows nothing of Ray or of storage."""
+"""The training loop of a step-by-step decoder. It uses neither Ray nor the store."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -43,7 +43,7 @@ def build_loss(loss: Component, config: TrialConfig) -> Loss:
 
 
 def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int], vocabulary_size: int) -> Model:
-    """`widths` has the number of values of the features in each role."""
+    """`widths` has the feature size of each role."""
     sizes = ModelSizes(
         features=widths.get("cells", widths["pooled"]),
         vocabulary=vocabulary_size,
@@ -72,7 +72,7 @@ def optimizer_step(optimizer: Optimizer, loss: Tensor, learning_rate: float) -> 
 
 
 def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "fp32") -> Tensor:
-    """The mean, over the batch's captions, of the sum over their words."""
+    """The loss is summed over each caption's tokens, and averaged over the batch's captions."""
     with mixed_precision(batch, precision):
         logits, extra_loss = model(batch)
     return (loss(logits.float(), batch.targets).sum() + extra_loss) / len(batch.image_of)
@@ -85,8 +85,8 @@ class TeacherForcing:
         self._rate, self._batches = config.learning_rate, -(-len(captions) // config.batch_size)
 
     def learning_rate(self, epoch: int, batch: int) -> float:
-        steps, warm_up = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
-        return self._rate * min(steps / warm_up, 1) if warm_up else self._rate
+        steps, warmup = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
+        return self._rate * min(steps / warmup, 1) if warmup else self._rate
 
     def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
         model.train()
@@ -95,16 +95,18 @@ class TeacherForcing:
 
 
 class Stage(Protocol):
+    """`TeacherForcing` or `SelfCritical`."""
+
     def learning_rate(self, epoch: int, batch: int) -> float:
-        """Both count from 1."""
+        """Epochs and batches count from 1."""
 
     def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
-        """For each batch of an epoch: its size, and its means. The one named `loss` is minimised."""
+        """For each batch of an epoch: its size and its mean measures. The optimizer minimises `loss`."""
 
 
 class Trainer:
     def __init__(self, task: Task, train: Split, val: Split, tokenizer: Tokenizer, inputs: Inputs) -> None:
-        """`inputs` is of the training images, and its arrays hold the validation images too."""
+        """`inputs` has the rows of the training images, and its arrays hold the validation images too."""
         config = self._config = task.config
         assert task.loss and config.seed is not None
         self._seed, self._device, self._tokenizer = config.seed, inputs.device, tokenizer
@@ -121,7 +123,7 @@ class Trainer:
         self.optimizer = build_optimizer(self.model)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
-        """One pass over the training split. Gives the means of its measures. Epochs count from 1."""
+        """One pass over the training split. Returns the mean of each measure. Epochs count from 1."""
         totals: dict[str, Tensor] = {}
         seen = 0
         with seeded(self._seed, epoch, self._device) as random:
@@ -139,7 +141,7 @@ class Trainer:
 
     @torch.no_grad()
     def validation_loss(self) -> float:
-        """Ordinary cross entropy of a validation caption, whatever the trial's loss, so that losses can be compared."""
+        """The mean cross-entropy of a validation caption. It ignores the trial's loss, so trials are comparable."""
         self.model.eval()
         with seeded(self._seed, 0, self._device) as random:
             batches = self._val_captions.shuffled(_VALIDATION_BATCH, random, by="image")

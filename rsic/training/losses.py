@@ -1,4 +1,4 @@
-"""Losses. Each takes logits [N, K] and target words [N], and gives one value for each word, [N]."""
+"""Losses. Each takes logits [N, K] and target tokens [N], and returns one value for each token, [N]."""
 
 import math
 from collections.abc import Callable
@@ -11,19 +11,19 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def positive_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Raise the target's probability."""
+    """Ordinary cross-entropy, which raises the target's probability."""
     return F.cross_entropy(logits, targets, reduction="none")
 
 
 def truncated_cross_entropy(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
-    """Stop rewarding a word once it is likelier than 1 - gamma."""
+    """Cross-entropy with no gradient for a target whose probability is above 1 - gamma."""
     return positive_cross_entropy(logits, targets).clamp(min=-math.log1p(-gamma))
 
 
 def negative_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Lower the other words' probabilities: the mean of -log(1 - p) over them."""
+    """Lower the other tokens' probabilities: the mean of -log(1 - p) over them."""
     log_p = logits.log_softmax(dim=1)
-    # Only the likeliest word's p can round to 1. Its 1 - p is the sum of the rest, which is exact in logs.
+    # Only the likeliest token's p can round to 1. Its 1 - p is the sum of the rest, which is exact in log space.
     likeliest = log_p.argmax(dim=1, keepdim=True)
     rest = log_p.scatter(1, likeliest, -torch.inf)
     log_not_p = torch.log1p(-rest.exp()).scatter(1, likeliest, rest.logsumexp(dim=1, keepdim=True))
@@ -35,5 +35,5 @@ def positive_negative_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def smoothed(logits: Tensor, targets: Tensor, loss: Loss, share: float) -> Tensor:
-    """Give a share of any loss to the cross entropy against an even spread of words."""
+    """Label smoothing for any loss: mix it with the cross-entropy against the uniform distribution."""
     return (1 - share) * loss(logits, targets) - share * logits.log_softmax(dim=1).mean(dim=1)

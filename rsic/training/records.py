@@ -1,4 +1,4 @@
-"""A trial in the store. `trial.json` is written last, so the files that it names are always whole."""
+"""A trial in the store. `trial.json` is written last, so the files that it names are always complete."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +11,13 @@ from rsic.store import Store
 
 FORMAT = 1
 RECORDED = "recorded"
-"""Whoever trained it also named it, in a run or in `trained/`. The `rsic.train` of 0.1.0 named nothing."""
+"""Marks a trial that was listed in a run or in `trained/` when it was trained. `rsic.train` in 0.1.0 listed none."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """Everything that defines one trial."""
+
     key: str
     config: TrialConfig
     model: Component
@@ -39,7 +41,7 @@ class TrialRecord:
     start_cider: float | None = None
     """The validation CIDEr of the model that SCST started from."""
     was_lost: bool = False
-    """The store has epochs of it, but not the files that they need, so it starts again."""
+    """The store lists epochs, but their checkpoint or weights are missing, so the trial starts again."""
 
     @classmethod
     def read(cls, store: Store, key: str) -> "TrialRecord":
@@ -48,7 +50,7 @@ class TrialRecord:
 
     @classmethod
     def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
-        """What training can build on. A complete trial needs no checkpoint."""
+        """The record that training can resume from. A complete trial needs no checkpoint."""
         record = cls.read(store, task.key)
         needed = [record.best_file, *[record.state_file] * (record.epochs < task.config.stage_epochs)]
         if not record.epochs or all(map(store.exists, needed)):
@@ -57,7 +59,7 @@ class TrialRecord:
         return cls(task.key, was_lost=True) if cls.read(store, task.key) == record else cls.to_resume(store, task)
 
     def discard(self, store: Store) -> None:
-        """`trial.json` goes last: until then the trial counts as lost, and its old captions are not read."""
+        """`trial.json` is deleted last. Until then the trial counts as lost, and its old captions are not read."""
         for name in sorted(store.names(self.file("")), key=lambda name: name == "trial.json"):
             store.delete(self.file(name))
 
@@ -85,12 +87,12 @@ class TrialRecord:
 
     @property
     def merit(self) -> float | None:
-        """What a search follows: the cross-validated CIDEr where there is one, or else the best on validation."""
+        """The objective of a search: the cross-validated CIDEr if there is one, or else the best validation CIDEr."""
         return max(self.curve, default=None) if self.folds_cider is None else self.folds_cider
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest validation CIDEr, counted from 1; 0 until one beats the start."""
+        """The first epoch with the highest validation CIDEr, counted from 1. It is 0 if none beats `start_cider`."""
         curve = [-1.0 if self.start_cider is None else self.start_cider, *self.curve]
         return curve.index(max(curve))
 
@@ -100,6 +102,7 @@ class TrialRecord:
 
     @property
     def state_file(self) -> str:
+        """The checkpoint of the last epoch."""
         return self.file(f"state-{self.epochs}.safetensors")
 
     def file(self, name: str) -> str:

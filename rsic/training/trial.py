@@ -1,4 +1,4 @@
-"""What the engine asks of any captioner: train an epoch, caption images, write a checkpoint, and export.
+"""The trial protocol: choose a tokenizer, train an epoch, caption images, write a checkpoint, and export weights.
 
 `decoder.py` implements it for step-by-step decoders, and `consensus.py` for `consensus`. This file loads no torch.
 """
@@ -21,7 +21,7 @@ from rsic.training.records import Task
 from rsic.vision.features import Array
 
 Explanation = tuple[float, list[dict[str, Any]]]
-"""A caption's confidence, from 0 to 1, and each step with its likeliest words."""
+"""A caption's confidence, from 0 to 1, and each step with its likeliest tokens."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ImageInputs:
     """Some images, as rows of the features that `TrialConfig.kinds` asks for."""
 
     arrays: Mapping[str, Array]
-    """By role. They may be memory-mapped."""
+    """The features of each role. They may be memory-mapped."""
     rows: Ints
     nearest: Ints | None = None
     """For every row of `arrays`, the training image that is retrieved."""
@@ -42,7 +42,7 @@ class Trial(ABC):
     config: TrialConfig
     component: Component
     widths: Mapping[str, int]
-    """The number of values of the features in each role."""
+    """The feature size of each role."""
     tokenizer: Tokenizer
     load_memory: Callable[[], Memory]
     hardware: Hardware
@@ -81,11 +81,11 @@ class Trial(ABC):
     def explain(
         self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
     ) -> list[Explanation]:
-        """With `top` words for each step and, if asked, the attention weights of a model that has them."""
+        """Each step lists its `top` tokens and, on request, its attention weights if the model has any."""
 
     @abstractmethod
     def checkpoint(self) -> bytes | None:
-        """All that the next epoch needs. A model of one epoch has none."""
+        """Everything that the next epoch needs. It is None for a model that has only one epoch."""
 
     @abstractmethod
     def restore(self, checkpoint: bytes) -> None: ...
@@ -99,5 +99,5 @@ class Trial(ABC):
 
 
 def needs_training_captions(config: TrialConfig, decoding: Decoding) -> bool:
-    """Whether captioning reads them, so that a saved model must hold them."""
+    """Whether captioning reads the training captions, in which case a saved model must contain them."""
     return bool(config.search) or not config.is_trained or decoding.rerank != "none"

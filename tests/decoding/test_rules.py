@@ -22,7 +22,7 @@ def repeats(words, n):
 @pytest.fixture
 @torch.no_grad()
 def model():
-    """It would rather write the marks than any word, and any word than end."""
+    """It would rather write a banned token than any word, and any word than end."""
     model = build("lstm")
     model.output.bias[[START, UNKNOWN]] += 10
     model.output.bias[END] -= 5
@@ -30,7 +30,7 @@ def model():
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 3])
-def test_it_forbids_the_marks_and_exactly_the_words_that_complete_an_earlier_n_gram(n):
+def test_it_forbids_the_banned_tokens_and_exactly_the_words_that_complete_an_earlier_n_gram(n):
     for length in range(6):
         prefixes = list(itertools.product(WORDS[:3], repeat=length))
         scores = forbid(
@@ -44,7 +44,7 @@ def test_it_forbids_the_marks_and_exactly_the_words_that_complete_an_earlier_n_g
 
 @pytest.mark.parametrize("decoder", DECODERS)
 @torch.no_grad()
-def test_no_decoder_writes_a_mark_or_a_blocked_n_gram(model, decoder):
+def test_no_decoder_writes_a_banned_token_or_a_blocked_n_gram(model, decoder):
     what = model, model.encode(features_of("lstm", 20)), torch.arange(20), TOKENIZER, 10
     torch.manual_seed(0)
     free = DECODERS[decoder](*what)

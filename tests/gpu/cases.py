@@ -43,7 +43,7 @@ def config_of(name, **settings):
 
 
 def stored_backbone(folder, name, with_classifier=False, **changes):
-    """The store, and a backbone whose random weights lie in it."""
+    """The store, and a backbone whose random weights are stored in it."""
     store, (backbone, weights) = open_store(folder), BackboneRequest.named(name, "random", with_classifier).build()
     for part, file in backbone.files.items():
         store.write(file, weights[part])

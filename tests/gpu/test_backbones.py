@@ -54,9 +54,9 @@ def test_a_backbone_is_fine_tuned_as_on_the_cpu(gpu, tmp_path):
     store, backbone = stored_backbone(tmp_path, f"{OWN}:backbone")
 
     def fine_tuned(device):
-        adaptation = FineTuning.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
-        *_, history = (fine_tune_epoch(adaptation, device) for _ in range(3))
-        before, after = (safetensors.numpy.load(store.read(b.weights_file)) for b in (backbone, adaptation.backbone))
+        job = FineTuning.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
+        *_, history = (fine_tune_epoch(job, device) for _ in range(3))
+        before, after = (safetensors.numpy.load(store.read(b.weights_file)) for b in (backbone, job.backbone))
         assert np.abs(after["1.weight"] - before["1.weight"]).min() > 0
         return {"losses": np.array([epoch["loss"] for epoch in history]), "scales": after["1.weight"]}
 

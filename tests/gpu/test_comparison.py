@@ -33,8 +33,8 @@ def test_a_result_that_is_wrong_by_a_hundredth_is_caught(gpu):
 )
 def test_other_captions_and_values_that_are_no_numbers_are_caught(expected, found):
     results = iter([{"results": expected}, {"results": found}])
-    (said,) = differences(lambda _: next(results), torch.device("cpu"))
-    assert said.startswith("results differ")
+    (message,) = differences(lambda _: next(results), torch.device("cpu"))
+    assert message.startswith("results differ")
 
 
 @pytest.mark.soak

@@ -18,8 +18,8 @@ def test_each_decoder_writes_the_cpus_captions(gpu, model):
     def captions(device):
         trainer, inputs = toy_trainer(config_of(model), device)
         found = {name: list(write_candidates(trainer.model, inputs, TOKENIZER, how)) for name, how in DECODERS.items()}
-        told = token_probabilities(trainer.model, inputs, [beam[0] for beam in found["beam"]], TOKENIZER, 5, top=2)
+        explained = token_probabilities(trainer.model, inputs, [beam[0] for beam in found["beam"]], TOKENIZER, 5, top=2)
         assert found["greedy"] != found["sampling"] and {len(beam) for beam in found["beam"]} == {3}
-        return found | {"confidences": np.array([confidence for confidence, _ in told])}
+        return found | {"confidences": np.array([confidence for confidence, _ in explained])}
 
     assert differences(captions, gpu) == []

@@ -10,7 +10,7 @@ IMAGES = st.lists(st.lists(st.text("ab", max_size=5).map(tuple), min_size=1, max
 
 
 @given(IMAGES)
-def test_each_beginning_of_an_images_captions_stands_once_and_follows_its_parent(images):
+def test_each_prefix_of_an_images_captions_appears_once_and_follows_its_parent(images):
     captions = TrainingCaptions(images, torch.zeros(len(images), 1), WordTokenizer.of([tuple("ab")], 1), max_words=30)
     batch = captions.batch(np.arange(len(captions)))
     so_far, expected = [(image,) for image in batch.image_of.tolist()], []

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rsic.models.hard import BASELINE_STEP
+from rsic.models.hard import BASELINE_MOMENTUM
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
 from tests.zoo import (
@@ -108,4 +108,4 @@ def test_the_baseline_starts_at_the_first_batchs_log_likelihood_and_then_moves_s
     assert_near(model.baseline, first)
     second = -batch_loss(model, positive_cross_entropy, batch_of(cells, CAPTIONS[:1]))
     assert abs(second - first) > 1
-    assert_near(model.state_dict()["baseline"], first + BASELINE_STEP * (second - first))
+    assert_near(model.state_dict()["baseline"], first + BASELINE_MOMENTUM * (second - first))

@@ -40,7 +40,7 @@ def test_it_equals_the_plain_formula(images, novel, seed, neighbours):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(consensus, "_IMAGES_AT_ONCE", 2)
         if neighbours:
-            patch.setattr(consensus, "MOST_EXACT", 4)
+            patch.setattr(consensus, "MAX_EXACT", 4)
             patch.setattr(consensus, "NEIGHBOURS", neighbours)
         model = Consensus(Memory([], images, training), kernel_scale=2.0, ridge=0.3)
         ours = model.expected(queries, [candidates] * 3)

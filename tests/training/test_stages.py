@@ -1,4 +1,4 @@
-"""The stages before and after a trial's own: adapting the backbone, and SCST."""
+"""The stages before and after a trial's own: fine-tuning the backbone, and SCST."""
 
 import numpy as np
 import pytest
@@ -71,7 +71,7 @@ def test_scst_that_turns_nan_names_its_epoch(own_scenes, tmp_path, form):
         rsic.train(tiny_spec(own_scenes, model=f"{OWN}:NanAfterTraining", scst=form, scst_batch_size=4), tmp_path)
 
 
-def test_the_step_size_rises_in_a_line_and_then_stays():
+def test_the_learning_rate_warms_up_linearly_and_then_stays_constant():
     (config,) = load_spec(
         {"name": "a", "dataset": "d", "warmup_epochs": 2, "learning_rate": 4, "batch_size": 5}
     ).trials()
@@ -79,22 +79,22 @@ def test_the_step_size_rises_in_a_line_and_then_stays():
     assert [stage.learning_rate(epoch, batch) for epoch in (1, 2, 3) for batch in (1, 2)] == [1, 2, 3, 4, 4, 4]
 
 
-def test_adapting_learns_and_is_shared_by_a_sweeps_trials(scenes, tmp_path):
+def test_fine_tuning_learns_and_is_shared_by_a_sweeps_trials(scenes, tmp_path):
     plan = plan_of(
         tiny_spec(scenes, adapt_epochs=[0, 3], adapt_learning_rate=0.01, loss=["pce", "tce"], seed=[0, 1]), tmp_path
     )
-    (adaptation,) = plan.fine_tunings.values()
+    (fine_tuning,) = plan.fine_tunings.values()
     assert (len(plan.tasks), len({task.features["pooled"] for task in plan.tasks})) == (8, 2)
     for _ in range(3):
-        assert adaptation.missing()
-        history = fine_tune_epoch(adaptation, CPU.claim())
+        assert fine_tuning.missing()
+        history = fine_tune_epoch(fine_tuning, CPU.claim())
     assert history[0]["loss"] > history[1]["loss"] > history[2]["loss"]
-    assert plan.store.read(adaptation.backbone.weights_file) != plan.store.read(adaptation.original.weights_file)
+    assert plan.store.read(fine_tuning.backbone.weights_file) != plan.store.read(fine_tuning.original.weights_file)
     assert not list(tmp_path.glob("backbones/*state*"))
 
 
 @pytest.mark.parametrize(("image", "changes"), [(0, True), (8, False), (9, False)], ids=["train", "val", "test"])
-def test_an_adaptations_key_holds_the_training_split_alone(own_scenes, tmp_path, image, changes):
+def test_the_fine_tuning_key_holds_the_training_split_alone(own_scenes, tmp_path, image, changes):
     def key():
         return plan_of(tiny_spec(own_scenes, adapt_epochs=1), tmp_path).tasks[0].features["pooled"]
 
@@ -103,7 +103,7 @@ def test_an_adaptations_key_holds_the_training_split_alone(own_scenes, tmp_path,
     assert (key() != before) == changes
 
 
-def test_adapting_sees_all_eight_views_and_each_words_share():
+def test_fine_tuning_sees_all_eight_views_and_each_words_share():
     random, square = np.random.default_rng(0), np.arange(4).reshape(2, 2, 1)
     views = {tuple(random_view(square, random).ravel()) for _ in range(99)}
     assert len(views) == 8 and all(view[0] + view[3] == 3 for view in views)  # opposite corners stay opposite
