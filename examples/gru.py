@@ -21,6 +21,6 @@ class Gru(Model[Tensor]):
     def start(self, encoded: State) -> State:
         return encoded
 
-    def step(self, state: State, words: Tensor) -> tuple[Tensor, State]:
-        hidden = self.cell(self.embedding(words), state[0])
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        hidden = self.cell(self.embedding(tokens), state[0])
         return self.output(hidden), (hidden,)

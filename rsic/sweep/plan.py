@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -278,13 +278,12 @@ def _rehearse_user_code(plan: Plan) -> None:
         for task in plan.tasks
         if task.model.source is not None or (task.loss and task.loss.source is not None)
     }
-    vocabulary = cache(plan.splits["train"].vocabulary)
     for task in distinct.values():
-        from rsic.training.rehearsal import rehearse
+        from rsic.training.decoder import check_user_code
 
         config = task.config
         cells = MOST_REGIONS if config.features == "regions" else (config.grid_size or 7) ** 2
-        rehearse(task, plan.features[config.vision].backbone.feature_size, cells, vocabulary(config.min_word_count))
+        check_user_code(task, plan.splits["train"], plan.features[config.vision].backbone.feature_size, cells)
 
 
 def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) -> Spec:

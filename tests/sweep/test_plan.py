@@ -103,8 +103,8 @@ def test_editing_a_loss_changes_only_its_trials(keys, tmp_path):
     [
         ({"loss": "absent.py:f"}, "absent.py cannot be read"),
         ({"loss": f"{OWN}:useles"}, 'Did you mean "useless"?'),
-        ({"loss": f"{OWN}:reduced"}, "must give one value for each word"),
-        ({"loss": f"{OWN}:reduced", "label_smoothing": 0.1}, "must give one value for each word"),
+        ({"loss": f"{OWN}:reduced"}, "must return one value for each token"),
+        ({"loss": f"{OWN}:reduced", "label_smoothing": 0.1}, "must return one value for each token"),
         ({"loss": f"{OWN}:useless", "loss_args": {"k": 1}}, "unexpected keyword argument 'k'"),
         ({"model": f"{OWN}:tiny_backbone"}, "must be a subclass"),
         ({"model": f"{OWN}:Gru", "model_args": {"dropout": 7}}, "own_code.py:Gru, line "),
