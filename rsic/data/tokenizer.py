@@ -1,14 +1,13 @@
 """Tokenizers, which turn captions into token ids and back. `rsic.training.trial.Trial` chooses one for each model."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from rsic.data.dataset import Words
 
 
-class Tokenizer(ABC):
+class Tokenizer(Protocol):
     """Batching, decoding and SCST know a vocabulary only through this interface. Special ids may have any value."""
 
     start: int
@@ -20,23 +19,18 @@ class Tokenizer(ABC):
     banned: tuple[int, ...]
     """The ids that a decoder must never write. `end` is not among them."""
 
-    @abstractmethod
     def __len__(self) -> int:
         """The size of the vocabulary."""
 
-    @abstractmethod
     def encode(self, caption: Words) -> list[int]:
         """The result has no start or end token."""
 
-    @abstractmethod
     def decode(self, ids: Iterable[int]) -> Words:
         """End tokens are dropped."""
 
-    @abstractmethod
     def token(self, token_id: int) -> str:
         """The text of one token, which may be a special one."""
 
-    @abstractmethod
     def as_json(self) -> Any:
         """What `trial.json` and `model.json` store as `vocabulary`."""
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rsic.data.dataset import Words
 from rsic.data.ptb import as_text
 from rsic.data.tokenizer import Tokenizer
-from rsic.decoding.search import beam, forbid, greedy, sample
+from rsic.decoding.search import beam, forbid, sample
 from rsic.models.base import Images, Model
 from rsic.spec.settings import Decoding
 
@@ -38,18 +37,12 @@ def write_candidates(
         if decoding.beam_width > 1:
             beams, scores = beam(*arguments, decoding.beam_width, decoding.length_penalty, decoding.no_repeat_ngram)
             sizes = (~scores.isneginf()).sum(dim=1).clamp(min=1).tolist()
-            yield from (_decode(each[:size], tokenizer) for each, size in zip(beams.cpu(), sizes, strict=True))
-        elif decoding.temperature:
-            batch_seeds = (seeds or range(len(images)))[start : start + at_once]
-            generators = [torch.Generator().manual_seed(seed) for seed in batch_seeds]
-            samples = sample(*arguments, decoding.temperature, decoding.no_repeat_ngram, generators)
-            yield from ([words] for words in _decode(samples, tokenizer))
+            yield from (list(map(tokenizer.decode, ids[:n])) for ids, n in zip(beams.tolist(), sizes, strict=True))
         else:
-            yield from ([words] for words in _decode(greedy(*arguments, decoding.no_repeat_ngram), tokenizer))
-
-
-def _decode(captions: Tensor, tokenizer: Tokenizer) -> list[Words]:
-    return [tokenizer.decode(ids) for ids in captions.tolist()]
+            batch_seeds = (seeds or range(len(images)))[start : start + at_once] if decoding.temperature else ()
+            generators = [torch.Generator().manual_seed(seed) for seed in batch_seeds]
+            captions = sample(*arguments, decoding.temperature, decoding.no_repeat_ngram, generators)
+            yield from ([tokenizer.decode(ids)] for ids in captions.tolist())
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ In each function, `images` lists the rows of `encoded` to caption.
 Shapes: I images, B captions, W beams for each image, L `max_tokens`, K tokens in the vocabulary.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,12 +13,10 @@ from rsic.data.tokenizer import Tokenizer
 from rsic.models.base import Model, State, select
 
 
-@torch.no_grad()
 def greedy(
     model: Model, encoded: State, images: Tensor, tokenizer: Tokenizer, max_tokens: int, no_repeat_ngram: int = 0
 ) -> Tensor:
-    """A caption for each image, [I, L], padded with the end token."""
-    return _generate(model, encoded, images, tokenizer, max_tokens, no_repeat_ngram, lambda logits, _: logits.argmax(1))
+    return sample(model, encoded, images, tokenizer, max_tokens, 0.0, no_repeat_ngram)
 
 
 @torch.no_grad()
@@ -32,48 +30,33 @@ def sample(
     no_repeat_ngram: int = 0,
     generators: Sequence[torch.Generator] | None = None,
 ) -> Tensor:
-    """Like `greedy`, but each token is sampled from the softmax of the allowed logits divided by `temperature`.
+    """A caption for each image, [I, L], padded with the end token. A temperature of 0 is greedy search.
 
     With a CPU generator for each image, a caption depends on neither the other images nor the device.
     """
-
-    def noise(logits: Tensor, rows: Tensor) -> Tensor:
-        if generators is None:
-            return torch.empty_like(logits).exponential_()
-        values = [torch.empty(logits.shape[1]).exponential_(generator=generators[row]) for row in rows.tolist()]
-        return torch.stack(values).to(logits.device)
-
-    def gumbel_max(logits: Tensor, rows: Tensor) -> Tensor:
-        # torch.multinomial would raise on NaN, before the check at the end of the epoch could explain it.
-        return (logits - temperature * noise(logits, rows).log()).argmax(dim=1)
-
-    return _generate(model, encoded, images, tokenizer, max_tokens, no_repeat_ngram, gumbel_max)
-
-
-def _generate(
-    model: Model,
-    encoded: State,
-    images: Tensor,
-    tokenizer: Tokenizer,
-    max_tokens: int,
-    no_repeat_ngram: int,
-    choose: Callable[[Tensor, Tensor], Tensor],
-) -> Tensor:
-    """Write one token at a time. A finished caption leaves the batch."""
     captions = images.new_full((len(images), max_tokens), tokenizer.end)
     rows = torch.arange(len(images), device=images.device)
     tokens = torch.full_like(rows, tokenizer.start)
     state = model.start(select(encoded, images))
     for position in range(max_tokens):
         logits, state = model.step(state, tokens)
-        tokens = choose(forbid(logits, tokenizer, captions[rows, :position], no_repeat_ngram), rows)
-        captions[rows, position] = tokens
+        logits = forbid(logits, tokenizer, captions[rows, :position], no_repeat_ngram)
+        if temperature:  # Gumbel-max: torch.multinomial would raise on NaN, before the epoch's check could explain it
+            logits = logits - temperature * _exponential_noise(logits, rows, generators).log()
+        captions[rows, position] = tokens = logits.argmax(dim=1)
         running = (tokens != tokenizer.end).nonzero()[:, 0]
         if not len(running):
             break
-        if len(running) < len(rows):
+        if len(running) < len(rows):  # a finished caption leaves the batch
             rows, tokens, state = rows[running], tokens[running], select(state, running)
     return captions
+
+
+def _exponential_noise(logits: Tensor, rows: Tensor, generators: Sequence[torch.Generator] | None) -> Tensor:
+    if generators is None:
+        return torch.empty_like(logits).exponential_()
+    values = [torch.empty(logits.shape[1]).exponential_(generator=generators[row]) for row in rows.tolist()]
+    return torch.stack(values).to(logits.device)
 
 
 @torch.no_grad()

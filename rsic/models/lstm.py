@@ -99,17 +99,12 @@ def _with_a_gradient(d_hidden: Tensor, parents: Tensor, counts: list[int]) -> tu
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        image_gates: Tensor,
-        token_gates: Tensor,
-        weight: Tensor,
-        prefixes: Prefixes,
-        product_dtype: torch.dtype,
+        ctx: Any, image_gates: Tensor, token_gates: Tensor, weight: Tensor, prefixes: Prefixes, dtype: torch.dtype
     ) -> Tensor:
         size, rows = weight.shape[1], len(prefixes.parents)
         gates = token_gates.new_empty(rows, 4 * size)
         cell, tanh_cell, hidden, old_cell, old_hidden = (gates.new_empty(rows, size) for _ in range(5))
-        multiply = multiplier(weight := weight.to(product_dtype))
+        multiply = multiplier(weight := weight.to(dtype))
         columns = prefixes.image_of, prefixes.word_of, prefixes.parents, gates, cell, tanh_cell, hidden
         steps = zip(*(column.split(prefixes.counts) for column in (*columns, old_cell, old_hidden)), strict=True)
         for t, (images, tokens, parents, step, c, tanh_c, h, old_c, old_h) in enumerate(steps):

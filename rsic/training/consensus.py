@@ -38,12 +38,6 @@ class ConsensusTrial(Trial):
         expected = self._fit.expected(images.arrays["pooled"][images.rows], [[words_of(text)] for text in captions])
         return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
 
-    def checkpoint(self) -> None:
-        return None
-
-    def restore(self, checkpoint: bytes) -> None:
-        """This model has one epoch, so it never resumes."""
-
     def export(self) -> bytes:
         return safetensors.numpy.save({})
 

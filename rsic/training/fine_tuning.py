@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,18 +82,14 @@ class FineTuning(SerialJob):
 
     def history(self) -> list[dict[str, float]]:
         """The finished epochs. The list is empty if their checkpoint is missing."""
-        history = (self.store.read_record(self._record_file, FORMAT) or {}).get("history", [])
+        history = (self.store.read_record(self.record_file, FORMAT) or {}).get("history", [])
         return history if not self.missing() or self.store.exists(self.checkpoint_file(len(history))) else []
-
-    def write_history(self, history: list[dict[str, Any]]) -> None:
-        record = {"format": FORMAT, "name": self.original.component.name, "history": history}
-        self.store.write_json(self._record_file, record)
 
     def checkpoint_file(self, epochs: int) -> str:
         return f"backbones/adapted-{self.key}-state-{epochs}.safetensors"
 
     @property
-    def _record_file(self) -> str:
+    def record_file(self) -> str:
         return f"backbones/adapted-{self.key}.json"
 
 
@@ -142,7 +138,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
         store.write(job.checkpoint_file(epoch), save_checkpoint(model, optimizer))
     else:
         store.write(job.backbone.weights_file, as_bytes(network.state_dict()))
-    job.write_history(history)
+    store.write_json(job.record_file, {"format": FORMAT, "name": job.original.component.name, "history": history})
     store.delete(job.checkpoint_file(epoch - 1))
     return history
 

@@ -45,7 +45,7 @@ class Training(SerialJob):
     def __init__(self, data: TrainingData, task: Task, reported: int | None = None) -> None:
         """`reported` is the number of epochs that the caller has seen, if the store may hold more."""
         self._data, self._store, self._task, self._reported = data, data.store, task, reported
-        self.record = TrialRecord(task.key)
+        self.record, self._epochs = TrialRecord(task.key), task.config.stage_epochs
         self.trial: Trial | None = None
 
     @property
@@ -81,10 +81,6 @@ class Training(SerialJob):
             self._start_from(TrialRecord.read(store, task.first_stage), trial)
         self.trial = trial
         return trial
-
-    @property
-    def _epochs(self) -> int:
-        return self._task.config.stage_epochs
 
     def _train_epoch(self, trial: Trial) -> None:
         started, before = time.perf_counter(), self.record

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -85,23 +84,15 @@ class TeacherForcing:
         self._rate, self._batches = config.learning_rate, -(-len(captions) // config.batch_size)
 
     def learning_rate(self, epoch: int, batch: int) -> float:
+        """Linear warm-up, then constant. Epochs and batches count from 1."""
         steps, warmup = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
         return self._rate * min(steps / warmup, 1) if warmup else self._rate
 
     def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        """For each batch of an epoch: its size and its mean measures. The optimizer minimises `loss`."""
         model.train()
         for batch in self._captions.shuffled(self._batch_size, random, self._config.batch_by):
             yield len(batch.image_of), {"loss": batch_loss(model, self._loss, batch, self._config.precision)}
-
-
-class Stage(Protocol):
-    """`TeacherForcing` or `SelfCritical`."""
-
-    def learning_rate(self, epoch: int, batch: int) -> float:
-        """Epochs and batches count from 1."""
-
-    def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
-        """For each batch of an epoch: its size and its mean measures. The optimizer minimises `loss`."""
 
 
 class Trainer:
@@ -112,7 +103,7 @@ class Trainer:
         self._seed, self._device, self._tokenizer = config.seed, inputs.device, tokenizer
         self._val, self._cider = replace(inputs, rows=np.array(val.rows)), Cider(val.captions)
         self._val_captions = TrainingCaptions(val.captions, self._val, tokenizer, config.max_words)
-        self._stage: Stage
+        self._stage: TeacherForcing | SelfCritical
         if config.scst == "none":
             captions = TrainingCaptions(train.captions, inputs, tokenizer, config.max_words)
             self._stage = TeacherForcing(config, captions, build_loss(task.loss, config))

@@ -83,12 +83,12 @@ class Trial(ABC):
     ) -> list[Explanation]:
         """Each step lists its `top` tokens and, on request, its attention weights if the model has any."""
 
-    @abstractmethod
     def checkpoint(self) -> bytes | None:
-        """Everything that the next epoch needs. It is None for a model that has only one epoch."""
+        """Everything that the next epoch needs. A model with only one epoch overrides neither this nor `restore`."""
+        return None
 
-    @abstractmethod
-    def restore(self, checkpoint: bytes) -> None: ...
+    def restore(self, checkpoint: bytes) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def export(self) -> bytes:
