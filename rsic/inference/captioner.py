@@ -64,7 +64,7 @@ class Captioner:
         self.note = cache(note)  # so that each note appears once
         self.reader = ImageReader(saved, self.note)
         self._hardware, self._note_again = Hardware(str(device)), note
-        self.config, self.vocabulary, self.decoding = saved.config, saved.vocabulary, saved.decoding
+        self.config, self.decoding = saved.config, saved.decoding
 
     @property
     def saved(self) -> SavedModel:
@@ -168,7 +168,8 @@ class Captioner:
     @cached_property
     def _trial(self) -> Trial:
         saved, build = self.saved, Trial.class_of(self.config)
-        trial = build(self.config, saved.model, saved.widths, self.vocabulary, lambda: saved.memory, self._hardware)
+        tokenizer = build.load_tokenizer(self.config, saved.vocabulary)
+        trial = build(self.config, saved.model, saved.widths, tokenizer, lambda: saved.memory, self._hardware)
         trial.load(saved.weights("model"))
         return trial
 

@@ -1,52 +1,59 @@
-"""From stored features and captions to batches with no padding. Only a batch's rows are copied."""
+"""Packed batches, with no padding, from stored features and captions. Only the rows of a batch are copied."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rsic.data.dataset import Words
-from rsic.data.tokenizer import END, START, UNKNOWN, Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.device import send
 from rsic.metrics.ngrams import Ints
 from rsic.models.base import Batch, Cells, Images
 from rsic.vision.features import Array
 
 RETRIEVED_CAPTIONS = 5
-# Features up to this size are copied to the device once. Several trials share a GPU, and on CPUs one mapped file.
+# Features up to this size are copied to the device once. Trials share a GPU, or on CPUs a memory-mapped file.
 RESIDENT_BYTES = {"cpu": 0, "cuda": 1024**3}
 
 
 @dataclass(frozen=True)
 class Retrieved:
+    """The captions of each image's nearest training image."""
+
     nearest: Ints
-    """For each row of the features, a training image; below 0 for none."""
+    """For each row of the features, a training image, or a negative number if there is none."""
     captions: Sequence[Sequence[Words]]
-    """Of each training image."""
-    vocabulary: Vocabulary
+    """The captions of each training image."""
+    tokenizer: Tokenizer
     max_words: int
 
-    def words(self, rows: Ints) -> Ints:
-        images = [self._of(image) for image in self.nearest[rows].tolist()]
-        longest = max(len(caption) for image in images for caption in image)
-        words = np.full((len(images), max(map(len, images)), longest), END)
-        for table, image in zip(words, images, strict=True):
-            for row, caption in zip(table, image, strict=False):
-                row[: len(caption)] = caption
-        return words
+    def tokens(self, rows: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """[images, captions, tokens], padded with the end token, and a mask that is false for the padding."""
+        images = [self._encode(image) for image in self.nearest[rows].tolist()]
+        lengths = np.zeros((len(images), max(map(len, images)), 1), np.int64)
+        for row, image in zip(lengths, images, strict=True):
+            row[: len(image), 0] = list(map(len, image))
+        is_token = np.arange(lengths.max()) < lengths
+        tokens = np.full(is_token.shape, self.tokenizer.end)
+        tokens[is_token] = [token for image in images for caption in image for token in caption]
+        return tokens, is_token
 
-    def _of(self, image: int) -> list[list[int]]:
-        if image < 0:
-            return [[UNKNOWN]]  # attention needs one key
-        return [self.vocabulary.encode(words[: self.max_words]) for words in self.captions[image][:RETRIEVED_CAPTIONS]]
+    def _encode(self, image: int) -> list[list[int]]:
+        if image < 0:  # attention needs at least one key
+            return [[self.tokenizer.end if self.tokenizer.unknown is None else self.tokenizer.unknown]]
+        return [self.tokenizer.encode(words)[: self.max_words] for words in self.captions[image][:RETRIEVED_CAPTIONS]]
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """Stored features as `rsic.models.base.Images`."""
+
     arrays: Mapping[str, Array]
-    """By role. They may be memory-mapped."""
+    """The features of each role. They may be memory-mapped."""
     rows: Ints
     device: torch.device
     retrieved: Retrieved | None = None
@@ -64,7 +71,7 @@ class Inputs:
             values.masked_fill_(is_absent[:, :, None], 0),
             ~is_absent,
             self._values("classes", images) if "classes" in self.arrays else None,
-            self._tensor(self.retrieved.words(self.rows[images])) if self.retrieved else None,
+            *(map(self._tensor, self.retrieved.tokens(self.rows[images])) if self.retrieved else ()),
         )
 
     def _values(self, role: str, images: Ints) -> Tensor:
@@ -79,23 +86,24 @@ class Inputs:
         return torch.as_tensor(values) if self.device.type == "cpu" else send([values], self.device)[0]
 
 
-def pack(features: Tensor | Cells, image_of: Ints, words: Ints, first: Ints, steps: Ints) -> Batch:
-    """Caption `b` reads `steps[b]` of `words` from `first[b]` on, each before its target. They come longest first."""
+def pack(features: Tensor | Cells, image_of: Ints, tokens: Ints, first: Ints, steps: Ints) -> Batch:
+    """Caption `b` has `steps[b]` inputs, which start at `tokens[first[b]]`. Captions must be sorted longest first."""
     step = np.arange(steps[0])[:, None]
     is_running = step < steps
     positions = (first + step)[is_running]
-    return Batch.of(features, image_of, words[positions], words[positions + 1], is_running.sum(axis=1).tolist())
+    return Batch.of(features, image_of, tokens[positions], tokens[positions + 1], is_running.sum(axis=1).tolist())
 
 
 class TrainingCaptions:
     def __init__(
-        self, captions: Sequence[Sequence[Words]], images: Images, vocabulary: Vocabulary, max_words: int
+        self, captions: Sequence[Sequence[Words]], images: Images, tokenizer: Tokenizer, max_words: int
     ) -> None:
         """`captions[i]` describe image `i`."""
-        encoded = [[START, *vocabulary.encode(words[:max_words]), END] for image in captions for words in image]
+        start, end = tokenizer.start, tokenizer.end
+        encoded = [[start, *tokenizer.encode(words)[:max_words], end] for image in captions for words in image]
         self._images = images
         self._image_of = np.repeat(np.arange(len(captions)), [len(image) for image in captions])
-        self._words = np.array([number for caption in encoded for number in caption])
+        self._tokens = np.array([token for caption in encoded for token in caption])
         self._steps = np.array([len(caption) - 1 for caption in encoded])
         self._first = np.cumsum(self._steps + 1) - (self._steps + 1)
 
@@ -103,7 +111,7 @@ class TrainingCaptions:
         return len(self._steps)
 
     def shuffled(self, batch_size: int, random: np.random.Generator, by: str = "caption") -> Iterator[Batch]:
-        """Every caption once. By `image`, an image's captions follow each other."""
+        """One epoch of batches. With `by="image"`, an image's captions stay together."""
         if by == "image":
             order = random.permutation(len(self._images))[self._image_of].argsort(kind="stable")
         else:
@@ -113,7 +121,7 @@ class TrainingCaptions:
     def batch(self, chosen: Ints) -> Batch:
         chosen = chosen[np.argsort(-self._steps[chosen], kind="stable")]
         images, image_of = np.unique(self._image_of[chosen], return_inverse=True)
-        return pack(self._images[images], image_of, self._words, self._first[chosen], self._steps[chosen])
+        return pack(self._images[images], image_of, self._tokens, self._first[chosen], self._steps[chosen])
 
 
 def mixed_precision(batch: Batch, precision: str | None) -> torch.autocast:

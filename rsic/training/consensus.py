@@ -30,7 +30,7 @@ class ConsensusTrial(Trial):
         return scores
 
     def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
-        return list(map(" ".join, self._fit.choose(images.arrays["pooled"][images.rows], self.vocabulary, decoding)))
+        return list(map(" ".join, self._fit.choose(images.arrays["pooled"][images.rows], self.tokenizer, decoding)))
 
     def explain(
         self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
@@ -38,17 +38,11 @@ class ConsensusTrial(Trial):
         expected = self._fit.expected(images.arrays["pooled"][images.rows], [[words_of(text)] for text in captions])
         return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
 
-    def checkpoint(self) -> None:
-        return None
-
-    def restore(self, checkpoint: bytes) -> None:
-        """It has one epoch, so it never resumes."""
-
     def export(self) -> bytes:
         return safetensors.numpy.save({})
 
     def load(self, weights: bytes) -> None:
-        """Fitting again is quicker than reading a stored fit."""
+        """Fitting again is faster than reading a stored fit."""
 
     @cached_property
     def _fit(self) -> Consensus:

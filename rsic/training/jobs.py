@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.device import Hardware
 from rsic.errors import RsicError
 from rsic.jobs import SerialJob
@@ -45,7 +45,7 @@ class Training(SerialJob):
     def __init__(self, data: TrainingData, task: Task, reported: int | None = None) -> None:
         """`reported` is the number of epochs that the caller has seen, if the store may hold more."""
         self._data, self._store, self._task, self._reported = data, data.store, task, reported
-        self.record = TrialRecord(task.key)
+        self.record, self._epochs = TrialRecord(task.key), task.config.stage_epochs
         self.trial: Trial | None = None
 
     @property
@@ -57,7 +57,7 @@ class Training(SerialJob):
 
     def step(self, hardware: Hardware) -> TrialRecord:
         trial = self.trial or self.resume(hardware)
-        # A worker may die between storing an epoch and reporting it. That epoch is judged before the next is trained.
+        # A worker may die between storing an epoch and reporting it. That epoch is reported before training goes on.
         is_unreported, self._reported = self._reported is not None and self.record.epochs > self._reported, None
         if not is_unreported and self.record.epochs < self._epochs:
             self._train_epoch(trial)
@@ -67,9 +67,9 @@ class Training(SerialJob):
         return self.record
 
     def resume(self, hardware: Hardware) -> Trial:
-        """Build the trial, from its last checkpoint or from its first stage."""
+        """Build the trial, and load its last checkpoint or its first stage's weights."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
-        trial = _build(store, task, train.vocabulary(task.config.min_word_count), hardware)
+        trial = _build(store, task, Trial.class_of(task.config).new_tokenizer(task.config, train), hardware)
         trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
         self.record = TrialRecord.to_resume(store, task)
         if self.record.was_lost:
@@ -82,10 +82,6 @@ class Training(SerialJob):
         self.trial = trial
         return trial
 
-    @property
-    def _epochs(self) -> int:
-        return self._task.config.stage_epochs
-
     def _train_epoch(self, trial: Trial) -> None:
         started, before = time.perf_counter(), self.record
         epoch = trial.train_epoch(before.epochs + 1)
@@ -94,7 +90,7 @@ class Training(SerialJob):
             self._store.write(after.state_file, checkpoint)
         if after.best_epoch == after.epochs:
             self._store.write(after.best_file, trial.export())
-        after.write(self._store, self._task, trial.vocabulary)
+        after.write(self._store, self._task, trial.tokenizer)
         for outdated in {before.state_file, before.best_file} - {after.best_file}:
             self._store.delete(outdated)
         self.record = after
@@ -102,7 +98,8 @@ class Training(SerialJob):
     def _start_from(self, first_stage: TrialRecord, trial: Trial) -> None:
         """The first stage's best model counts as this trial's epoch 0."""
         if not self._store.exists(first_stage.best_file):
-            raise RsicError(f"{self._store.address(first_stage.file(''))} has lost its weights. Restore or delete it.")
+            folder = self._store.address(first_stage.file(""))
+            raise RsicError(f"the weights in {folder} are missing. Restore them, or delete that folder to train again.")
         trial.load(weights := self._store.read(first_stage.best_file))
         self.record = replace(self.record, start_cider=max(first_stage.curve))
         self._store.write(self.record.best_file, weights)
@@ -137,7 +134,8 @@ class Captioning(SerialJob):
         return captions if len(captions) == len(self.rows) else None
 
     def best_trial(self, hardware: Hardware) -> Trial:
-        trial = _build(self.store, self.task, Vocabulary(self.record.read_vocabulary(self.store)), hardware)
+        config, stored = self.task.config, self.record.read_vocabulary(self.store)
+        trial = _build(self.store, self.task, Trial.class_of(config).load_tokenizer(config, stored), hardware)
         trial.load(self.store.read(self.record.best_file))
         return trial
 
@@ -159,9 +157,9 @@ class Captioning(SerialJob):
         return self.record.file(f"captions-{key}.json")
 
 
-def _build(store: Store, task: Task, vocabulary: Vocabulary, hardware: Hardware) -> Trial:
+def _build(store: Store, task: Task, tokenizer: Tokenizer, hardware: Hardware) -> Trial:
     widths, memory = widths_of(open_arrays(store, task.features)), task.lookup(store).memory
-    return Trial.class_of(task.config)(task.config, task.model, widths, vocabulary, memory, hardware)
+    return Trial.class_of(task.config)(task.config, task.model, widths, tokenizer, memory, hardware)
 
 
 def _inputs(store: Store, task: Task, features: Mapping[str, str], rows: list[int]) -> ImageInputs:

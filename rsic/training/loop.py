@@ -1,18 +1,18 @@
-"""The training loop of a step-by-step decoder. It knows nothing of Ray or of storage."""
+"""The training loop of a step-by-step decoder. It uses neither Ray nor the store."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
 
 from rsic.data.splits import Split
-from rsic.data.tokenizer import Vocabulary
+from rsic.data.tokenizer import Tokenizer
 from rsic.decoding.captions import write_captions
 from rsic.errors import RsicError
 from rsic.metrics.cider import Cider
@@ -20,7 +20,7 @@ from rsic.models.base import Batch, Model, ModelSizes
 from rsic.spec.registry import LOSSES, MODELS, Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig, model_arguments
 from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
-from rsic.training.checkpoints import Adam, seeded
+from rsic.training.checkpoints import seeded
 from rsic.training.losses import Loss, smoothed
 from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
@@ -40,7 +40,7 @@ def build_loss(loss: Component, config: TrialConfig) -> Loss:
 
 
 def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int], vocabulary_size: int) -> Model:
-    """`widths` has the number of values of the features in each role."""
+    """`widths` has the feature size of each role."""
     sizes = ModelSizes(
         features=widths.get("cells", widths["pooled"]),
         vocabulary=vocabulary_size,
@@ -55,8 +55,20 @@ def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int]
     return model.load(MODELS)(sizes, **model_arguments(config), **plugin, **config.model_args)
 
 
+def build_optimizer(model: nn.Module) -> Optimizer:
+    return torch.optim.Adam(model.parameters(), fused=True)
+
+
+def optimizer_step(optimizer: Optimizer, loss: Tensor, learning_rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "fp32") -> Tensor:
-    """The mean, over the batch's captions, of the sum over their words."""
+    """The loss is summed over each caption's tokens, and averaged over the batch's captions."""
     with mixed_precision(batch, precision):
         logits, extra_loss = model(batch)
     return (loss(logits.float(), batch.targets).sum() + extra_loss) / len(batch.image_of)
@@ -69,48 +81,42 @@ class TeacherForcing:
         self._rate, self._batches = config.learning_rate, -(-len(captions) // config.batch_size)
 
     def learning_rate(self, epoch: int, batch: int) -> float:
-        steps, warm_up = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
-        return self._rate * min(steps / warm_up, 1) if warm_up else self._rate
+        """Linear warm-up, then constant. Epochs and batches count from 1."""
+        steps, warmup = (epoch - 1) * self._batches + batch, self._config.warmup_epochs * self._batches
+        return self._rate * min(steps / warmup, 1) if warmup else self._rate
 
     def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        """For each batch of an epoch: its size and its mean measures. The optimizer minimises `loss`."""
         model.train()
         for batch in self._captions.shuffled(self._batch_size, random, self._config.batch_by):
             yield len(batch.image_of), {"loss": batch_loss(model, self._loss, batch, self._config.precision)}
 
 
-class Stage(Protocol):
-    def learning_rate(self, epoch: int, batch: int) -> float:
-        """Both count from 1."""
-
-    def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
-        """For each batch of an epoch: its size, and its means. The one named `loss` is minimised."""
-
-
 class Trainer:
-    def __init__(self, task: Task, train: Split, val: Split, vocabulary: Vocabulary, inputs: Inputs) -> None:
-        """`inputs` is of the training images, and its arrays hold the validation images too."""
+    def __init__(self, task: Task, train: Split, val: Split, tokenizer: Tokenizer, inputs: Inputs) -> None:
+        """`inputs` has the rows of the training images, and its arrays hold the validation images too."""
         config = self._config = task.config
         assert task.loss and config.seed is not None
-        self._seed, self._device, self._vocabulary = config.seed, inputs.device, vocabulary
+        self._seed, self._device, self._tokenizer = config.seed, inputs.device, tokenizer
         self._val, self._cider = replace(inputs, rows=np.array(val.rows)), Cider(val.captions)
-        self._val_captions = TrainingCaptions(val.captions, self._val, vocabulary, config.max_words)
-        self._stage: Stage
+        self._val_captions = TrainingCaptions(val.captions, self._val, tokenizer, config.max_words)
+        self._stage: TeacherForcing | SelfCritical
         if config.scst == "none":
-            captions = TrainingCaptions(train.captions, inputs, vocabulary, config.max_words)
+            captions = TrainingCaptions(train.captions, inputs, tokenizer, config.max_words)
             self._stage = TeacherForcing(config, captions, build_loss(task.loss, config))
         else:
-            self._stage = SelfCritical(config, inputs, Reward(train.captions, vocabulary))
+            self._stage = SelfCritical(config, inputs, Reward(train.captions, tokenizer))
         with seeded(self._seed, 0, self._device):
-            self.model = build_model(task.model, config, widths_of(inputs.arrays), len(vocabulary)).to(self._device)
-        self.optimizer = Adam(self.model.parameters())
+            self.model = build_model(task.model, config, widths_of(inputs.arrays), len(tokenizer)).to(self._device)
+        self.optimizer = build_optimizer(self.model)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
-        """One pass over the training split. Gives the means of its measures. Epochs count from 1."""
+        """One pass over the training split. Returns the mean of each measure. Epochs count from 1."""
         totals: dict[str, Tensor] = {}
         seen = 0
         with seeded(self._seed, epoch, self._device) as random:
             for batch, (size, measures) in enumerate(self._stage.measures(self.model, random), 1):
-                self.optimizer.descend(measures["loss"], self._stage.learning_rate(epoch, batch))
+                optimizer_step(self.optimizer, measures["loss"], self._stage.learning_rate(epoch, batch))
                 totals = {name: totals.get(name, 0) + value.detach() * size for name, value in measures.items()}
                 seen += size
         means = {name: total.item() / seen for name, total in totals.items()}
@@ -123,7 +129,7 @@ class Trainer:
 
     @torch.no_grad()
     def validation_loss(self) -> float:
-        """Ordinary cross entropy of a validation caption, whatever the trial's loss, so that losses can be compared."""
+        """The mean cross-entropy of a validation caption. It ignores the trial's loss, so trials are comparable."""
         self.model.eval()
         with seeded(self._seed, 0, self._device) as random:
             batches = self._val_captions.shuffled(_VALIDATION_BATCH, random, by="image")
@@ -132,5 +138,5 @@ class Trainer:
 
     def validate(self) -> float:
         """CIDEr-D of the greedy captions on the validation split."""
-        captions = write_captions(self.model, self._val, self._vocabulary, Decoding(self._config.max_words))
+        captions = write_captions(self.model, self._val, self._tokenizer, Decoding(self._config.max_words))
         return float(self._cider.scores(captions).mean())
