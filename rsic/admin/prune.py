@@ -15,12 +15,13 @@ from rsic.errors import InputError, count, log_note, some
 from rsic.evaluation.stored_run import feature_keys
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Folder, Store, StoreAway, StoreError
+from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Store, StoreAway, StoreError
 from rsic.store.bucket import MultipartUpload
 from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_work
 from rsic.store.runs import DATASETS, FORMAT, TRAINED, open_run_store, trained_records
 from rsic.training.records import FORMAT as TRIAL_FORMAT
 from rsic.training.records import RECORDED, TrialRecord
+from rsic.vision.features import files_in_use
 
 UPLOADS, PROBES = "multipart uploads", "probes"
 IDLE_SECONDS = 24 * 3600.0
@@ -28,10 +29,10 @@ IDLE_SECONDS = 24 * 3600.0
 
 # Only what rsic itself would have named so is ever deleted.
 _KEYED = re.compile(
-    r"(?:(?:trials|features|indexes)/[0-9a-f]{16}(?=/)|(?:splits/|backbones/adapted-)[0-9a-f]{16}(?=[.-]))"
+    r"(?:(?:trials|features|shards|indexes)/[0-9a-f]{16}(?=/)|(?:splits/|backbones/adapted-)[0-9a-f]{16}(?=[.-]))"
 )
 _PARTIAL = re.compile(r"/\.[0-9a-f]{32}\.partial$")
-_FOLDERS = ("trials", "features", "indexes", "splits", "backbones")
+_FOLDERS = ("trials", "features", "shards", "indexes", "splits", "backbones")
 _NAMING = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluations/[^/]+/results\.json)")
 
 
@@ -59,12 +60,10 @@ def prune(
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(opened.delete, [name for name in doomed if name.endswith(".json")]))
                 list(pool.map(opened.delete, [name for name in doomed if not name.endswith(".json")]))
-            if isinstance(opened, Bucket):
-                for name in doomed:
-                    opened.copies.delete(name)
-            elif isinstance(opened, Folder):
-                for folder in sorted({above for name in doomed for above in Path(name).parents[:-2]}, reverse=True):
-                    opened.drop_if_empty(folder.as_posix())
+            for name in doomed:
+                opened.discard_copy(name)
+            for folder in sorted({above for name in doomed for above in Path(name).parents[:-2]}, reverse=True):
+                opened.drop_if_empty(folder.as_posix())
         aborted = _abort_uploads(opened, lease, dry_run, note) if isinstance(opened, Bucket) else []
     freed: dict[str, dict[str, int]] = defaultdict(lambda: {"files": 0, "bytes": 0})
     for name, size in [*doomed.items(), *((UPLOADS, upload.size) for upload in aborted)]:
@@ -140,17 +139,19 @@ def _unnamed(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dic
     trial_records: dict[str, TrialRecord] = {}
     if not unrecorded:
         named |= _unrecorded(store, {found[0] for name in sizes if (found := _KEYED.match(name))} - named, note)
+    feature_owners = (owner.removeprefix("features/") for owner in named if owner.startswith("features/"))
+    in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
     def is_unnamed(name: str) -> bool:
         if _PARTIAL.search(name):
             return True
         if not (found := _KEYED.match(name)):
             return False
-        if (owner := found[0]) not in named:
+        if (owner := found[0]).startswith(("features/", "shards/")):
+            return in_use.isdisjoint((name, owner))
+        if owner not in named:
             return True
-        # A killed run leaves these beside what it finished.
-        if "/shards/" in name:
-            return {f"{owner}/features.json", f"{owner}/features.npy"} <= sizes.keys()
+        # A killed run leaves the files of an earlier or an unfinished epoch.
         if re.fullmatch(r"trials/\w+/(state|best)-\d+\.safetensors", name):
             if owner not in trial_records:
                 trial_records[owner] = TrialRecord.read(store, owner.removeprefix("trials/"))

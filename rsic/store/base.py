@@ -126,14 +126,17 @@ class Store(ABC):
         """Give a file a second name, for one whose first is about to be deleted."""
         self.write(name, self.read(source))
 
+    def discard_copy(self, name: str) -> None:  # noqa: B027
+        """Delete the copy that `local` downloaded. A folder makes no copies."""
+
     def drop_if_empty(self, folder: str) -> None:  # noqa: B027
         """A bucket has no empty folders."""
 
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())
 
-    def read_record(self, name: str, version: int) -> Json | None:
-        """A JSON object of ours whose `format` is `version`, or None if it is absent."""
+    def read_record(self, name: str, *formats: int) -> Json | None:
+        """A JSON object whose `format` is one of `formats`, or None if the file is absent."""
         try:
             record = json.loads(self.read(name))
             found = record["format"]
@@ -141,8 +144,9 @@ class Store(ABC):
             return None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.address(name)} is damaged ({describe(error)}). Restore or delete it.") from error
-        if found != version:
-            raise InputError(f"{self.address(name)} has format {found}, and this rsic reads {version}. Upgrade rsic.")
+        if found not in formats:
+            known = " and ".join(map(str, formats))
+            raise InputError(f"{self.address(name)} has format {found}, and this rsic reads {known}. Upgrade rsic.")
         return record
 
     @contextmanager

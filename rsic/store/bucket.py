@@ -136,7 +136,7 @@ class Bucket(Store):
     def local(self, name: str) -> Path:
         from filelock import FileLock
 
-        copies = self.copies
+        copies = self._copies
         if not copies.exists(name):
             # A node's trials start together, and one download serves them all.
             copies.grow(lock := f"{name}.lock", b"")
@@ -145,9 +145,12 @@ class Bucket(Store):
                     s3.download_file(self.bucket, self._key(name), copies.address(name))
         return copies.local(name)
 
+    def discard_copy(self, name: str) -> None:
+        self._copies.delete(name)
+
     @property
-    def copies(self) -> Folder:
-        """Where this machine keeps what `local` gave."""
+    def _copies(self) -> Folder:
+        """The cache on this machine for the files that `local` downloads."""
         return cache_folder(key_of(self.endpoint, self.bucket, self.prefix))
 
     def multipart_uploads(self) -> list[MultipartUpload]:

@@ -1,6 +1,7 @@
-"""Feature extraction: the job that runs backbones on a dataset's images."""
+"""Feature extraction: the job that runs backbones on the images whose features are not stored yet."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from rsic.jobs import Arrays, ShardedJob
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
-from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, read_pixels, shard_rows
+from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, read_pixels
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class FeatureSet:
     store: Store
     backbone: Backbone
     images: ImageRows
-    """For precomputed regions, their files."""
+    """For precomputed regions, these are the `.npz` files."""
     kinds: dict[str, Features]
 
     @classmethod
@@ -44,9 +45,20 @@ def extractions(sets: Iterable[FeatureSet]) -> list["Extraction"]:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """Some images to extract, and the keys of the features that lack them."""
+
+    rows: list[int]
+    keys: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
 class Extraction(ShardedJob):
     sets: Sequence[FeatureSet]
-    """All of the same files."""
+    """They all read the same files."""
 
     @property
     def is_light(self) -> bool:
@@ -63,43 +75,56 @@ class Extraction(ShardedJob):
     def missing(self) -> list[str]:
         return [features.key for each in self.sets for features in each.missing()]
 
-    def shards(self) -> list[range]:
-        numbers = {number for features in self._wanted for number in features.missing_shards()}
-        return [shard_rows(number, self.images) for number in sorted(numbers)]
+    def shards(self) -> list[Shard]:
+        """Images that lack the same features share a shard, so that no stored row is written again."""
+        keys_of_row: dict[int, tuple[str, ...]] = defaultdict(tuple)
+        for features in self._wanted:
+            features.begin()
+            for row in features.missing_rows():
+                keys_of_row[row] += (features.key,)
+        rows_of_keys = defaultdict(list)
+        for row, keys in sorted(keys_of_row.items()):
+            rows_of_keys[keys].append(row)
+        return [
+            Shard(rows[first : first + SHARD_IMAGES], keys)
+            for keys, rows in rows_of_keys.items()
+            for first in range(0, len(rows), SHARD_IMAGES)
+        ]
 
-    def read(self, shard: range) -> Arrays:
+    def read(self, shard: Shard) -> Arrays:
         images = self.sets[0].images
-        names = [images.names[row] for row in shard]
+        names = [images.names[row] for row in shard.rows]
         if self.is_light:
             return read_regions(images.files, names, self.sets[0].backbone.feature_size)
         sides = {features.backbone.side for features in self._wanted}
         return {str(side): pixels for side, pixels in read_pixels(images.files, names, sides, images.rendering).items()}
 
-    def worker(self, hardware: Hardware) -> Callable[[range, Arrays], float]:
+    def worker(self, hardware: Hardware) -> Callable[[Shard, Arrays], float]:
         by_backbone: dict[str, list[Features]] = {}
         for features in self._wanted:
             by_backbone.setdefault(repr(features.backbone), []).append(features)
         networks = [(self._network(group, hardware), group) for group in by_backbone.values()]
 
-        def extract(shard: range, inputs: Arrays) -> float:
+        def extract(shard: Shard, inputs: Arrays) -> float:
             seconds = 0.0
             for network, group in networks:
-                started = time.perf_counter()
-                found = network(inputs)
-                seconds += time.perf_counter() - started
-                for features in group:
-                    features.write_shard(shard.start // SHARD_IMAGES, found[features.kind])
+                if lacking := [features for features in group if features.key in shard.keys]:
+                    started = time.perf_counter()
+                    found = network(inputs)
+                    seconds += time.perf_counter() - started
+                    for features in lacking:
+                        features.write_shard(shard.rows, found[features.kind])
             return seconds
 
         return extract
 
     def finish(self) -> None:
         for features in self._wanted:
-            features.join_shards(self.sets[0].images.digests)
+            features.write_manifest()
 
     @cached_property
     def _wanted(self) -> list[Features]:
-        """The driver works this out first, and the workers receive it with the job."""
+        """The driver computes this first, and the workers receive it with the job."""
         return list({features.key: features for each in self.sets for features in each.missing()}.values())
 
     def _network(self, group: list[Features], hardware: Hardware) -> Callable[[Arrays], Arrays]:

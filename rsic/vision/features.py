@@ -1,35 +1,36 @@
-"""Features in the store: shards while they are extracted, then one array that trials map into memory.
+"""A dataset's features in the store: a manifest that maps its rows to shards, which `rsic.vision.shards` reads.
 
-An image's id is its row: its place among the dataset's distinct files, sorted by the hash of their bytes. So renaming
-or reordering images, or editing captions, extracts nothing again.
+An image's row is its position among the dataset's distinct files, sorted by digest (the SHA-256 of their bytes). So
+renaming or reordering images, or editing captions, changes no key.
 """
 
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
-from rsic.store import Store, key_of
+from rsic.store import Json, Store, StoreError, key_of
 from rsic.store.base import read_ahead
 from rsic.vision.backbones import Backbone
 from rsic.vision.images import PLAIN, PREPROCESSING, READERS, decode, resize
 from rsic.vision.rendering import BadImage, Rendering
+from rsic.vision.shards import Collection, Manifest, ShardedArray, unreadable
 
-FORMAT = 1
+# Raise it with any change to what extraction computes: features and trials then get new keys.
+VERSION = 1
+FORMAT = 2
+ONE_FILE_FORMAT = 1
+"""rsic 0.1.0 stored all of a dataset's rows in `features.npy`. That format is read, and never written."""
 SHARD_IMAGES = 64
 MOST_REGIONS = 17
 
 Array = NDArray[np.float32]
-
-
-def shard_rows(shard: int, images: int) -> range:
-    return range(shard * SHARD_IMAGES, min((shard + 1) * SHARD_IMAGES, images))
 
 
 def read_pixels(
@@ -58,8 +59,10 @@ class ImageRows:
     files: Store
     names: list[str]
     digests: list[str]
-    """The hash of each of `names`."""
+    """The digest of each row's image."""
     rendering: Rendering = PLAIN
+    region_digests: list[str] | None = None
+    """If `names` are files of precomputed regions, the digest of each."""
 
     @classmethod
     def of(
@@ -70,19 +73,29 @@ class ImageRows:
 
 
 def rows_by_id(images: Sequence[CaptionedImage], digests: Sequence[str], among: Sequence[str]) -> dict[int | str, int]:
-    """`digests[i]` is the hash of `images[i]`, and `among` has the hash of each row."""
+    """`digests[i]` is the digest of `images[i]`, and `among` has the digest of each row."""
     row_of = {digest: row for row, digest in enumerate(among)}
     return {image.id: row_of[digest] for image, digest in zip(images, digests, strict=True)}
 
 
 def stored_digests(store: Store, key: str) -> list[str] | None:
-    """The image of each row, or None if the features are not whole."""
-    record = store.read_record(f"features/{key}/features.json", FORMAT)
-    return record["images"] if record and store.exists(f"features/{key}/features.npy") else None
+    """The digest of each row's image, or None if the features are incomplete."""
+    return _read_record(store, key)["images"] if is_complete(store, key) else None
 
 
 def open_features(store: Store, key: str) -> Array:
-    return np.load(store.local(f"features/{key}/features.npy"), mmap_mode="r")
+    """Use only `len`, `shape` and indexing by rows on the result. It is not loaded, and is usually a `ShardedArray`."""
+    try:
+        manifest = _read_manifest(store, key)
+    except FileNotFoundError:
+        raise unreadable(store, _file(key, "features.json")) from None
+    if manifest:
+        return cast(Array, ShardedArray(manifest))
+    try:
+        return np.load(store.local(_file(key, "features.npy")), mmap_mode="r")
+    except (FileNotFoundError, ValueError, EOFError):
+        store.discard_copy(_file(key, "features.npy"))
+        raise unreadable(store, _file(key, "features.npy")) from None
 
 
 def open_arrays(store: Store, keys: Mapping[str, str]) -> dict[str, Array]:
@@ -94,7 +107,7 @@ def widths_of(arrays: Mapping[str, Array]) -> dict[str, int]:
 
 
 def regions_and_their_mean(images: Sequence[Array]) -> dict[str, Array]:
-    """From each image's [regions, F]. Absent regions are NaN, so that nothing can take them for real ones."""
+    """Pad each image's [regions, F] with NaN, which nothing can mistake for a real region."""
     regions = np.full((len(images), MOST_REGIONS, images[0].shape[1]), np.nan, np.float32)
     for rows, found in zip(regions, images, strict=True):
         rows[: len(found)] = found
@@ -103,72 +116,105 @@ def regions_and_their_mean(images: Sequence[Array]) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Features:
-    """One kind of a backbone's features: `pooled`, `grid`, `gridN`, `regions`, `classes` or `sketches`."""
+    """One kind of a backbone's features of a dataset: `pooled`, `grid`, `gridN`, `regions`, `classes` or `sketches`."""
 
     store: Store
     backbone: Backbone
     kind: str
+    images: ImageRows
     key: str
-    images: int
+    """Names the manifest. It hashes the dataset's images, and enters the keys of trials."""
+    collection: Collection
+    """Holds the shards. Its key does not depend on the dataset."""
 
     @classmethod
     def of(cls, store: Store, backbone: Backbone, kind: str, images: ImageRows, salt: str) -> "Features":
-        network = (
-            backbone.component.identity,
-            (backbone if kind == "classes" else backbone.without_classifier()).as_dict(),
+        code, network = backbone.component.identity, backbone if kind == "classes" else backbone.without_classifier()
+        rendering = images.rendering
+        key = key_of(
+            VERSION, kind, "upright", images.digests, (code, network.as_dict()), PREPROCESSING, salt, *rendering.key
         )
-        key = key_of(FORMAT, kind, "upright", images.digests, network, PREPROCESSING, salt, *images.rendering.key)
-        return cls(store, backbone, kind, key, len(images.digests))
+        if images.region_digests:  # this `weights_digest` hashes all of the dataset's region files
+            network = replace(network, weights_digest="")
+        shared = key_of(VERSION, kind, code, network.as_dict(), PREPROCESSING, salt, rendering.as_dict())
+        return cls(store, backbone, kind, images, key, Collection(store, shared))
 
     def is_stored(self) -> bool:
-        return all(self.store.exists(self._name(file)) for file in ("features.json", "features.npy"))
+        return is_complete(self.store, self.key)
 
-    def missing_shards(self) -> list[int]:
-        stored = set(self.store.names(self._name("shards")))
-        return [shard for shard in self._shards() if f"{shard}.npy" not in stored]
+    def begin(self) -> None:
+        """Record which collection the extraction uses, so that `rsic prune` keeps what an interrupted one needs."""
+        record = {"format": FORMAT, "collection": self.collection.key}
+        self.store.write_json(_file(self.key, "extracting.json"), record)
 
-    def write_shard(self, shard: int, values: Array) -> None:
+    def missing_rows(self) -> list[int]:
+        stored = self.collection.locate(self._digests)
+        return [row for row, digest in enumerate(self._digests) if digest not in stored]
+
+    def write_shard(self, rows: Sequence[int], values: Array) -> None:
         if self.kind != "regions" and not np.isfinite(values).all():  # a bad region shows in the regions' mean
-            raise InputError(f"{self.backbone.component.name} gives features that are not finite. Check its weights.")
-        np.save(buffer := io.BytesIO(), values, allow_pickle=False)
-        self.store.write(self._name(f"shards/{shard}.npy"), buffer.getvalue())
+            name = self.backbone.component.name
+            raise InputError(f"{name} returned features that are not finite. Check its weights.")
+        self.collection.write([self._digests[row] for row in rows], values)
 
-    def join_shards(self, digests: Sequence[str]) -> None:
-        files = [self._name(f"shards/{shard}.npy") for shard in self._shards()]
+    def write_manifest(self) -> None:
+        stored = self.collection.locate(self._digests)
+        if not stored.keys() >= set(self._digests):
+            folder = self.store.address(self.collection.folder)
+            raise StoreError(f"files in {folder} were deleted during extraction. Run the same command again.")
         view = f"mean of {self.backbone.views}" if self.backbone.views and self.kind == "pooled" else "upright"
-        record = {"kind": self.kind, "view": view, "backbone": self.backbone.component.name, "images": digests}
-        with ThreadPoolExecutor(READERS) as pool:
-            joined = _Stream(self._joined(read_ahead(pool, self.store.read, files, READERS)))
-            self.store.upload(self._name("features.npy"), io.BufferedReader(joined))
-            self.store.write_json(self._name("features.json"), {"format": FORMAT, **record})
-            list(read_ahead(pool, self.store.delete, files, READERS))
+        record: Json = {"format": FORMAT, "kind": self.kind, "view": view, "backbone": self.backbone.component.name}
+        record |= {"images": self.images.digests}
+        record |= Manifest.of(self.collection, [stored[digest] for digest in self._digests]).as_dict()
+        self.store.write_json(_file(self.key, "features.json"), record | {"checksum": key_of(record)})
+        self.store.delete(_file(self.key, "extracting.json"))
 
-    def _joined(self, shards: Iterable[bytes]) -> Iterator[bytes]:
-        """The bytes of one array, a shard at a time: COCO's regions take 17 GB."""
-        for shard, data in enumerate(shards):
-            values = np.load(io.BytesIO(data)).astype("<f4", copy=False)
-            if shard == 0:
-                layout = {"descr": "<f4", "fortran_order": False, "shape": (self.images, *values.shape[1:])}
-                np.lib.format.write_array_header_1_0(header := io.BytesIO(), layout)
-                yield header.getvalue()
-            yield values.tobytes()
-
-    def _shards(self) -> range:
-        return range(-(-self.images // SHARD_IMAGES))
-
-    def _name(self, file: str) -> str:
-        return f"features/{self.key}/{file}"
+    @property
+    def _digests(self) -> list[str]:
+        return self.images.region_digests or self.images.digests
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, parts: Iterator[bytes]) -> None:
-        self._parts, self._part = parts, io.BytesIO()
+def is_complete(store: Store, key: str) -> bool:
+    """On S3, a repeated call costs one request for the manifest, and one for every 1,000 shards."""
+    try:
+        manifest = _read_manifest(store, key)
+    except FileNotFoundError:
+        return False
+    return manifest.has_every_shard() if manifest else store.exists(_file(key, "features.npy"))
 
-    def readable(self) -> bool:
-        return True
 
-    def readinto(self, buffer: Any) -> int:
-        if not (size := self._part.readinto(buffer)):
-            self._part = io.BytesIO(next(self._parts, b""))
-            size = self._part.readinto(buffer)
-        return size
+def files_in_use(store: Store, key: str) -> list[str]:
+    """The files and folders that these features need. Incomplete features may need any shard of their collection."""
+    record = _file(key, "features.json")
+    manifest = _read_manifest(store, key) if store.exists(record) else None
+    if manifest and manifest.has_every_shard():
+        collection, shards = manifest.collection, manifest.shards
+        return [record, *map(collection.file, shards), *map(collection.index_file, shards)]
+    begun = store.read_record(_file(key, "extracting.json"), FORMAT)
+    unfinished = manifest.collection if manifest else Collection(store, begun["collection"]) if begun else None
+    files = [record, _file(key, "features.npy")]
+    return [*files, _file(key, "extracting.json"), unfinished.folder] if unfinished else files
+
+
+def _file(key: str, name: str) -> str:
+    return f"features/{key}/{name}"
+
+
+def _read_record(store: Store, key: str) -> Json:
+    if (record := store.read_record(file := _file(key, "features.json"), ONE_FILE_FORMAT, FORMAT)) is None:
+        raise FileNotFoundError(store.address(file))
+    if record["format"] == FORMAT and record.pop("checksum", None) != key_of(record):
+        raise unreadable(store, file)
+    return record
+
+
+def _read_manifest(store: Store, key: str) -> Manifest | None:
+    """None for the one-file format. Absent features raise FileNotFoundError."""
+    return _manifest_at(store, key, store.revision(_file(key, "features.json")))
+
+
+@lru_cache(maxsize=32)
+def _manifest_at(store: Store, key: str, revision: str) -> Manifest | None:
+    """A manifest is rewritten after it loses a shard, so the cache depends on the file's revision."""
+    record = _read_record(store, key)
+    return Manifest.from_dict(store, record) if record["format"] == FORMAT else None

@@ -31,7 +31,7 @@ def test_what_a_run_or_its_history_or_evaluation_names_stays(finished, store, tm
 
     shutil.rmtree(store / "runs/tiny/history")
     shutil.rmtree(store / "trained")
-    assert set(rsic.prune(store)) == {"trials", "features", "indexes", "backbones"}
+    assert set(rsic.prune(store)) == {"trials", "features", "shards", "indexes", "backbones"}
     assert len(list((store / "trials").iterdir())) == 1
     assert rsic.evaluate("tiny", store, {"beam_width": 2})["ranking"][0]["val"]
 
@@ -52,7 +52,7 @@ def test_what_train_stored_stays_finished_or_not_until_its_record_is_deleted(fin
     assert len(list(store.glob("trials/*"))) == 3 and list(store.glob("backbones/adapted-*"))
 
     shutil.rmtree(store / "trained/tiny")
-    assert set(rsic.prune(store)) == {"trials", "features", "splits", "indexes", "backbones"}
+    assert set(rsic.prune(store)) == {"trials", "features", "shards", "splits", "indexes", "backbones"}
     assert not list(store.glob("trials/*"))
 
 
@@ -88,6 +88,8 @@ def test_the_rest_is_freed_and_counted(finished, store):
     for leftover in (
         f"trials/{trial}/state-9.safetensors",
         f"features/{features}/shards/0.npy",
+        f"features/{features}/extracting.json",
+        f"shards/{read_json(store / f'features/{features}/features.json')['collection']}/{'0' * 16}.npy",
         f"splits/.{'0' * 32}.partial",
     ):
         open_store(store).write(leftover, b"left by a killed run")
@@ -144,7 +146,7 @@ def test_only_an_old_probe_is_freed(store):
 
 def test_the_multipart_uploads_of_killed_workers_are_aborted_and_no_others(s3, monkeypatch):
     client, bucket = boto3.client("s3"), open_store(s3)
-    of_runs = [f"/features/{'0' * 16}/features.npy", "/runs/tiny/best/backbone.safetensors"]
+    of_runs = [f"/shards/{'0' * 16}/{'0' * 16}.npy", "/runs/tiny/best/backbone.safetensors"]
     of_upload, foreign = "/datasets/ucm/train.parquet", ["/mine.bin", f"-2{of_runs[0]}", f"/nested{of_runs[0]}"]
     for name in [*of_runs, of_upload, *foreign]:
         where = {"Bucket": bucket.bucket, "Key": bucket.prefix + name}

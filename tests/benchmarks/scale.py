@@ -1,6 +1,7 @@
-"""Trials at COCO's size, on made-up data: the memory of one that reads regions, and the time of `consensus`."""
+"""Trials at COCO's size, on synthetic data: the memory of one that reads regions, and the time of `consensus`."""
 
 import itertools
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -15,20 +16,41 @@ from rsic.retrieval.memory import Memory
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding
-from rsic.store import open_store
+from rsic.store import Folder
 from rsic.training.jobs import Training, TrainingData
 from rsic.training.records import Task
+from rsic.vision.backbones import Backbone
+from rsic.vision.features import SHARD_IMAGES, Features, ImageRows
 
 IMAGES, HELD_OUT, REGIONS, VALUES, WORDS = 123_287, 5_000, 17, 2_048, 10_000
 BATCHES, QUERIES = 200, 200
 GIB = 1024**3
 
 
-def made_up_splits(random):
+def synthetic_splits(random):
     words = np.array([f"w{number}" for number in range(WORDS)], object)[random.zipf(1.3, (IMAGES, 5, 11)) % WORDS]
     captions = [tuple(map(tuple, image)) for image in words]
     ranges = {"train": range(IMAGES - 2 * HELD_OUT), "val": range(IMAGES - 2 * HELD_OUT, IMAGES - HELD_OUT)}
     return {name: Split(list(rows), [captions[row] for row in rows], list(rows)) for name, rows in ranges.items()}
+
+
+class SparseFolder(Folder):
+    """Stores each shard as a sparse file of zeros, which takes no disk space."""
+
+    def write(self, name, data):
+        super().write(name, b"" if name.endswith(".npy") else data)
+        os.truncate(self.root / name, len(data))
+
+
+def zeros(store, kind, shape):
+    """Store features that are all zero, and return their key."""
+    images = ImageRows(store, [], [f"{row:064}" for row in range(IMAGES)])
+    features = Features.of(store, Backbone(Component("zeros"), "", 0, [], [], VALUES), kind, images, "")
+    for first in range(0, IMAGES, SHARD_IMAGES):
+        rows = range(IMAGES)[first : first + SHARD_IMAGES]
+        features.write_shard(rows, np.zeros((len(rows), *shape), np.float32))
+    features.write_manifest()
+    return features.key
 
 
 def private_memory():
@@ -39,24 +61,19 @@ def private_memory():
 
 def main():
     random = np.random.default_rng(0)
-    splits = made_up_splits(random)
+    splits = synthetic_splits(random)
     with tempfile.TemporaryDirectory() as scratch:
-        for role, shape in {"pooled": (IMAGES, VALUES), "cells": (IMAGES, REGIONS, VALUES)}.items():
-            Path(scratch, "features", role).mkdir(parents=True)
-            # A sparse file of zeros, which takes no disk.
-            size = np.lib.format.open_memmap(f"{scratch}/features/{role}/features.npy", "w+", np.float32, shape).nbytes
+        store = SparseFolder(Path(scratch))
+        keys = {"pooled": zeros(store, "pooled", [VALUES]), "cells": zeros(store, "regions", [REGIONS, VALUES])}
         settings = {"model": "transformer", "preset": "small", "backbone": "bottom-up", "bottom_up": "unread"}
         (config,) = load_spec({"name": "scale", "dataset": "unread", **settings}).trials()
-        task = Task(
-            "scale", config, Component(config.model), Component("pce"), {"pooled": "pooled", "cells": "cells"}, ""
-        )
-        trainer = (
-            Training(TrainingData(open_store(scratch), splits, {}, Decoding(30)), task).resume(Hardware("cpu")).trainer
-        )
+        task = Task("scale", config, Component(config.model), Component("pce"), keys, "")
+        trainer = Training(TrainingData(store, splits, {}, Decoding(30)), task).resume(Hardware("cpu")).trainer
         peak = before = private_memory()
         for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
             trainer.optimizer.descend(measures["loss"], config.learning_rate)
             peak = max(peak, private_memory())
+    size = 4 * IMAGES * REGIONS * VALUES
     print(f"A trial on {size / GIB:.1f} GiB of regions: {before:.2f} GiB of its own, {peak:.2f} in {BATCHES} batches")
 
     train, features = splits["train"], random.random((IMAGES, VALUES), np.float32)

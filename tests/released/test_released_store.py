@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from PIL import Image
 
 import rsic
 from rsic.errors import InputError
-from rsic.store import key_of, open_store
+from rsic.store import StoreError, key_of, open_store
+from rsic.vision.features import open_features
 from tests.helpers import call_rsic, read_json
 from tests.rasters import geotiff
 
@@ -31,7 +33,7 @@ def answers(tmp_path):
 
 def computed():
     """A file that is written again, even with the same bytes, has another time."""
-    folders = (Path("store", top) for top in ("features", "trials", "indexes", "backbones"))
+    folders = (Path("store", top) for top in ("features", "shards", "trials", "indexes", "backbones"))
     return {file: file.stat().st_mtime_ns for folder in folders for file in folder.rglob("*") if file.is_file()}
 
 
@@ -108,6 +110,18 @@ def test_stored_trials_decode_to_the_same_scores_and_a_rerun_computes_nothing(an
     Path("aside").rename("store/runs/released")
     trials = rsic.evaluate("released", "store", released["decoding"])["trials"]
     assert scores(trials, "test") == pytest.approx(scores(released["evaluated"], "test"))
+
+
+def test_its_features_are_named_when_truncated_and_extracted_again_once_deleted(answers):
+    spec, store = answers["runs"]["lstm"]["spec"], open_store("store")
+    (backbone,) = read_json(Path("store/runs/lstm/results.json"))["inputs"]["backbones"].values()
+    expected = np.array(open_features(store, key := backbone["features"]))
+    os.truncate(file := store.local(f"features/{key}/features.npy"), 200)
+    with pytest.raises(StoreError, match=r"features\.npy is damaged or truncated"):
+        open_features(store, key)
+    file.unlink()
+    rsic.train(spec, "store")
+    np.testing.assert_allclose(open_features(store, key)[:], expected, atol=1e-4)
 
 
 def test_its_runs_are_listed_reported_resumed_and_not_pruned(answers):

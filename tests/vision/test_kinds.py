@@ -1,7 +1,5 @@
 """Grids, class scores and regions, each against the plain network."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import timm
@@ -12,12 +10,11 @@ from torchvision.models.detection import fasterrcnn_resnet50_fpn
 
 from rsic.errors import InputError
 from rsic.spec.registry import Component
-from rsic.store import open_store
 from rsic.training.batching import Inputs
-from rsic.vision.backbones import Backbone, BackboneRequest
+from rsic.vision.backbones import BackboneRequest
 from rsic.vision.detector import find_regions
 from rsic.vision.extractor import Extractor
-from rsic.vision.features import Features, ImageRows, open_features, regions_and_their_mean, shard_rows
+from rsic.vision.features import Features, ImageRows, regions_and_their_mean
 from rsic.vision.networks import build_network, normalised
 from tests.vision.test_backbones import with_lively_weights
 
@@ -120,20 +117,3 @@ def test_absent_regions_are_masked():
     cells = Inputs({"cells": found["regions"]}, np.arange(2), CPU)[np.arange(2)]
     assert cells.is_real.sum(dim=1).tolist() == [2, 17] and cells.values[0].sum() == 6
     assert found["pooled"].tolist() == [[1, 2], [1, 1]]
-
-
-def test_joining_and_reading_features_never_hold_them_whole(tmp_path):
-    images = 64 * 40
-    features = Features(open_store(tmp_path), Backbone(Component("b"), "", 0, [], [], 512), "regions", "key", images)
-    for shard in features.missing_shards():
-        features.write_shard(
-            shard, np.float32(shard_rows(shard, images))[:, None, None] * np.ones((17, 512), np.float32)
-        )
-    tracemalloc.start()
-    features.join_shards([])
-    array = open_features(features.store, "key")
-    batch = Inputs({"cells": array}, np.arange(images)[::-1], CPU)[np.array([0, 700])]
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert batch.values[:, -1, -1].tolist() == [images - 1, images - 701]
-    assert array.shape == (images, 17, 512) and peak < array.nbytes / 3

@@ -1,0 +1,196 @@
+"""Shards: immutable files with the features of a few images, and reading a dataset's rows from them.
+
+A collection has the shards of one backbone, kind and preprocessing, for any dataset. Each shard has an index, which
+lists its images by digest, with a checksum for each. A manifest maps the rows of one dataset to those shards.
+"""
+
+import io
+import math
+import mmap
+import os
+import resource
+import zlib
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rsic.errors import describe
+from rsic.store import Bucket, Json, Store, StoreError, key_of
+from rsic.store.base import read_ahead
+
+FORMAT = 1
+REQUESTS_AT_ONCE = 16
+MOST_MAPPED = 4096
+"""Shards that one process keeps mapped. Each holds a file descriptor, so a low limit on open files lowers this."""
+
+_mapped: WeakSet[mmap.mmap] = WeakSet()
+
+
+class Location(NamedTuple):
+    """Where one image's features are."""
+
+    shard: str
+    offset: int
+    """In bytes, from the start of the file."""
+    checksum: int
+    """The CRC-32 of the features."""
+    shape: list[int]
+
+
+@dataclass(frozen=True)
+class Collection:
+    store: Store
+    key: str
+
+    @property
+    def folder(self) -> str:
+        return f"shards/{self.key}"
+
+    def file(self, shard: str) -> str:
+        return f"{self.folder}/{shard}.npy"
+
+    def index_file(self, shard: str) -> str:
+        return f"{self.folder}/index/{shard}.json"
+
+    def shards(self) -> set[str]:
+        return {name.removesuffix(".npy") for name in self.store.files(self.folder) if name.endswith(".npy")}
+
+    def write(self, digests: Sequence[str], values: NDArray[np.float32]) -> None:
+        """A shard is named after its contents, so a retry or a concurrent run never replaces it with other values."""
+        values = np.ascontiguousarray(values, "<f4")
+        np.save(buffer := io.BytesIO(), values, allow_pickle=False)
+        index = {"format": FORMAT, "images": list(digests), "checksums": [zlib.crc32(row.data) for row in values]}
+        index |= {"shape": values.shape[1:], "offset": buffer.tell() - values.nbytes}
+        self.store.write(self.file(shard := key_of(index)), buffer.getvalue())
+        self.store.write_json(self.index_file(shard), index)
+
+    def locate(self, digests: Iterable[str]) -> dict[str, Location]:
+        """Find those of these images that are stored. This reads the index of every shard."""
+        wanted, shards, found = set(digests), sorted(self.shards()), {}
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            for shard, index in zip(shards, read_ahead(pool, self._index, shards, REQUESTS_AT_ONCE), strict=True):
+                for row, digest in enumerate(index["images"] if index else ()):
+                    if digest in wanted:
+                        offset = index["offset"] + row * _bytes_of(index["shape"])
+                        found[digest] = Location(shard, offset, index["checksums"][row], index["shape"])
+        return found
+
+    def _index(self, shard: str) -> Json:
+        """Empty if it is absent or altered. The shard's images are then extracted again."""
+        index = self.store.read_record(self.index_file(shard), FORMAT)
+        return index if index and key_of(index) == shard else {}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    collection: Collection
+    shape: tuple[int, ...]
+    """Of one image's features."""
+    shards: list[str]
+    rows: NDArray[np.int64]
+    """[images, 3]: each image's position in `shards`, its offset and its checksum."""
+
+    @classmethod
+    def of(cls, collection: Collection, locations: Sequence[Location]) -> "Manifest":
+        numbers = {shard: number for number, shard in enumerate(dict.fromkeys(each.shard for each in locations))}
+        rows = np.array([(numbers[each.shard], each.offset, each.checksum) for each in locations], np.int64)
+        return cls(collection, tuple(locations[0].shape), list(numbers), rows)
+
+    @classmethod
+    def from_dict(cls, store: Store, record: Json) -> "Manifest":
+        rows = np.array(record["rows"], np.int64).T
+        return cls(Collection(store, record["collection"]), tuple(record["shape"]), record["shards"], rows)
+
+    def as_dict(self) -> Json:
+        rows = self.rows.T.tolist()
+        return {"collection": self.collection.key, "shape": self.shape, "shards": self.shards, "rows": rows}
+
+    def has_every_shard(self) -> bool:
+        return self.collection.shards().issuperset(self.shards)
+
+
+class ShardedArray:
+    """A dataset's features, [images, ...]. Indexing it by rows copies only those rows into a NumPy array.
+
+    The processes of a node share the files through the page cache. Opening reads no shard: a row is compared with its
+    checksum when it is first read.
+    """
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.shape = (len(manifest.rows), *manifest.shape)
+        self._manifest, self._store, self._row_bytes = manifest, manifest.collection.store, _bytes_of(manifest.shape)
+        self._numbers, self._is_verified = np.arange(len(self)), bytearray(len(self))
+        self._paths: dict[int, str] = {}
+        self._maps: dict[int, memoryview] = {}
+        self._most_mapped = min(MOST_MAPPED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.float32]:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: Any) -> NDArray[np.float32]:
+        rows, size = self._numbers[index], self._row_bytes
+        shards, offsets, checksums = self._manifest.rows[rows.ravel()].T.tolist()
+        if isinstance(self._store, Bucket) and (unfetched := set(shards).difference(self._paths)):
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                list(read_ahead(pool, self._path, unfetched, REQUESTS_AT_ONCE))
+        values = np.empty((*rows.shape, *self.shape[1:]), np.float32)
+        target = values.reshape(-1).view(np.uint8).data
+        for position, (row, shard, offset) in enumerate(zip(rows.ravel().tolist(), shards, offsets, strict=True)):
+            data = self._read(shard, offset)
+            if len(data) < size or not self._is_verified[row]:
+                data, self._is_verified[row] = self._verified(data, shard, offset, checksums[position]), True
+            target[position * size : (position + 1) * size] = data
+        return values
+
+    def _read(self, shard: int, offset: int) -> bytes | memoryview:
+        """One row, or fewer bytes if the file is truncated or absent."""
+        if (mapped := self._maps.get(shard)) is None:
+            try:
+                with open(self._path(shard), "rb", buffering=0) as file:  # noqa: PTH123  # Path.open is slower
+                    if len(_mapped) >= self._most_mapped:
+                        return os.pread(file.fileno(), self._row_bytes, offset)
+                    _mapped.add(contents := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            except (FileNotFoundError, ValueError):  # an empty file cannot be mapped
+                return b""
+            except OSError as error:
+                raise StoreError(f"cannot read {self._store.address(self._file(shard))}: {describe(error)}") from error
+            mapped = self._maps[shard] = memoryview(contents)
+        return mapped[offset : offset + self._row_bytes]
+
+    def _verified(self, data: bytes | memoryview, shard: int, offset: int, checksum: int) -> bytes | memoryview:
+        if zlib.crc32(data) != checksum:  # the damage may be only in this node's copy
+            self._store.discard_copy(self._file(shard))
+            self._paths.pop(shard, None)
+            self._maps.pop(shard, None)
+            if zlib.crc32(data := self._read(shard, offset)) != checksum:
+                raise unreadable(self._store, self._file(shard))
+        return data
+
+    def _path(self, shard: int) -> str:
+        if shard not in self._paths:
+            try:
+                self._paths[shard] = str(self._store.local(self._file(shard)))
+            except FileNotFoundError:
+                raise unreadable(self._store, self._file(shard)) from None
+        return self._paths[shard]
+
+    def _file(self, shard: int) -> str:
+        return self._manifest.collection.file(self._manifest.shards[shard])
+
+
+def unreadable(store: Store, file: str) -> StoreError:
+    """It is a StoreError, which ends the run, because every trial would fail on the same file."""
+    problem = "is damaged or truncated. Delete that file and run" if store.exists(file) else "is missing. Run"
+    return StoreError(f"{store.address(file)} {problem} the spec again: rsic then extracts what the file held.")
+
+
+def _bytes_of(shape: Sequence[int]) -> int:
+    return 4 * math.prod(shape)
