@@ -55,7 +55,8 @@ class ImageFiles:
         contents, size = bottom_up.checked_digests(files, names := bottom_up.locate(files, images, dataset.images))
         digests = digests if has_pixels else contents
         regions, content_of = ImageRows.of(files, names, digests), dict(zip(names, contents, strict=True))
-        backbone = Backbone(Component(BOTTOM_UP), key_of([content_of[name] for name in regions.names]), 0, [], [], size)
+        regions = replace(regions, region_digests=[content_of[name] for name in regions.names])
+        backbone = Backbone(Component(BOTTOM_UP), key_of(regions.region_digests), 0, [], [], size)
         return cls(digests, rows if has_pixels else regions, has_pixels, (backbone, regions))
 
     def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool) -> "ImageFiles":

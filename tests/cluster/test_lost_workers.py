@@ -83,7 +83,7 @@ def test_the_logs_are_plain_lines_and_are_kept_in_the_store(site, shaken):
 
 def test_workers_get_the_weights_from_the_store_and_share_no_cache(site, shaken):
     homes = list((site.folder / "workers").iterdir())
-    assert len(homes) == 4 and sum(bool(list(home.rglob("features.npy"))) for home in homes) >= 2
+    assert len(homes) == 4 and sum(bool(list(home.rglob("shards/*/*.npy"))) for home in homes) >= 2
     assert len([name for name in site.store.names("backbones") if name.endswith(".safetensors")]) == 1
 
 

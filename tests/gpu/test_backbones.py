@@ -28,7 +28,7 @@ def test_extraction_stores_the_cpus_features(gpu, name, tmp_path):
     def features(device):
         wanted = FeatureSet.of(store, backbone, images, ["pooled", "grid", "grid2", "classes"], salt=device.type)
         extract(wanted, device)
-        return open_arrays(store, wanted.keys)
+        return {kind: array[:] for kind, array in open_arrays(store, wanted.keys).items()}
 
     assert differences(features, gpu, FP32) == []
 

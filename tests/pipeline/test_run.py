@@ -16,6 +16,8 @@ import psutil
 import pytest
 
 import rsic
+from rsic.store import open_store
+from rsic.vision.features import open_features
 from tests.helpers import (
     OWN,
     read_json,
@@ -119,8 +121,9 @@ def test_ray_computes_what_one_process_does(swept, tmp_path):
     best = next(trial for trial in swept.results["trials"] if trial["id"] == swept.results["best"]["trial"])
     for backbone in swept.spec["backbone"]:
         rsic.train(swept.spec | {"backbone": backbone, "loss": "pce", "seed": 0, "epochs": 1}, tmp_path)
-    for path in tmp_path.glob("features/*/features.npy"):
-        np.testing.assert_allclose(np.load(swept.store / path.relative_to(tmp_path)), np.load(path), atol=1e-5)
+    for key in open_store(tmp_path).folders("features"):
+        on_ray, here = (open_features(open_store(store), key)[:] for store in (swept.store, tmp_path))
+        np.testing.assert_allclose(on_ray, here, atol=1e-5)
     alone = rsic.train(swept.spec | {key: best["config"][key] for key in ("backbone", "loss", "seed")}, tmp_path)
     assert alone["id"] == best["id"]
     assert alone["predictions"] == read_json(swept.store / "runs/tiny" / best["predictions"])

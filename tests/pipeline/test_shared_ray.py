@@ -10,6 +10,7 @@ import pytest
 
 import rsic
 from rsic.store import open_store
+from rsic.vision.features import open_features
 from tests.helpers import OWN, ROOT, call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_spec
 from tests.pipeline.host import host
 from tests.rasters import mosaic
@@ -88,9 +89,9 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
     for chosen in networks[:1] if other == "bottom-up" else networks:
         alone = rsic.train(spec | chosen | {"model": "retrieval", "scst": "beam"}, tmp_path / "alone")
         assert alone["id"] in [trial["id"] for trial in trials]
-    for path in tmp_path.glob("alone/features/*/features.npy"):
-        on_ray = np.load(tmp_path / "store" / path.relative_to(tmp_path / "alone"))
-        np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
+    for key in open_store(tmp_path / "alone").folders("features"):
+        on_ray, here = (open_features(open_store(tmp_path / store), key)[:] for store in ("store", "alone"))
+        np.testing.assert_allclose(on_ray, here, atol=1e-3 * np.nanmax(abs(on_ray)))
 
 
 def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):

@@ -26,7 +26,7 @@ def test_the_validation_loss_is_cross_entropy_whatever_the_loss(own_scenes, tmp_
     stored = rsic.train(spec, tmp_path)["history"][0]["val_loss"]
     captioning = plan.training_data.captioning(task := plan.tasks[0], TrialRecord.read(plan.store, task.key))
     model = captioning.best_trial(CPU).model
-    features, val = torch.tensor(open_features(plan.store, task.features["pooled"])), plan.splits["val"]
+    features, val = torch.tensor(open_features(plan.store, task.features["pooled"])[:]), plan.splits["val"]
     losses = []
     for row, captions in zip(val.rows, val.captions, strict=True):
         for targets in ([*plan.splits["train"].vocabulary(1).encode(words), END] for words in captions):
