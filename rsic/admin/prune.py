@@ -1,4 +1,4 @@
-"""Freeing what no run or `rsic.train` names. Runs, uploads, fetched weights and the small caches always stay."""
+"""`rsic prune`: deleting what no run or `rsic.train` uses. Runs, uploads, downloaded weights and small caches stay."""
 
 import os
 import re
@@ -25,15 +25,15 @@ from rsic.vision.features import files_in_use
 
 UPLOADS, PROBES = "multipart uploads", "probes"
 IDLE_SECONDS = 24 * 3600.0
-"""`upload`, `fetch` and `doctor` hold no lease, so only its age shows that what they left is abandoned."""
+"""`upload`, `fetch` and `doctor` hold no lease, so only a file's age shows that they abandoned it."""
 
-# Only what rsic itself would have named so is ever deleted.
+# Only paths that follow rsic's own naming are ever deleted.
 _KEYED = re.compile(
     r"(?:(?:trials|features|shards|indexes)/[0-9a-f]{16}(?=/)|(?:splits/|backbones/adapted-)[0-9a-f]{16}(?=[.-]))"
 )
 _PARTIAL = re.compile(r"/\.[0-9a-f]{32}\.partial$")
 _FOLDERS = ("trials", "features", "shards", "indexes", "splits", "backbones")
-_NAMING = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluations/[^/]+/results\.json)")
+_RUN_RECORD = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluations/[^/]+/results\.json)")
 
 
 def prune(
@@ -43,50 +43,50 @@ def prune(
     unrecorded: bool = False,
     note: Callable[[str], None] = log_note,
 ) -> dict[str, dict[str, int]]:
-    """For each folder of the store, `PROBES` and `UPLOADS`: how many `files` are freed, and their `bytes`.
+    """Delete unused results. Returns the `files` and `bytes` freed in each folder, in `PROBES` and in `UPLOADS`.
 
-    With `unrecorded`, the trials of rsic 0.1.0 that no run names go too. They may be results of its `rsic.train`.
+    With `unrecorded`, it also deletes the trials of rsic 0.1.0 that no run uses. Its `rsic.train` may have made them.
     """
     opened = open_run_store(store)
     if not set(opened.folders("")) & {"runs", "leases", "splits", TRAINED}:
-        raise InputError(f"{opened.address()} is no store of rsic's: it has no runs. Check --store.")
+        raise InputError(f"{opened.address()} is not an rsic store: it has no runs. Check --store.")
     with Lease(opened, PRUNING, note) as lease:
         if not dry_run:
-            _make_way(opened, lease)
-        doomed = _unnamed(opened, unrecorded, note) | _stale_leases(opened) | (probes := _stale_probes(opened))
+            _lock_out_runs(opened, lease)
+        unused = _unused_files(opened, unrecorded, note) | _stale_leases(opened) | (probes := _stale_probes(opened))
         if not dry_run:
             lease.check()
-            # What vouches for the other files goes first, so a prune that is cut short leaves nothing half named.
+            # Records go first, so an interrupted prune leaves no record of a file that is gone.
             with ThreadPoolExecutor(16) as pool:
-                list(pool.map(opened.delete, [name for name in doomed if name.endswith(".json")]))
-                list(pool.map(opened.delete, [name for name in doomed if not name.endswith(".json")]))
-            for name in doomed:
+                list(pool.map(opened.delete, [name for name in unused if name.endswith(".json")]))
+                list(pool.map(opened.delete, [name for name in unused if not name.endswith(".json")]))
+            for name in unused:
                 opened.discard_copy(name)
-            for folder in sorted({above for name in doomed for above in Path(name).parents[:-2]}, reverse=True):
+            for folder in sorted({above for name in unused for above in Path(name).parents[:-2]}, reverse=True):
                 opened.drop_if_empty(folder.as_posix())
         aborted = _abort_uploads(opened, lease, dry_run, note) if isinstance(opened, Bucket) else []
     freed: dict[str, dict[str, int]] = defaultdict(lambda: {"files": 0, "bytes": 0})
-    for name, size in [*doomed.items(), *((UPLOADS, upload.size) for upload in aborted)]:
+    for name, size in [*unused.items(), *((UPLOADS, upload.size) for upload in aborted)]:
         amount = freed[PROBES if name in probes else name.partition("/")[0]]
         amount["files"] += 1
         amount["bytes"] += size
     return dict(freed)
 
 
-def _make_way(store: Store, lease: Lease) -> None:
-    with suppress(DiskFull):  # no run can begin on it either
+def _lock_out_runs(store: Store, lease: Lease) -> None:
+    with suppress(DiskFull):  # no run can start on a full disk either
         lease.take()
     running = [
-        f"{work} ({holder_of(record)})" if (work := unnamed_work(name)) else name
+        f"{work} ({holder_of(record)})" if (work := unnamed_work(name)) else f"the run {name}"
         for name, record in live_leases(store).items()
         if unnamed_work(name) or not name.startswith("_")
     ]
     if running:
-        raise InputError(f"a run is at work in this store: {some(running)}. Prune when it has ended.")
+        raise InputError(f"this store is in use by {some(running)}. Prune after that has ended.")
 
 
 def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool, note: Callable[[str], None]) -> list[MultipartUpload]:
-    """They need permissions that nothing else does, so a refusal leaves the rest of the prune standing."""
+    """This needs extra permissions, so a refusal is only a note and the rest of the prune succeeds."""
     aborted = []
     try:
         for upload in filter(_is_abandoned, bucket.multipart_uploads()):
@@ -98,7 +98,7 @@ def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool, note: Callable[[
         raise
     except StoreError as error:
         note(
-            f"unfinished multipart uploads were left ({str(error).splitlines()[0]}). Allow "
+            f"unfinished multipart uploads were not aborted ({str(error).splitlines()[0]}). Allow "
             "s3:ListBucketMultipartUploads, s3:ListMultipartUploadParts and s3:AbortMultipartUpload."
         )
     return aborted
@@ -106,7 +106,7 @@ def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool, note: Callable[[
 
 def _is_abandoned(upload: MultipartUpload) -> bool:
     if _KEYED.match(upload.name) or upload.name.startswith("runs/"):
-        return True  # no run is at work during a prune
+        return True  # no run is active during a prune
     return upload.name.startswith((f"{DATASETS}/", "backbones/")) and _is_idle(upload.modified)
 
 
@@ -120,7 +120,7 @@ def _stale_probes(store: Store) -> dict[str, int]:
 
 
 def _stale_leases(store: Store) -> dict[str, int]:
-    """Of a killed `rsic.train` or `evaluate`. No successor clears them, as one does a run's."""
+    """The leases of a killed `rsic.train` or `evaluate`. Unlike a run's, they have no successor to delete them."""
     stale = {}
     for name, entry in store.entries("leases").items():
         with suppress(FileNotFoundError):
@@ -133,23 +133,25 @@ def _is_idle(modified: float | None) -> bool:
     return modified is not None and time.time() - modified > IDLE_SECONDS
 
 
-def _unnamed(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dict[str, int]:
-    named = set(_named(store))
+def _unused_files(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dict[str, int]:
+    referenced = set(_referenced(store))
     sizes = {f"{top}/{name}": entry.size for top in _FOLDERS for name, entry in store.entries(top).items()}
     trial_records: dict[str, TrialRecord] = {}
     if not unrecorded:
-        named |= _unrecorded(store, {found[0] for name in sizes if (found := _KEYED.match(name))} - named, note)
-    feature_owners = (owner.removeprefix("features/") for owner in named if owner.startswith("features/"))
+        referenced |= _unrecorded(
+            store, {found[0] for name in sizes if (found := _KEYED.match(name))} - referenced, note
+        )
+    feature_owners = (owner.removeprefix("features/") for owner in referenced if owner.startswith("features/"))
     in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
-    def is_unnamed(name: str) -> bool:
+    def is_unused(name: str) -> bool:
         if _PARTIAL.search(name):
             return True
         if not (found := _KEYED.match(name)):
             return False
         if (owner := found[0]).startswith(("features/", "shards/")):
             return in_use.isdisjoint((name, owner))
-        if owner not in named:
+        if owner not in referenced:
             return True
         # A killed run leaves the files of an earlier or an unfinished epoch.
         if re.fullmatch(r"trials/\w+/(state|best)-\d+\.safetensors", name):
@@ -158,31 +160,31 @@ def _unnamed(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dic
             return name not in (trial_records[owner].best_file, trial_records[owner].state_file)
         return False
 
-    return {name: size for name, size in sizes.items() if is_unnamed(name)}
+    return {name: size for name, size in sizes.items() if is_unused(name)}
 
 
-def _unrecorded(store: Store, unnamed: Collection[str], note: Callable[[str], None]) -> set[str]:
-    """The trials that may be results of 0.1.0's `rsic.train`, with all that they may need."""
+def _unrecorded(store: Store, unreferenced: Collection[str], note: Callable[[str], None]) -> set[str]:
+    """The trials that may be results of 0.1.0's `rsic.train`, and everything that they may need."""
     trials = {}
-    for owner in sorted(owner for owner in unnamed if owner.startswith("trials/")):
+    for owner in sorted(owner for owner in unreferenced if owner.startswith("trials/")):
         if (record := store.read_record(f"{owner}/trial.json", TRIAL_FORMAT)) and not record.get(RECORDED):
             trials[owner] = record
     if not trials:
         return set()
     note(
-        f"kept {count(len(trials), 'trial')} that rsic 0.1.0 stored and no run names: {some(list(trials), 3)}. "
-        "Its rsic.train left no record, so they may be your results. --unrecorded frees them."
+        f"kept {count(len(trials), 'trial')} that rsic 0.1.0 stored and no run uses: {some(list(trials), 3)}. "
+        "Its rsic.train left no record, so they may be your results. --unrecorded deletes them."
     )
     features = {f"features/{key}" for trial in trials.values() for key in trial["all_features"].values()}
     # A trial does not say which split, index or fine-tuned backbone is its own.
-    is_adapted = any(trial["config"].get("adapt_epochs") for trial in trials.values())
-    unsure = ("splits/", "indexes/", *["backbones/"] * is_adapted)
-    return {*trials, *features, *(owner for owner in unnamed if owner.startswith(unsure))}
+    is_fine_tuned = any(trial["config"].get("adapt_epochs") for trial in trials.values())
+    maybe_needed = ("splits/", "indexes/", *["backbones/"] * is_fine_tuned)
+    return {*trials, *features, *(owner for owner in unreferenced if owner.startswith(maybe_needed))}
 
 
-def _named(store: Store) -> Iterator[str]:
-    """A record that cannot be read stops the prune, since it may name anything."""
-    files = (f"runs/{file}" for file in store.names("runs") if _NAMING.fullmatch(file.partition("/")[2]))
+def _referenced(store: Store) -> Iterator[str]:
+    """The results that runs refer to. An unreadable record stops the prune, since it may refer to anything."""
+    files = (f"runs/{file}" for file in store.names("runs") if _RUN_RECORD.fullmatch(file.partition("/")[2]))
     for record in chain((store.read_record(file, FORMAT) or {} for file in files), trained_records(store)):
         yield from (f"trials/{trial['id']}" for trial in record["trials"])
         yield from (f"features/{key}" for keys in record.get("features", {}).values() for key in keys.values())

@@ -36,7 +36,7 @@ def open_store(address: str | os.PathLike[str]) -> Store:
         return Folder(Path(address).expanduser().resolve())
     bucket, _, prefix = rest.partition("/")
     if scheme.lower() != "s3" or not bucket or set(bucket) & set("@:") or "?" in rest:
-        # The address is not repeated: it may hold a secret.
+        # The address is not repeated: it may contain credentials.
         raise InputError(
             f"this {scheme}:// address is not supported. Give a folder or s3://BUCKET/PREFIX; "
             "credentials and AWS_ENDPOINT_URL go in the environment."

@@ -1,4 +1,4 @@
-"""The interface of a store. A write is whole or absent."""
+"""The interface of a store. Every write is atomic."""
 
 import hashlib
 import io
@@ -29,19 +29,19 @@ class StoreError(RsicError):
 
 
 class StoreAway(StoreError):
-    """The server was waited for in vain, so no other file would fare better."""
+    """The server did not answer in time, so requests for other files would fail too."""
 
 
 class DiskFull(StoreError):
-    """Or the user's quota is."""
+    """The disk is full, or the user's quota is used up."""
 
 
 class CannotLock(StoreError):
-    """The store cannot promise that only one of several creates a file. The message is the reason alone."""
+    """The store cannot create a file exclusively. The message is only the reason, not a full sentence."""
 
 
 def key_of(*parts: object) -> str:
-    """The name of a result, from all that it depends on."""
+    """The key of a result: a hash of everything that it depends on."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -57,25 +57,25 @@ class Store(ABC):
 
     @abstractmethod
     def address(self, name: str = "") -> str:
-        """Where a file lies, as a user would write it."""
+        """A file's path or URL, as a user would write it."""
 
     @abstractmethod
     def read(self, name: str) -> bytes: ...
 
     @abstractmethod
     def open(self, name: str) -> BinaryIO:
-        """For reading parts of a large file."""
+        """Open a large file to read parts of it."""
 
     @abstractmethod
     def upload(self, name: str, source: BinaryIO) -> None: ...
 
     @abstractmethod
     def create(self, name: str, data: bytes) -> None:
-        """Write a file unless it exists. Of several that try at once, one succeeds, if `check_lockable` passes."""
+        """Write a file unless it exists. If `check_lockable` passes, only one of concurrent callers succeeds."""
 
     @abstractmethod
     def check_lockable(self) -> None:
-        """Raises `CannotLock`."""
+        """Raise `CannotLock` if `create` is not exclusive."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
@@ -83,7 +83,7 @@ class Store(ABC):
 
     @abstractmethod
     def revision(self, name: str) -> str:
-        """A text that changes when the file does. The file is not read."""
+        """A string that changes when the file does. The file is not read."""
 
     @abstractmethod
     def modified(self, name: str) -> float:
@@ -95,42 +95,42 @@ class Store(ABC):
 
     @abstractmethod
     def files(self, folder: str) -> list[str]:
-        """Those directly within a folder."""
+        """The files directly in a folder."""
 
     @abstractmethod
     def folders(self, folder: str) -> list[str]:
-        """Those directly within a folder."""
+        """The subfolders directly in a folder."""
 
     @abstractmethod
     def delete(self, name: str) -> None: ...
 
     @abstractmethod
     def local(self, name: str) -> Path:
-        """The file on this machine's disk, for memory mapping. Only for names whose content never changes."""
+        """The file on this machine's disk, for memory mapping. Use it only for files that never change."""
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
 
     def names(self, folder: str) -> list[str]:
-        """Of the whole files below a folder."""
+        """The files below a folder, without those that are still being written."""
         return sorted(name for name in self.entries(folder) if not name.endswith(".partial"))
 
     def write(self, name: str, data: bytes) -> None:
         self.upload(name, io.BytesIO(data))
 
     def grow(self, name: str, data: bytes) -> None:
-        """Write a file that `data` continues, so that whoever follows it sees the rest."""
+        """Write a file whose current contents are a prefix of `data`. A folder appends, so `tail -f` works."""
         self.write(name, data)
 
     def link(self, name: str, source: str) -> None:
-        """Give a file a second name, for one whose first is about to be deleted."""
+        """Give a file a second name, before its first name is deleted."""
         self.write(name, self.read(source))
 
     def discard_copy(self, name: str) -> None:  # noqa: B027
         """Delete the copy that `local` downloaded. A folder makes no copies."""
 
     def drop_if_empty(self, folder: str) -> None:  # noqa: B027
-        """A bucket has no empty folders."""
+        """Remove a folder if it is empty. A bucket has no empty folders."""
 
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())
@@ -151,7 +151,7 @@ class Store(ABC):
 
     @contextmanager
     def probe(self) -> Iterator[str]:
-        """The name of a file that exists for as long as the block lasts."""
+        """Write a test file, yield its name, and delete it afterwards."""
         self.write(name := f"probe-{uuid.uuid4().hex}", b"rsic")
         try:
             yield name
@@ -159,7 +159,7 @@ class Store(ABC):
             self.delete(name)
 
     def probes(self) -> list[str]:
-        """Those in use, and those that killed processes left."""
+        """The test files that are in use, or that killed processes left."""
         return list(filter(_PROBE.fullmatch, self.files("")))
 
     def check_writable(self, option: str = "--store") -> None:
@@ -176,7 +176,7 @@ class Store(ABC):
 
 
 def read_ahead(pool: Executor, function: Callable[[T], U], items: Iterable[T], most: int) -> Iterator[U]:
-    """`pool.map` with the `buffersize` that Python 3.14 gives it: the plain one queues every item at once."""
+    """`pool.map` with the `buffersize` of Python 3.14. Without it, `map` queues every item at once."""
     waiting: deque[Future[U]] = deque()
     try:
         for item in items:

@@ -1,9 +1,9 @@
-"""A run's `best/`, which has a whole model at every moment, though no store can replace several files at once.
+"""A run's `best/`, which always has a complete model, although no store can replace several files atomically.
 
 A folder with no `model.json` opens as the model in its own `best/`, as a run's folder does. So a new model is written
-there first. Deleting the old `model.json` then switches to it, and its files move up while it stands in.
+there first. Deleting the old `model.json` then switches to it, and it is in use while its files are copied up.
 
-A changed run leaves the last model in place until it has its own. Meanwhile `best-origin.json` says whose that is.
+A changed run leaves the last model in place until it has its own. Until then, `best-origin.json` names its results.
 """
 
 import hashlib
@@ -17,10 +17,10 @@ from rsic.store import Json, Store
 FORMAT = 1
 BEST = "best"
 INCOMPLETE = "incomplete/best"
-"""Has an incomplete run's model, while `BEST` has a complete run's."""
+"""Holds an incomplete run's model, while `BEST` has a complete run's."""
 ORIGINS = "best-origin.json"
 
-_DESCRIPTION = "model.json"
+_MODEL_JSON = "model.json"
 
 
 @dataclass(frozen=True)
@@ -31,25 +31,25 @@ class BestFolder:
     run: str
 
     def paths(self, top: str = BEST) -> list[str]:
-        """Of the whole models there."""
+        """The paths of the complete models below `top`."""
         files = (posixpath.split(f"{top}/{name}") for name in self.store.names(self._at(top)))
-        return [path for path, name in files if name == _DESCRIPTION]
+        return [path for path, name in files if name == _MODEL_JSON]
 
     def replace(self, path: str, write: Callable[[str], None]) -> None:
         """`write` saves a model in the folder of the store that it is given."""
         self.settle(path)
         try:
             write(self._at(path, BEST))
-            self.store.delete(self._at(path, _DESCRIPTION))
+            self.store.delete(self._at(path, _MODEL_JSON))
         finally:
             self.settle(path)
 
     def settle(self, path: str) -> None:
-        """Finish a replacement that has switched, and clear away one that has not."""
+        """Finish a replacement that has switched, or delete one that has not."""
         staged = f"{path}/{BEST}"
         if not (names := self._files(staged)):
             return
-        if _DESCRIPTION in names and not self.store.exists(self._at(path, _DESCRIPTION)):
+        if _MODEL_JSON in names and not self.store.exists(self._at(path, _MODEL_JSON)):
             self._delete(path)
             for name in names:
                 self.store.link(self._at(path, name), self._at(staged, name))
@@ -58,19 +58,19 @@ class BestFolder:
         self.store.drop_if_empty(self._at(staged))
 
     def copy(self, path: str, target: str) -> None:
-        """To another folder of the store."""
+        """Copy a model to another folder of the store."""
         for name in self._files(path):
             self.store.write(f"{target}/{name}", self.store.read(self._at(path, name)))
 
     def digest(self, path: str) -> str | None:
-        """Differs between two models."""
+        """A hash that identifies the model, or None if there is no model."""
         try:
-            return hashlib.sha256(self.store.read(self._at(path, _DESCRIPTION))).hexdigest()
+            return hashlib.sha256(self.store.read(self._at(path, _MODEL_JSON))).hexdigest()
         except FileNotFoundError:
             return None
 
     def keep_only(self, paths: Collection[str]) -> None:
-        """These are the current results' own. The other models are in the history, or were only the best so far."""
+        """Keep the current results' models. The others are in the history, or were the best of an incomplete run."""
         origins = self.origins()
         for path in [*origins, *self.paths(INCOMPLETE)]:
             if path not in paths:
@@ -80,12 +80,12 @@ class BestFolder:
         self.set_origins({})
 
     def origins(self) -> dict[str, Json]:
-        """For each model that is not the current results': its `results`, and whether that run `is_complete`."""
+        """For each model of earlier results: where those `results` are, and whether that run `is_complete`."""
         record = self.store.read_record(self._at(ORIGINS), FORMAT) or {"models": {}}
         return {path: origin for path, origin in record["models"].items() if origin["model"] == self.digest(path)}
 
     def set_origins(self, origins: Mapping[str, Json]) -> None:
-        """Each holds only for the model that is there now, so a kill cannot leave it on another."""
+        """An origin includes its model's digest, so after a crash it cannot apply to another model."""
         if models := {path: origin | {"model": self.digest(path)} for path, origin in origins.items()}:
             self.store.write_json(self._at(ORIGINS), {"format": FORMAT, "models": models})
         else:
@@ -103,17 +103,17 @@ class BestFolder:
         return "/".join((self.run, *parts))
 
     def _files(self, path: str) -> list[str]:
-        """With the description last."""
-        return sorted(self.store.files(self._at(path)), key=lambda name: name == _DESCRIPTION)
+        """The model's files, with `model.json` last."""
+        return sorted(self.store.files(self._at(path)), key=lambda name: name == _MODEL_JSON)
 
     def _delete(self, path: str) -> None:
         """A file that a user has put beside the model stays."""
         for name in reversed(self._files(path)):
-            if name == _DESCRIPTION or self._is_ours(self._at(path, name)):
+            if name == _MODEL_JSON or self._is_model_file(self._at(path, name)):
                 self.store.delete(self._at(path, name))
         self.store.drop_if_empty(self._at(path))
 
-    def _is_ours(self, file: str) -> bool:
+    def _is_model_file(self, file: str) -> bool:
         if not file.endswith(".json"):
             return file.endswith((".safetensors", ".npy", ".npz", ".partial"))
         try:

@@ -22,11 +22,11 @@ ONE_PART_BYTES = 8 * 1024**2
 _READ_AHEAD_BYTES = 1024**2
 _REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "NoSuchBucket"}
 _REFUSALS |= {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
-_CURE = (
+_ADVICE = (
     "Check the bucket's name, your AWS credentials and any AWS_ENDPOINT_URL. "
     "To read a public bucket, set AWS_NO_SIGN_REQUEST=YES; for a requester-pays bucket, AWS_REQUEST_PAYER=requester."
 )
-_UNSIGNED_CURE = (
+_UNSIGNED_ADVICE = (
     "The request was not signed, because AWS_NO_SIGN_REQUEST is set. Check the address. "
     "If it is not public, unset that variable and check your AWS credentials."
 )
@@ -38,24 +38,24 @@ class _Refused(StoreError, InputError):
 
 @dataclass(frozen=True)
 class MultipartUpload:
-    """One that has not ended. Its parts are billed, and no listing of files shows them."""
+    """An unfinished upload. Its parts are billed, but a listing of files does not show them."""
 
     name: str
     id: str
     size: int
     modified: float | None
-    """When it began or last got a part, if the server tells."""
+    """When it began or last received a part, if the server reports that."""
 
 
 @dataclass(frozen=True)
 class Bucket(Store):
-    """Holds no credentials, so it can be sent to workers: each process finds its own in the AWS chain."""
+    """It holds no credentials, so it can be sent to workers. Each process uses the AWS credential chain."""
 
     bucket: str
     prefix: str
     endpoint: str | None
     is_public: bool = False
-    """Then reads are not signed. Writes always are."""
+    """Reads from a public bucket are not signed. Writes always are."""
     requester_pays: bool = False
 
     def address(self, name: str = "") -> str:
@@ -73,7 +73,7 @@ class Bucket(Store):
     def open(self, name: str) -> BinaryIO:
         if (size := self.size(name)) is None:
             raise FileNotFoundError(self.address(name))
-        return io.BufferedReader(_Ranges(self, name, size), _READ_AHEAD_BYTES)
+        return io.BufferedReader(_RangeReader(self, name, size), _READ_AHEAD_BYTES)
 
     def write(self, name: str, data: bytes) -> None:
         if len(data) > ONE_PART_BYTES:
@@ -98,7 +98,7 @@ class Bucket(Store):
                     raise
 
     def check_lockable(self) -> None:
-        """Only trying shows it: some servers accept the condition and then ignore it."""
+        """Try a conditional write, because some servers accept the condition and then ignore it."""
         with self.probe() as name:
             self.create(name, b"second")
             if self.read(name) == b"second":
@@ -209,14 +209,14 @@ class Bucket(Store):
             code = error.response["Error"]["Code"] if isinstance(error, ClientError) else type(error).__name__
             if code in ("404", "NoSuchKey", "NoSuchUpload"):
                 raise FileNotFoundError(self.address(name)) from None
-            if s3_client.is_no_answer(error):
+            if s3_client.is_connection_error(error):
                 raise StoreAway(
-                    f"the S3 server of s3://{self.bucket} gave no answer for {s3_client.PATIENCE_SECONDS} s. "
+                    f"the S3 server of s3://{self.bucket} did not answer for {s3_client.RETRY_SECONDS} s. "
                     "Run the same command when it is back."
                 ) from error
             message = f"cannot use {self.address(name)}: {describe(error)}"
             if code in _REFUSALS:
-                raise _Refused(f"{message}\n{_CURE if is_signed else _UNSIGNED_CURE}") from error
+                raise _Refused(f"{message}\n{_ADVICE if is_signed else _UNSIGNED_ADVICE}") from error
             raise StoreError(message) from error
 
 
@@ -225,13 +225,13 @@ def open_bucket(name: str, prefix: str) -> Bucket:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     signed = Bucket(name, prefix, endpoint, requester_pays=s3_client.requester_pays())
     may_be_public = s3_client.allows_unsigned_reads()
-    s3_client.greet(endpoint, name, not may_be_public)
-    return _public_unless_ours(signed) if may_be_public else signed
+    s3_client.check_reachable(endpoint, name, not may_be_public)
+    return _unsigned_if_public(signed) if may_be_public else signed
 
 
 @cache
-def _public_unless_ours(signed: Bucket) -> Bucket:
-    """One variable serves a run whose dataset is public and whose store is private.
+def _unsigned_if_public(signed: Bucket) -> Bucket:
+    """Decide for each bucket, because a run may have a public dataset and a private store.
 
     A bucket that nobody may list counts as public, since some let anyone read a file by its name.
     """
@@ -239,7 +239,7 @@ def _public_unless_ours(signed: Bucket) -> Bucket:
     return public if public.can_list() or not signed.can_list() else signed
 
 
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     def __init__(self, bucket: Bucket, name: str, size: int) -> None:
         self._bucket, self._name, self._size, self._at = bucket, name, size, 0
 

@@ -22,11 +22,11 @@ class Folder(Store):
         return str(self.root / name)
 
     def read(self, name: str) -> bytes:
-        with self._explained(name):
+        with self._translating_errors(name):
             return (self.root / name).read_bytes()
 
     def open(self, name: str) -> BinaryIO:
-        with self._explained(name):
+        with self._translating_errors(name):
             return (self.root / name).open("rb")
 
     def upload(self, name: str, source: BinaryIO) -> None:
@@ -45,7 +45,7 @@ class Folder(Store):
             file.write(data[file.tell() :])
 
     def link(self, name: str, source: str) -> None:
-        """It needs no space, so a full disk does not stop it."""
+        """A hard link needs no space, so a full disk does not stop it."""
         self.delete(name)
         with self.writing(name):
             (self.root / name).hardlink_to(self.root / source)
@@ -56,16 +56,16 @@ class Folder(Store):
 
     def size(self, name: str) -> int | None:
         path = self.root / name
-        with self._explained(name):
+        with self._translating_errors(name):
             return path.stat().st_size if path.is_file() else None
 
     def revision(self, name: str) -> str:
-        with self._explained(name):
+        with self._translating_errors(name):
             status = (self.root / name).stat()
         return f"{status.st_size}-{status.st_mtime_ns}"
 
     def modified(self, name: str) -> float:
-        with self._explained(name):
+        with self._translating_errors(name):
             return (self.root / name).stat().st_mtime
 
     def entries(self, folder: str) -> dict[str, Entry]:
@@ -73,7 +73,7 @@ class Folder(Store):
         for parent, _, files in os.walk(top):
             within = "".join(f"{part}/" for part in Path(parent).relative_to(top).parts)
             for file in files:
-                with suppress(FileNotFoundError):  # another process may be at work here
+                with suppress(FileNotFoundError):  # another process may have deleted it
                     found[within + file] = Entry(os.stat(f"{parent}/{file}").st_size)  # noqa: PTH116
         return found
 
@@ -84,7 +84,7 @@ class Folder(Store):
         return sorted(next(os.walk(self.root / folder), ("", [], []))[1])
 
     def delete(self, name: str) -> None:
-        with self._explained(name):
+        with self._translating_errors(name):
             (self.root / name).unlink(missing_ok=True)
 
     def local(self, name: str) -> Path:
@@ -112,12 +112,12 @@ class Folder(Store):
             message = f"cannot write {self.address(name)}: {describe(error)}"
             if error.errno in NO_SPACE:
                 raise DiskFull(
-                    f"{message}\nFree some space, as `rsic prune` does, and run the same command."
+                    f"{message}\nFree some space, for example with `rsic prune`, and run the same command."
                 ) from error
             raise StoreError(message) from error
 
     @contextmanager
-    def _explained(self, name: str) -> Iterator[None]:
+    def _translating_errors(self, name: str) -> Iterator[None]:
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):
@@ -127,5 +127,5 @@ class Folder(Store):
 
 
 def cache_folder(name: str) -> Folder:
-    """Where this machine keeps what it can fetch again."""
+    """A cache on this machine, for files that can be downloaded again."""
     return Folder(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rsic" / name)

@@ -1,7 +1,7 @@
-"""One process at a time for a run's name, and for each unfinished result.
+"""Leases: locks that expire. Only one process at a time uses a run's name, or computes an unfinished result.
 
-`leases/NAME/N.json` is created exclusively, and renewed while its holder lives. A successor creates N + 1, so of
-several that find a holder dead, one wins. On a store that cannot create a file exclusively, they take turns.
+`leases/NAME/N.json` is created exclusively, and renewed while its holder is alive. A successor creates N + 1, so if
+several processes find the holder dead, only one wins. On a store that cannot create a file exclusively, they bid.
 """
 
 import json
@@ -32,20 +32,20 @@ RETRY_SECONDS = (2.0, 6.0)
 PRUNING = "_prune"
 """No run's name begins with an underscore."""
 _UNNAMED = {"train": "rsic.train", "evaluate": "rsic evaluate"}
-"""Work that is no run. Any number may go on at once, so each has a lease of its own: `_KIND-RANDOM`."""
+"""Commands that are not runs. Any number may run at once, so each has its own lease: `_KIND-RANDOM`."""
 
 Record = dict[str, Any]
 
 
 class LeaseLost(RsicError):
-    """Another process has the run now, so this one must write nothing more."""
+    """Another process has taken over the run, so this one must write nothing more."""
 
 
 def live_leases(store: Store) -> dict[str, Record]:
-    """By name. This trusts the machines' clocks, which taking a name over does not."""
+    """The unexpired leases, by name. This relies on the machines' clocks; taking over a lease does not."""
     names = {file.partition("/")[0] for file in store.names("leases")}
     records = ((name, _newest(store, name)[1]) for name in sorted(names))
-    return {name: r for name, r in records if r and not _died_here(r) and time.time() - r["renewed"] < LAPSE_SECONDS}
+    return {name: r for name, r in records if r and not _has_exited(r) and time.time() - r["renewed"] < LAPSE_SECONDS}
 
 
 def live_runs(store: Store) -> dict[str, Record]:
@@ -57,13 +57,13 @@ def holder_of(record: Record) -> str:
 
 
 def unnamed_work(name: str) -> str | None:
-    """What a user calls the holder of this lease, if it is from `at_work`."""
+    """The command that holds this lease, if the lease is from `at_work`."""
     return _UNNAMED.get(name[1:].partition("-")[0]) if name.startswith("_") else None
 
 
 @contextmanager
 def at_work(store: Store, kind: str, progress: "Progress") -> Iterator["Lease"]:
-    """Around work that is no run: it begins when no prune is at work, and no prune begins until it ends."""
+    """Hold a lease for a command that is not a run. It waits for any prune, and no prune starts until it ends."""
     name = f"_{kind}-{uuid.uuid4().hex}"
     try:
         with Lease(store, name, progress.note) as lease:
@@ -82,26 +82,26 @@ class Lease(ExitStack):
         self._number = 0
         self._claims: list[str] = []
         self._waiting: str | None = None
-        self._lapsed: Record | None = None
+        self._expired: Record | None = None
         self._successor: Record | None = None
         self._renewing = threading.Lock()
 
     def wait_until_free(self) -> int:
-        """Refuse if the name's holder lives, and give the number of the last lease. This writes nothing."""
+        """Raise if the name's holder is alive, or else return the number of the last lease. This writes nothing."""
         number, record = _newest(self._store, self._name)
-        if record is None or record == self._lapsed or _died_here(record):
+        if record is None or record == self._expired or _has_exited(record):
             return number
         seconds = min(max(LAPSE_SECONDS - (time.time() - record["renewed"]), 2.2 * RENEW_SECONDS), LAPSE_SECONDS)
-        self._note(f"{self._name} is held by {holder_of(record)}. Waiting up to {seconds:.0f} s to see if that lives.")
+        self._note(f"{self._name} is held by {holder_of(record)}. Waiting up to {seconds:.0f} s to see if it is alive.")
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 10)
-            if (latest := _newest(self._store, self._name)[1]) is None or _died_here(latest):
+            if (latest := _newest(self._store, self._name)[1]) is None or _has_exited(latest):
                 break
             if latest != record:
                 advice = "" if self._name == PRUNING else ", or give this run another name with --set name=NAME"
-                raise InputError(f"{self._name} is already running, as {holder_of(latest)}. Wait for its end{advice}.")
-        self._lapsed = record
+                raise InputError(f"{self._name} is already running, as {holder_of(latest)}. Let it finish{advice}.")
+        self._expired = record
         return number
 
     def take(self) -> None:
@@ -121,8 +121,8 @@ class Lease(ExitStack):
                 self._store.delete(_file(self._name, earlier))
 
     def claim(self, keys: Collection[str]) -> str | None:
-        """Claim the work on these results, or give the name of the run that is at work on one."""
-        # Announced before the others are read, so of two that claim at once, at least one sees the other.
+        """Claim these results, or return the name of a run that is computing one of them."""
+        # A claim is written before the others are read, so of two concurrent claims, at least one sees the other.
         for claims in ([], sorted(keys)):
             if claims != self._claims:
                 self._claims = claims
@@ -134,26 +134,28 @@ class Lease(ExitStack):
                     return name
         return None
 
-    def wait_to_claim(self, unfinished: Callable[[], Collection[str]], tell: Callable[[str], None]) -> None:
-        """Until no prune is at work, and nobody else is at work on what is still `unfinished`."""
+    def wait_to_claim(self, unfinished: Callable[[], Collection[str]], report: Callable[[str], None]) -> None:
+        """Wait until no prune is running, and no other process is computing what is still `unfinished`."""
         waited_for = None
         while rival := self.claim(unfinished()):
             if rival != waited_for:
                 who = unnamed_work(rival) or f"the run {rival}"
                 shared = f"{who}, which is computing some of the same features or trials"
-                tell(f"Waiting for {'rsic prune' if rival == PRUNING else shared}")
+                report(f"Waiting for {'rsic prune' if rival == PRUNING else shared}")
             waited_for = rival
             time.sleep(random.uniform(*RETRY_SECONDS))
 
     def announce(self, text: str | None) -> None:
-        """Tell `rsic status` what the run is waiting for, or with None that it waits no longer."""
+        """Show in `rsic status` what the run is waiting for. None clears it."""
         self._waiting = text
-        with suppress(RsicError):  # the next renewal tells it
+        with suppress(RsicError):  # the next renewal writes it
             self._renew()
 
     def check(self) -> None:
         if self._successor is not None:
-            raise LeaseLost(f"{self._name} was taken over by another process, while this one was out of touch.")
+            raise LeaseLost(
+                f"{self._name} was taken over by another process, because this one did not renew its lease."
+            )
 
     def _creator(self) -> Callable[[str, bytes], None]:
         try:
@@ -182,12 +184,12 @@ class Lease(ExitStack):
     def _release(self) -> None:
         number, self._number = self._number, 0
         if self._successor is None:
-            with suppress(StoreError):  # it lapses
+            with suppress(StoreError):  # the lease then expires
                 self._store.delete(_file(self._name, number))
 
 
 def _create_in_turn(store: Store, file: str, data: bytes) -> None:
-    """`Store.create` from plain writes. Each bids before it looks, so of two at once, at least one sees the other."""
+    """`Store.create` from plain writes. A process writes its bid before it lists the others, so no two both win."""
     folder = file.rpartition("/")[0]
     first_seen: dict[str, float] = {}
     while not store.exists(file):
@@ -220,7 +222,8 @@ def _newest(store: Store, name: str) -> tuple[int, Record | None]:
     return number, store.read_record(_file(name, number), FORMAT) if number else None
 
 
-def _died_here(record: Record) -> bool:
+def _has_exited(record: Record) -> bool:
+    """This can be known only for a holder on this machine."""
     try:
         return record["host"] == socket.gethostname() and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -229,7 +232,7 @@ def _died_here(record: Record) -> bool:
 
 @contextmanager
 def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Repeat an action in a thread. A store that fails it will fail the run's own work too, which then says so."""
+    """Repeat an action in a thread. Store errors are ignored, since the run's own work will report them."""
     ended = threading.Event()
 
     def repeat() -> None:

@@ -1,17 +1,12 @@
-"""`runs/NAME/` in the store."""
+"""A run's folder in the store, `runs/NAME/`: its results, status and history."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rsic.errors import InputError
 from rsic.store import Json, Store, open_store
 from rsic.store.best_folder import BEST, BestFolder
-
-if TYPE_CHECKING:
-    pass
-
 
 FORMAT = 1
 
@@ -49,7 +44,7 @@ class RunFolder:
         return BestFolder(self.store, self.file(""))
 
     def parts(self, results: Json) -> dict[str, "RunFolder"]:
-        """The run of each dataset, if these results gather several."""
+        """The run of each dataset, if these results cover several datasets."""
         return {name: RunFolder(self.store, part["run"]) for name, part in results.get("datasets", {}).items()}
 
     def read_results(self) -> Json | None:
@@ -65,9 +60,9 @@ class RunFolder:
         self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
 
     def move_to_history(self) -> str:
-        """Move the results, and all that they name, to `history/N/`, and give that address.
+        """Move the results, and the files that they refer to, to `history/N/`. Returns that address.
 
-        Their models are copied: `best/` must serve until the next run has its own.
+        Their models are copied, because `best/` must stay usable until the next run has its own.
         """
         results, models = self.read_results() or {}, self.models
         for path in [f"{BEST}/{name}" for name in results.get("datasets", ())] or [BEST]:
@@ -91,10 +86,10 @@ class RunFolder:
 
 
 def open_run_store(address: str | os.PathLike[str]) -> Store:
-    """What `--store` names. It may be new, but not a file or one run's folder."""
+    """Open the `--store`. It may be new, but it may not be a file or a run's folder."""
     store = open_store(address)
     where = store.address().rstrip("/")
-    if os.path.isfile(where):  # noqa: PTH113  # unlike Path's, it passes over a folder that cannot be read
+    if os.path.isfile(where):  # noqa: PTH113  # Path.is_file raises if a parent folder is unreadable
         raise InputError(f"{where} is a file. Give --store the folder that holds runs/.")
     if "/runs/" in where and store.exists("results.json") and not store.folders("runs"):
         raise InputError(f"{where} is a run's folder. Give its store: --store {where.rpartition('/runs/')[0]}")
@@ -102,7 +97,7 @@ def open_run_store(address: str | os.PathLike[str]) -> Store:
 
 
 def locate_run(run: str | os.PathLike[str], store: str | os.PathLike[str]) -> RunFolder:
-    """From a name in `store`, or the address of a run's folder."""
+    """`run` is a name in `store`, or the address of a run's folder."""
     run = str(run).removesuffix("/results.json").rstrip("/")
     if "/" not in run and run not in (".", "..", ""):
         return RunFolder(open_run_store(store), run)

@@ -10,15 +10,15 @@ from rsic.errors import InputError
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-PATIENCE_SECONDS = 120
+RETRY_SECONDS = 120
 
 _PAUSE_SECONDS = 2
 # R2 answers a second write to one key within a second with 429, which boto3 does not retry by its status.
-_PASSING_FAULTS = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 
 
 def allows_unsigned_reads() -> bool:
-    """boto3 knows neither this variable nor the next. Their values are GDAL's."""
+    """This variable and AWS_REQUEST_PAYER follow GDAL. boto3 reads neither."""
     return os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() not in ("", "no", "false", "off", "0")
 
 
@@ -30,35 +30,35 @@ def requester_pays() -> bool:
 
 @cache
 def client(endpoint: str | None, is_signed: bool, pays: bool) -> "S3Client":
-    made = _impatient_client(endpoint, is_signed)
-    made.meta.events.register("needs-retry.s3", _Patience())
+    made = _plain_client(endpoint, is_signed)
+    made.meta.events.register("needs-retry.s3", _OutageRetries())
     if pays:
         made.meta.events.register("before-call.s3", _agree_to_pay)
     return made
 
 
 @cache
-def greet(endpoint: str | None, bucket: str, is_signed: bool) -> None:
-    """A server that has never answered is likelier mistyped than away, so it is not waited for."""
+def check_reachable(endpoint: str | None, bucket: str, is_signed: bool) -> None:
+    """Fail at once if the first request gets no answer: a mistyped address is likelier than an outage."""
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        _impatient_client(endpoint, is_signed).head_bucket(Bucket=bucket)
+        _plain_client(endpoint, is_signed).head_bucket(Bucket=bucket)
     except (BotoCoreError, ClientError, ValueError) as error:
-        if is_no_answer(error):
+        if is_connection_error(error):
             raise InputError(
                 f"the S3 server of s3://{bucket} does not answer ({type(error).__name__}). "
                 "Check the network and AWS_ENDPOINT_URL."
             ) from error
 
 
-def is_no_answer(error: BaseException | None) -> bool:
+def is_connection_error(error: BaseException | None) -> bool:
     from botocore import exceptions
 
     return isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
 
 
-def _impatient_client(endpoint: str | None, is_signed: bool) -> "S3Client":
+def _plain_client(endpoint: str | None, is_signed: bool) -> "S3Client":
     import boto3
     from botocore import UNSIGNED
     from botocore.config import Config
@@ -74,19 +74,19 @@ def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
     params["headers"]["x-amz-request-payer"] = "requester"
 
 
-class _Patience:
-    """boto3's own retries are spent within seconds, and no setting bounds them by time.
+class _OutageRetries:
+    """Retries requests during an outage. boto3's own retries end within seconds, and have no time-based setting.
 
-    The time is shared by a process's requests, so a run that gives up does not wait again for each of its last writes.
+    A process's requests share the time limit, so a run that gives up does not wait again for each of its last writes.
     """
 
     def __init__(self) -> None:
-        self._away_since: float | None = None
+        self._failing_since: float | None = None
 
     def __call__(self, attempts: int, response: Any, caught_exception: Exception | None, **_: object) -> Any:
-        if not (is_no_answer(caught_exception) or (response and response[0].status_code in _PASSING_FAULTS)):
-            self._away_since = None
+        if not (is_connection_error(caught_exception) or (response and response[0].status_code in _TRANSIENT_STATUSES)):
+            self._failing_since = None
             return None
-        since = self._away_since = self._away_since or time.monotonic()
+        since = self._failing_since = self._failing_since or time.monotonic()
         waited = max(time.monotonic() - since, attempts * _PAUSE_SECONDS)
-        return _PAUSE_SECONDS if waited <= PATIENCE_SECONDS else None
+        return _PAUSE_SECONDS if waited <= RETRY_SECONDS else None

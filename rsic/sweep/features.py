@@ -1,4 +1,4 @@
-"""The features that a sweep's trials need: which backbones, adapted how, and which kinds of each."""
+"""The features that a sweep's trials need: the backbones, their fine-tuning, and the kinds of features."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,15 +27,15 @@ def obtain_backbones(
 ) -> dict[str, Backbone]:
     stored = [request.stored(store) for request in requests]
     if not all(stored):
-        from rsic.vision.networks import check_name  # importing timm takes seconds that a rerun is spared
+        from rsic.vision.networks import check_name  # importing timm takes seconds, so a rerun skips it
 
         for request in requests:
             check_name(request.component)
 
     def obtain(request: BackboneRequest) -> Backbone:
-        if dry_run and request.weights == "pretrained":  # a stand-in, under whose keys nothing is ever stored
-            stand_in = Backbone(request.component, "not fetched", side=0, mean=[], std=[], feature_size=512)
-            return replace(request, with_classifier=False).stored(store) or stand_in
+        if dry_run and request.weights == "pretrained":  # nothing is ever stored under a placeholder's keys
+            placeholder = Backbone(request.component, "not fetched", side=0, mean=[], std=[], feature_size=512)
+            return replace(request, with_classifier=False).stored(store) or placeholder
         if dry_run:
             return request.build()[0]
         progress.stage(f"Loading {request.component.name} with weights: {request.weights}")
@@ -55,7 +55,7 @@ def plan_features(
     train: Split,
     salt: str,
 ) -> tuple[dict[str, FeatureSet], dict[str, FineTuning]]:
-    """Both by the trials' `vision`."""
+    """Both results are keyed by the trials' `vision`."""
     groups: dict[str, list[TrialConfig]] = {}
     for config in configs:
         groups.setdefault(config.vision, []).append(config)
@@ -84,7 +84,7 @@ def _check_grid(backbone: Backbone, wanted: int) -> None:
     name = backbone.component.name
     if not (side := grid_side(backbone)):
         raise InputError(
-            f"backbone: {name} gives no grid to attend over. It must give [B, F, H, W]; or choose another."
+            f"backbone: {name} returns no grid to attend over. Choose a backbone that returns [B, F, H, W]."
         )
     if wanted > side:
-        raise InputError(f"grid_size: {wanted} is finer than the {side} x {side} grid of {name}. Give {side} or less.")
+        raise InputError(f"grid_size: {wanted} is finer than the {side} x {side} grid of {name}. Use {side} or less.")

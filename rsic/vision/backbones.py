@@ -1,4 +1,4 @@
-"""A backbone's description, and fetching its weights into the store, from where workers and later runs read them."""
+"""Describing a backbone, and fetching its weights into the store, where workers and later runs read them."""
 
 import hashlib
 from collections.abc import Mapping
@@ -29,9 +29,9 @@ class Backbone:
     """The classifier's weights are a file of their own, fetched only for a model that reads class scores."""
     classes: int | None = None
     architecture: dict[str, Any] | None = None
-    """Of a name on the hub: what the hub said of it, so that it is built again with no network."""
+    """The configuration of a model from the Hugging Face Hub, so that it can be rebuilt offline."""
     views: int | None = None
-    """The flips and turns that its pooled features are the mean of. None for the upright image alone."""
+    """The number of rotations and flips that pooled features are averaged over. None means the upright image only."""
 
     @property
     def is_precomputed(self) -> bool:
@@ -43,7 +43,7 @@ class Backbone:
 
     @property
     def files(self) -> dict[str, str]:
-        """Where each part's weights lie in the store."""
+        """The file in the store for each part's weights."""
         classifier = {"classifier": f"backbones/{self.classifier_digest}.safetensors"} if self.classes else {}
         return {} if self.is_precomputed else {"backbone": self.weights_file, **classifier}
 
@@ -99,14 +99,14 @@ class BackboneRequest:
         return backbone
 
     def build(self) -> tuple[Backbone, dict[str, bytes]]:
-        """Download, read or draw the weights, and try them on a blank image."""
+        """Download, read or randomly initialize the weights, and test them on a blank image."""
         import torch
 
         from rsic.vision import detector, networks
 
         is_file = self.weights not in ("pretrained", "random")
-        given = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
-        network = self._network(given, classes=0)
+        state = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
+        network = self._network(state, classes=0)
         side, mean, std = networks.input_of(network)
         if self.component.name == DETECTOR:
             size = detector.REGION_SIZE
@@ -119,19 +119,19 @@ class BackboneRequest:
         if not self.with_classifier:
             return backbone, parts
 
-        whole = self._network(given, classes=None if given is None else networks.classes_in(given, network))
-        head = {key: tensor for key, tensor in whole.state_dict().items() if key not in trunk}
-        if not (classes := networks.classes_in(head, whole)):
+        full = self._network(state, classes=None if state is None else networks.classes_in(state, network))
+        head = {key: tensor for key, tensor in full.state_dict().items() if key not in trunk}
+        if not (classes := networks.classes_in(head, full)):
             raise InputError(
-                f"{self.component.name} has no classifier with weights: {self.weights}, and fc-att and sm-att read its "
-                "scores. Choose other weights or another backbone."
+                f"{self.component.name} has no classifier (weights: {self.weights}), and fc-att and sm-att need its "
+                "class scores. Choose other weights or another backbone."
             )
         parts["classifier"] = _as_bytes(head)
         return replace(
             backbone, classifier_digest=hashlib.sha256(parts["classifier"]).hexdigest(), classes=classes
         ), parts
 
-    def _network(self, given: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
+    def _network(self, state: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
         from rsic.vision import networks
 
         name = self.component.name
@@ -141,18 +141,18 @@ class BackboneRequest:
         except InputError as error:
             if any(map(is_transformers_model, parts_of(name) or [name])):
                 raise InputError(
-                    f"backbone: {name} cannot be had ({describe(error.__cause__ or error)}).\n"
-                    "Name a vision model of transformers, or the folder that `hf download --local-dir` fills. "
-                    "One of timm's is named hf-hub:OWNER/MODEL."
+                    f"backbone: {name} cannot be loaded ({describe(error.__cause__ or error)}).\n"
+                    "Name a vision model that transformers supports, or a folder from `hf download --local-dir`. "
+                    "For a timm model on the Hugging Face Hub, write hf-hub:OWNER/MODEL."
                 ) from error
             if self.weights != "pretrained" or self.component.source is not None:
                 raise
             raise InputError(
-                f"the pretrained weights of {name} cannot be had ({error.__cause__}).\n"
-                f"Download them elsewhere and pass --set weights.{name}=FILE, or weights.{name}=random for a trial run."
+                f"the pretrained weights of {name} cannot be downloaded ({error.__cause__}).\n"
+                f"Download them elsewhere and pass --set weights.{name}=FILE, or weights.{name}=random for a test."
             ) from error
-        if given is not None:
-            networks.load_weights(network, given, name, self.weights)
+        if state is not None:
+            networks.load_weights(network, state, name, self.weights)
         return network
 
 

@@ -1,4 +1,4 @@
-"""Regions from torchvision's Faster R-CNN: the whole image, then the most confident detections."""
+"""Regions from torchvision's Faster R-CNN: the full image, then the most confident detections."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +15,8 @@ from torchvision.ops import FrozenBatchNorm2d, nms
 from rsic.vision.features import MOST_REGIONS
 
 REGION_SIZE = 1024
-# The detector gives a box once for each class that it may be. Boxes that overlap this much are one region.
-SAME_REGION = 0.7
+# The detector returns a box once for each likely class. Boxes that overlap this much are one region.
+NMS_IOU = 0.7
 
 _COCO_CLASSES = 91
 _STRIDE = 32
@@ -32,7 +32,7 @@ def faster_rcnn(pretrained: bool) -> nn.Module:
 
 
 def find_regions(network: Any, image: Tensor) -> Tensor:
-    """A normalised image, [3, S, S], to the box head's values of 1 to MOST_REGIONS regions."""
+    """Turn a normalised image, [3, S, S], into the box head's features of 1 to MOST_REGIONS regions."""
     side = image.shape[-1]
     sizes = [(side, side)]
     padded = nn.functional.pad(image[None], (0, -side % _STRIDE, 0, -side % _STRIDE))
@@ -40,7 +40,7 @@ def find_regions(network: Any, image: Tensor) -> Tensor:
     proposals, _ = network.rpn(ImageList(padded, sizes), maps)
     with _built_in_roi_align():
         (found,), _ = network.roi_heads(maps, proposals, sizes)
-    boxes = found["boxes"][nms(found["boxes"], found["scores"], SAME_REGION)[: MOST_REGIONS - 1]]
+    boxes = found["boxes"][nms(found["boxes"], found["scores"], NMS_IOU)[: MOST_REGIONS - 1]]
     boxes = torch.cat([boxes.new_tensor([[0, 0, side, side]]), boxes])
     with _built_in_roi_align():
         return network.roi_heads.box_head(network.roi_heads.box_roi_pool(maps, [boxes], sizes))
@@ -48,7 +48,7 @@ def find_regions(network: Any, image: Tensor) -> Tensor:
 
 @contextmanager
 def _built_in_roi_align() -> Iterator[None]:
-    """In deterministic mode, torchvision compiles another with gcc, for the sake of a backward pass that is not run."""
+    """In deterministic mode, torchvision compiles its own RoIAlign with gcc, for a backward pass that is never run."""
     mode = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("default")
     try:

@@ -1,4 +1,4 @@
-"""A backbone made ready for inference: pixels in, features of several kinds out."""
+"""Running a backbone for inference: it turns pixels into features of several kinds."""
 
 import copy
 from collections.abc import Callable, Collection, Mapping
@@ -21,8 +21,8 @@ from rsic.vision.features import Array, regions_and_their_mean
 from rsic.vision.networks import grid_of, look, normalised, rebuild_network
 from rsic.vision.winograd import use_winograd
 
-# On a CPU, larger batches fall out of the cache, and smaller ones wait for the last layers' weights.
-PIXELS_AT_ONCE = {"cpu": 16 * 224**2, "cuda": 64 * 224**2}
+# On a CPU, a larger batch does not fit in the cache, and a smaller one waits for the last layers' weights to load.
+BATCH_PIXELS = {"cpu": 16 * 224**2, "cuda": 64 * 224**2}
 
 
 class Extractor:
@@ -30,27 +30,28 @@ class Extractor:
     def __init__(
         self, backbone: Backbone, weights: Mapping[str, bytes], kinds: Collection[str], device: torch.device
     ) -> None:
-        """`weights` has each of the backbone's `files`."""
+        """`weights` has the contents of each of the backbone's `files`."""
         self._backbone, self._kinds, self._device = backbone, kinds, device
         network = rebuild_network(backbone)
         network.load_state_dict(trunk := safetensors.torch.load(weights["backbone"]))
         if "classes" in kinds:
-            self._whole: Any = rebuild_network(backbone, classes=backbone.classes).to(device)
-            self._whole.load_state_dict(trunk | safetensors.torch.load(weights["classifier"]))
+            self._with_classifier: Any = rebuild_network(backbone, classes=backbone.classes).to(device)
+            self._with_classifier.load_state_dict(trunk | safetensors.torch.load(weights["classifier"]))
         if backbone.component.name != DETECTOR:
             probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
             network = fold_batch_norm(network, lambda candidate: look(candidate, probe)[0])
         if device.type == "cpu":
             use_winograd(network)
-        self._at_once = max(PIXELS_AT_ONCE[device.type] // backbone.side**2, 1)
+        self._batch_size = max(BATCH_PIXELS[device.type] // backbone.side**2, 1)
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @full_gpu_reported()
     @torch.inference_mode()
     def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, Array]:
-        """[B, S, S, 3] to B rows of each kind."""
+        """Turn pixels, [B, S, S, 3], into B rows of each kind of features."""
         batches = (
-            normalised(part, self._backbone) for part in torch.tensor(pixels, device=self._device).split(self._at_once)
+            normalised(part, self._backbone)
+            for part in torch.tensor(pixels, device=self._device).split(self._batch_size)
         )
         if self._backbone.component.name == DETECTOR:
             regions = (find_regions(self._network, image) for images in batches for image in images)
@@ -67,7 +68,7 @@ class Extractor:
         others = (look(self._network, view(images, number))[0] for number in range(1, self._backbone.views or 1))
         found = {"pooled": torch.stack([pooled, *others]).mean(dim=0)}
         if "classes" in self._kinds:
-            found["classes"] = self._whole.forward_head(maps)
+            found["classes"] = self._with_classifier.forward_head(maps)
         for kind in self._kinds:
             if kind.startswith("grid") and (grid := grid_of(self._network, maps)) is not None:
                 side = int(kind.removeprefix("grid") or 0)
@@ -76,14 +77,14 @@ class Extractor:
 
 
 def view(images: Tensor, number: int) -> Tensor:
-    """One of a square's eight symmetries. The first two, four and eight each form a group."""
+    """Apply one of a square's eight rotations and flips. The first two, four and eight each form a group."""
     turned = images.rot90((0, 2, 1, 3)[number % 4], dims=(2, 3))
     return (turned.flip(3) if number >= 4 else turned).contiguous(memory_format=torch.channels_last)
 
 
 @torch.no_grad()
 def grid_side(backbone: Backbone) -> int:
-    """Cells along a side of the backbone's own grid; 0 if it has none."""
+    """The number of cells along one side of the backbone's feature map, or 0 if it has no feature map."""
     network = rebuild_network(backbone)
     grid = grid_of(network, look(network, torch.zeros(1, 3, backbone.side, backbone.side))[1])
     return 0 if grid is None else min(grid.shape[2:])
@@ -91,13 +92,13 @@ def grid_side(backbone: Backbone) -> int:
 
 @torch.no_grad()
 def fold_batch_norm(network: nn.Module, run: Callable[[nn.Module], Tensor]) -> nn.Module:
-    """A network that computes the same with fewer passes over memory. `run` applies a network to a probe image."""
+    """Merge each batch norm into the convolution before it. `run` applies a network to a test image."""
     folded = copy.deepcopy(network)
     expected, pairs = _find_pairs(folded, run)
     for convolution_name, norm_name in pairs.items():
         convolution, norm = folded.get_submodule(convolution_name), folded.get_submodule(norm_name)
         folded.set_submodule(convolution_name, nn.utils.fuse_conv_bn_eval(convolution, norm))  # type: ignore[type-var,arg-type]
-        folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms hold their activation
+        folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms include the activation
     # Hooks cannot see that a convolution's output also feeds something else, as in pre-activation networks.
     error = (run(folded) - expected).abs().max()
     return folded if error <= 1e-4 * expected.abs().max() else network
@@ -109,14 +110,14 @@ def _find_pairs(network: nn.Module, run: Callable[[nn.Module], Tensor]) -> tuple
     made_by: dict[Tensor, str] = {}
     pairs: dict[str, str] = {}
 
-    def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if type(module) is nn.Conv2d:
             made_by[output] = names[module]
         elif inputs[0] in made_by and module.track_running_stats:
             pairs[made_by[inputs[0]]] = names[module]
 
-    watched = (module for module in names if type(module) is nn.Conv2d or isinstance(module, nn.BatchNorm2d))
-    hooks = [module.register_forward_hook(watch) for module in watched]
+    hooked = (module for module in names if type(module) is nn.Conv2d or isinstance(module, nn.BatchNorm2d))
+    hooks = [module.register_forward_hook(record) for module in hooked]
     output = run(network)
     for hook in hooks:
         hook.remove()

@@ -1,4 +1,4 @@
-"""Vision models of Hugging Face's `transformers` as backbones. No code of a repository is ever run."""
+"""Vision models of Hugging Face's `transformers` as backbones. Code from a model's repository is never run."""
 
 import json
 import math
@@ -19,7 +19,7 @@ class VisionModel(nn.Module):
         self.num_prefix_tokens = 0
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled features, and the last block's output. A class token is set beside the patches' mean."""
+        """Returns the pooled features (any class token, then the mean of the patches) and the last block's output."""
         maps = self.model(pixel_values=images).last_hidden_state
         if maps.ndim == 4:
             return maps.mean(dim=(2, 3)), maps
@@ -29,23 +29,23 @@ class VisionModel(nn.Module):
 
 
 def architecture(name: str) -> dict[str, Any]:
-    """All but the weights, as JSON."""
+    """The model's configuration and input format, as JSON."""
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     settings = json.loads(getattr(config, "vision_config", config).to_json_string(use_diff=False))
-    # These would make the features' key depend on where and with which release the model was read.
+    # These would make the features' key depend on the model's location and the version of transformers.
     for key in ("_name_or_path", "transformers_version", "id2label", "label2id"):
         settings.pop(key, None)
     processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     size = processor.get("do_center_crop") and processor.get("crop_size") or processor.get("size") or _DEFAULT_SIDE  # noqa: RUF021
     side = min(filter(None, size.values())) if isinstance(size, dict) else size
-    reading = {"input_size": [3, side, side]} | {
+    input_format = {"input_size": [3, side, side]} | {
         key: processor[f"image_{key}"] for key in ("mean", "std") if processor.get(f"image_{key}")
     }
-    return {"transformers": settings, "config": reading}
+    return {"transformers": settings, "config": input_format}
 
 
 def build(known: dict[str, Any], weights_of: str | None = None) -> nn.Module:
-    """From `architecture`. With no `weights_of`, nothing is fetched."""
+    """`known` comes from `architecture`. Without `weights_of`, nothing is downloaded."""
     transformers.logging.set_verbosity_error()  # it lists each weight of a classifier that is left out
     transformers.logging.disable_progress_bar()
     # Either could name a kernel on the hub, which would be fetched and run.

@@ -21,8 +21,8 @@ from rsic.vision.backbones import Backbone
 
 _HUGGING_FACE = "rsic.vision.hugging_face"
 
-Reading = tuple[int, list[float], list[float]]
-"""The side in pixels, and each band's mean and deviation, that a network expects."""
+InputFormat = tuple[int, list[float], list[float]]
+"""The image size in pixels, and each band's mean and standard deviation, that a network expects."""
 
 
 def check_name(backbone: Component) -> None:
@@ -40,29 +40,30 @@ def check_name(backbone: Component) -> None:
 
 
 def build_network(backbone: Component, pretrained: bool, classes: int | None = 0) -> nn.Module:
-    """By default with no classifier; with `classes` None, with its own. Random weights are the same each time."""
+    """`classes` is 0 for no classifier, or None for the network's own. Random weights are the same each time."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if backbone.source is not None or backbone.name in BACKBONES:
             return backbone.load(BACKBONES)(pretrained, *(() if classes == 0 else (classes,))).eval()
         if parts := parts_of(backbone.name):
-            return _joined([build_network(Component(part), pretrained) for part in parts])
+            return _concatenated([build_network(Component(part), pretrained) for part in parts])
         if is_transformers_model(backbone.name):
             return _hugging_face().build(architecture_of(backbone), backbone.name if pretrained else None)
         return timm.create_model(backbone.name, pretrained=pretrained, num_classes=classes).eval()
 
 
 def rebuild_network(backbone: Backbone, classes: int | None = 0) -> nn.Module:
-    """Ready for its stored weights. Nothing is fetched."""
-    if (known := backbone.architecture) is None:
+    """Build the network that a backbone's stored weights load into. Nothing is downloaded."""
+    if (stored := backbone.architecture) is None:
         return build_network(backbone.component, pretrained=False, classes=classes)
-    if "parts" in known:
-        parts = [(name, known["parts"][name]) for name in parts_of(backbone.component.name)]
-        return _joined([rebuild_network(replace(backbone, component=Component(n), architecture=a)) for n, a in parts])
-    if "transformers" in known:
-        return _hugging_face().build(known)
-    arguments = known["arguments"] | {"pretrained": False, "pretrained_cfg": known["config"], "num_classes": classes}
-    return timm.models.model_entrypoint(known["name"])(**arguments).eval()
+    if "parts" in stored:
+        names = parts_of(backbone.component.name)
+        parts = (replace(backbone, component=Component(name), architecture=stored["parts"][name]) for name in names)
+        return _concatenated(list(map(rebuild_network, parts)))
+    if "transformers" in stored:
+        return _hugging_face().build(stored)
+    arguments = stored["arguments"] | {"pretrained": False, "pretrained_cfg": stored["config"], "num_classes": classes}
+    return timm.models.model_entrypoint(stored["name"])(**arguments).eval()
 
 
 def architecture_of(backbone: Component) -> dict[str, Any] | None:
@@ -77,25 +78,24 @@ def architecture_of(backbone: Component) -> dict[str, Any] | None:
     return json.loads(json.dumps({"name": name, "config": config, "arguments": arguments}))
 
 
-def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:
-    """The side in pixels, and each band's mean and deviation, that the weights were trained with."""
+def input_of(network: nn.Module) -> InputFormat:
     config = _config(network)
     side = config.get("input_size", (3, 224, 224))[-1]
     return side, list(config.get("mean", IMAGENET_DEFAULT_MEAN)), list(config.get("std", IMAGENET_DEFAULT_STD))
 
 
 def normalised(pixels: Tensor, backbone: Backbone) -> Tensor:
-    """[B, S, S, 3] to [B, 3, S, S]. It stays channels-last in memory, so the permutation copies nothing."""
-    # Repeated along a row of pixels, since a loop over three bands is too short for vector instructions.
+    """Turn [B, S, S, 3] into [B, 3, S, S]. The result is channels-last in memory, so the permutation is free."""
+    # The statistics are repeated along a row of pixels: a loop over three bands is too short to vectorize.
     mean, std = 255 * torch.tensor([backbone.mean, backbone.std], device=pixels.device).repeat(1, pixels.shape[2])
     return ((pixels.flatten(2) - mean) / std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def look(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
-    """[B, 3, S, S] to the pooled features, [B, F], and the last block's output in the network's own layout."""
+    """Run [B, 3, S, S] through a network. Returns the pooled features, [B, F], and the last block's output."""
     if network.forward.__module__ == _HUGGING_FACE:
         return network(images)
-    # Some of timm's heads (VGG, MobileNet) hold layers after the pooling. Those are left out.
+    # Some of timm's heads (VGG, MobileNet) have layers after the pooling. Those are skipped.
     has_deep_head = getattr(network, "head_hidden_size", None) not in (None, getattr(network, "num_features", None))
     if has_deep_head or network.forward.__module__.startswith("timm."):
         maps = network.forward_features(images)
@@ -116,50 +116,50 @@ def grid_of(network: nn.Module, maps: Tensor) -> Tensor | None:
     return None
 
 
-def classes_in(given: Mapping[str, Tensor], network: nn.Module) -> int:
-    """How many classes these weights tell apart; 0 if they hold no classifier."""
+def classes_in(state: Mapping[str, Tensor], network: nn.Module) -> int:
+    """The number of classes in these weights, or 0 if they include no classifier."""
     last = _config(network).get("last_layer") or next(iter(_heads(network)), "")
-    return len(given.get(f"{last}.weight", ()))
+    return len(state.get(f"{last}.weight", ()))
 
 
 def read_weights_file(name: str, path: Path) -> dict[str, Tensor]:
-    """A safetensors file or a torch state dict."""
+    """Read a safetensors file or a torch state dict."""
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
-        given: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-        return {key.removeprefix("module."): tensor.detach() for key, tensor in given.get("state_dict", given).items()}
+        state: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        return {key.removeprefix("module."): tensor.detach() for key, tensor in state.get("state_dict", state).items()}
     except Exception as error:
         raise InputError(
             f"{path} does not hold weights of {name}. Give a .safetensors file, or a file saved with "
-            "torch.save(model.state_dict(), FILE); a whole pickled model is never run."
+            "torch.save(model.state_dict(), FILE). rsic does not load a pickled model, as that runs code."
         ) from error
 
 
-def load_weights(network: nn.Module, given: Mapping[str, Tensor], name: str, path: str) -> None:
-    """`given` may also hold a classifier that the network lacks."""
-    shapes = {key: list(tensor.shape) for key, tensor in given.items()}
+def load_weights(network: nn.Module, state: Mapping[str, Tensor], name: str, path: str) -> None:
+    """`state` may also hold a classifier that the network lacks."""
+    shapes = {key: list(tensor.shape) for key, tensor in state.items()}
     for key, tensor in network.state_dict().items():
         if shapes.get(key, list(tensor.shape)) != list(tensor.shape):
             raise InputError(
                 f'{path} does not fit {name}: "{key}" is {shapes[key]} there and {list(tensor.shape)} in the network. '
                 "Name the backbone that these weights belong to; it must read three bands."
             )
-    missing, extra = network.load_state_dict(given, strict=False)
+    missing, extra = network.load_state_dict(state, strict=False)
     prefixes = tuple(f"{head}." for head in _heads(network))
-    foreign = [key for key in extra if not key.startswith(prefixes)]
-    if missing or foreign:
+    unexpected = [key for key in extra if not key.startswith(prefixes)]
+    if missing or unexpected:
         raise InputError(
-            f"{path} does not fit {name}: {count(len(missing), 'tensor')} missing and {len(foreign)} unknown, "
-            f'such as "{[*missing, *foreign][0]}". Name the backbone that these weights belong to.'
+            f"{path} does not fit {name}: {count(len(missing), 'tensor')} missing and {len(unexpected)} unexpected, "
+            f'such as "{[*missing, *unexpected][0]}". Name the backbone that these weights belong to.'
         )
 
 
-def _joined(parts: list[nn.Module]) -> nn.Module:
-    return Joined(parts, list(map(input_of, parts)), lambda part, images: look(part, images)[0]).eval()
+def _concatenated(parts: list[nn.Module]) -> nn.Module:
+    return Concatenated(parts, list(map(input_of, parts)), lambda part, images: look(part, images)[0]).eval()
 
 
 def _hugging_face() -> Any:
-    """Importing transformers takes seconds, which other backbones are spared."""
+    """Importing transformers takes seconds, so only its own backbones import it."""
     return import_module(_HUGGING_FACE)
 
 
@@ -176,19 +176,21 @@ def _config(network: nn.Module) -> dict[str, Any]:
     return getattr(network, "pretrained_cfg", {})
 
 
-class Joined(nn.Module):
+class Concatenated(nn.Module):
+    """The backbone `A+B`, which concatenates the pooled features of its parts."""
+
     def __init__(
-        self, parts: Sequence[nn.Module], readings: Sequence[Reading], pool: Callable[[nn.Module, Tensor], Tensor]
+        self, parts: Sequence[nn.Module], formats: Sequence[InputFormat], pool: Callable[[nn.Module, Tensor], Tensor]
     ) -> None:
         super().__init__()
-        self.parts, self._readings, self._pool = nn.ModuleList(parts), readings, pool
-        side = max(side for side, _, _ in readings)
+        self.parts, self._formats, self._pool = nn.ModuleList(parts), formats, pool
+        side = max(side for side, _, _ in formats)
         self.pretrained_cfg = {"input_size": (3, side, side), "mean": (0.0,) * 3, "std": (1.0,) * 3}
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B, 3, S, S], from 0 to 1, to [B, F]."""
+        """Turn [B, 3, S, S], with values from 0 to 1, into [B, F]."""
         pooled = []
-        for part, (side, mean, std) in zip(self.parts, self._readings, strict=True):
+        for part, (side, mean, std) in zip(self.parts, self._formats, strict=True):
             sized = images if side == images.shape[3] else F.interpolate(images, side, mode="bilinear", antialias=True)
             shift, scale = (images.new_tensor(values)[:, None, None] for values in (mean, std))
             pooled.append(self._pool(part, (sized - shift) / scale))

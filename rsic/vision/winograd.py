@@ -1,6 +1,6 @@
 """3 x 3 convolutions by Winograd's F(4 x 4, 3 x 3): 36 products for a tile of 16 outputs, in place of 144.
 
-See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". torch's CPU convolutions do without it.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". torch's CPU convolutions do not use it.
 Shapes: C input channels, K output channels, T tiles.
 """
 
@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# With fewer, moving the tiles eats most of the gain. With more, the weights, which grow fourfold, take too much memory.
+# With fewer channels, copying the tiles costs most of the gain. With more, the 4x larger weights take too much memory.
 CHANNELS = range(128, 512 + 1)
-# Enough to repay reading the weights, and few enough to stay in the cache.
+# This many tiles amortize loading the weights, and still fit in the cache.
 TILES_AT_ONCE = 96
 
 _POINTS = (0, 1, -1, 2, -1 / 2)  # and infinity
@@ -44,13 +44,13 @@ class _Winograd:
             points = self._to_points.expand(len(tiles), -1, -1).bmm(tiles)  # [T, 36, C]
             products = points.transpose(0, 1).bmm(self._weight).transpose(0, 1)  # [T, 36, K]
             pixels = self._to_pixels.expand(len(tiles), -1, -1).bmm(products).view(len(part), down, across, 4, 4, -1)
-            whole = pixels.transpose(2, 3).reshape(len(part), 4 * down, 4 * across, -1)
-            torch.add(whole[:, :height, :width], self._bias, out=result)
+            untiled = pixels.transpose(2, 3).reshape(len(part), 4 * down, 4 * across, -1)
+            torch.add(untiled[:, :height, :width], self._bias, out=result)
         return output.permute(0, 3, 1, 2)
 
 
 def use_winograd(network: nn.Module) -> None:
-    """Speed up a network that is done with training. Its modules stay, since other code may read their attributes."""
+    """Speed up a network for inference only. Its modules are kept, since other code may read their attributes."""
     for module in network.modules():
         if (
             type(module) is nn.Conv2d

@@ -123,13 +123,13 @@ def test_nothing_is_deleted_beside_a_running_or_unreadable_run_or_in_another_fol
     before = contents(store)
     with (
         Lease(open_store(store), "other", print) as lease,
-        pytest.raises(InputError, match="at work in this store: other"),
+        pytest.raises(InputError, match="in use by the run other"),
     ):
         lease.take()
         rsic.prune(store)
     with pytest.raises(InputError, match="damaged"):
         rsic.prune(store)
-    with pytest.raises(InputError, match="is no store"):
+    with pytest.raises(InputError, match="is not an rsic store"):
         rsic.prune(tmp_path)
     assert contents(store) == before
 
@@ -159,7 +159,7 @@ def test_the_multipart_uploads_of_killed_workers_are_aborted_and_no_others(s3, m
 
     bucket.write("runs/tiny/logs/1.log", b"")
     bucket.write(f"probe-{'0' * 32}", b"rsic")
-    with Lease(bucket, "tiny", print) as lease, pytest.raises(InputError, match="at work"):
+    with Lease(bucket, "tiny", print) as lease, pytest.raises(InputError, match="is in use"):
         lease.take()
         rsic.prune(s3)
     assert rsic.prune(s3, dry_run=True) == {"multipart uploads": {"files": 2, "bytes": 2000}} and len(left()) == 6

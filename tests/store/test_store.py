@@ -103,9 +103,11 @@ def test_a_server_that_never_answered_is_not_waited_for():
 
 
 def test_a_server_that_goes_away_is_waited_for_and_then_given_up(monkeypatch):
-    monkeypatch.setattr(s3_client, "PATIENCE_SECONDS", 3)
-    pauses, pause = [], s3_client._Patience.__call__
-    monkeypatch.setattr(s3_client._Patience, "__call__", lambda *a, **k: pauses.append(pause(*a, **k)) or pauses[-1])
+    monkeypatch.setattr(s3_client, "RETRY_SECONDS", 3)
+    pauses, pause = [], s3_client._OutageRetries.__call__
+    monkeypatch.setattr(
+        s3_client._OutageRetries, "__call__", lambda *a, **k: pauses.append(pause(*a, **k)) or pauses[-1]
+    )
     store = Bucket("bucket", "", f"http://127.0.0.1:{free_ports(1)[0]}")
     with pytest.raises(StoreAway, match="Run the same command when it is back"):
         store.read("file")

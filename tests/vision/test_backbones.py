@@ -110,7 +110,7 @@ def test_batch_norm_is_folded_only_where_that_changes_nothing(build, norms_left)
 def test_weights_that_cannot_be_downloaded_are_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     monkeypatch.setattr(torchvision.models.AlexNet_Weights.IMAGENET1K_V1.value, "url", "http://127.0.0.1:9/w.pth")
-    with pytest.raises(InputError, match="pretrained weights of alexnet cannot be had"):
+    with pytest.raises(InputError, match="pretrained weights of alexnet cannot be downloaded"):
         BackboneRequest.named("alexnet", "pretrained").fetch(open_store(tmp_path))
 
 
