@@ -126,7 +126,7 @@ def test_a_users_model_can_read_cells(own_scenes, tmp_path):
 def test_a_grid_that_the_backbone_cannot_give_is_refused_before_extraction(own_scenes, tmp_path):
     with pytest.raises(rsic.InputError, match="grid_size: 15 is finer than the 14 x 14 grid"):
         rsic.train(tiny_model_spec(own_scenes, "soft", grid_size=15), tmp_path)
-    with pytest.raises(rsic.InputError, match="gives no grid"):
+    with pytest.raises(rsic.InputError, match="returns no grid"):
         rsic.train(tiny_model_spec(own_scenes, "soft", backbone=f"{OWN}:flat_backbone"), tmp_path)
     assert not (tmp_path / "features").exists()
 

@@ -67,7 +67,7 @@ def store(tmp_path, monkeypatch):
 
 def test_a_prune_is_refused_while_train_works_and_the_run_of_its_name_stays(own_scenes, store):
     def prune(epoch):
-        with pytest.raises(rsic.InputError, match=r"at work in this store: rsic\.train"):
+        with pytest.raises(rsic.InputError, match=r"in use by rsic\.train"):
             rsic.prune(store)
         assert [run["status"] for run in rsic.runs(store)] == ["complete"]
 
