@@ -69,7 +69,7 @@ class TrialConfig:
     search: str | None = _keyed("exact", choices=("exact", "approximate"), used_by=RETRIEVAL)
     """The nearest-neighbour search that finds the most similar training image."""
     adapt_epochs: int = setting(0, STRUCTURAL, LABELLED, ge=0, le=10_000)
-    """Epochs of [fine-tuning the backbone](features.md#adapting-the-backbone), before features are extracted."""
+    """Epochs of [fine-tuning the backbone](features.md#fine-tuning-the-backbone), before features are extracted."""
     adapt_learning_rate: float | None = _keyed(3e-4, gt=0, used_by=FINE_TUNING)
     """The peak learning rate for fine-tuning the backbone."""
 
