@@ -14,12 +14,13 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, count, log_note, some
 from rsic.evaluation.predictions import GROUP, Predictions, Source, as_read
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.metrics.scores import METRICS, Measurement, Scorer, mean_scores, reasons_of, signature
+from rsic.metrics.registry import METRICS
+from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, signature
 from rsic.metrics.significance import intervals, paired_test, verdict
 
 FEW_IMAGES = 20
 
-_MARKS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
+_SPECIAL_TOKENS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
 
 Note = Callable[[str], None]
 
@@ -32,7 +33,7 @@ class Selection:
     """For each system, its caption of each image."""
     signature: str
     groups: list[int] | None
-    """Of the images, where a prediction file names any."""
+    """Each image's group, if a prediction file names groups."""
 
     @property
     def references(self) -> list[tuple[Words, ...]]:
@@ -57,23 +58,25 @@ def select(
     captions = [file.by_image(dataset) for file in files]
     split = _split(dataset, files, captions, split)
     listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
-    whole = [image for image in listed if image.captions]
-    if uncaptioned := len(listed) - len(whole):
+    captioned = [image for image in listed if image.captions]
+    if uncaptioned := len(listed) - len(captioned):
         note(f"left out {count(uncaptioned, 'image')} with no reference.")
 
     for file, system in zip(files, captions, strict=True):
-        if not subset and (missing := [image.id for image in whole if image.id not in system]):
+        if not subset and (missing := [image.id for image in captioned if image.id not in system]):
             raise InputError(
-                f"{file.where}: {len(missing):,} of the {len(whole):,} images of {_named(dataset, split)} are missing: "
+                f"{file.where}: {len(missing):,} of the {len(captioned):,} images of {_named(dataset, split)} are missing: "
                 f"{some(missing)}.\nAdd them, or pass --subset to score the rest; the signature will show it."
             )
-    images = [image for image in whole if all(image.id in system for system in captions)]
+    images = [image for image in captioned if all(image.id in system for system in captions)]
     if not images:
         raise InputError(
             f"no image of {_named(dataset, split)} has a prediction in {' and '.join(f.where for f in files)}."
         )
-    if len(images) < len(whole):
-        note(f"scoring {len(images):,} of {len(whole):,} images. Do not rank these scores with those of another set.")
+    if len(images) < len(captioned):
+        note(
+            f"scoring {len(images):,} of {len(captioned):,} images. Do not rank these scores with those of another set."
+        )
     for remark in _about_references(dataset, images):
         note(remark)
 
@@ -82,14 +85,14 @@ def select(
     for file, system, words in zip(files, captions, candidates, strict=True):
         for remark in _about_predictions(images, system, words):
             note(f"{file.where}: {remark}")
-    signed = signature([image.captions for image in images], tokeniser.name, len(whole))
+    signed = signature([image.captions for image in images], tokeniser.name, len(captioned))
     return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
 
 
 def _groups(
     files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Callable[[str], None]
 ) -> list[int] | None:
-    """Of two files that differ in them, those of the one that joins more images."""
+    """Each image's group. If the files disagree, the one with fewer groups counts."""
     found = []
     for named in filter(None, (file.groups_by_image(dataset) for file in files)):
         numbers: dict[object, int] = {}
@@ -103,22 +106,22 @@ def _about_references(dataset: Dataset, images: list[CaptionedImage]) -> Iterato
     if wordless := sum(image.wordless_captions for image in images):
         yield f"left out {count(wordless, 'reference')} with no words."
     if all(len(image.captions) == 1 for image in images):
-        yield f"{dataset.address} has one reference an image. If it holds predictions, you want rsic compare."
+        yield f"{dataset.address} has one reference per image. If it holds predictions, use rsic compare."
     if 1 < len(images) < FEW_IMAGES:
-        yield f"CIDEr says little on {len(images)} images: it gives no weight to the words that they all share."
+        yield f"CIDEr is unreliable on {len(images)} images: it gives no weight to the words that they all share."
 
 
 def _about_predictions(images: list[CaptionedImage], system: dict[int | str, str], words: list[Words]) -> Iterator[str]:
     if unused := len(system) - len(images):
         yield f"left out {count(unused, 'prediction')} for other images than those scored."
-    if marked := [image.id for image in images if _MARKS.search(system[image.id])]:
-        yield f"start, end or padding marks count as wrong words. Remove them from {some(marked, 3)}."
+    if marked := [image.id for image in images if _SPECIAL_TOKENS.search(system[image.id])]:
+        yield f"start, end or padding tokens count as wrong words. Remove them from {some(marked, 3)}."
     if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
         yield f"counted {count(len(empty), 'empty caption')} as 0: {some(empty)}."
 
 
 def _split(dataset: Dataset, files: list[Predictions], captions: list[dict[int | str, str]], asked: str | None) -> str:
-    """The one that was asked for, or else the one that the predictions lie in."""
+    """The split that was asked for, or else the one that the predictions belong to."""
     sizes = [Counter(image.split for image in dataset.images if image.id in system) for system in captions]
     where = "; ".join(
         f"{file.where} has {', '.join(f'{n:,} in {name}' for name, n in size.most_common())}"
@@ -141,7 +144,7 @@ def _split(dataset: Dataset, files: list[Predictions], captions: list[dict[int |
         raise InputError(f"the files caption different splits: {where}. Give two of one split.")
     strays = [image.id for image in dataset.images if image.split != main and any(image.id in s for s in captions)]
     raise InputError(
-        f"the predictions lie in several splits of {dataset.address}: {where}. Outside {main}: {some(strays)}.\n"
+        f"the predictions belong to several splits of {dataset.address}: {where}. Outside {main}: {some(strays)}.\n"
         "An id is the imgid, which need not be the number in the image's name. If the ids are right, pass --split."
     )
 
@@ -185,7 +188,7 @@ def compare(
     spice: bool = True,
     note: Note = log_note,
 ) -> dict[str, Any]:
-    """Test A minus B on each metric, paired by image. The one overall verdict is CIDEr's."""
+    """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr."""
     selection = select([predictions_a, predictions_b], references, split, subset, text, note)
     if len(selection.images) < 2:
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from rsic.metrics.ngrams import ORDERS, Floats, Matches, References, join
+from rsic.metrics.base import Corpus
+from rsic.metrics.ngrams import ORDERS, Floats, join
 
 _TINY, _SMALL = 1e-15, 1e-9
 
 
-def statistics(references: References, matches: Matches) -> Floats:
+def statistics(corpus: Corpus) -> Floats:
     """A row for each candidate: the matched n-grams of each order, all its n-grams, and the reference's length."""
-    counts, images, ours, theirs = matches
+    references, (counts, images, ours, theirs) = corpus.ngrams, corpus.matches
     most = np.zeros_like(counts.times)
     np.maximum.at(most, ours, references.counts.times[theirs])
     matched = np.bincount(counts.caption * ORDERS + counts.order, np.minimum(counts.times, most), len(images) * ORDERS)
@@ -17,7 +18,7 @@ def statistics(references: References, matches: Matches) -> Floats:
 
     candidate, reference = join(images, references.image_of)
     gap = references.counts.lengths[reference] - counts.lengths[candidate]
-    # Of two references that are as close, the shorter counts.
+    # If two references are equally close in length, the shorter one counts.
     rank = np.minimum.reduceat(2 * abs(gap) + (gap > 0), np.searchsorted(candidate, np.arange(len(images))))
     closest = counts.lengths + np.where(rank % 2, rank // 2, -(rank // 2))
     return np.column_stack([matched.reshape(-1, ORDERS), guessed, closest]).astype(np.float64)
@@ -25,5 +26,5 @@ def statistics(references: References, matches: Matches) -> Floats:
 
 def score(totals: Floats, order: int) -> Floats:
     precisions = (totals[..., :order] + _TINY) / (totals[..., ORDERS : ORDERS + order] + _SMALL)
-    shortfall = (totals[..., -1] + _SMALL) / (totals[..., ORDERS] + _TINY)
-    return precisions.prod(axis=-1) ** (1 / order) * np.exp(np.minimum(1 - shortfall, 0))
+    length_ratio = (totals[..., -1] + _SMALL) / (totals[..., ORDERS] + _TINY)
+    return precisions.prod(axis=-1) ** (1 / order) * np.exp(np.minimum(1 - length_ratio, 0))

@@ -6,14 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from rsic.data.dataset import Words
+from rsic.metrics.base import Corpus, MetricError
 from rsic.metrics.ngrams import ORDERS, Counts, Floats, Ints, Matches, References, join
 
 SIGMA = 6.0
 CANDIDATES_AT_ONCE = 20_000
 
 
+def statistics(corpus: Corpus) -> Floats:
+    if len(corpus.references) < 2:
+        raise MetricError("it is always 0 on a single image, as it weighs words by their rarity. Score two or more.")
+    return corpus.prepared(Cider).of_matches(corpus.matches)
+
+
 class Entries(NamedTuple):
-    """A sparse table with a column for each kind of entry. Entries of one kind score alike."""
+    """A sparse table with a column for each kind of entry. Entries of one kind have the same score."""
 
     kinds: Ints
     """The distinct columns of (n-gram, times, the caption's length), sorted."""
@@ -23,10 +30,10 @@ class Entries(NamedTuple):
 
 
 class Cider:
-    def __init__(self, references: Sequence[Sequence[Words]]) -> None:
+    def __init__(self, references: Sequence[Sequence[Words]] | References) -> None:
         """`references[i]` holds the captions of image `i`. Document frequencies come from these images."""
-        self.references = References(references)
-        # The last value serves every unseen n-gram.
+        self.references = references if isinstance(references, References) else References(references)
+        # The last value is the idf of every unseen n-gram.
         self._idf = np.log(len(references)) - np.log(np.append(self.references.images_holding(), 1))
         counts = self.references.counts
         share = 10 / ORDERS / self.references.per_image[self.references.image_of]
@@ -49,9 +56,9 @@ class Cider:
         return np.bincount(candidate, parts, len(counts.lengths)).astype(np.float64)
 
     def as_constants(self, candidates: Sequence[Words]) -> Floats:
-        """The corpus score of each candidate, were it the caption of every image.
+        """The corpus score of each candidate if it were the caption of every image.
 
-        Entries of one kind add up before they meet, so the cost is far below that of candidates times images.
+        Entries of one kind are summed before they are matched, which costs far less than candidates times images.
         """
         theirs = self.of_images()
         worth = np.bincount(theirs.kind, theirs.value) / len(self.references)
@@ -87,7 +94,7 @@ def agreements(our_kinds: Ints, their_kinds: Ints) -> tuple[Ints, Ints, Floats]:
 
 
 def _agreement(times: np.ndarray, length: Ints, their_times: np.ndarray, their_length: Ints) -> Floats:
-    """The clipped count, less the penalty for a gap in length."""
+    """The clipped count, times the penalty for a difference in length."""
     return np.minimum(times, their_times) * np.exp((length - their_length) ** 2 / (-2 * SIGMA**2))
 
 

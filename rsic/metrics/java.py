@@ -1,4 +1,4 @@
-"""Running the jars that pycocoevalcap ships: in a fixed locale, in a scratch folder, and never for ever."""
+"""Running the jars that pycocoevalcap ships, in a fixed locale, in a temporary folder and with a timeout."""
 
 import importlib.util
 import os
@@ -12,16 +12,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from rsic.errors import RsicError
+from rsic.metrics.base import MetricError
 
-INSTALL_JAVA = "`apt install default-jre-headless`, or `conda install -c conda-forge openjdk=11`, which suits SPICE too"
+INSTALL_JAVA = "`apt install default-jre-headless`, or `conda install -c conda-forge openjdk=11`, which also runs SPICE"
 
 # A German locale would write 0,5, a Turkish one lower-case I to a dotless i, and the C locale lose accents.
 _FIXED = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-XX:-UsePerfData")
 
 
-class JavaError(RsicError):
-    """A metric cannot be had. The message is the reason that stands beside its null."""
+class JavaError(MetricError):
+    """Java or one of a metric's files is missing, or the jar failed."""
 
 
 def packaged_file(name: str) -> Path:
@@ -49,7 +49,7 @@ class Jar(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rsic-java-")))
-        self._is_late = False
+        self._timed_out = False
 
     def start(self, jar: Path, heap: str, *arguments: str) -> None:
         # Java reads this variable after its command line, so it could undo the locale.
@@ -86,11 +86,11 @@ class Jar(ExitStack):
 
     @contextmanager
     def _within(self, seconds: float) -> Iterator[None]:
-        def give_up() -> None:
-            self._is_late = True
+        def time_out() -> None:
+            self._timed_out = True
             self._kill()
 
-        timer = threading.Timer(seconds, give_up)
+        timer = threading.Timer(seconds, time_out)
         timer.start()
         try:
             yield
@@ -103,7 +103,7 @@ class Jar(ExitStack):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def _failure(self, seconds: float) -> JavaError:
-        if self._is_late:
+        if self._timed_out:
             return JavaError(f"Java gave no answer within {seconds:g} s. Run the same command on a less busy machine.")
         lines = (self.folder / "log").read_text(errors="replace").splitlines()
         cause = next((line for line in lines if "Exception" in line or "Error" in line), "it gave no reason")

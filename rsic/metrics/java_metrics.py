@@ -1,18 +1,20 @@
-"""METEOR and SPICE for a whole command: which can be had, why not, and what the store already holds."""
+"""The metrics that need Java, for one command: which are available, why others are not, and their stored statistics."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import copy
 
 import numpy as np
 
 from rsic.data.dataset import Words
 from rsic.errors import log_note
+from rsic.metrics.base import JavaMetric
 from rsic.metrics.java import JavaError
-from rsic.metrics.meteor import Meteor
 from rsic.metrics.ngrams import Floats
-from rsic.metrics.spice import Spice
+from rsic.metrics.registry import METRICS
 from rsic.store import Store, key_of
 
+TURNED_OFF = "it was turned off."
 FORMAT = 1
 
 
@@ -24,45 +26,43 @@ class JavaMetrics(ExitStack):
         store: Store | None = None,
         note: Callable[[str], None] = log_note,
     ) -> None:
-        """Checks at once for Java and its files, and tells `note` what is absent. It starts no jar yet."""
+        """Check for Java and each metric's files, and report what is missing to `note`. No jar starts yet."""
         super().__init__()
         self._store, self._note = store, note
-        self._wanted = {"meteor": meteor, "spice": spice}
-        self._metrics: Mapping[str, Meteor | Spice] = {"meteor": self.enter_context(Meteor()), "spice": Spice()}
-        self.reasons = {name: "it was turned off." for name, is_wanted in self._wanted.items() if not is_wanted}
-        for name in self._metrics:
-            try:
-                if name not in self.reasons:
+        self._metrics: dict[str, JavaMetric] = {}
+        self.reasons = {name: TURNED_OFF for name, is_on in {"meteor": meteor, "spice": spice}.items() if not is_on}
+        for name, metric in METRICS.items():
+            if isinstance(metric.statistics, type) and name not in self.reasons:
+                self._metrics[name] = self.enter_context(metric.statistics())
+                try:
                     self._metrics[name].check()
-            except JavaError as error:
-                self._give_up(name, error)
+                except JavaError as error:
+                    self._give_up(name, error)
 
-    def statistics(
-        self, name: str, candidates: Sequence[Words], references: Sequence[Sequence[Words]]
-    ) -> Floats | None:
-        """A row for each image, or None; then `reasons` says why."""
-        if not self._wanted[name]:
-            return None
+    def statistics(self, name: str, candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> Floats:
+        """A row for each image, from the store if it has them. Raises `JavaError` if the metric is not available."""
+        if name not in self._metrics:
+            raise JavaError(TURNED_OFF)
         file = f"scores/{name}-{key_of(FORMAT, candidates, references)}.json" if self._store else ""
         if self._store and (record := self._store.read_record(file, FORMAT)):
             return np.array(record["statistics"])
         if name in self.reasons:
-            return None
+            raise JavaError(self.reasons[name])
         try:
             statistics = self._metrics[name].statistics(candidates, references)
         except JavaError as error:
             self._give_up(name, error)
-            return None
+            raise
         if self._store:
             self._store.write_json(file, {"format": FORMAT, "statistics": statistics.tolist()})
         return statistics
 
     def stored_only(self, reason: str) -> "JavaMetrics":
-        """A twin that starts no Java."""
-        twin = JavaMetrics(False, False, self._store)
-        twin._wanted, twin.reasons = self._wanted, dict.fromkeys(self._metrics, reason) | self.reasons
-        return twin
+        """A copy that reads the store and never starts Java."""
+        stored = copy(self)
+        stored.reasons = dict.fromkeys(self._metrics, reason) | self.reasons
+        return stored
 
     def _give_up(self, name: str, error: JavaError) -> None:
         self.reasons[name] = str(error)
-        self._note(f"{name.upper()} will be null: {error}")
+        self._note(f"{METRICS[name].title} will be null: {error}")

@@ -1,11 +1,11 @@
 """METEOR 1.5. Its jar aligns each caption; the score is computed here from the jar's counts, so it can be resampled."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 import numpy as np
 
 from rsic.data.dataset import Words
+from rsic.metrics.base import JavaMetric
 from rsic.metrics.java import Jar, JavaError, java_release, packaged_file
 from rsic.metrics.ngrams import Floats
 
@@ -20,7 +20,7 @@ _COUNTS = 23
 _JAR = "meteor/meteor-1.5.jar"
 
 
-class Meteor(ExitStack):
+class Meteor(JavaMetric):
     """Starts one Java process when it is first needed, and keeps it until it is closed."""
 
     def __init__(self) -> None:
@@ -28,8 +28,7 @@ class Meteor(ExitStack):
         self._jar: Jar | None = None
         self._answers: dict[tuple[Words, ...], list[float]] = {}  # a sweep's trials write many of the same captions
 
-    @staticmethod
-    def check() -> None:
+    def check(self) -> None:
         if not all(packaged_file(name).is_file() for name in (_JAR, "meteor/data/paraphrase-en.gz")):
             raise JavaError("pycocoevalcap lacks METEOR's files. Run `pip install --force-reinstall pycocoevalcap`.")
         java_release()
@@ -41,15 +40,15 @@ class Meteor(ExitStack):
         stages = counts[:, 4:20].reshape(-1, 4, 2, 2)  # stage, content or function word, candidate or reference
         matches = np.einsum("igks,g,k->is", stages, _STAGE_WEIGHTS, [_DELTA, 1 - _DELTA])
         sizes = _DELTA * (lengths - function_words) + (1 - _DELTA) * function_words
-        is_whole = (matched == lengths).all(axis=1) & (chunks == 1)  # a whole match has no fragments
-        return np.column_stack([matches, sizes, np.where(is_whole, 0, chunks), matched.mean(axis=1)])
+        is_exact = (matched == lengths).all(axis=1) & (chunks == 1)  # it has no fragmentation penalty
+        return np.column_stack([matches, sizes, np.where(is_exact, 0, chunks), matched.mean(axis=1)])
 
     def _align(self, *captions: Words) -> list[float]:
         if captions not in self._answers:
             if self._jar is None:
                 self._jar = self.enter_context(Jar())
                 self._jar.start(packaged_file(_JAR), "2G", "-", "-", "-stdio", "-l", "en", "-norm")
-            # The jar splits its line at |||. It would set each bar apart anyway, so this changes no score.
+            # The jar splits its line at |||. It tokenises each bar separately anyway, so this changes no score.
             fields = (" ".join(words).replace("|", " | ") for words in captions)
             answer = self._jar.ask(" ||| ".join(["SCORE", *fields]), TIMEOUT_SECONDS)
             try:

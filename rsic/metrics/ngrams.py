@@ -1,8 +1,8 @@
 """References whose n-grams are counted once, and their matches with any candidates. BLEU and CIDEr share both.
 
 An entry is one distinct n-gram of one caption. An n-gram's key joins the number of its first n - 1 words to its last
-word, so one sort counts each order. Candidates meet references by a sorted join on (n-gram, image), and so the cost of
-a call does not depend on the references that it does not match.
+word, so one sort counts each order. Candidates are matched to references by a sorted join on (n-gram, image), so the
+cost of a call does not depend on the references that it does not match.
 """
 
 from collections.abc import Mapping, Sequence
@@ -52,7 +52,7 @@ class References:
         self.image_of = np.repeat(np.arange(len(captions)), self.per_image)
         self.counts, self._gram_keys, self._numbers = _count(list(chain.from_iterable(captions)), {})
         self.grams = sum(map(len, self._gram_keys))
-        self._keys = self.counts.gram * len(self) + self.image_of[self.counts.caption]  # sorted as they come
+        self._keys = self.counts.gram * len(self) + self.image_of[self.counts.caption]  # already sorted
 
     def __len__(self) -> int:
         return len(self.captions)

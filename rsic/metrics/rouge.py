@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from rsic.data.dataset import Words
+from rsic.metrics.base import Corpus
+from rsic.metrics.ngrams import Floats
 
 BETA = 1.2
 
 
+def statistics(corpus: Corpus) -> Floats:
+    return np.array(list(map(rouge_l, corpus.candidates, corpus.references)))
+
+
 def rouge_l(candidate: Words, references: Sequence[Words]) -> float:
-    # A row of the usual table is one integer, with a zero bit where it steps up (Crochemore et al., 2001).
+    # Each row of the LCS table is one integer, with a zero bit where the row increases (Crochemore et al., 2001).
     places: dict[str, int] = {}
     for place, word in enumerate(candidate):
         places[word] = places.get(word, 0) | 1 << place

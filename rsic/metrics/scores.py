@@ -1,43 +1,21 @@
-"""Every metric as statistics that add up over images, and a formula on their totals.
+"""Measuring captions with every metric, averaging the scores over seeds, and the signature of a set of references."""
 
-So one pass over the captions gives the corpus's score, each image's, and that of any resample.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 
 from rsic.data.dataset import Words
-from rsic.metrics import bleu, meteor
-from rsic.metrics.cider import Cider
-from rsic.metrics.java_metrics import JavaMetrics
-from rsic.metrics.ngrams import ORDERS, Floats
-from rsic.metrics.rouge import rouge_l
+from rsic.metrics.base import Corpus, MetricError
+from rsic.metrics.java_metrics import TURNED_OFF, JavaMetrics
+from rsic.metrics.ngrams import Floats, References
+from rsic.metrics.registry import METRICS
 from rsic.store import key_of
 
-
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    statistics: str
-    formula: Callable[[Floats], Floats]
-
-
-def _mean(totals: Floats) -> Floats:
-    return totals[..., 0] / totals[..., 1]
-
-
-METRICS = {
-    **{f"bleu{n}": Metric(f"BLEU-{n}", "bleu", partial(bleu.score, order=n)) for n in range(1, ORDERS + 1)},
-    "meteor": Metric("METEOR", "meteor", meteor.score),
-    "rouge_l": Metric("ROUGE-L", "rouge_l", _mean),
-    "cider": Metric("CIDEr", "cider", _mean),
-    "spice": Metric("SPICE", "spice", _mean),
-}
+Scores = dict[str, float | str | None]
+"""Each metric's score. A score that is None has a `METRIC_reason` beside it."""
 
 
 @dataclass(frozen=True)
@@ -45,23 +23,20 @@ class Measurement:
     """One system on one set of images."""
 
     statistics: dict[str, Floats]
-    """Each has a row for each image."""
+    """For each metric, a row for each image."""
     reasons: dict[str, str]
-    """Why a metric has none."""
+    """Why a metric is missing from `statistics`."""
     groups: Sequence[int] | None = None
-    """A number for each image, which it shares with those that are not independent of it."""
+    """Each image's group. The images of a group are not independent of each other."""
 
     def __len__(self) -> int:
-        return len(self.statistics["bleu"])
-
-    def rows(self, metric: str) -> Floats:
-        return self.statistics[METRICS[metric].statistics]
+        return len(next(iter(self.statistics.values())))
 
     def score(self, metric: str) -> float:
-        return float(METRICS[metric].formula(self.rows(metric).sum(axis=0)))
+        return float(METRICS[metric].formula(self.statistics[metric].sum(axis=0)))
 
     def per_image(self, metric: str) -> Floats:
-        return METRICS[metric].formula(self.rows(metric))
+        return METRICS[metric].formula(self.statistics[metric])
 
     def by_group(self) -> "Measurement":
         """With a row for each group, which is what intervals and tests resample."""
@@ -89,29 +64,26 @@ class Scorer:
         groups: Sequence[int] | None = None,
     ) -> None:
         """`references[i]` holds the captions of image `i`. They are prepared once, for any number of systems."""
-        self._cider, self._groups = Cider(references), groups
-        self._references = self._cider.references
-        self._java = JavaMetrics(meteor=False, spice=False) if java is None else java
+        self._ngrams = ngrams = References(references)
+        self._java, self._groups = java, groups
+        self._prepared = cache(lambda prepare: prepare(ngrams))
 
     def measure(self, candidates: Sequence[Words]) -> Measurement:
-        references, ones = self._references.captions, np.ones(len(candidates))
-        matches = self._references.match(candidates)
-        statistics = {
-            "bleu": bleu.statistics(self._references, matches),
-            "rouge_l": np.column_stack([list(map(rouge_l, candidates, references)), ones]),
-        }
-        reasons = {}
-        if len(references) > 1:
-            statistics["cider"] = np.column_stack([self._cider.of_matches(matches), ones])
-        else:
-            reasons["cider"] = (
-                "it is always 0 on a single image, as it weighs words by their rarity. Score two or more."
-            )
-        for name in ("meteor", "spice"):
-            if (rows := self._java.statistics(name, candidates, references)) is not None:
-                statistics[name] = rows
-            else:
-                reasons[name] = self._java.reasons[name]
+        references = self._ngrams.captions
+        corpus = Corpus(candidates, references, self._ngrams, self._ngrams.match(candidates), self._prepared)
+        compute = cache(lambda function: function(corpus))  # BLEU-1 to 4 share their statistics
+        statistics, reasons = {}, {}
+        for name, metric in METRICS.items():
+            try:
+                if not isinstance(metric.statistics, type):
+                    rows = compute(metric.statistics)
+                elif self._java:
+                    rows = self._java.statistics(name, candidates, references)
+                else:
+                    raise MetricError(TURNED_OFF)
+                statistics[name] = rows if rows.ndim == 2 else np.column_stack([rows, np.ones(len(rows))])
+            except MetricError as error:
+                reasons[name] = str(error)
         return Measurement(statistics, reasons, self._groups)
 
 
@@ -119,10 +91,10 @@ def reasons_of(runs: Sequence[Measurement]) -> dict[str, str]:
     return {metric: reason for run in runs for metric, reason in run.reasons.items()}
 
 
-def mean_scores(runs: Sequence[Measurement]) -> dict[str, Any]:
-    """Each metric's corpus score, averaged over runs such as seeds. A score that is None has its reason beside it."""
+def mean_scores(runs: Sequence[Measurement]) -> Scores:
+    """Each metric's corpus score, averaged over runs such as seeds."""
     reasons = reasons_of(runs)
-    scores: dict[str, Any] = {}
+    scores: Scores = {}
     for metric in METRICS:
         if metric in reasons:
             scores |= {metric: None, f"{metric}_reason": reasons[metric]}
@@ -141,7 +113,7 @@ def spreads(runs: Sequence[Measurement]) -> dict[str, float | None]:
 
 
 def signature(references: Sequence[Sequence[Words]], tokeniser: str, out_of: int | None = None) -> str:
-    """`out_of` is the size of the set, if `references` is a subset. Ids, order and file format are no part of it."""
+    """`out_of` is the size of the set, if `references` is a subset. Ids, order and file format do not matter."""
     digest = key_of(sorted(sorted(map(" ".join, image)) for image in references))
     subset = f"|subset-of:{out_of}" if out_of and out_of > len(references) else ""
     return f"rsic:{version('rsic')}|tokeniser:{tokeniser}|references:{digest}|images:{len(references)}{subset}"

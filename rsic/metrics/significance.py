@@ -1,10 +1,11 @@
-"""Bootstrap confidence intervals, and whether two systems differ by more than the luck of images and seeds.
+"""Bootstrap confidence intervals, and a significance test between two systems over images and seeds.
 
 Both resample images or their groups. CIDEr's document frequencies stay those of the whole set.
 
-The test is a paired t-test. A corpus score such as BLEU is no mean, so each image enters by its jackknife pseudo-value,
-which for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a table of seeds
-by images, and both count as random: a test over images alone would take a lucky seed for a better method.
+The test is a paired t-test. A corpus score such as BLEU is not a mean, so each image contributes its jackknife
+pseudo-value, which for CIDEr, ROUGE-L and SPICE is the image's own score. With several seeds, the differences form a
+table of seeds by images, and both are random effects: a test over images alone would mistake a lucky seed for a better
+method.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rsic.metrics.ngrams import Floats
-from rsic.metrics.scores import METRICS, Measurement, reasons_of
+from rsic.metrics.registry import METRICS
+from rsic.metrics.scores import Measurement, reasons_of
 
 LEVEL = 0.95
 RESAMPLES = 2_000
@@ -35,7 +37,8 @@ def intervals(runs: Sequence[Measurement]) -> Intervals:
     if len(runs[0]) < 2:
         return found
     metrics = {name: metric for name, metric in METRICS.items() if name not in reasons_of(runs)}
-    stacked = {metric.statistics: np.stack([run.rows(name) for run in runs]) for name, metric in metrics.items()}
+    # Keyed by function, so that metrics with the same statistics are resampled once.
+    stacked = {each.statistics: np.stack([run.statistics[name] for run in runs]) for name, each in metrics.items()}
     parts = [{key: weights @ rows for key, rows in stacked.items()} for weights in _resamples(len(runs[0]))]
     for name, metric in metrics.items():
         totals = np.concatenate([part[metric.statistics] for part in parts], axis=1)  # run, resample, statistic
@@ -44,7 +47,7 @@ def intervals(runs: Sequence[Measurement]) -> Intervals:
 
 
 def _resamples(images: int) -> Iterator[Floats]:
-    """A row for each resample: how often it drew each image."""
+    """A row for each resample: how often it contains each image."""
     random, at_once = np.random.default_rng(0), max(_DRAWS_AT_ONCE // images, 16)
     for done in range(0, RESAMPLES, at_once):
         rows = min(at_once, RESAMPLES - done)
@@ -68,22 +71,24 @@ def paired_test(first: Sequence[Measurement], second: Sequence[Measurement], met
     table = np.array([_pseudo_values(a, metric) - _pseudo_values(b, metric) for a, b in pairs])
     errors, weights = _standard_errors(table)
 
-    def chance_of(gap: float) -> float:
+    def p_value_of(gap: float) -> float:
         return float(2 * weights @ stdtr(table.shape[1] - 1, -gap / errors))
 
     # Where k images differ, chance alone favours one system on all of them with this probability.
-    differing = np.any([abs(a.rows(metric) - b.rows(metric)).max(axis=1) > _ROUNDING for a, b in pairs], axis=0).sum()
+    differing = np.any(
+        [abs(a.statistics[metric] - b.statistics[metric]).max(axis=1) > _ROUNDING for a, b in pairs], axis=0
+    ).sum()
     floor = 1.0 if abs(difference) < _ROUNDING else 2.0 ** (1 - int(differing))
-    p_value = min(max(chance_of(abs(difference)), floor), 1.0)
+    p_value = min(max(p_value_of(abs(difference)), floor), 1.0)
     low, high = stdtrit(table.shape[1] - 1, 1 - ALPHA / 2) * errors[[-1, 0]]
     while high - low > 1e-6 * high:  # bisect for the gap that chance exceeds with probability ALPHA
         middle = (low * high) ** 0.5
-        low, high = (middle, high) if chance_of(middle) > ALPHA else (low, middle)
+        low, high = (middle, high) if p_value_of(middle) > ALPHA else (low, middle)
     return Difference(difference, [difference - float(high), difference + float(high)], p_value)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """P-values corrected so that, among equal systems, any is called different with probability ALPHA at most."""
+    """The Holm correction: among equal systems, the probability of any false positive is at most ALPHA."""
     order = np.argsort(p_values)
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
@@ -95,15 +100,15 @@ def verdict(difference: float, p_value: float) -> str:
 
 
 def _pseudo_values(run: Measurement, metric: str) -> Floats:
-    rows = run.rows(metric)
+    rows = run.statistics[metric]
     return len(run) * run.score(metric) - (len(run) - 1) * METRICS[metric].formula(rows.sum(axis=0) - rows)
 
 
 def _standard_errors(table: Floats) -> tuple[Floats, Floats]:
-    """What the standard error of the table's mean may be, largest first, and how likely each value is.
+    """The possible standard errors of the table's mean, largest first, and the probability of each.
 
-    A few seeds say little about their own spread, so the test averages over all that it may be. Trusting the estimate,
-    with Satterthwaite's degrees of freedom, calls equal systems different up to three times too often.
+    A few seeds estimate their own variance poorly, so the test averages over its possible values. A point estimate with
+    Satterthwaite's degrees of freedom has up to three times too many false positives.
     """
     from scipy.special import gammaincinv
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rsic.data.dataset import Words
+from rsic.metrics.base import JavaMetric
 from rsic.metrics.java import Jar, JavaError, java_release, packaged_file
 from rsic.metrics.ngrams import Floats
 
@@ -16,9 +17,8 @@ NEWEST_JAVA = 14
 _CORENLP = ("spice/lib/stanford-corenlp-3.6.0.jar", "spice/lib/stanford-corenlp-3.6.0-models.jar")
 
 
-class Spice:
-    @staticmethod
-    def check() -> None:
+class Spice(JavaMetric):
+    def check(self) -> None:
         if not all(packaged_file(name).is_file() for name in _CORENLP):
             raise JavaError(
                 "its CoreNLP files are not installed. Run `python -m pycocoevalcap.spice.get_stanford_models`; "

@@ -13,7 +13,7 @@ from pycocoevalcap.meteor.meteor import Meteor as Oracle
 from rsic.data.loading import read_dataset
 from rsic.data.ptb import tokenise
 from rsic.metrics import meteor, spice
-from rsic.metrics.java import packaged_file
+from rsic.metrics.java import JavaError, packaged_file
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Scorer, mean_scores
 from rsic.store import open_store
@@ -86,7 +86,8 @@ def test_stored_statistics_need_no_java(jars, monkeypatch):
     expected = jars.ours.statistics("meteor", CANDIDATES, REFERENCES)
     monkeypatch.setenv("PATH", "")
     assert (JavaMetrics(store=jars.store).statistics("meteor", CANDIDATES, REFERENCES) == expected).all()
-    assert JavaMetrics(store=jars.store).statistics("meteor", CANDIDATES[::-1], REFERENCES) is None
+    with pytest.raises(JavaError, match="not on PATH"):
+        JavaMetrics(store=jars.store).statistics("meteor", CANDIDATES[::-1], REFERENCES)
 
 
 def test_without_java_the_user_hears_at_once_and_the_score_is_null(monkeypatch):

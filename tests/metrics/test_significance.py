@@ -23,7 +23,7 @@ def population():
 def cider(values):
     rows = np.column_stack([values, np.ones(len(values))])
     others = dict.fromkeys(["bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "spice"], "not needed")
-    return Measurement({"cider": rows, "bleu": rows}, others)
+    return Measurement({"cider": rows}, others)
 
 
 @pytest.mark.parametrize("metric", ["cider", "bleu4", "rouge_l"])
