@@ -6,7 +6,7 @@ from typing import Any
 from rsic.cli.console import add_row, new_table, out, say
 from rsic.data.dataset import UNSPLIT
 from rsic.errors import count
-from rsic.metrics.scores import METRICS
+from rsic.metrics.registry import METRICS
 from rsic.reporting.wording import difference, interval, number, p_value
 
 
