@@ -24,8 +24,8 @@ Captions = Sequence[Sequence[Words]]
 """For each image, its captions."""
 
 MOST_TURNS = 5
-# A caption that ends on one of these has stopped in mid-phrase, which SCST is known to teach.
-LOOSE_ENDS = frozenset("a an the with of and or in on at to by for from is are".split())  # noqa: SIM905
+# A caption that ends with one of these words is cut off in mid-phrase, a known side effect of SCST.
+BAD_ENDINGS = frozenset("a an the with of and or in on at to by for from is are".split())  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class HeldOut:
     """Validation, test or both."""
     tokeniser: ScoringTokenizer
     features: dict[str, str]
-    """For each backbone, the key of the pooled features that the rows of `splits` lie in."""
+    """For each backbone, the key of the pooled features that the rows of `splits` index."""
     train: Split
     train_features: dict[str, str]
     left_out: dict[str, int] = field(default_factory=dict)
@@ -47,14 +47,14 @@ class HeldOut:
 
 
 def baseline_captions(held_out: HeldOut) -> list[dict[str, Any]]:
-    """For each baseline: its `name`, what it rests on, and its `captions` of each split."""
+    """For each baseline: its `name`, its `caption` or `backbone`, and its `captions` of each split."""
     store, train = held_out.store, held_out.train
     val = held_out.splits["val"].captions if "val" in held_out.splits else []
     key = key_of(FORMAT, train.key, val, held_out.rows, held_out.features, held_out.train_features)
     if record := store.read_record(file := f"baselines/{key}.json", FORMAT):
         return record["baselines"]
 
-    # Never on the test split. Without a validation split to choose on, the training references serve.
+    # It is never selected on the test split. Without a validation split, it is selected on the training references.
     constant = " ".join(best_constant(train.captions, val if len(val) > 1 else train.captions))
     captions = {split: [constant] * len(rows) for split, rows in held_out.rows.items()}
     baselines = [{"name": "constant", "caption": constant, "captions": captions}]
@@ -88,7 +88,7 @@ def most_typical(train: Cider, images: Ints) -> list[Words]:
 
 
 def one_against_the_rest(references: Captions, java: JavaMetrics | None = None) -> Measurement:
-    """Each image's references, of which it needs two, take turns as its caption. The turns are pooled."""
+    """Leave-one-out scores: each reference in turn is the candidate. Every image needs two references or more."""
 
     def turn(number: int) -> Measurement:
         places = [number % len(image) for image in references]
@@ -104,5 +104,5 @@ def caption_statistics(captions: Sequence[Words], training: Container[Words]) ->
         "distinct": len(set(captions)),
         "mean_length": sum(map(len, captions)) / len(captions),
         "empty": sum(not words for words in captions),
-        "loose_ends": sum(words[-1] in LOOSE_ENDS for words in captions if words) / len(captions),
+        "loose_ends": sum(words[-1] in BAD_ENDINGS for words in captions if words) / len(captions),
     }

@@ -1,62 +1,60 @@
-"""Whether each configuration's CIDEr differs from that of its `pce` control, and from that of its ablation."""
+"""Significance tests of each configuration's CIDEr, against its `pce` control and against its ablation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
+from rsic.evaluation.results import COMPARISONS, SPLITS, Against, Comparison, Configuration, PairedTest
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, paired_test, verdict
 from rsic.spec.registry import parts_of
 from rsic.spec.settings import TrialConfig, what_is_set
-from rsic.store import Json
 
 Runs = Mapping[str, Mapping[str, Measurement]]
 
-FIELDS = ("against_control", "against_ablation")
 ONE_SEED = "one seed"
 ONE_FINE_TUNING = "the backbone was fine-tuned with one seed"
 ONE_GROUP = "the split has one image, or one group of images"
+STOPPED = "stopped early"
 NO_TEST = dict.fromkeys(("interval", "p_value", "corrected_p_value", "verdict"))
 
-_SPLITS = ("val", "test")
 
-
-def compare(ranking: Sequence[Json], runs: Runs) -> None:
-    """Give each row its `FIELDS`: None with no such control; else a gap on each split, a `reason`, or both."""
-    configs = [TrialConfig(**row["config"]) for row in ranking]
+def compare(ranking: Sequence[Configuration], runs: Runs) -> None:
+    """Set each row's `against_control` and `against_ablation`. Each is None where it does not apply."""
+    configs = [row.settings for row in ranking]
     controls = {place: ranking[control] for place, control in _loss_controls(configs).items()}
     for place, (row, config) in enumerate(zip(ranking, configs, strict=True)):
         needs_control = config.loss and not config.is_control
-        row["against_control"] = _test(row, controls.get(place), runs) if needs_control else None
-        row["against_ablation"] = None
+        row.against_control = _test(row, controls.get(place), runs) if needs_control else None
+        row.against_ablation = None
     for place, (name, control) in _ablation_controls(configs).items():
-        ranking[place]["against_ablation"] = {"without": name, **_test(ranking[place], ranking[control], runs)}
-    for field in FIELDS:
-        withhold_verdicts(ranking, field)
-        correct(ranking, field)
+        ranking[place].against_ablation = replace(_test(ranking[place], ranking[control], runs), without=name)
+    for against in COMPARISONS:
+        withhold_verdicts(ranking, against)
+        give_verdicts(ranking, against)
 
 
-def withhold_verdicts(ranking: Sequence[Json], field: str) -> bool:
-    """Leave only the gap where it may be the luck of one seed. Gives whether there is such a gap."""
-    by_trials, found = {tuple(row["trials"]): row for row in ranking}, False
+def withhold_verdicts(ranking: Sequence[Configuration], against: Against) -> bool:
+    """Keep only the difference where one random seed may explain it. Returns whether there is such a comparison."""
+    by_trials, found = {tuple(row.trials): row for row in ranking}, False
     for row in ranking:
-        comparison = row.get(field) or {}
-        if "control" in comparison and (reason := _why_luck(row, by_trials[tuple(comparison["control"])])):
-            comparison |= {split: comparison[split] | NO_TEST for split in _SPLITS if split in comparison}
-            comparison["reason"], found = reason, True
+        comparison = row.comparison(against)
+        if comparison and comparison.control and (reason := _why_no_verdict(row, by_trials[tuple(comparison.control)])):
+            comparison.val, comparison.test = (t and PairedTest(t.difference) for t in map(comparison.on, SPLITS))
+            comparison.reason, found = reason, True
     return found
 
 
-def correct(ranking: Sequence[Json], field: str) -> None:
-    """Give the verdicts. Holm's correction counts only the tests that get one."""
-    tested = [row[field] for row in ranking if row.get(field) and "reason" not in row[field]]
-    for split in _SPLITS:
-        tests = [comparison[split] for comparison in tested if split in comparison]
-        for test, corrected in zip(tests, holm([test["p_value"] for test in tests]), strict=True):
-            test |= {"corrected_p_value": corrected, "verdict": verdict(test["difference"], corrected)}
+def give_verdicts(ranking: Sequence[Configuration], against: Against) -> None:
+    """The Holm correction counts only the tests that get a verdict."""
+    comparisons = [comparison for row in ranking if (comparison := row.comparison(against))]
+    for split in SPLITS:
+        tests = [(test, test.p_value) for each in comparisons if (test := each.on(split)) and test.p_value is not None]
+        for (test, _), corrected in zip(tests, holm([p_value for _, p_value in tests]), strict=True):
+            test.corrected_p_value, test.verdict = corrected, verdict(test.difference, corrected)
 
 
 def tested_pairs(configs: Sequence[TrialConfig]) -> list[tuple[int, int]]:
-    """The places of each configuration that is tested, and of a control that it is tested against."""
+    """Pairs of indices: a configuration, and a control that it is tested against."""
     ablations = [(place, control) for place, (_, control) in _ablation_controls(configs).items()]
     return [*_loss_controls(configs).items(), *ablations]
 
@@ -68,7 +66,7 @@ def _loss_controls(configs: Sequence[TrialConfig]) -> dict[int, int]:
 
 
 def _ablation_controls(configs: Sequence[TrialConfig]) -> dict[int, tuple[str, int]]:
-    """With what the control lacks."""
+    """For each configuration that has an ablation: the part that the ablation lacks, and its index."""
     places, found = {repr(config): place for place, config in enumerate(configs)}, {}
     for place, config in enumerate(configs):
         if present := [(name, places[repr(each)]) for name, each in _ablations(config) if repr(each) in places]:
@@ -77,7 +75,7 @@ def _ablation_controls(configs: Sequence[TrialConfig]) -> dict[int, tuple[str, i
 
 
 def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
-    """What each leaves out, and its settings, in order of preference."""
+    """The possible ablations, in order of preference: the part that each lacks, and its settings."""
     found = [("scst", config.first_stage)] if config.first_stage else []
     if config.model == "retrieval":
         found.append(("T", replace(config, model="transformer", search=None)))
@@ -97,30 +95,32 @@ def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
     return found
 
 
-def _why_luck(row: Json, control: Json) -> str | None:
-    ours, theirs = (TrialConfig(**side["config"]) for side in (row, control))
-    # Fine-tuning draws at random, and all of a spec's seeds share its one result. A backbone on both sides is a given.
-    if ours.adapt_epochs and (ours.backbone, ours.adapt_epochs) != (theirs.backbone, theirs.adapt_epochs):
+def _why_no_verdict(row: Configuration, control: Configuration) -> str | None:
+    config, other = row.settings, control.settings
+    # Fine-tuning is random, and all seeds of a spec share its result. It does not matter if both sides share it too.
+    if config.adapt_epochs and (config.backbone, config.adapt_epochs) != (other.backbone, other.adapt_epochs):
         return ONE_FINE_TUNING
-    return ONE_SEED if ours.is_trained and row["seeds"] == 1 else None
+    return ONE_SEED if config.is_trained and row.seeds == 1 else None
 
 
-def _test(row: Json, control: Json | None, runs: Runs) -> Json:
+def _test(row: Configuration, control: Configuration | None, runs: Runs) -> Comparison:
     if control is None:
-        return {"reason": "the sweep has no pce control"}
-    if row["status"] == "stopped":
-        return {"reason": "stopped early"}
-    for side, reason in ((row, "unfinished"), (control, "its control is unfinished")):
-        if side["status"] != "complete" or side["seeds"] < len(side["trials"]):
-            return {"reason": reason}
-    # Both list their trials in the order of the spec's seeds, which pairs them.
-    ours, theirs = ([runs[key] for key in side["trials"]] for side in (row, control))
-    tests = {
-        split: asdict(paired_test([run[split] for run in ours], [run[split] for run in theirs], "cider"))
-        for split, first in ours[0].items()
-        if "cider" not in first.reasons and len(first.by_group()) > 1
-    }
-    return {"control": control["trials"], **tests} if tests else {"reason": ONE_GROUP}
+        return Comparison(reason="the sweep has no pce control")
+    if row.status == "stopped":
+        return Comparison(reason=STOPPED)
+    if not (row.is_finished and control.is_finished):
+        return Comparison(reason="its control is unfinished" if row.is_finished else "unfinished")
+
+    def test(split: str) -> PairedTest | None:
+        # Both list their trials in the order of the spec's seeds, which pairs them.
+        first, second = ([runs[key][split] for key in side.trials if split in runs[key]] for side in (row, control))
+        can_test = first and "cider" not in first[0].reasons and len(first[0].by_group()) > 1
+        return PairedTest(**asdict(paired_test(first, second, "cider"))) if can_test else None
+
+    on_val, on_test = map(test, SPLITS)
+    if not (on_val or on_test):
+        return Comparison(reason=ONE_GROUP)
+    return Comparison(control=control.trials, val=on_val, test=on_test)
 
 
 def _all_but_the_loss(config: TrialConfig) -> str:

@@ -1,7 +1,8 @@
-"""Scoring a run's stored models again, in this process. Nothing is trained, and the run's own results stay."""
+"""Scoring a run's stored models again, in this process. Nothing is trained, and the run's own results do not change."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rsic.data.finding import find_images
@@ -9,8 +10,10 @@ from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
-from rsic.evaluation.ranking import as_shown, ranked
+from rsic.evaluation.ranking import ranked
 from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.results import Evaluation, Trial
+from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, splits_to_score
 from rsic.jobs import Executor
@@ -21,9 +24,8 @@ from rsic.spec.loading import load_spec, plain_keys
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import DECODING_KEYS, Spec
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Json, key_of, open_store
+from rsic.store import DEFAULT_STORE, key_of, open_store
 from rsic.store.lease import at_work
-from rsic.store.runs import FORMAT
 from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
@@ -41,7 +43,7 @@ def evaluate(
     device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Score a run with other decoding settings or on another dataset. Gives what it stores in `evaluations/`.
+    """Score a run with other decoding settings or on another dataset. Returns what it stores in `evaluations/`.
 
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
     """
@@ -50,10 +52,10 @@ def evaluate(
     spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
     for note in spec.unused_among(plain_keys(overrides or {})):
         progress.note(note)
-    trials = [trial for trial in stored.results["trials"] if trial["val"]]
-    models = {trial["config"]["model"]: stored.model(trial["config"]["model"]) for trial in trials}
-    records = {trial["id"]: _record(stored, trial, progress) for trial in trials}
-    if any(trial["config"].get("search") == "approximate" for trial in trials):
+    trials = [trial for trial in stored.results.trials if trial.val]
+    models = {trial.config["model"]: stored.model(trial.config["model"]) for trial in trials}
+    records = {trial.id: _record(stored, trial, progress) for trial in trials}
+    if any(trial.config.get("search") == "approximate" for trial in trials):
         need_faiss()
     data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by)
     data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
@@ -71,7 +73,7 @@ def evaluate(
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
             jobs = {}
             for trial in trials:
-                key, config = trial["id"], TrialConfig(**trial["config"])
+                key, config = trial.id, TrialConfig(**trial.config)
                 trained_on, seen = (
                     {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
                     for keys in (stored.features, features)
@@ -83,15 +85,15 @@ def evaluate(
             captions = {key: job.stored() or {} for key, job in jobs.items()}
             progress.stage("Scoring the captions and the baselines")
             # The run has chosen between the stages, on its own validation split.
-            kept = {t["id"]: t["first_stage"] for t in trials if t["best_epoch"] == 0 and t["first_stage"] in captions}
+            kept = {t.id: t.first_stage for t in trials if t.best_epoch == 0 and t.first_stage in captions}
             board = Scoreboard(held_out, captions, java, kept)
-            entries = [_without_history(trial, records.get(trial["id"])) for trial in stored.results["trials"]]
-            scores = ranked(stored.results["ranking"], entries, board, keeps_order=not is_own)
+            entries = [_up_to_date(trial, records.get(trial.id)) for trial in stored.results.trials]
+            scores = ranked(stored.results.ranking, entries, board, keeps_order=not is_own)
 
         for note in board.notes():
             progress.note(note)
-        signatures = stored.results["signatures"]
-        if any(signatures.get(name, signature) != signature for name, signature in scores["signatures"].items()):
+        signatures = stored.results.signatures
+        if any(signatures.get(name, signature) != signature for name, signature in scores.signatures.items()):
             progress.note("these scores have another signature than the run's own. Do not rank the two together.")
         settings = {key: getattr(spec, key) for key in SETTINGS} | {"max_words": max_words}
         what_matters = {
@@ -99,14 +101,14 @@ def evaluate(
         }
         name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
         folder = stored.folder.file(f"evaluations/{name}")
-        evaluation = {"format": FORMAT, "name": stored.folder.name, "settings": settings, **scores}
-        evaluation["images"] = {name: len(split.rows) for name, split in held_out.splits.items()}
-        evaluation |= {} if is_own else {"ranked_by": "the source run", "left_out": held_out.left_out}
-        evaluation |= {"features": features, "cut_captions": stored.results.get("cut_captions")}
-        evaluation["add_seeds"] = seeds_command(stored.folder, as_shown(stored.results))
+        scores.name, scores.cut_captions = stored.folder.name, stored.results.cut_captions
+        scores.add_seeds = seeds_command(stored.folder, stored.results)
+        evaluation = Evaluation(**vars(scores), settings=settings, features=features)
+        if not is_own:
+            evaluation.ranked_by, evaluation.left_out = "the source run", held_out.left_out
         board.write_predictions(folder)
-        held_out.store.write_json(f"{folder}/results.json", evaluation)
-    return evaluation | {"folder": held_out.store.address(folder)}
+        held_out.store.write_json(f"{folder}/results.json", written := to_json(evaluation))
+    return written | {"folder": held_out.store.address(folder)}
 
 
 def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, int | None]:
@@ -116,37 +118,33 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
         raise InputError(
             f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(SETTINGS)}."
         )
-    settings = stored.results["spec"]
+    settings = stored.results.spec
     method = {
         key: value for key, value in overrides.items() if plain_keys({key: value}) & {"temperature", "beam_width"}
     }
     asked = load_spec({"name": stored.folder.name, "dataset": settings["dataset"]}, method)
-    # Sampling takes the place of the run's beam, and a beam that of its sampling.
+    # Sampling replaces the run's beam search, and beam search replaces its sampling.
     settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
     spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
     if not stored.is_dataset(spec.dataset):
         spec = load_spec(spec, {key: "default" for key in _OF_THE_DATASET if key not in given})
     if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
-        # Ids and file names repeat between datasets, so the run's own files might be taken for these images'.
+        # Ids and file names repeat between datasets, so the run's own region files could match the wrong images.
         raise InputError(f"this run reads precomputed regions. Give those of {spec.dataset}: --set bottom_up=FOLDER.")
     if "max_words" in given and len(spec.max_words) > 1:
         raise InputError("--set max_words: evaluate takes one value. Run it once for each.")
     return spec, spec.max_words[0] if "max_words" in given else None
 
 
-def _record(stored: StoredRun, trial: Json, progress: Progress) -> TrialRecord:
+def _record(stored: StoredRun, trial: Trial, progress: Progress) -> TrialRecord:
     store = stored.folder.store
-    record = TrialRecord.read(store, trial["id"])
+    record = TrialRecord.read(store, trial.id)
     if not store.exists(record.best_file):
         raise InputError(f"{store.address(record.file(''))} has lost its weights. Restore them, or run the spec again.")
-    if trial["best_epoch"] not in (0, record.best_epoch):
-        progress.note(f"another run has trained {trial['id']} on: its best epoch is now {record.best_epoch}.")
+    if trial.best_epoch not in (0, record.best_epoch):
+        progress.note(f"another run has trained {trial.id} further: its best epoch is now {record.best_epoch}.")
     return record
 
 
-def _without_history(trial: Json, record: TrialRecord | None) -> Json:
-    entry = {
-        key: trial.get(key)
-        for key in ("id", "status", "config", "stage", "first_stage", "epochs", "best_epoch", "error")
-    }
-    return entry | ({"epochs": record.epochs, "best_epoch": record.best_epoch} if record else {})
+def _up_to_date(trial: Trial, record: TrialRecord | None) -> Trial:
+    return replace(trial, epochs=record.epochs, best_epoch=record.best_epoch) if record else trial

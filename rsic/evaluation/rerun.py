@@ -1,4 +1,4 @@
-"""Running a stored run again by its name, and the command that does so with more seeds."""
+"""Running a stored run again: its spec from its name, and the commands that repeat it or add seeds to it."""
 
 import json
 import os
@@ -6,8 +6,12 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 from rsic.errors import InputError, suggestion
-from rsic.evaluation.comparisons import FIELDS, ONE_SEED
+from rsic.evaluation.comparisons import ONE_SEED
+from rsic.evaluation.results import COMPARISONS, CombinedResults, Results
+from rsic.evaluation.results_file import read_results
 from rsic.spec import ranges
 from rsic.spec.loading import OWN_KEYS, SpecLike
 from rsic.spec.schema import Spec
@@ -24,10 +28,10 @@ def given_settings(spec: Json) -> Json:
 
 
 def spec_or_stored(given: SpecLike, store: str) -> SpecLike:
-    """What a command's SPEC stands for: a file or, where there is none, the spec of the run with that name."""
+    """Resolve a command's SPEC argument: a file or, if there is no such file, the spec of the run with that name."""
     if not isinstance(given, Path) or len(given.parts) != 1 or given.suffix.lower() in (".yaml", ".yml", ".json"):
         return given
-    if os.path.exists(given) and not given.is_dir():  # noqa: PTH110  # unlike Path's, it passes over a name that is too long
+    if os.path.exists(given) and not given.is_dir():  # noqa: PTH110  # unlike Path's, it accepts a name that is too long
         return given
     folder = RunFolder(open_run_store(store), given.name)
     if folder.name not in (names := folder.store.folders("runs")):
@@ -35,31 +39,42 @@ def spec_or_stored(given: SpecLike, store: str) -> SpecLike:
             f"{given} is neither a file nor a run in {folder.store.address()}. "
             f"Give the path of a YAML spec, or a run's name with its --store.{suggestion(folder.name, names)}"
         )
-    parts = folder.parts(folder.read_results() or {})
-    if not parts:
+    if not isinstance(results := read_results(folder), CombinedResults):
         return _spec_of(folder)
-    specs = {name: _spec_of(part) for name, part in parts.items()}
+    specs = {name: _spec_of(part) for name, part in results.folders(folder).items()}
     shared = {key: value for key, value in next(iter(specs.values())).items() if key not in OWN_KEYS}
     own = {name: {key: spec[key] for key in OWN_KEYS if key in spec} for name, spec in specs.items()}
     return shared | {"name": folder.name, "dataset": own}
 
 
-def seeds_command(folder: RunFolder, results: Json) -> str | None:
-    """The command that adds seeds to this run and reuses its trials. None unless that would give a verdict."""
-    lacking = (row for row in results["ranking"] for name in FIELDS if (row.get(name) or {}).get("reason") == ONE_SEED)
-    if not (row := next(lacking, None)):
+def repeat_command(spec: Json) -> str:
+    """A command that contains the spec, without its defaults. It writes no file, which could be the user's own spec."""
+    given = given_settings(spec)
+    single = {k: v[0] for k, v in given.items() if isinstance(v, list) and len(v) == 1 and not isinstance(v[0], dict)}
+    # Every line starts with a key or a space, so no line can end the here-document early.
+    lines = (
+        f"{key}: {yaml.safe_dump([value], default_flow_style=True, width=10**9, allow_unicode=True).strip()[1:-1]}"
+        for key, value in (given | single).items()
+    )
+    return "\n".join(["rsic run /dev/stdin <<'END'", *lines, "END"])
+
+
+def seeds_command(folder: RunFolder, results: Results) -> str | None:
+    """The command that adds seeds to this run and reuses its trials. None unless that would yield a verdict."""
+    comparisons = ((row, row.comparison(against)) for row in results.ranking for against in COMPARISONS)
+    config = next((row.config for row, comparison in comparisons if comparison and comparison.reason == ONE_SEED), None)
+    if not config:
         return None
-    seeds = {"seed": more_seeds(results["spec"], SEEDS)}
-    if not ranges.kinds_in(results["spec"]):
-        return command_line("run", _whole_run(folder), folder.store, seeds)
-    # With other seeds a search would draw anew, so its best point is held fixed.
-    config = row["config"]
-    point = max(results["draws"], key=lambda draw: sum(ranges.value_of(config, key) == draw[key] for key in draw))
+    seeds = {"seed": more_seeds(results.spec, SEEDS)}
+    if not ranges.kinds_in(results.spec):
+        return command_line("run", _parent_run(folder), folder.store, seeds)
+    # With other seeds a search would sample other configurations, so the command fixes its best one.
+    point = max(results.draws, key=lambda sample: sum(ranges.value_of(config, key) == sample[key] for key in sample))
     return command_line("run", folder.name, folder.store, point | {"budget": "default"} | seeds)
 
 
 def more_seeds(spec: Json, wanted: int) -> list[int]:
-    """The spec's own stay first: early stopping judges the first seed."""
+    """The spec's own seeds stay first, because early stopping judges the first seed."""
     return list(dict.fromkeys([*spec.get("seed", []), *range(wanted)]))[:wanted]
 
 
@@ -72,15 +87,16 @@ def command_line(command: str, run: str, store: Store, changes: Json) -> str:
 
 
 def _spec_of(folder: RunFolder) -> Json:
-    if not (results := folder.read_results()):
+    if not isinstance(results := read_results(folder), Results):
         raise InputError(f"the run {folder.name} never began, so its spec is not stored. Give the path of a YAML spec.")
-    return given_settings(results["spec"])
+    return given_settings(results.spec)
 
 
-def _whole_run(folder: RunFolder) -> str:
-    """The name of the run over several datasets that this one is a part of, or else its own."""
-    whole = RunFolder(folder.store, folder.name.rpartition(".")[0])
-    with suppress(InputError):  # another run's damaged results are no reason to fail this one
-        if whole.name and folder in whole.parts(whole.read_results() or {}).values():
-            return whole.name
+def _parent_run(folder: RunFolder) -> str:
+    """The name of the run on several datasets that this run is a part of, or else its own name."""
+    parent = RunFolder(folder.store, folder.name.rpartition(".")[0])
+    with suppress(InputError):  # another run's damaged results must not fail this run
+        results = read_results(parent) if parent.name else None
+        if isinstance(results, CombinedResults) and folder in results.folders(parent).values():
+            return parent.name
     return folder.name

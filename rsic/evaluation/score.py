@@ -65,8 +65,9 @@ def select(
     for file, system in zip(files, captions, strict=True):
         if not subset and (missing := [image.id for image in captioned if image.id not in system]):
             raise InputError(
-                f"{file.where}: {len(missing):,} of the {len(captioned):,} images of {_named(dataset, split)} are missing: "
-                f"{some(missing)}.\nAdd them, or pass --subset to score the rest; the signature will show it."
+                f"{file.where}: {len(missing):,} of the {len(captioned):,} images of {_named(dataset, split)} "
+                f"are missing: {some(missing)}.\n"
+                "Add them, or pass --subset to score the rest; the signature will show it."
             )
     images = [image for image in captioned if all(image.id in system for system in captions)]
     if not images:

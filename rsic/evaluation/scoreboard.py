@@ -11,10 +11,11 @@ from rsic.data.tokenizer import words_of
 from rsic.errors import count
 from rsic.evaluation.baselines import HeldOut, baseline_captions, caption_statistics, one_against_the_rest
 from rsic.evaluation.predictions import GROUP
+from rsic.evaluation.results import SPLITS, Baseline, Configuration, Scored, Trial
 from rsic.metrics.cider import Cider
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature, spreads
-from rsic.metrics.significance import Intervals, intervals
+from rsic.metrics.significance import intervals
 from rsic.store import Json
 from rsic.training.jobs import Captions
 from rsic.training.records import Task
@@ -24,12 +25,12 @@ class Scoreboard:
     def __init__(
         self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics, kept: Mapping[str, str] = {}
     ) -> None:
-        """`captions` has those of each trial that can be scored. `kept` names the first stages that stand in."""
+        """`captions` has each trial that can be scored. `kept` maps an SCST trial to the first stage replacing it."""
         self._held_out, self._java, self.kept = held_out, java, kept
         self._captions = {key: captions[kept.get(key, key)] for key in captions}
         self._scorers = {name: Scorer(split.captions, java, split.groups) for name, split in held_out.splits.items()}
         self._training = {words for image in held_out.train.captions for words in image}
-        self._intervals: dict[tuple[str, ...], Intervals] = {}
+        self._means: dict[tuple[str, ...], Scored] = {}
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
         """For each trial, its measurement on each split."""
 
@@ -42,21 +43,29 @@ class Scoreboard:
         }
 
     @property
+    def images(self) -> dict[str, int]:
+        return {name: len(split.rows) for name, split in self._held_out.splits.items()}
+
+    @property
     def groups(self) -> dict[str, int]:
-        """How many each split has, where that is fewer than its images."""
         return {name: len(set(split.groups)) for name, split in self._held_out.splits.items() if split.groups}
 
-    def trial(self, key: str) -> Json:
-        """The fields of a trial in `results.json` that depend on its captions."""
-        files = {name: _file(key, name) for name in self.runs.get(key, {})}
-        paths = {"predictions": files.get("test"), "val_predictions": files.get("val")}
-        return self._summary([key]) | paths | ({"best_epoch": 0} if key in self.kept else {})
+    def trial(self, trial: Trial) -> Trial:
+        """The trial with its scores, and the paths of its predictions."""
+        files = {name: _file(trial.id, name) for name in self.runs.get(trial.id, {})}
+        return replace(
+            trial,
+            **vars(self._mean_over([trial.id] if files else [])),
+            best_epoch=0 if trial.id in self.kept else trial.best_epoch,
+            predictions=files.get("test"),
+            val_predictions=files.get("val"),
+        )
 
-    def configuration(self, keys: Sequence[str]) -> Json:
-        """The same for a configuration, over those of its seeds that are scored."""
-        scored = [key for key in keys if key in self.runs]
+    def configuration(self, row: Configuration) -> Configuration:
+        """The configuration with its mean scores, over those of its seeds that are scored."""
+        scored = [key for key in row.trials if key in self.runs]
         spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
-        return {"seeds": len(scored), **self._summary(scored), "spread": spread}
+        return replace(row, **vars(self._mean_over(scored)), seeds=len(scored), spread=spread)
 
     def notes(self) -> list[str]:
         if not (empty := sum("" in chain(*captions.values()) for captions in self._captions.values())):
@@ -64,7 +73,7 @@ class Scoreboard:
         return [f"{count(empty, 'trial')} wrote empty captions. Train longer or, with a beam, set length_penalty to 1."]
 
     def predictions(self, key: str, split: str) -> list[Json]:
-        """As COCO results. Images that belong together say so, for `rsic score` and `rsic compare`."""
+        """In the COCO results format. Related images name their group, for `rsic score` and `rsic compare`."""
         images, texts = self._held_out.splits[split], self._captions[key][split]
         groups = images.groups or range(len(texts))
         sizes = Counter(groups)
@@ -78,41 +87,41 @@ class Scoreboard:
             for name in splits:
                 self._held_out.store.write_json(f"{folder}/{_file(key, name)}", self.predictions(key, name))
 
-    def baselines(self) -> list[Json]:
+    def baselines(self) -> list[Baseline]:
         rows = []
-        for baseline in baseline_captions(self._held_out):
-            statistics = {name: self._statistics(texts) for name, texts in baseline["captions"].items()}
-            scores = _alone(self._measure(baseline["captions"]))
-            rows.append(baseline | scores | {"captions": statistics, "signatures": self.signatures})
+        for stored in baseline_captions(self._held_out):
+            scored = _scored({name: [run] for name, run in self._measure(stored["captions"]).items()})
+            scored.captions = {name: self._statistics(texts) for name, texts in stored["captions"].items()}
+            rows.append(Baseline(**stored | vars(scored), signatures=self.signatures))
         return [*rows, self._reference_baseline()]
 
-    def _reference_baseline(self) -> Json:
-        """It has a reference fewer than the models have, and so a signature of its own."""
+    def _reference_baseline(self) -> Baseline:
+        """It is scored against one reference fewer than the models are, so it has its own signature."""
         runs, signatures = {}, {}
         for name, split in self._held_out.splits.items():
             if several := [image for image in split.captions if len(image) > 1]:
                 groups = [g for g, image in zip(split.groups or (), split.captions, strict=False) if len(image) > 1]
-                runs[name] = replace(one_against_the_rest(several, self._java), groups=groups or None)
+                runs[name] = [replace(one_against_the_rest(several, self._java), groups=groups or None)]
                 signatures[name] = (
                     signature(several, self._held_out.tokeniser.name, len(split.captions)) + "|one-left-out"
                 )
-        reason = {} if len(runs) == len(self._scorers) else {"reason": "it needs images with two references or more."}
-        return {"name": "reference", **_alone(runs), "captions": {}, "signatures": signatures, **reason}
+        reason = None if len(runs) == len(self._scorers) else "it needs images with two references or more."
+        return Baseline(**vars(_scored(runs)), name="reference", signatures=signatures, reason=reason)
 
-    def _summary(self, keys: Sequence[str]) -> Json:
-        summary: Json = {"val": {}, "test": {}, "intervals": {}, "captions": {}}
-        for name in self._scorers if keys and keys[0] in self.runs else []:
-            runs = [self.runs[key][name] for key in keys]
-            if (name, *keys) not in self._intervals:  # a lone seed is both a trial and a configuration
-                self._intervals[name, *keys] = intervals(runs)
-            each = [self._statistics(self._captions[key][name]) for key in keys]
-            means = {field: sum(one[field] for one in each) / len(each) for field in each[0]}
-            summary[name], summary["intervals"][name] = mean_scores(runs), self._intervals[name, *keys]
-            summary["captions"][name] = each[0] if len(each) == 1 else means
-        return summary
+    def _mean_over(self, keys: list[str]) -> Scored:
+        if not keys:
+            return Scored()
+        if tuple(keys) not in self._means:  # a single seed is both a trial and a configuration
+            scored = _scored({name: [self.runs[key][name] for key in keys] for name in self._scorers})
+            for name in self._scorers:
+                each = [self._statistics(self._captions[key][name]) for key in keys]
+                means = {field: sum(one[field] for one in each) / len(each) for field in each[0]}
+                scored.captions[name] = each[0] if len(each) == 1 else means
+            self._means[tuple(keys)] = scored
+        return self._means[tuple(keys)]
 
     def _measure(self, captions: Captions) -> dict[str, Measurement]:
-        """From text, as `rsic score` would, so that the two agree."""
+        """Tokenise the text as `rsic score` does, so that the two agree."""
         tokeniser = self._held_out.tokeniser
         return {name: scorer.measure(list(map(tokeniser, captions[name]))) for name, scorer in self._scorers.items()}
 
@@ -124,15 +133,17 @@ def _file(key: str, split: str) -> str:
     return f"trials/{key}/{split}.json"
 
 
-def _alone(runs: Mapping[str, Measurement]) -> Json:
-    scores = {name: mean_scores([run]) for name, run in runs.items()}
-    return {"val": {}, "test": {}, **scores, "intervals": {name: intervals([run]) for name, run in runs.items()}}
+def _scored(runs: Mapping[str, Sequence[Measurement]]) -> Scored:
+    """From each split's measurements, one for each seed."""
+    val, test = (mean_scores(runs[name]) if name in runs else {} for name in SPLITS)
+    return Scored(val=val, test=test, intervals={name: intervals(seeds) for name, seeds in runs.items()})
 
 
 def kept_first_stages(held_out: HeldOut, tasks: Iterable[Task], captions: Mapping[str, Captions]) -> dict[str, str]:
     """For each SCST trial that is no better on validation, as this run decodes it, the key of its first stage.
 
-    A trial chooses its epoch greedily, since decoding is no part of its key. A beam may order the two stages otherwise.
+    A trial selects its epoch by greedy decoding, as decoding is not part of its key. Beam search may prefer the other
+    stage.
     """
     pairs = {task.key: task.first_stage for task in tasks if task.key in captions and task.first_stage in captions}
     if not pairs:

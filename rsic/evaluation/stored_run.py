@@ -14,6 +14,8 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.errors import InputError, count, some, suggestion
 from rsic.evaluation.baselines import HeldOut
+from rsic.evaluation.results import CombinedResults, Results
+from rsic.evaluation.results_file import read_results
 from rsic.jobs import Executor
 from rsic.metrics.scores import signature
 from rsic.progress import Progress
@@ -36,7 +38,7 @@ _ROUNDING = 1e-4
 @dataclass(frozen=True)
 class StoredRun:
     folder: RunFolder
-    results: dict[str, Any]
+    results: Results
     train: Split
     features: dict[str, dict[str, str]]
     """For each backbone, the key of each kind of features that the run trained on."""
@@ -47,19 +49,19 @@ class StoredRun:
     def open(cls, run: str | os.PathLike[str], store: str | os.PathLike[str]) -> "StoredRun":
         """`run` is a name in `store`, or the address of a run's folder."""
         folder = locate_run(run, store)
-        if (results := folder.read_results()) is None:
+        if (results := read_results(folder)) is None:
             names = folder.store.folders("runs")
             raise InputError(
                 f"{folder.address('results.json')} does not exist. "
                 f"Give a run's name with its --store, or its folder.{suggestion(folder.name, names)}"
             )
-        if runs := [part.name for part in folder.parts(results).values()]:
-            raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {', '.join(runs)}.")
-        inputs = results.get("inputs", {"train": "", "backbones": {}})
-        train = Split.read(folder.store, inputs["train"])
-        features = feature_keys(inputs)
+        if isinstance(results, CombinedResults):
+            runs = ", ".join(dataset.run for dataset in results.datasets.values())
+            raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {runs}.")
+        train = Split.read(folder.store, results.inputs["train"])
+        features = feature_keys(results.inputs)
         digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
-        if not (train and all(digests) and any(trial["val"] for trial in results["trials"])):
+        if not (train and all(digests) and any(trial.val for trial in results.trials)):
             raise InputError(
                 f"{folder.address()} lacks what scoring needs. Run its spec again, which trains nothing that is stored."
             )
@@ -67,19 +69,19 @@ class StoredRun:
 
     def is_dataset(self, address: str) -> bool:
         """Whether the run read its dataset from there."""
-        return open_store(address).address() == open_store(self.results["spec"]["dataset"]).address()
+        return open_store(address).address() == open_store(self.results.spec["dataset"]).address()
 
     def model(self, name: str) -> Component:
-        return _unchanged(name, self.results["inputs"]["models"][name]["code"])
+        return _unchanged(name, self.results.inputs["models"][name]["code"])
 
     def backbone(self, name: str) -> Backbone:
-        entry = self.results["inputs"]["backbones"][name]
-        return Backbone(_unchanged(entry.get("name", name), entry["code"]), **entry["backbone"])
+        entry = self.results.inputs["backbones"][name]
+        return Backbone(_unchanged(entry["name"], entry["code"]), **entry["backbone"])
 
 
 def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
     """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
-    return {name: entry.get("kinds", {"pooled": entry["features"]}) for name, entry in inputs["backbones"].items()}
+    return {name: entry["kinds"] for name, entry in inputs["backbones"].items()}
 
 
 def _unchanged(name: str, identity: str) -> Component:
@@ -112,13 +114,10 @@ def held_out_of(
     executor: Executor,
     are_bands_given: bool,
 ) -> tuple[HeldOut, dict[str, dict[str, str]], bool]:
-    """With the keys of each kind of their features, and whether the dataset is the run's own."""
+    """The images to score, the keys of each kind of their features, and whether the dataset is the run's own."""
     progress = executor.progress
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
-    trained, tokeniser = (
-        Rendering.from_dict(stored.results["inputs"].get("rendering", {})),
-        ScoringTokenizer.of(dataset),
-    )
+    trained, tokeniser = Rendering.from_dict(stored.results.inputs["rendering"]), ScoringTokenizer.of(dataset)
     rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
     is_in_place = stored.is_dataset(spec.dataset)
     files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
@@ -126,7 +125,7 @@ def held_out_of(
     keys, known = stored.features, stored.digests
     has_every_image = set(known).issuperset(files.digests)
     is_read_alike = (rendering.bands, rendering.stretches) == (trained.bands, trained.stretches)
-    if not (has_every_image and is_read_alike and spec.bottom_up == stored.results["spec"].get("bottom_up")):
+    if not (has_every_image and is_read_alike and spec.bottom_up == stored.results.spec["bottom_up"]):
         sets = {name: _feature_set(stored, name, files) for name in keys}
         for job in extractions(sets.values()):
             executor.run(job)
@@ -135,7 +134,7 @@ def held_out_of(
     pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
 
     signatures = {name: signature([i.captions for i in split], tokeniser.name) for name, split in splits.items()}
-    has_moved = has_every_image and _references(stored.results["signatures"]) <= _references(signatures)
+    has_moved = has_every_image and _references(stored.results.signatures) <= _references(signatures)
     grouping, trained_on = Grouping(store, files, images), {stored.digests[row] for row in stored.train.rows}
     is_seen = np.array([digest in trained_on for digest in files.digests])
     if is_own := is_in_place or has_moved:
@@ -144,8 +143,8 @@ def held_out_of(
         kept = splits
     else:
         if training := _training_pictures(stored, progress) if files.has_pixels else None:
-            twins = grouping.pictures.twins_among(training)
-            is_seen |= [twins[grouping.row_of[image.id]] is not None for image in images]
+            copies = grouping.pictures.twins_among(training)
+            is_seen |= [copies[grouping.row_of[image.id]] is not None for image in images]
         else:
             name, rows = next(iter(pooled)), [row_of[image.id] for image in images]
             is_seen |= _has_training_features(stored, open_features(store, pooled[name])[rows], train_pooled[name])
@@ -159,16 +158,16 @@ def held_out_of(
 
 
 def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
-    """Each split's signature, less the version of rsic."""
+    """Each split's signature, without the version of rsic."""
     return {(name, signed.partition("|")[2]) for name, signed in signatures.items()}
 
 
 def _training_pictures(stored: StoredRun, progress: Progress) -> Pictures | None:
-    """From the store, or else from the run's dataset if that is still as it was."""
-    store, inputs = stored.folder.store, stored.results["inputs"]
+    """From the store. Release 0.1.0 did not store them, so they then come from the run's dataset if it is unchanged."""
+    store, inputs = stored.folder.store, stored.results.inputs
     if pictures := read_pictures(store, inputs["pictures"]) if "pictures" in inputs else None:
         return pictures[stored.train.rows]
-    spec = Spec.model_validate(stored.results["spec"])
+    spec = Spec.model_validate(stored.results.spec)
     with suppress(InputError):
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
         files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands))
@@ -213,4 +212,4 @@ def _feature_set(stored: StoredRun, name: str, files: ImageFiles) -> FeatureSet:
                 f"bottom_up: {rows.files.address()} has {backbone.feature_size:,} values a region, and the run trained "
                 f"on {trained.feature_size:,}. Give regions from the same detector."
             )
-    return FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results["salt"])
+    return FeatureSet.of(stored.folder.store, backbone, rows, stored.features[name], stored.results.salt)

@@ -1,1 +1,1 @@
-"""From what a run stored to a page, Markdown, CSV and LaTeX; and the same page live."""
+"""A run's results as an HTML page, Markdown, CSV and LaTeX, and the dashboard that shows the page live."""

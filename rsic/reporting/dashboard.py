@@ -1,7 +1,7 @@
-"""A read-only server on loopback, which builds each run's page from the store whenever it is asked.
+"""A read-only server on loopback, which builds each run's page from the store on every request.
 
-Every user of a machine can reach its loopback, so each address carries a token. No cookie does: a browser would send
-that to every port of the host, and so to other users' servers.
+Every user of a machine can reach its loopback, so each address carries a token. The token is not a cookie, because a
+browser sends cookies to every port of the host, and so to other users' servers.
 """
 
 import errno
@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
 from rsic.errors import InputError, RsicError, explain
-from rsic.reporting.page import list_page, message_page, run_page
+from rsic.reporting.reports import list_page, message_page, run_page
 from rsic.reporting.view import trial_reader, views_of
 from rsic.store import Store
 from rsic.store.runs import RunFolder
@@ -24,13 +24,13 @@ from rsic.sweep.status import run_names, runs, status
 HOST = "127.0.0.1"
 REMEMBERED_TRIALS = 10_000
 
-# Another site can point a name of its own at this address, and its scripts could then read the pages.
+# Against DNS rebinding: another site could point its own name at this address, and its scripts could read the pages.
 _OWN_NAMES = (HOST, "localhost")
-# A page escapes its users' text, so only its own links fit.
+# Pages escape users' text, so this matches only rsic's own links.
 _OWN_LINK = re.compile(r'<a [^<>]*?href="/[^"#]*')
 _NO_TOKEN = (
-    "This address lacks the dashboard's token. Open the whole address that rsic dashboard printed, with its ?token=. "
-    "Each start has a new token. Through a tunnel, change only the port."
+    "This address lacks the dashboard's token. Open the full address that rsic dashboard printed, with its ?token=. "
+    "The token is new at each start. Through an SSH tunnel, change only the port."
 )
 
 
@@ -65,10 +65,8 @@ class Dashboard(ThreadingHTTPServer):
             return HTTPStatus.OK, list_page(address, runs(address))
         if not (path.startswith("/runs/") and name in run_names(self.store)):
             return HTTPStatus.NOT_FOUND, message_page("The store has no such run.")
-        standing = status(name, address)
-        return HTTPStatus.OK, run_page(
-            name, views_of(RunFolder(self.store, name), standing, self._read_trial), standing
-        )
+        live = status(name, address)
+        return HTTPStatus.OK, run_page(name, views_of(RunFolder(self.store, name), live, self._read_trial), live)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -92,4 +90,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"" if is_known else body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Each open page asks every few seconds, and its address holds the token."""
+        """Log nothing: each open page polls every few seconds, and its address contains the token."""

@@ -1,8 +1,8 @@
-"""Users' text stays text: on a terminal, and in CSV, Markdown and LaTeX."""
+"""Escaping users' text for a terminal, CSV, Markdown and LaTeX."""
 
 import re
 
-# A caption file must not be able to send a terminal its own commands.
+# A caption file must not be able to send control sequences to a terminal.
 _CONTROLS = {
     code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160), *range(0xD800, 0xE000)] if code != 10
 }
@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def inert(cell: object) -> object:
-    """For a CSV file."""
+    """A CSV cell that a spreadsheet cannot run as a formula."""
     if not isinstance(cell, str):
         return cell
     return "'" * cell.lstrip().startswith(_FORMULA_MARKS) + printable(cell)

@@ -1,41 +1,115 @@
-"""A run's report, in each format."""
+"""`rsic report`, and the HTML pages. Each page is one file that fetches nothing and runs only rsic's own script."""
 
+import base64
+import hashlib
+import io
+import math
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
 
+import jinja2
+from markupsafe import Markup
+from PIL import Image
+
+from rsic.data.splits import roles_note
 from rsic.errors import InputError
-from rsic.reporting.page import run_page
-from rsic.reporting.texts import latex, markdown, spreadsheet
+from rsic.evaluation.rerun import repeat_command
+from rsic.reporting import charts, wording
+from rsic.reporting.escaping import printable
+from rsic.reporting.exports import csv_table, latex, markdown
+from rsic.reporting.summary import summary_of
+from rsic.reporting.table import table_of
 from rsic.reporting.view import View, views_of
-from rsic.store import DEFAULT_STORE
+from rsic.store import DEFAULT_STORE, Json
 from rsic.store.runs import RunFolder, locate_run
 from rsic.sweep.status import status
 
-FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
-    "html": run_page,
-    "md": markdown,
-    "csv": spreadsheet,
-    "tex": latex,
-}
-_ALSO = {"markdown": "md", "latex": "tex"}
+_FORMAT_ALIASES = {"markdown": "md", "latex": "tex"}
+_DARKEST_MASK = 215
 
 
 def report(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE, format: str = "html") -> str:
     """The text of a run's report, as `html`, `md`, `csv` or `tex`. It reads the store alone, and writes nothing."""
     write = FORMATS[format_named(format)]
-    standing, folder = status(run, store), locate_run(run, store)
-    if not (views := views_of(folder, standing)):
-        raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows how far it came.")
+    live, folder = status(run, store), locate_run(run, store)
+    if not (views := views_of(folder, live)):
+        raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows its progress.")
     return write(folder.name, views)
 
 
 def format_named(name: str) -> str:
-    if (known := _ALSO.get(name.lower(), name.lower())) not in FORMATS:
+    if (known := _FORMAT_ALIASES.get(name.lower(), name.lower())) not in FORMATS:
         raise InputError(f'the format is "{name}". Choose one of {", ".join(FORMATS)}.')
     return known
 
 
 def write_page(folder: RunFolder) -> None:
-    """For the process that has just written the run's results."""
+    """Write `report.html` into the run's folder, after its results."""
     if views := views_of(folder):
         folder.store.write(folder.file("report.html"), run_page(folder.name, views).encode())
+
+
+def run_page(name: str, views: dict[str, View], status: Json | None = None) -> str:
+    """With the run's `status`, it is a page of the dashboard, which refreshes itself."""
+    return _render("run.html", name=name, views=views, status=status, is_live=status is not None)
+
+
+FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
+    "html": run_page,
+    "md": markdown,
+    "csv": csv_table,
+    "tex": latex,
+}
+
+
+def list_page(store: str, runs: list[Json]) -> str:
+    return _render("runs.html", store=store, runs=runs, is_live=True)
+
+
+def message_page(message: str) -> str:
+    return _render("message.html", message=message, is_live=True)
+
+
+def _render(template: str, **values: object) -> str:
+    return printable(_environment().get_template(template).render(**values))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.PackageLoader(__package__)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    script = loader.get_source(environment, "page.js")[0]
+    environment.globals |= {
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "charts": charts,
+        "wording": wording,
+        **{each.__name__: each for each in (summary_of, repeat_command, table_of, roles_note)},
+    }
+    environment.filters |= {
+        "number": wording.number,
+        "attention_mask": _attention_mask,
+        "duration": _duration,
+        "utc_time": _utc_time,
+    }
+    return environment
+
+
+def _attention_mask(weights: list[float]) -> str:
+    """A PNG with a pixel for each grid cell, which darkens the image where the attention weight is low."""
+    side, most = math.isqrt(len(weights)), max(weights) or 1
+    shades = bytes(part for weight in weights for part in (0, round(_DARKEST_MASK * (1 - weight / most))))
+    Image.frombytes("LA", (side, side), shades).save(file := io.BytesIO(), "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6_000 else f"{seconds / 3_600:.1f} h"
+
+
+def _utc_time(seconds: float | None) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if seconds else ""

@@ -1,17 +1,18 @@
-"""The table of configurations, baselines and published rows, which every format shows."""
+"""The table of configurations, baselines and published results, which every format of the report shows."""
 
+import csv
 from dataclasses import dataclass, field
+from importlib.resources import files
 
-from rsic.data.dataset import known_dataset
+from rsic.data.dataset import Known, known_dataset
 from rsic.data.splits import roles_note
-from rsic.metrics.scores import METRICS
+from rsic.evaluation.results import Against, Configuration, Scored
+from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
-from rsic.reporting.published import published_rows
 from rsic.reporting.view import View
-from rsic.reporting.wording import number
-from rsic.store import Json
+from rsic.reporting.wording import SPLIT_NAMES, number
 
-SPLIT_NAMES = {"val": "validation", "test": "test"}
+PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,13 @@ class Row:
     kind: str
     """`configuration`, `baseline` or `published`."""
     name: str
-    entry: Json
-    """In the form of a row of the results' ranking."""
+    entry: Scored
     rank: int | None = None
     remark: str = ""
 
     @property
     def tag(self) -> str:
-        """What stands in the place of a rank."""
+        """What is shown in place of a rank."""
         return "not ranked" if self.kind == "configuration" else self.kind
 
     @property
@@ -40,89 +40,101 @@ class Cell:
     value: float | None = None
     """What it sorts by."""
     detail: str = ""
-    """Its interval or verdict."""
+    """Its confidence interval or verdict."""
 
 
 @dataclass(frozen=True)
 class Table:
     rows: list[Row]
     columns: dict[str, list[Cell]]
-    """By title: those after the name. None is empty."""
+    """The columns after the name, by title. Empty columns are left out."""
     notes: list[str] = field(default_factory=list)
 
 
 def table_of(view: View) -> Table:
     split, known = view.split, known_dataset(view.audit)
     rows = [
-        Row("configuration", view.labels(row["config"]), row, rank if row["val"] else None, _remark(view, row))
+        Row("configuration", view.labels(row.config), row, rank if row.val else None, _remark(view, row))
         for rank, row in enumerate(view.ranking, 1)
     ]
-    if not view.standing:
-        rows += [Row("baseline", wording.baseline_name(row), row) for row in view.results.get("baselines", ())]
+    if not view.live:
+        rows += [Row("baseline", wording.baseline_name(row), row) for row in view.results.baselines]
     if known and split == "test":
-        rows += [Row("published", name, {"val": {}, "test": scores}) for name, scores in published_rows(known)]
+        rows += published_rows(known)
     entries = [row.entry for row in rows]
-    scores = {each.title: [_score(entry, split, metric) for entry in entries] for metric, each in METRICS.items()}
+    scores = {m.title: [_score(entry, split, name) for entry in entries] for name, m in METRICS.items() if m.in_table}
     columns = {
-        "folds' CIDEr": [_plain(entry.get("folds_cider")) for entry in entries],
-        "val CIDEr": [_plain(entry["val"].get("cider") if split == "test" else None) for entry in entries],
-        "CIDEr": scores["CIDEr"],
-        "against pce": [_comparison(entry.get("against_control"), split) for entry in entries],
-        "against ablation": [_comparison(entry.get("against_ablation"), split) for entry in entries],
-        **{title: scores[title] for title in ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "SPICE")},
-        "copied": [_plain(entry.get("captions", {}).get(split, {}).get("copied"), ".0%") for entry in entries],
+        "cross-val CIDEr": [_plain(e.folds_cider if isinstance(e, Configuration) else None) for e in entries],
+        "val CIDEr": [_plain(entry.score("val") if split == "test" else None) for entry in entries],
+        "CIDEr": scores["CIDEr"],  # beside its tests
+        "against pce": [_comparison(entry, "against_control", split) for entry in entries],
+        "against ablation": [_comparison(entry, "against_ablation", split) for entry in entries],
+        **scores,
+        "copied": [_plain(entry.statistic(split, "copied"), ".0%") for entry in entries],
     }
     return Table(rows, {title: cells for title, cells in columns.items() if any(c.text for c in cells)}, _notes(view))
 
 
-def _remark(view: View, row: Json) -> str:
-    if row["status"] != "complete":
+def published_rows(dataset: Known) -> list[Row]:
+    """The papers' test scores on this dataset. `published.csv` need not have a column for every metric."""
+
+    def row_of(line: dict[str, str]) -> Row:
+        parts = line["method"], line["backbone"], line["loss"], line["gamma"] and f"gamma={line['gamma']}"
+        method = " ".join(filter(None, parts)) + " scst" * (line["stage"] == "scst")
+        scored = Scored(test={metric: float(line[metric]) for metric in METRICS if line.get(metric)})
+        return Row("published", f"{method} ({PAPERS[line['source']]}, table {line['table']})", scored)
+
+    lines = csv.DictReader(files(__package__).joinpath("published.csv").read_text("utf-8").splitlines())
+    return [row_of(line) for line in lines if line["dataset"] == dataset.key]
+
+
+def _remark(view: View, row: Configuration) -> str:
+    if row.status != "complete":
         return wording.progress(row, view.by_id)
-    return f"{row['seeds']} seeds" * (row["seeds"] > 1)
+    return f"{row.seeds} seeds" * (row.seeds > 1)
 
 
 def _plain(value: float | None, style: str = ".3f") -> Cell:
     return Cell() if value is None else Cell(number(value, style), value)
 
 
-def _score(entry: Json, split: str, metric: str) -> Cell:
-    value, bounds = entry[split].get(metric), entry.get("intervals", {}).get(split, {}).get(metric)
-    detail = wording.interval(bounds) if bounds and metric in ("bleu4", "cider") else ""
+def _score(entry: Scored, split: str, metric: str) -> Cell:
+    value, bounds = entry.score(split, metric), entry.interval(split, metric)
+    detail = wording.interval(bounds) if bounds and METRICS[metric].shows_interval else ""
     return Cell() if value is None else Cell(number(value), value, detail)
 
 
-def _comparison(comparison: Json | None, split: str) -> Cell:
-    if not (comparison and (test := comparison.get(split))):
+def _comparison(entry: Scored, against: Against, split: str) -> Cell:
+    comparison = entry.comparison(against) if isinstance(entry, Configuration) else None
+    if not (comparison and (test := comparison.on(split))):
         return Cell()
-    verdict = (f"{comparison['without']}: " if "without" in comparison else "") + wording.verdict(comparison, split)
-    return Cell(wording.difference(test)[0], test["difference"], verdict)
+    verdict = f"{comparison.without}: " * bool(comparison.without) + (test.verdict or "no verdict")
+    return Cell(wording.difference(vars(test))[0], test.difference, verdict)
 
 
 def _notes(view: View) -> list[str]:
-    if view.standing:
+    if view.live:
         return [
-            "Each score is that of the best epoch so far, decoded greedily, as a mean over the seeds that have begun.",
+            "Each score is that of the best epoch so far with greedy decoding, as a mean over the started seeds.",
             *wording.unranked(view.ranking),
         ]
     split, results = view.split, view.results
     roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
-    seeds = ", as the mean over seeds" * any(row["seeds"] > 1 for row in view.ranked)
+    seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in view.ranked)
     notes = [
-        f"Scores are on {results['images'][split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% "
+        f"Scores are on {results.images[split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% confidence "
         f"intervals over {wording.resampled(results, split)}.{roles} Configurations are ranked by {view.ranked_by}. "
-        "Copied is the share of captions that stand word for word in training.",
+        f"{wording.COPIED}",
         *wording.unranked(view.ranking),
     ]
-    if baselines := results.get("baselines"):
-        caveat = baselines[-1].get("reason", "it has one reference fewer to match.")
-        constant = wording.caption(baselines[0]["caption"])
-        notes += [f"The constant caption is “{constant}”. * Each reference against the rest: {caveat}"]
+    if results.baselines:
+        constant = wording.caption(results.baseline("constant"))
+        notes += [f"The constant caption is “{constant}”. {wording.reference_footnote(results)}"]
     if (known := known_dataset(view.audit)) and split == "test":
         notes += [
-            f"Published rows are the papers' own figures for {known.title}: one run each, by their own code, "
-            f"and no part of the ranking. {known.caveat}".strip()
+            f"Published rows are the papers' own figures for {known.title}. Each comes from one run of the authors' "
+            f"code, and is not ranked. {known.caveat}".strip()
         ]
-        sizes = tuple(results["images"].values())
-        if sizes != known.splits or results.get("splits_drawn"):
-            notes += ["This run's splits are not the published ones, so the two kinds of rows are only roughly alike."]
+        if tuple(results.images.values()) != known.splits or results.splits_drawn:
+            notes += ["This run's splits are not the published ones, so its scores are only roughly comparable."]
     return notes

@@ -1,142 +1,151 @@
-"""One dataset's run as a report shows it: its results or, until it has them, its trials so far."""
+"""What a report shows of one dataset's run: its results or, while it is running, its trials so far."""
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rsic.evaluation.audit import FORMAT as AUDIT_FORMAT
-from rsic.evaluation.ranking import as_shown, without_partial_bests, without_partial_scores
+from rsic.evaluation.ranking import partial_statuses, without_partial_scores
 from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.results import CombinedResults, Configuration, Results, Trial
+from rsic.evaluation.results_file import read_results
 from rsic.spec.labels import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
 from rsic.store.runs import RunFolder
-from rsic.sweep import examples
+from rsic.sweep.examples import read_examples
 from rsic.training.records import FORMAT as TRIAL_FORMAT
 from rsic.training.records import TrialRecord
 
 ReadTrial = Callable[[str, int], Json]
-"""From a trial's id and its epochs so far to its `trial.json`."""
+"""From a trial's id and its number of epochs so far to its `trial.json`."""
+
+
+@dataclass(kw_only=True)
+class ShownTrial(Trial):
+    """While the run is running, a trial that has no epoch yet has an empty `config`."""
+
+    label: str
+    total_epochs: int
+    best: float | None
+    """Its best validation or cross-validated CIDEr."""
 
 
 @dataclass(frozen=True)
 class View:
-    results: Json
-    trials: list[Json]
-    """As in the results. Until those are scored, one with no epoch yet has no `config`."""
-    ranking: list[Json]
+    results: Results
+    trials: list[ShownTrial]
+    ranking: list[Configuration]
     """Unfinished configurations come last, with no scores."""
     audit: Json
     examples: Json
-    standing: Json | None
-    """What `rsic.status` gives, for as long as the run has not ended."""
+    live: Json | None = None
+    """What `rsic.status` returns, until the run has ended."""
     add_seeds: str | None = None
-    """The command, if one seed keeps a verdict back."""
+    """As in the results, but with the store's present address."""
 
     @property
     def split(self) -> str:
-        """The one whose scores are shown."""
-        return "test" if self.results["spec"].get("test", True) and not self.standing else "val"
+        """The split whose scores are shown."""
+        return "test" if self.results.spec["test"] and not self.live else "val"
 
     @cached_property
-    def ranked(self) -> list[Json]:
-        """The configurations that may be compared."""
-        return [row for row in self.ranking if row["val"]]
+    def ranked(self) -> list[Configuration]:
+        """The configurations that have scores."""
+        return [row for row in self.ranking if row.val]
 
     @property
-    def chosen(self) -> Json | None:
+    def chosen(self) -> Configuration | None:
         return next(iter(self.ranked), None)
 
     @property
     def ranked_by(self) -> str:
-        return "cross-validated CIDEr" if self.results["spec"].get("folds") else "validation CIDEr"
+        return "cross-validated CIDEr" if self.results.spec.get("folds") else "validation CIDEr"
 
     @property
     def roles(self) -> tuple[str, str]:
-        """The dataset's own names for the splits that chose and that tested."""
-        return self.results["spec"].get("validate_on", "val"), self.results["spec"].get("test_on", "test")
+        """The dataset's own names for the splits that were used for validation and for testing."""
+        return self.results.spec["validate_on"], self.results.spec["test_on"]
 
     @cached_property
     def labels(self) -> Labels:
-        return Labels(row["config"] for row in self.ranking)
+        return Labels(row.config for row in self.ranking)
 
     @cached_property
-    def by_id(self) -> dict[str, Json]:
-        return {trial["id"]: trial for trial in self.trials}
+    def by_id(self) -> dict[str, ShownTrial]:
+        return {trial.id: trial for trial in self.trials}
 
 
-def merit(row: Json) -> float | None:
-    """What a row of the ranking is ranked by."""
-    return row.get("folds_cider", row["val"].get("cider"))
-
-
-def views_of(folder: RunFolder, standing: Json | None = None, read_trial: ReadTrial | None = None) -> dict[str, View]:
-    """By dataset; a run with one has the key "". A run that has not begun has none."""
-    results = folder.read_results()
+def views_of(folder: RunFolder, status: Json | None = None, read_trial: ReadTrial | None = None) -> dict[str, View]:
+    """A view for each dataset, or none if the run has not begun. A single dataset has the key ""."""
+    results = read_results(folder)
+    if isinstance(results, CombinedResults):
+        return {
+            name: view
+            for name, part in results.folders(folder).items()
+            for view in views_of(part, status and _status_of_dataset(status, name), read_trial).values()
+        }
     if not results:
         return {}
-    if "datasets" not in results:
-        return {"": _view(folder, results, standing, read_trial or trial_reader(folder.store))}
-    return {
-        name: view
-        for name, part in folder.parts(results).items()
-        for view in views_of(part, standing and _of_dataset(standing, name), read_trial).values()
-    }
+    audit = folder.store.read_record(folder.file("audit.json"), AUDIT_FORMAT) or {}
+    if status and results.status == "running":
+        trials = [_live_trial(row, read_trial or trial_reader(folder.store)) for row in status["trials"]]
+        return {"": View(results, trials, _live_ranking(trials, results.spec), audit, {}, status)}
+    examples, command = read_examples(folder, results), seeds_command(folder, results)
+    return {"": View(results, _stored_trials(results.trials), results.ranking, audit, examples, add_seeds=command)}
 
 
 def trial_reader(store: Store) -> ReadTrial:
     def read(key: str, _epochs: int) -> Json:
         stored = store.read_record(TrialRecord(key).file("trial.json"), TRIAL_FORMAT) or {}
-        return {name: value for name, value in stored.items() if name != "vocabulary"}
+        return {name: stored[name] for name in ("config", "history", "best_epoch", "first_stage") if stored}
 
     return read
 
 
-def _of_dataset(standing: Json, name: str) -> Json:
-    rows = (row for row in standing["trials"] if row["label"].startswith(f"{name}: "))
-    return standing | {"trials": [row | {"label": row["label"].removeprefix(f"{name}: ")} for row in rows]}
+def _status_of_dataset(status: Json, name: str) -> Json:
+    rows = (row for row in status["trials"] if row["label"].startswith(f"{name}: "))
+    return status | {"trials": [row | {"label": row["label"].removeprefix(f"{name}: ")} for row in rows]}
 
 
-def _view(folder: RunFolder, results: Json, standing: Json | None, read_trial: ReadTrial) -> View:
-    audit = folder.store.read_record(folder.file("audit.json"), AUDIT_FORMAT) or {}
-    if standing and results["status"] == "running":
-        trials = [_so_far(row, read_trial) for row in standing["trials"]]
-        return View(results, trials, _provisional_ranking(trials, results["spec"]), audit, {}, standing)
-    results = as_shown(results)
-    labels = Labels(trial["config"] for trial in results["trials"])
-    trials = [
-        trial
-        | {"label": labels(trial["config"]), "of": TrialConfig(**trial["config"]).stage_epochs}
-        | {"best": TrialRecord(trial["id"], trial["history"]).merit}
-        for trial in results["trials"]
+def _stored_trials(trials: list[Trial]) -> list[ShownTrial]:
+    labels, hidden = Labels(trial.config for trial in trials), partial_statuses(trial.status for trial in trials)
+    return [
+        ShownTrial(
+            **vars(trial),
+            label=labels(trial.config),
+            total_epochs=TrialConfig(**trial.config).stage_epochs,
+            best=None if trial.status in hidden else TrialRecord(trial.id, trial.history).merit,
+        )
+        for trial in trials
     ]
-    shown, command = examples.read_examples(folder, results), seeds_command(folder, results)
-    return View(results, without_partial_bests(trials), results["ranking"], audit, shown, None, command)
 
 
-def _so_far(row: Json, read_trial: ReadTrial) -> Json:
+def _live_trial(row: Json, read_trial: ReadTrial) -> ShownTrial:
     stored = read_trial(row["id"], row["epochs"]) if row["epochs"] else {}
-    known = {name: stored.get(name) for name in ("config", "best_epoch", "first_stage")}
-    # Another run may have trained it further.
-    return row | known | {"history": stored.get("history", [])[: row["epochs"]]}
+    fields: Json = {name: row[name] for name in ("id", "label", "status", "error", "epochs", "best")} | {"config": {}}
+    trial = ShownTrial(**fields | stored, total_epochs=row["of"])
+    return replace(trial, history=trial.history[: trial.epochs])  # another run may have trained it further
 
 
-def _provisional_ranking(trials: list[Json], spec: Json) -> list[Json]:
-    """By the best epoch so far, decoded greedily."""
-    groups: dict[str, list[Json]] = {}
+def _live_ranking(trials: list[ShownTrial], spec: Json) -> list[Configuration]:
+    """Ranked by the best epoch so far, with greedy decoding."""
+    groups: dict[str, list[ShownTrial]] = {}
     for trial in trials:
-        if trial["config"]:
-            groups.setdefault(repr(trial["config"] | {"seed": None}), []).append(trial)
+        if trial.config:
+            groups.setdefault(repr(trial.config | {"seed": None}), []).append(trial)
 
-    def row(seeds: list[Json]) -> Json:
-        config, bests = TrialConfig(**seeds[0]["config"]), [t["best"] for t in seeds if t["best"] is not None]
-        has_all = not config.is_trained or len(seeds) == len(spec.get("seed", [0]))
-        unfinished = (trial["status"] for trial in seeds if trial["status"] != "complete")
-        return (
-            {"config": config.without_seed(), "status": next(unfinished, "complete" if has_all else "waiting")}
-            | {"trials": [trial["id"] for trial in seeds], "seeds": len(bests), "test": {}, "intervals": {}}
-            | {"val": {"cider": statistics.fmean(bests)} if bests else {}}
+    def row(seeds: list[ShownTrial]) -> Configuration:
+        config, bests = TrialConfig(**seeds[0].config), [trial.best for trial in seeds if trial.best is not None]
+        has_all_seeds = config.seed is None or len(seeds) == len(spec.get("seed", [0]))
+        unfinished = (trial.status for trial in seeds if trial.status != "complete")
+        return Configuration(
+            config=config.without_seed(),
+            status=next(unfinished, "complete" if has_all_seeds else "waiting"),
+            trials=[trial.id for trial in seeds],
+            seeds=len(bests),
+            val={"cider": statistics.fmean(bests)} if bests else {},
         )
 
-    return without_partial_scores(sorted(map(row, groups.values()), key=lambda each: -(merit(each) or 0)))
+    return without_partial_scores(sorted(map(row, groups.values()), key=lambda each: -each.merit))

@@ -1,19 +1,22 @@
-"""The words and number formats that the terminal and the reports share."""
+"""The sentences and number formats that the terminal and the report share."""
 
 from collections.abc import Mapping, Sequence
 
 from rsic.data.ptb import as_text
 from rsic.errors import count
 from rsic.evaluation.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
-from rsic.evaluation.ranking import is_scored
+from rsic.evaluation.results import Baseline, Comparison, Configuration, Evaluation, Leaderboard, Results, Trial
+from rsic.spec.registry import is_trained
 from rsic.store import Json
 
-WHY_NO_VERDICT = {
-    ONE_SEED: "With one seed, a gap may be the luck of that seed.",
-    ONE_FINE_TUNING: "The backbone is fine-tuned once for all seeds, so a gap may be the luck of that fine-tuning.",
+SPLIT_NAMES = {"val": "validation", "test": "test"}
+WHY_NO_VERDICT: dict[str | None, str] = {
+    ONE_SEED: "With one seed, a difference may be due to that seed alone.",
+    ONE_FINE_TUNING: "The backbone is fine-tuned once for all seeds, so a difference may be due to that fine-tuning.",
 }
 ADD_SEEDS = "This command adds seeds, and reuses the stored trials:"
 FINISH = "To finish them, run again with --set early_stopping=none."
+COPIED = "Copied is the share of captions that are identical to a training caption."
 
 
 def number(value: float | None, style: str = ".3f") -> str:
@@ -32,27 +35,23 @@ def difference(test: Json) -> tuple[str, str]:
     return number(test["difference"], "+z.3f"), interval(test["interval"], "+z.3f")
 
 
-def why_untested(comparison: Json) -> str:
-    """On the split that is shown. The other may have a gap, and the `reason` is then about that."""
-    return ONE_GROUP if "control" in comparison else comparison["reason"]
+def why_untested(comparison: Comparison) -> str | None:
+    """On the split that is shown. If the other split has a test, the stored `reason` is about that test."""
+    return ONE_GROUP if comparison.control else comparison.reason
 
 
-def verdict(comparison: Json, split: str) -> str:
-    return comparison[split]["verdict"] or "no verdict"
+def progress(row: Configuration, trials: Mapping[str, Trial]) -> str:
+    """How far a configuration has trained."""
+    seeds = [trials[key] for key in row.trials]
+    if row.status == "stopped":
+        return f"stopped at epoch {seeds[0].epochs}"
+    done = sum(trial.status == "complete" for trial in seeds)
+    return row.status + f", {done} of {len(seeds)} seeds finished" * (0 < done < len(seeds))
 
 
-def progress(row: Json, trials: Mapping[str, Json]) -> str:
-    """How far a configuration came. `trials` has each by its id."""
-    seeds = [trials[key] for key in row["trials"]]
-    if row["status"] == "stopped":
-        return f"stopped at epoch {seeds[0]['epochs']}"
-    done = sum(trial["status"] == "complete" for trial in seeds)
-    return row["status"] + f", {done} of {len(seeds)} seeds finished" * (0 < done < len(seeds))
-
-
-def unranked(ranking: Sequence[Json]) -> list[str]:
+def unranked(ranking: Sequence[Configuration]) -> list[str]:
     """Why some rows have no scores."""
-    statuses = [row["status"] for row in ranking if not is_scored(row)]
+    statuses = [row.status for row in ranking if not row.is_scored]
     notes = []
     if stopped := statuses.count("stopped"):
         notes += [f"Stopped early, and so neither scored nor ranked: {count(stopped, 'configuration')}. {FINISH}"]
@@ -61,17 +60,17 @@ def unranked(ranking: Sequence[Json]) -> list[str]:
     return notes
 
 
-def resampled(results: Json, *splits: str) -> str:
-    """What the intervals of these splits are over."""
-    groups = results.get("groups") or {}
+def resampled(results: Leaderboard, *splits: str) -> str:
+    """What the bootstrap resamples in these splits."""
+    groups = results.groups
     units = [f"{count(groups[name], 'group')} of related images" if name in groups else "images" for name in splits]
     if len(set(units)) == 1:
         return units[0]
     return " and ".join(f"{unit} ({name})" for unit, name in zip(units, splits, strict=True))
 
 
-def cut_captions(results: Json) -> str:
-    if not (cut := results.get("cut_captions")):
+def cut_captions(results: Leaderboard) -> str:
+    if not (cut := results.cut_captions):
         return ""
     return (
         f"Captions were cut to {count(cut['max_words'], 'word')}, which lowers the scores: {cut['training']:,} of "
@@ -79,27 +78,36 @@ def cut_captions(results: Json) -> str:
     )
 
 
-def caption(text: str) -> str:
-    """From its tokens."""
-    return as_text(tuple(text.split(" ")))
+def caption(baseline: Baseline) -> str | None:
+    """The constant baseline's caption is stored as tokens."""
+    return baseline.caption and as_text(tuple(baseline.caption.split(" ")))
 
 
-def baseline_name(baseline: Json) -> str:
-    if baseline["name"] == "nearest":
-        return f"nearest image, {baseline['backbone'].rpartition(':')[2]}"
-    return {"constant": "one constant caption", "reference": "one reference *"}[baseline["name"]]
+def baseline_name(baseline: Baseline) -> str:
+    if baseline.backbone:
+        return f"nearest image, {baseline.backbone.rpartition(':')[2]}"
+    return {"constant": "one constant caption", "reference": "one reference *"}[baseline.name]
 
 
-def decoding(settings: Json, has_decoder: bool) -> str:
-    """The dataset, and how its captions were written."""
+def reference_footnote(results: Leaderboard) -> str:
+    caveat = results.baseline("reference").reason or "it has one reference fewer to match, so its signature differs."
+    return f"* This baseline scores each reference caption against the others: {caveat}"
+
+
+def decoding(results: Results | Evaluation) -> str:
+    """The dataset and the decoding settings."""
+    if isinstance(results, Evaluation):
+        settings, models = results.settings, [row.config["model"] for row in results.ranking]
+    else:
+        settings, models = results.spec | {"max_words": None}, results.spec["model"]
     method = "sampling at temperature {temperature:g}" if settings["temperature"] else "greedy decoding"
+    if settings["beam_width"] > 1:
+        method = "beam width {beam_width}, length penalty {length_penalty:g}"
     parts = {
         "{dataset}": True,
-        "beam width {beam_width}, length penalty {length_penalty:g}"
-        if settings["beam_width"] > 1
-        else method: has_decoder,
-        "no {no_repeat_ngram}-gram twice": settings["no_repeat_ngram"],
-        "ranked by {rerank}": settings["rerank"] != "none",
+        method: any(map(is_trained, models)),
+        "no repeated {no_repeat_ngram}-grams": settings["no_repeat_ngram"],
+        "reranked by {rerank}": settings["rerank"] != "none",
         "{max_words} words at most": settings["max_words"],
     }
     return ", ".join(part for part, applies in parts.items() if applies).format(**settings)
@@ -114,5 +122,5 @@ AUDIT_ROWS = {
     "vocabulary": lambda part: f"{part['vocabulary']:,}",
     "words used once": lambda part: f"{part['words_used_once']:,}",
     "words not in training": lambda part: number(part.get("words_not_in_training"), ","),
-    "words a caption": lambda part: "{mean:.1f} ({min}-{max})".format(**part["lengths"]),
+    "words per caption": lambda part: "{mean:.1f} ({min}-{max})".format(**part["lengths"]),
 }

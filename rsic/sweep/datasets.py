@@ -2,84 +2,81 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
-from rsic.store import Json, key_of
+from rsic.evaluation.results import Best, CombinedResults, DatasetRun, Results, Trial
+from rsic.evaluation.results_file import read_results, write_results
+from rsic.store import key_of
 from rsic.store.best_folder import BEST
-from rsic.store.runs import FORMAT, RunFolder
+from rsic.store.runs import RunFolder
 
 
-def join(folder: RunFolder, parts: Mapping[str, Json | None], status: str | None = None) -> Json:
-    """Write its results, from those of each dataset that has any. Models and predictions are copied."""
+def join(folder: RunFolder, parts: Mapping[str, Results | None], status: str | None = None) -> CombinedResults:
+    """Write the combined results of the datasets that have results, and copy their models and predictions."""
     ended = {name: results for name, results in parts.items() if results}
-    is_whole = len(ended) == len(parts) and all(results["status"] == "complete" for results in ended.values())
+    is_complete = all(results and results.status == "complete" for results in parts.values())
     seconds = Counter(dict.fromkeys(("features", "trials", "evaluation"), 0.0))
     for results in ended.values():
-        seconds.update(results["seconds"])
-    joined = {
-        "format": FORMAT,
-        "name": folder.name,
-        "status": status or ("complete" if is_whole else "incomplete"),
-        "seconds": dict(seconds),
-        "best": None,
-        "datasets": {name: _summary(f"{folder.name}.{name}", name, results) for name, results in parts.items()},
-        **{
-            key: [_of(name, row) for name, results in ended.items() for row in results[key]]
-            for key in ("ranking", "trials")
-        },
-        "fingerprint": key_of(list(parts)),
-    }
-    earlier = folder.read_results()
-    if earlier and earlier["fingerprint"] != joined["fingerprint"]:
+        seconds.update(results.seconds)
+    joined = CombinedResults(
+        name=folder.name,
+        status=status or ("complete" if is_complete else "incomplete"),
+        seconds=dict(seconds),
+        datasets={name: _summary(f"{folder.name}.{name}", name, results) for name, results in parts.items()},
+        ranking=[replace(row, config=row.config | {"dataset": name}) for name in ended for row in ended[name].ranking],
+        trials=[_trial_of(name, trial) for name in ended for trial in ended[name].trials],
+        fingerprint=key_of(list(parts)),
+    )
+    earlier = read_results(folder)
+    if earlier and earlier.fingerprint != joined.fingerprint:
         folder.move_to_history()
     if status != "running":
         _copy_models(folder, parts)
-    if is_whole:
+    if is_complete:
         folder.models.keep_only([f"{BEST}/{name}" for name in parts])
     if joined != earlier:
         for name in ended:
             _copy_predictions(RunFolder(folder.store, f"{folder.name}.{name}"), folder, name)
-        folder.write_results(joined)
+        write_results(folder, joined)
     return joined
 
 
-def _summary(run: str, dataset: str, results: Json | None) -> Json:
-    best = results and results["best"] and results["best"] | {"path": f"{results['best']['path']}/{dataset}"}
-    return {
-        "run": run,
-        "best": best,
-        **{key: (results or {}).get(key) for key in ("images", "signatures", "fingerprint")},
-    }
+def _summary(run: str, dataset: str, results: Results | None) -> DatasetRun:
+    if not results:
+        return DatasetRun(run)
+    best = results.best and Best(results.best.trial, f"{results.best.path}/{dataset}")
+    return DatasetRun(run, best, results.images, results.signatures, results.fingerprint)
 
 
-def _of(dataset: str, row: Json) -> Json:
-    files = {key: path for key, path in row.items() if key.endswith("predictions") and path}
-    moved = {key: path.replace("trials/", f"trials/{dataset}/", 1) for key, path in files.items()}
-    return row | moved | {"config": row["config"] | {"dataset": dataset}}
+def _trial_of(dataset: str, trial: Trial) -> Trial:
+    files = trial.predictions, trial.val_predictions
+    test, val = (path and path.replace("trials/", f"trials/{dataset}/", 1) for path in files)
+    return replace(trial, config=trial.config | {"dataset": dataset}, predictions=test, val_predictions=val)
 
 
-def _copy_predictions(part: RunFolder, whole: RunFolder, dataset: str) -> None:
-    store, source, target = whole.store, part.file("trials"), whole.file(f"trials/{dataset}")
+def _copy_predictions(part: RunFolder, parent: RunFolder, dataset: str) -> None:
+    store, source, target = parent.store, part.file("trials"), parent.file(f"trials/{dataset}")
     for name in store.names(target):
         store.delete(f"{target}/{name}")
     for name in store.names(source):
         store.write(f"{target}/{name}", store.read(f"{source}/{name}"))
 
 
-def _copy_models(whole: RunFolder, parts: Mapping[str, Json | None]) -> None:
-    """`best/DATASET` follows the `best/` of that dataset's run, which has a model even after a failed change."""
+def _copy_models(parent: RunFolder, parts: Mapping[str, Results | None]) -> None:
+    """`best/DATASET` is a copy of the `best/` of that dataset's run, which keeps a model even if a later run fails."""
     for dataset, results in parts.items():
-        part = RunFolder(whole.store, f"{whole.name}.{dataset}")
-        own = results["best"]["path"] if results and results["best"] else None
+        part = RunFolder(parent.store, f"{parent.name}.{dataset}")
+        own = results.best.path if results and results.best else None
         for path in (path for path in (BEST, own) if path and part.models.digest(path)):
-            whole.models.settle(copy := f"{path}/{dataset}")
-            if whole.models.digest(copy) != part.models.digest(path):
-                whole.models.replace(copy, partial(part.models.copy, path))
+            parent.models.settle(copy := f"{path}/{dataset}")
+            if parent.models.digest(copy) != part.models.digest(path):
+                parent.models.replace(copy, partial(part.models.copy, path))
         if part.models.digest(BEST):
-            origins = whole.models.origins()
+            origins = parent.models.origins()
             origins.pop(copy := f"{BEST}/{dataset}", None)
             if own != BEST:
-                is_complete = (part.read_results() or {}).get("status") == "complete"
+                is_complete = (stored := read_results(part)) is not None and stored.status == "complete"
                 origin = part.models.origins().get(BEST, {"results": ".", "is_complete": is_complete})
                 origins[copy] = origin | {"results": f"../{part.name}/{origin['results']}"}
-            whole.models.set_origins(origins)
+            parent.models.set_origins(origins)

@@ -1,4 +1,4 @@
-"""`examples.json`: a few held-out images with what the models made of them, so that a report needs only the store."""
+"""`examples.json`: a few held-out images with the models' captions, so that a report needs only the store."""
 
 import base64
 import io
@@ -11,6 +11,7 @@ from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.device import Hardware
 from rsic.errors import explain
+from rsic.evaluation.results import Results, Trial
 from rsic.metrics.cider import Cider
 from rsic.retrieval.search import Similarity
 from rsic.spec.registry import BOTTOM_UP, is_trained
@@ -29,18 +30,18 @@ PICTURE_SIDE = 224
 MOST_REFERENCES = 5
 
 
-def read_examples(folder: RunFolder, results: Json) -> Json:
-    """Empty unless they are of these results."""
+def read_examples(folder: RunFolder, results: Results) -> Json:
+    """Empty unless the stored examples belong to these results."""
     stored = folder.store.read_record(folder.file(FILE), FORMAT) or {}
     return stored if stored.get("key") == _key(results) else {}
 
 
-def store_examples(sweep: Sweep, results: Json) -> str | None:
-    """Gives the reason if they cannot be made. That must not cost a run its report."""
-    if not results["best"] or "drawn" in read_examples(sweep.folder, results):
+def store_examples(sweep: Sweep, results: Results) -> str | None:
+    """Returns the reason if the examples cannot be made. The run still gets its report then."""
+    if not results.best or "drawn" in read_examples(sweep.folder, results):
         return None
     try:
-        found = _Examples(sweep, results).gathered()
+        found = _Examples(sweep, results).gathered(results.trial_by_id[results.best.trial])
     except StoreError:
         raise
     except Exception as error:
@@ -49,21 +50,20 @@ def store_examples(sweep: Sweep, results: Json) -> str | None:
     return found.get("reason")
 
 
-def _key(results: Json) -> str:
-    scored = [(trial["id"], trial["best_epoch"]) for trial in results["trials"] if trial["val"]]
-    return key_of(results["fingerprint"], results["best"], scored)
+def _key(results: Results) -> str:
+    scored = [(trial.id, trial.best_epoch) for trial in results.trials if trial.val]
+    return key_of(results.fingerprint, results.best and vars(results.best), scored)
 
 
 class _Examples:
-    def __init__(self, sweep: Sweep, results: Json) -> None:
+    def __init__(self, sweep: Sweep, results: Results) -> None:
         self._sweep, self._plan, self._results = sweep, sweep.plan, results
         self._name = "test" if sweep.plan.spec.test else "val"
         self._split = sweep.plan.splits[self._name]
         self._drawn = np.random.default_rng(0).permutation(len(self._split.rows))[:DRAWN].tolist()
 
-    def gathered(self) -> Json:
-        scored = [trial for trial in self._results["trials"] if trial["val"]]
-        best = next(trial for trial in scored if trial["id"] == self._results["best"]["trial"])
+    def gathered(self, best: Trial) -> Json:
+        scored = [trial for trial in self._results.trials if trial.val]
         captions = self._captions(best)
         scores = Cider(self._split.captions).scores(captions)
         images = [*self._drawn, *np.argsort(scores, kind="stable")[:WORST].tolist()]
@@ -74,26 +74,24 @@ class _Examples:
             | {"references": _texts(self._split.captions[image]), "retrieved": retrieved}
             for image, retrieved in zip(images, self._retrieved(best, images), strict=True)
         ]
-        trained = [trial for trial in [best, *scored] if is_trained(trial["config"]["model"])]
-        attending = [t for t in trained if t["config"]["features"] == "grid" and t["config"]["model"] != "nic"]
+        trained = [trial for trial in [best, *scored] if is_trained(trial.config["model"])]
+        attending = [t for t in trained if t.config["features"] == "grid" and t.config["model"] != "nic"]
         return {
             "split": self._name,
             "drawn": cases[: len(self._drawn)],
             "worst": cases[len(self._drawn) :],
-            "explained": [
-                self._explained(trial) for trial in {t["id"]: t for t in trained[:1] + attending[:1]}.values()
-            ],
+            "explained": [self._explained(trial) for trial in {t.id: t for t in trained[:1] + attending[:1]}.values()],
         }
 
-    def _captions(self, trial: Json) -> list[Words]:
+    def _captions(self, trial: Trial) -> list[Words]:
         return list(map(words_of, (self._captioning(trial).stored() or {})[self._name]))
 
-    def _captioning(self, trial: Json) -> Captioning:
-        return self._sweep.captioning(trial["first_stage"] if trial["best_epoch"] == 0 else trial["id"])
+    def _captioning(self, trial: Trial) -> Captioning:
+        return self._sweep.captioning(trial.first_stage if trial.first_stage and trial.best_epoch == 0 else trial.id)
 
-    def _retrieved(self, trial: Json, images: list[int]) -> list[Json | None]:
-        """The image that the model read the captions of or, if it retrieves none, the nearest."""
-        task, train = self._sweep.schedule.tasks[trial["id"]], self._plan.splits["train"]
+    def _retrieved(self, trial: Trial, images: list[int]) -> list[Json | None]:
+        """The training image that the model retrieved or, if the model does not retrieve, the nearest one."""
+        task, train = self._sweep.schedule.tasks[trial.id], self._plan.splits["train"]
         rows = [self._split.rows[image] for image in images]
         if task.config.search:
             nearest = task.lookup(self._plan.store).nearest(task.features)[rows]
@@ -105,8 +103,8 @@ class _Examples:
             for near in nearest.tolist()
         ]
 
-    def _explained(self, trial: Json) -> Json:
-        """The steps of the first drawn images, with the weights over a grid where the model has them."""
+    def _explained(self, trial: Trial) -> Json:
+        """The decoding steps of the first sampled images, with the attention weights if the model has a grid."""
         captioning, images = self._captioning(trial), self._drawn[:EXPLAINED]
         inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._captions(trial)
         explained = captioning.best_trial(Hardware("cpu")).explain(
@@ -116,7 +114,7 @@ class _Examples:
             LIKELIEST,
             attention=captioning.task.config.features == "grid",
         )
-        return {"trial": trial["id"], "steps": [steps for _, steps in explained]}
+        return {"trial": trial.id, "steps": [steps for _, steps in explained]}
 
     def _picture(self, row: int) -> Json:
         images = self._plan.images

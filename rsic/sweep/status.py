@@ -1,11 +1,13 @@
-"""How runs stand, from the store alone."""
+"""`rsic status` and `rsic runs`: the progress of runs, read from the store alone."""
 
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rsic.errors import InputError, suggestion
-from rsic.evaluation.ranking import as_shown, without_partial_bests
+from rsic.evaluation.ranking import without_partial_bests
+from rsic.evaluation.results import CombinedResults, Results, Trial
+from rsic.evaluation.results_file import read_results
 from rsic.spec.labels import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Json, Store
@@ -24,17 +26,17 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
             f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
             f"`rsic runs` lists them; check --store.{suggestion(folder.name, names)}"
         )
-    return _standing(folder, leases)
+    return _status_of(folder, leases)
 
 
 def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
-    """Each as `status` gives it, without its trials. The latest comes last."""
+    """The `status` of each run, without its trials. The most recent run comes last."""
     opened = open_run_store(store)
     leases = live_runs(opened)
 
     def brief(name: str) -> Json:
         try:
-            standing = _standing(RunFolder(opened, name), leases)
+            run = _status_of(RunFolder(opened, name), leases)
         except InputError as error:  # one damaged run must not hide the others
             return {
                 "name": name,
@@ -44,7 +46,7 @@ def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
                 "best": None,
                 "error": str(error),
             }
-        return {key: value for key, value in standing.items() if key != "trials"}
+        return {key: value for key, value in run.items() if key != "trials"}
 
     with ThreadPoolExecutor(8) as pool:
         found = pool.map(brief, run_names(opened))
@@ -56,28 +58,27 @@ def run_names(store: Store) -> list[str]:
 
 
 def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> str:
-    """Of every attempt, in order."""
+    """The logs of every attempt of the run, in order."""
     folder = locate_run(run, store)
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)
 
 
-def _standing(folder: RunFolder, leases: dict[str, Record]) -> Json:
-    lease = leases.get(folder.name)
-    results, live = as_shown(folder.read_results() or {}), folder.read_status() or {}
-    stored = results.get("status", "failed to start")
+def _status_of(folder: RunFolder, leases: dict[str, Record]) -> Json:
+    lease, results, live = leases.get(folder.name), read_results(folder), folder.read_status() or {}
+    parts = results.folders(folder) if isinstance(results, CombinedResults) else {}
+    stored = results.status if results else "failed to start"
     state = "running" if lease else "interrupted" if stored == "running" else stored
     trials = _trials(folder, results, live)
     if not lease:
         trials = [trial | {"status": "waiting"} if trial["status"] == "running" else trial for trial in trials]
     trials = without_partial_bests(trials)
-    best, first_stage = None, "Running each dataset" if "datasets" in results else "Starting"
-    if results.get("best") and (first := results["ranking"][0])["val"] and results["best"]["trial"] in first["trials"]:
-        label = next((trial["label"] for trial in trials if trial["id"] == results["best"]["trial"]), "")
-        best = {"label": label, "val_cider": first["val"]["cider"]}
-    scored = [trial for trial in trials if trial["best"] is not None and "datasets" not in results]
+    best = _best(results, trials) if isinstance(results, Results) else None
+    scored = [trial for trial in trials if trial["best"] is not None and not parts]
     leader = max(scored, key=lambda trial: (trial["status"] == "complete", trial["best"]), default=None)
-    stage = _waiting(folder, results, leases) or live.get("stage") or first_stage
+    # The run, or the run of one of its datasets, may announce in its lease what it is waiting for.
+    waiting = (leases[each.name].get("waiting") for each in (folder, *parts.values()) if each.name in leases)
+    stage = next(filter(None, waiting), None) or live.get("stage") or ("Running each dataset" if parts else "Starting")
     return {
         "name": folder.name,
         "folder": folder.address(),
@@ -86,7 +87,7 @@ def _standing(folder: RunFolder, leases: dict[str, Record]) -> Json:
         "stage": stage if state in ("running", "interrupted") else None,
         "started": live.get("started"),
         "updated": lease["renewed"] if lease else live.get("updated"),
-        "seconds": (live if stored == "running" and live else results).get("seconds", {}),
+        "seconds": live["seconds"] if stored == "running" and live else results.seconds if results else {},
         "counts": dict(Counter(trial["status"] for trial in trials)),
         "best": best,
         "leader": best or (leader and {"label": leader["label"], "val_cider": leader["best"]}),
@@ -94,30 +95,29 @@ def _standing(folder: RunFolder, leases: dict[str, Record]) -> Json:
     }
 
 
-def _waiting(folder: RunFolder, results: Json, leases: dict[str, Record]) -> str | None:
-    """What the run, or that of one of its datasets, says it is waiting for."""
-    names = (each.name for each in (folder, *folder.parts(results).values()))
-    return next(filter(None, (leases[name].get("waiting") for name in names if name in leases)), None)
+def _best(results: Results, trials: list[Json]) -> Json | None:
+    if not (results.best and (first := results.ranking[0]).val and results.best.trial in first.trials):
+        return None
+    label = next((trial["label"] for trial in trials if trial["id"] == results.best.trial), "")
+    return {"label": label, "val_cider": first.score("val")}
 
 
-def _trials(folder: RunFolder, results: Json, live: Json) -> list[Json]:
-    if "datasets" not in results:
-        return live["trials"] if live and live["fingerprint"] == results.get("fingerprint") else _rows(results)
-    return [
-        row | {"label": f"{name}: {row['label']}"}
-        for name, part in folder.parts(results).items()
-        for row in _trials(part, part.read_results() or {}, part.read_status() or {})
-    ]
+def _trials(folder: RunFolder, results: Results | CombinedResults | None, live: Json) -> list[Json]:
+    """The rows of `status.json`. If that file is absent or belongs to another run, they come from the results."""
+    if results is None:
+        return []
+    if isinstance(results, CombinedResults):
+        return [
+            row | {"label": f"{name}: {row['label']}"}
+            for name, part in results.folders(folder).items()
+            for row in _trials(part, read_results(part), part.read_status() or {})
+        ]
+    if live.get("fingerprint") == results.fingerprint:
+        return live["trials"]
+    labels = Labels(trial.config for trial in results.trials)
 
+    def row(trial: Trial) -> Json:
+        record, shown = TrialRecord(trial.id, trial.history), "waiting" if trial.status == "pending" else trial.status
+        return trial_row(record, TrialConfig(**trial.config), labels(trial.config), shown, trial.error)
 
-def _rows(results: Json) -> list[Json]:
-    """Of a run with no `status.json`, in its form."""
-    trials = results.get("trials", [])
-    labels = Labels(trial["config"] for trial in trials)
-
-    def row(trial: Json) -> Json:
-        record, config = TrialRecord(trial["id"], trial["history"]), trial["config"]
-        shown = "waiting" if trial["status"] == "pending" else trial["status"]
-        return trial_row(record, TrialConfig(**config), labels(config), shown, trial["error"])
-
-    return list(map(row, trials))
+    return list(map(row, results.trials))

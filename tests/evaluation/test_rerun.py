@@ -8,6 +8,7 @@ import pytest
 import rsic
 from rsic.data.synthetic import draw_dataset
 from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.results_file import read_results
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
@@ -52,8 +53,8 @@ def test_several_datasets_get_their_seeds_from_one_command(spec, tmp_path):
 def test_a_search_gets_seeds_at_its_best_point(spec, tmp_path):
     results, folder = rsic.run(spec | {"gamma": 0.25}), RunFolder(open_store("rsic-store"), "tiny")
     results["spec"] = load_spec(spec | {"gamma": {"uniform": [0, 0.5]}, "budget": {"trials": 3}}).model_dump()
-    folder.write_results(results := results | {"draws": [{"gamma": 0.4}, {"gamma": 0.25}]})
-    said = paste(f"{seeds_command(folder, results)} --dry-run").stdout
+    folder.write_results(results | {"draws": [{"gamma": 0.4}, {"gamma": 0.25}]})
+    said = paste(f"{seeds_command(folder, read_results(folder))} --dry-run").stdout
     assert "tiny: 6 trials on" in said and said.count("reuse") == 2
 
 

@@ -10,6 +10,8 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.evaluation.baselines import HeldOut
 from rsic.evaluation.ranking import ranked
+from rsic.evaluation.results import Configuration, Evaluation, Results, Trial
+from rsic.evaluation.results_file import from_json, to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.significance import holm
@@ -37,8 +39,9 @@ def board_of(tmp_path, right):
 def results_of(tmp_path, right, stopped=(), **settings):
     schedule = resumed({key: [0] * 2 if key in stopped else [1] * 5 for key in right}, **settings)
     plan = SimpleNamespace(lookups=list, spec=sweep(**settings)[0], splits={}, fingerprint="", salt="", inputs={})
-    plan.made_splits, plan.cut_captions, plan.store = None, None, open_store(tmp_path)
-    results = build_results(plan, schedule, board_of(tmp_path, right), {}, "complete")
+    plan.tasks, plan.made_splits, plan.cut_captions, plan.store = [], None, None, open_store(tmp_path)
+    effort = {"seconds": {}, "work": {}, "draws": []}
+    results = to_json(build_results(plan, schedule, board_of(tmp_path, right), effort, "complete"))
     return results | {"images": {"val": 40, "test": 40}}
 
 
@@ -88,13 +91,15 @@ def test_a_run_whose_only_trial_failed_prints_no_ranking(tmp_path, capsys):
 
 
 def test_another_dataset_keeps_the_source_runs_order(tmp_path, capsys):
-    results = results_of(tmp_path, {"None/0": (20, 20), "0.1/0": (30, 30)}, gamma=0.1)
+    results = from_json(Results, results_of(tmp_path, {"None/0": (20, 20), "0.1/0": (30, 30)}, gamma=0.1))
     board = board_of(tmp_path, {"None/0": (40, 40), "0.1/0": (4, 4)})
-    again, kept = (ranked(results["ranking"], results["trials"], board, keeps_order=keeps) for keeps in (False, True))
-    assert [row["config"]["loss"] for row in again["ranking"] + kept["ranking"]] == ["pce", "tce", "tce", "pce"]
-    said = printed(results | kept | {"ranked_by": "the source run", "left_out": {"val": 0, "test": 3}}, capsys)
+    again, kept = (ranked(results.ranking, results.trials, board, keeps_order=keeps) for keeps in (False, True))
+    assert [row.config["loss"] for row in again.ranking + kept.ranking] == ["pce", "tce", "tce", "pce"]
+    settings = results.spec | {"max_words": None}
+    evaluation = to_json(Evaluation(**vars(kept), settings=settings, features={}, ranked_by="the source run"))
+    said = printed(evaluation | {"left_out": {"val": 0, "test": 3}}, capsys)
     assert "in the source run's order" in said and "Nothing was chosen" in said and "trained on them: 3 test." in said
-    assert "left out" not in printed(results | {"left_out": {"val": 0, "test": 0}}, capsys)
+    assert "left out" not in printed(evaluation | {"left_out": {"val": 0, "test": 0}}, capsys)
 
 
 def test_the_terminal_tells_of_cut_captions_groups_and_brackets(tmp_path, capsys):
@@ -136,24 +141,24 @@ def compared(tmp_path, seeds, *configs):
     keys = [[f"{place}/{seed}" for seed in range(seeds)] for place in range(len(configs))]
     board = board_of(tmp_path, {key: (10 * place, 10 * place) for place, each in enumerate(keys) for key in each})
     plain = {"backbone": "resnet18", "min_word_count": 1, "max_words": 30}
-    rows = [{"config": plain | c, "status": "complete", "trials": k} for c, k in zip(configs, keys, strict=True)]
-    ranking = ranked(rows, [{"id": key} for each in keys for key in each], board, keeps_order=True)["ranking"]
-    return [row["against_ablation"] for row in ranking]
+    rows = [Configuration(config=plain | c, status="complete", trials=k) for c, k in zip(configs, keys, strict=True)]
+    trials = [Trial(id=key, status="complete", config={}) for each in keys for key in each]
+    return [row.against_ablation for row in ranked(rows, trials, board, keeps_order=True).ranking]
 
 
 def test_a_fit_keeps_its_verdict_and_is_corrected_for_no_gap_that_lacks_one(tmp_path):
     fit, lstm = {"model": "consensus"}, {"model": "lstm", "loss": "pce"}
     _, views, _, smoothing = compared(tmp_path, 1, fit, fit | {"views": 4}, lstm, lstm | {"label_smoothing": 0.1})
-    assert (views["test"]["verdict"], smoothing["test"]["verdict"]) == ("better", None)
-    assert views["test"]["corrected_p_value"] == views["test"]["p_value"]
+    assert (views.test.verdict, smoothing.test.verdict) == ("better", None)
+    assert views.test.corrected_p_value == views.test.p_value
 
 
 @pytest.mark.parametrize(("model", "seeds"), [("consensus", 1), ("lstm", 3)])
 def test_a_backbone_that_is_fine_tuned_once_gives_no_verdict_on_fine_tuning(tmp_path, model, seeds):
     tuned = {"model": model, "adapt_epochs": 5, "adapt_learning_rate": 1e-4}
     _, tuning, views = compared(tmp_path, seeds, {"model": model}, tuned, tuned | {"views": 4})
-    assert (tuning["test"]["verdict"], tuning["reason"]) == (None, "the backbone was fine-tuned with one seed")
-    assert views["test"]["verdict"] == "better", "both sides have the same backbone"
+    assert (tuning.test.verdict, tuning.reason) == (None, "the backbone was fine-tuned with one seed")
+    assert views.test.verdict == "better", "both sides have the same backbone"
 
 
 def test_with_no_control_nothing_is_tested(tmp_path):

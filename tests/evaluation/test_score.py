@@ -185,7 +185,7 @@ def test_numbers_from_file_names_are_refused_even_for_a_subset():
 
 def test_likely_slips_get_a_note_or_a_message(tmp_path):
     score({key: f"<start> {text} <end>" for key, (text, _) in TEXTS.items()}, PREDICTIONS, note=(notes := []).append)
-    assert all(any(text in note for note in notes) for text in ("marks count", "rsic compare", "says little on 3"))
+    assert all(any(text in note for note in notes) for text in ("tokens count", "rsic compare", "unreliable on 3"))
     with pytest.raises(rsic.InputError, match="is a folder"):
         score(tmp_path)
     with pytest.raises(rsic.InputError, match="--split is train, but the prediction list has 3 in test"):

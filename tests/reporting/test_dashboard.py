@@ -70,12 +70,12 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
             patterns = [re.compile(row.replace(" ", r"\s*"), re.DOTALL) for row in rows]
             expect(page.locator("#d1-trials tbody tr")).to_have_text(patterns, timeout=20_000)
             assert page.locator("figure:has-text('Validation CIDEr') .cross").count() == 1
-        assert "was cut off" in rsic.report("live", store, "md")
+        assert "was interrupted" in rsic.report("live", store, "md")
         rsic.train(spec, store, {"loss": "nce"})
         for captioning in (ended := Sweep(plan)).uncaptioned().values():
             captioning.step(CPU)
         Publisher(ended, java).publish()
-        expect(page.locator(".answer")).to_contain_text("test images", timeout=20_000)
+        expect(page.locator(".summary")).to_contain_text("test images", timeout=20_000)
         assert page.faults == []
     expect(page.locator("#lost")).to_be_visible(timeout=20_000)
     page.goto("about:blank")
@@ -93,7 +93,7 @@ def test_without_the_token_every_address_gets_the_same_refusal(store, capfd):
             f"{bare}?{urlsplit(other).query}",
         ]
         ((code, text),) = {ask(each, path) for each in wrong for path in ("/", "/runs/tiny", "/runs/absent")}
-        assert code == 403 and "the whole address that rsic dashboard printed" in text
+        assert code == 403 and "the full address that rsic dashboard printed" in text
         assert not any(secret in text for secret in ("tiny", str(store), token)) and len(token) >= 32
         assert ask(url, "/runs/tiny")[0] == ask(other, "/runs/tiny")[0] == 200
     assert capfd.readouterr() == ("", "")

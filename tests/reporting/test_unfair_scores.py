@@ -7,7 +7,7 @@ import re
 import pytest
 
 import rsic
-from rsic.reporting import figures
+from rsic.reporting import charts
 from rsic.reporting.view import views_of
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
@@ -68,11 +68,11 @@ def test_a_stopped_trial_is_named_with_no_score_in_every_format(released, form):
 
 def test_charts_of_scores_leave_a_stopped_trial_out_and_its_curve_stays(released):
     (view,) = views_of(RunFolder(open_store(released), "tiny")).values()
-    assert [len(line.marks) for chart in figures.against_gamma(view).charts for line in chart.series] == [2] * 4
-    assert figures.heat_map(view)["columns"] == ["pce", "tce 0.1"]
-    assert len(figures.learning_curves(view).charts[0].series) == 6
-    view.results["spec"]["gamma"] = {"uniform": [0, 0.5]}
-    assert [mark.x for line in figures.against_ranges(view).charts[0].series for mark in line.marks] == [0.1, 0.1]
+    assert [len(line.marks) for chart in charts.against_gamma(view).charts for line in chart.series] == [2] * 4
+    assert charts.heat_map(view)["columns"] == ["pce", "tce 0.1"]
+    assert len(charts.learning_curves(view).charts[0].series) == 6
+    view.results.spec["gamma"] = {"uniform": [0, 0.5]}
+    assert [mark.x for line in charts.against_ranges(view).charts[0].series for mark in line.marks] == [0.1, 0.1]
 
 
 def test_a_stopped_trial_leads_neither_the_status_nor_a_live_page(released):
@@ -92,7 +92,7 @@ def test_a_control_whose_rivals_were_stopped_says_how_to_finish_them(released):
         stop(results, row)
     write_json(file, results)
     opening = rsic.report("tiny", released, "md").partition("|")[0]
-    assert "The control itself leads" in opening and r"--set early\_stopping=none" in opening
+    assert "The pce control ranks first" in opening and r"--set early\_stopping=none" in opening
 
 
 @pytest.mark.parametrize("form", FORMS)

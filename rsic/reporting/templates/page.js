@@ -24,7 +24,7 @@ document.addEventListener("click", ({ target }) => {
   sort(table);
 });
 
-// A new page takes the old one's place, with the reader's order, open parts and scrolling.
+// The new page replaces the old one, and keeps the reader's sort order, open sections and scroll positions.
 function replace(main) {
   const kept = [...document.querySelectorAll("details[id], .scroll[id]")];
   const states = kept.map(({ id, open, scrollLeft, scrollTop }) => [id, { open, scrollLeft, scrollTop }]);

@@ -1,21 +1,21 @@
-"""A report as Markdown, CSV and LaTeX."""
+"""The report as Markdown, CSV and LaTeX."""
 
 import csv
 import io
 from collections.abc import Iterable
 
 from rsic.evaluation.comparisons import ONE_SEED
-from rsic.metrics.scores import METRICS
+from rsic.evaluation.rerun import repeat_command
+from rsic.evaluation.results import COMPARISONS, SPLITS, Baseline, Comparison, Configuration
+from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
-from rsic.reporting.answer import answer_of
-from rsic.reporting.command import command_of
 from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
+from rsic.reporting.summary import summary_of
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
 from rsic.spec.registry import is_trained
 from rsic.store import Json
 
-_ON_PAPER = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "SPICE", "copied")
 # A fit holds these at their defaults, and obeys none.
 _OF_TRAINING = ("label_smoothing", "plugin", "batch_by", "warmup_epochs", "scst")
 
@@ -23,13 +23,13 @@ _OF_TRAINING = ("label_smoothing", "plugin", "batch_by", "warmup_epochs", "scst"
 def markdown(name: str, views: dict[str, View]) -> str:
     lines = []
     for dataset, view in views.items():
-        answer, table = answer_of(view), table_of(view)
-        lines += [f"# {as_md(f'{name} {dataset}')}", "", f"**{as_md(answer.title)}.** {as_md(answer.lead)}", ""]
-        lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in answer.scores]
-        verdict = f"**{as_md(answer.verdict)}** " * bool(answer.verdict) + as_md(answer.evidence)
+        summary, table = summary_of(view), table_of(view)
+        lines += [f"# {as_md(f'{name} {dataset}')}", "", f"**{as_md(summary.title)}.** {as_md(summary.lead)}", ""]
+        lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in summary.scores]
+        verdict = f"**{as_md(summary.verdict)}** " * bool(summary.verdict) + as_md(summary.evidence)
         cut = f"**{as_md(cut)}**" if (cut := wording.cut_captions(view.results)) else ""
         add_seeds = view.add_seeds and f"{wording.ADD_SEEDS}\n\n{_md_code(view.add_seeds)}"
-        for paragraph in filter(None, [cut, verdict, add_seeds, *map(as_md, answer.remarks)]):
+        for paragraph in filter(None, [cut, verdict, add_seeds, *map(as_md, summary.remarks)]):
             lines += ["", paragraph]
         lines += ["", _md_row(["", *table.columns]), "|---" * (len(table.columns) + 1) + "|"]
         for row, *cells in zip(table.rows, *table.columns.values(), strict=True):
@@ -38,17 +38,18 @@ def markdown(name: str, views: dict[str, View]) -> str:
         for note in [*table.notes, *_signature(view)]:
             lines += ["", as_md(note)]
         lines += ["", "## Audit", "", *(f"- {as_md(each)}" for each in view.audit.get("findings") or ["No findings."])]
-        lines += ["", "## To repeat it", "", _md_code(command_of(view.results["spec"])), ""]
+        lines += ["", "## Repeating the run", "", _md_code(repeat_command(view.results.spec)), ""]
     return "\n".join(lines)
 
 
 def latex(name: str, views: dict[str, View]) -> str:
-    """It needs no package."""
+    """The table needs no LaTeX package."""
     lines = []
     for dataset, view in views.items():
-        answer, table = answer_of(view), table_of(view)
-        columns = {title: table.columns[title] for title in _ON_PAPER if title in table.columns}
-        chosen = ["The chosen configuration is in bold.", answer.verdict, answer.evidence] if view.chosen else []
+        summary, table = summary_of(view), table_of(view)
+        titles = [*(metric.title for metric in METRICS.values()), "copied"]
+        columns = {title: table.columns[title] for title in titles if title in table.columns}
+        chosen = ["The chosen configuration is in bold.", summary.verdict, summary.evidence] if view.chosen else []
         caption = " ".join(
             [f"{name} {dataset}".strip() + ".", *chosen, wording.cut_captions(view.results), *table.notes]
         )
@@ -58,7 +59,7 @@ def latex(name: str, views: dict[str, View]) -> str:
             *(f"% {printable(line)}" for line in add_seeds),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-            rf"\caption{{{as_tex(caption)}}}".replace(" --", " -{}-"),  # or a flag would begin with a dash
+            rf"\caption{{{as_tex(caption)}}}".replace(" --", " -{}-"),  # LaTeX would join a flag's two hyphens
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None
@@ -75,10 +76,10 @@ def latex(name: str, views: dict[str, View]) -> str:
     return "\n".join(lines)
 
 
-def spreadsheet(name: str, views: dict[str, View]) -> str:
-    """Unrounded, with both splits, and each setting in a column."""
+def csv_table(name: str, views: dict[str, View]) -> str:
+    """Unrounded scores on both splits, and a column for each setting."""
     rows = [
-        {"run": name, "dataset": dataset or view.results["spec"]["dataset"]} | _columns(row, view)
+        {"run": name, "dataset": dataset or view.results.spec["dataset"]} | _columns(row, view)
         for dataset, view in views.items()
         for row in table_of(view).rows
     ]
@@ -92,37 +93,46 @@ def spreadsheet(name: str, views: dict[str, View]) -> str:
 
 def _columns(row: Row, view: View) -> Json:
     entry = row.entry
-    found = {"kind": row.kind, "rank": row.rank, "name": row.name}
-    found |= {key: entry.get(key) for key in ("status", "seeds", "folds_cider")}
-    if entry.get("status") == "stopped":
-        found["stopped_at_epoch"] = view.by_id[entry["trials"][0]]["epochs"]
+    found: Json = {"kind": row.kind, "rank": row.rank, "name": row.name}
+    signatures = {} if row.kind == "published" else view.results.signatures
+    if isinstance(entry, Configuration):
+        found |= {"status": entry.status, "seeds": entry.seeds, "folds_cider": entry.folds_cider}
+        if entry.status == "stopped":
+            found["stopped_at_epoch"] = view.by_id[entry.trials[0]].epochs
     if row.kind != "published":
-        found |= dict(zip(("validate_on", "test_on"), view.roles, strict=True))
-    for split in ("val", "test"):
+        found["validate_on"], found["test_on"] = view.roles
+    for split in SPLITS:
         for metric in METRICS:
-            low, high = entry.get("intervals", {}).get(split, {}).get(metric) or (None, None)
-            spread = entry.get("spread", {}).get(split, {}).get(metric)
-            values = {"": entry[split].get(metric), "_low": low, "_high": high, "_sd": spread}
+            low, high = entry.interval(split, metric) or (None, None)
+            deviation = entry.deviation(split, metric) if isinstance(entry, Configuration) else None
+            values = {"": entry.score(split, metric), "_low": low, "_high": high, "_sd": deviation}
             found |= {f"{split}_{metric}{end}": value for end, value in values.items()}
-        found[f"{split}_copied"] = entry.get("captions", {}).get(split, {}).get("copied")
-        signatures: Json = {} if row.kind == "published" else entry.get("signatures") or view.results["signatures"]
-        found[f"{split}_signature"] = signatures.get(split)
-    for against in ("control", "ablation"):
-        test = (comparison := entry.get(f"against_{against}") or {}).get(view.split, {})
-        found |= {f"{against}_{key}": test.get(key) for key in ("difference", "corrected_p_value", "verdict")}
-        found[f"{against}_reason"] = comparison.get("reason")
+        found[f"{split}_copied"] = entry.statistic(split, "copied")
+        found[f"{split}_signature"] = (entry.signatures if isinstance(entry, Baseline) else signatures).get(split)
+    if isinstance(entry, Configuration):
+        return found | _tests_and_settings(entry, view)
+    return found | {"caption": wording.caption(entry) if isinstance(entry, Baseline) else None}
+
+
+def _tests_and_settings(row: Configuration, view: View) -> Json:
+    found: Json = {}
+    for against in COMPARISONS:
+        comparison, name = row.comparison(against) or Comparison(), against.removeprefix("against_")
+        for field in ("difference", "corrected_p_value", "verdict"):
+            found[f"{name}_{field}"] = getattr(comparison.on(view.split), field, None)
+        found[f"{name}_reason"] = comparison.reason
     found["add_seeds"] = view.add_seeds if ONE_SEED in (found["control_reason"], found["ablation_reason"]) else None
-    found["warning"] = (row.kind == "configuration" and wording.cut_captions(view.results)) or None
-    config = entry.get("config", {})
+    found["warning"] = wording.cut_captions(view.results) or None
+    config = row.config
     if config and not is_trained(config["model"]):
         config = config | dict.fromkeys(_OF_TRAINING)
     for key, value in config.items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
-    return found | {"caption": entry.get("caption") and wording.caption(entry["caption"])}
+    return found
 
 
 def _signature(view: View) -> list[str]:
-    return [f"Signature: {found}" for found in [view.results["signatures"].get(view.split)] if found]
+    return [f"Signature: {found}" for found in [view.results.signatures.get(view.split)] if found]
 
 
 def _md_code(command: str) -> str:

@@ -79,7 +79,7 @@ def test_the_latex_table_compiles_with_no_package(swept, tmp_path):
     [
         ("tce", "better", "It is better than the pce control."),
         ("tce", "no clear difference", "It does not clearly differ from the pce control."),
-        ("pce", "worse", "is worse than it."),
+        ("pce", "worse", "is worse than the control."),
     ],
 )
 def test_the_verdict_is_that_of_the_test_split(store, leader, verdict, said):
@@ -95,7 +95,7 @@ def test_the_verdict_is_that_of_the_test_split(store, leader, verdict, said):
 
     edit(store / "runs/tiny/results.json", plant)
     opening = rsic.report("tiny", store, "md").partition("|")[0]
-    assert said in opening and "adds seeds" not in opening and ("control itself leads" in opening) == (leader == "pce")
+    assert said in opening and "adds seeds" not in opening and ("control ranks first" in opening) == (leader == "pce")
 
 
 @pytest.mark.parametrize("name", ["ucm", "sydney", "rsicd"])
@@ -123,7 +123,7 @@ def test_every_format_says_which_splits_were_used(store):
 
 
 @pytest.mark.parametrize(("lead", "is_said"), [(0.1, False), (0, True), (-0.1, True)])
-def test_the_answer_says_when_copying_is_not_beaten(store, lead, is_said):
+def test_the_summary_says_when_copying_is_not_beaten(store, lead, is_said):
     def plant(results):
         (nearest,) = (each for each in results["baselines"] if each["name"] == "nearest")
         results["ranking"][0]["test"]["cider"], nearest["test"]["cider"] = 2 + lead, 2

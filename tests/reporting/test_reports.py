@@ -24,14 +24,14 @@ def opened(page, swept, tmp_path):
     assert page.faults == []
 
 
-def test_it_opens_on_the_answer(opened, swept):
-    ranking, answer = swept[2]["ranking"], opened.locator(".answer")
-    assert answer.locator("h2").inner_text() == Labels(row["config"] for row in ranking)(ranking[0]["config"])
+def test_it_opens_on_the_summary(opened, swept):
+    ranking, summary = swept[2]["ranking"], opened.locator(".summary")
+    assert summary.locator("h2").inner_text() == Labels(row["config"] for row in ranking)(ranking[0]["config"])
     low, high = ranking[0]["intervals"]["test"]["cider"]
-    assert f"{ranking[0]['test']['cider']:.3f}\n{low:.3f} to {high:.3f}" in answer.inner_text()
-    assert "There is no verdict" in answer.inner_text()
-    assert answer.locator("code").inner_text() == swept[2]["add_seeds"]
-    assert sum(answer.bounding_box()[key] for key in ("y", "height")) < 800
+    assert f"{ranking[0]['test']['cider']:.3f}\n{low:.3f} to {high:.3f}" in summary.inner_text()
+    assert "There is no verdict" in summary.inner_text()
+    assert summary.locator("code").inner_text() == swept[2]["add_seeds"]
+    assert sum(summary.bounding_box()[key] for key in ("y", "height")) < 800
 
 
 def test_every_figure_is_drawn_and_nothing_is_fetched(opened):
@@ -108,17 +108,17 @@ def test_the_examples_are_the_runs_own(swept):
 def test_a_hidden_test_split_stays_out_of_the_report(swept, store):
     rsic.run(swept[0], store, {"test": False})
     page = (store / "runs/tiny/report.html").read_text()
-    assert "out of sight" in page and "Validation images" in page and "Test CIDEr" not in page
+    assert "test split was not scored" in page and "Validation images" in page and "Test CIDEr" not in page
     tested = {case["image"] for case in read_json(store / "runs/tiny/history/1/examples.json")["drawn"]}
     assert not any(f'alt="{name}"' in page for name in tested)
     assert (store / "runs/tiny/history/1/report.html").read_text() == (swept[1] / "runs/tiny/report.html").read_text()
 
 
-def test_a_search_of_consensus_shows_its_draws_and_what_ranks_them(swept, store):
+def test_a_search_of_consensus_shows_its_samples_and_what_ranks_them(swept, store):
     spec = tiny_model_spec(swept[0]["dataset"], "consensus", weights={}, ridge={"loguniform": [0.01, 10]}, folds=3)
     rsic.run(spec | {"budget": {"trials": 3}}, store)
     page = rsic.report("tiny", store)
-    assert "cross-validated CIDEr against ridge" in page and "no likeliest words" in page
+    assert "cross-validated CIDEr against ridge" in page and "no word probabilities" in page
 
 
 def test_examples_that_fail_cost_the_run_nothing_and_are_tried_again(swept, store, monkeypatch, caplog):

@@ -1,0 +1,30 @@
+import json
+import tarfile
+
+import pytest
+
+from rsic.errors import InputError
+from rsic.evaluation.results import Results
+from rsic.evaluation.results_file import from_json, read_results, to_json
+from rsic.store import open_store
+from rsic.store.runs import RunFolder
+from tests.helpers import ROOT
+
+
+@pytest.fixture(scope="module")
+def released():
+    with tarfile.open(ROOT / "tests/released/store.tar.xz") as archive:
+        return json.load(archive.extractfile("store/runs/lstm/results.json"))
+
+
+def test_reading_and_writing_keeps_every_key_and_value(released):
+    newer = {"groups": {}, "cut_captions": None, "add_seeds": None}
+    written = to_json(from_json(Results, released))
+    assert json.dumps(written, sort_keys=True) == json.dumps(released | newer, sort_keys=True)
+
+
+def test_a_damaged_field_is_named(released, tmp_path):
+    folder = RunFolder(open_store(tmp_path), "lstm")
+    folder.write_results(released | {"trials": [{"id": "a", "config": {}}]})
+    with pytest.raises(InputError, match=r"results.json is damaged \(trials.0.status: Field required\)"):
+        read_results(folder)
