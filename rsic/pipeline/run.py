@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from rsic.errors import RsicError
+from rsic.evaluation.results import Results
+from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import (
@@ -49,13 +51,13 @@ def run(
     declared_workers()  # a mistake in it shows before any work
     if len(specs) > 1:
         return _run_each(specs, opened, shown, fresh, verbose)
-    return _run(specs[""], opened, shown, fresh, verbose)
+    return to_json(_run(specs[""], opened, shown, fresh, verbose))
 
 
 def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
     """One dataset after another, once all are checked."""
     folder = RunFolder(store, next(iter(specs.values())).name.rpartition(".")[0])
-    parts: dict[str, dict[str, Any] | None] = dict.fromkeys(specs)
+    parts: dict[str, Results | None] = dict.fromkeys(specs)
     with Lease(store, folder.name, shown.note) as lease:
         lease.wait_until_free()
         for name, spec in specs.items():
@@ -80,7 +82,7 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
         joined = join(folder, parts)
         write_page(folder)
         _tell_origins(folder, shown)
-        return joined
+        return to_json(joined)
 
 
 def _tell_origins(folder: RunFolder, progress: Progress) -> None:
@@ -95,7 +97,7 @@ class _Unheard(Progress):
         pass
 
 
-def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
+def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) -> Results:
     """The run on one dataset: plan, compute, publish and report."""
     folder = RunFolder(store, spec.name)
     with ExitStack() as stack:
@@ -172,8 +174,8 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
     return plan.on_other_machines(has_gpus)
 
 
-def _outcome(sweep: Sweep, results: dict[str, Any]) -> str:
-    if not results["best"]:
-        return f"The run is {results['status']}."
-    best = sweep.schedule.label(results["best"]["trial"])
-    return f"The run is {results['status']}. Best: {best}, val CIDEr {results['ranking'][0]['val']['cider']:.3f}"
+def _outcome(sweep: Sweep, results: Results) -> str:
+    if not results.best:
+        return f"The run is {results.status}."
+    best = sweep.schedule.label(results.best.trial)
+    return f"The run is {results.status}. Best: {best}, val CIDEr {results.ranking[0].score('val'):.3f}"

@@ -9,6 +9,7 @@ import torch
 
 from rsic.device import MOST_TRIAL_CORES, Hardware, choose_device
 from rsic.errors import InputError
+from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Lines, Progress
@@ -17,7 +18,7 @@ from rsic.store import DEFAULT_STORE
 from rsic.store.lease import at_work
 from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.results import score, trial_entry
+from rsic.sweep.results import score, unscored_trial
 from rsic.sweep.stages import Sweep
 
 
@@ -60,7 +61,7 @@ def train(
     for note in board.notes():
         progress.note(note)
     key = plan.tasks[-1].key
-    entry = trial_entry(sweep.schedule, key) | board.trial(key)
+    entry = to_json(board.trial(unscored_trial(sweep.schedule, key)))
     predictions = board.predictions(key, "test") if checked.test else None
     return entry | {"predictions": predictions, "val_predictions": board.predictions(key, "val")}
 
