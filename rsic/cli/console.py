@@ -1,4 +1,4 @@
-"""The two streams, and how a failure reaches the user."""
+"""The two output streams, tables, and how an error is reported."""
 
 import json
 import signal
@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import Exit
 
 from rsic.errors import NO_SPACE, InputError, RsicError
 from rsic.reporting.escaping import printable
@@ -49,6 +49,7 @@ def add_row(table: Table, *cells: str) -> None:
 
 @contextmanager
 def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
+    """Turn an expected failure into one message and an exit status. It also decorates a command."""
     # `ray job stop`, Slurm and Kubernetes end a run with SIGTERM.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -56,16 +57,16 @@ def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
         sys.stdout.flush()
     except RsicError as error:
         err.print("error: " + printable(str(error)).replace("\n", "\n       "), soft_wrap=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        raise Exit(2 if isinstance(error, InputError) else 1) from None
     except OSError as error:
         if error.errno not in NO_SPACE:
             raise
         err.print(f"error: the output cannot be written: {error.strerror}. Free some space.", soft_wrap=True)
         with suppress(OSError):  # or Python would try again as it exits
             sys.stdout.close()
-        raise typer.Exit(1) from None
+        raise Exit(1) from None
     except KeyboardInterrupt:
         err.print(if_interrupted, soft_wrap=True)
-        raise typer.Exit(1) from None
+        raise Exit(1) from None
     finally:
         signal.signal(signal.SIGTERM, handler)

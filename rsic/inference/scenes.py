@@ -1,4 +1,4 @@
-"""A georeferenced scene's tiles as GeoJSON features, a batch at a time."""
+"""Captioning a georeferenced scene's tiles in batches, as GeoJSON features."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
-from rsic.inference.captioner import Captioner, Details, View
+from rsic.inference.captioner import Captioner, Details
+from rsic.inference.reader import View
 from rsic.inference.scale import Extent, TileSize
 from rsic.inference.sources import Paths, Source
 from rsic.inference.tiles import Tile, footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
@@ -22,7 +23,7 @@ FORMAT = 1
 
 @dataclass
 class Tally:
-    """What became of one scene."""
+    """The counts of one scene's tiles, or the error that stopped it."""
 
     scene: str
     captioned: int = 0
@@ -31,12 +32,12 @@ class Tally:
     unfamiliar: int = 0
     error: str | None = None
     reasons: dict[str, int] = field(default_factory=dict)
-    """How many of the unfamiliar tiles have each."""
+    """The number of unfamiliar tiles for each reason."""
 
 
 def find_scenes(captioner: Captioner, paths: Paths) -> list[Source]:
-    captioner.check_reads_pixels()
-    return captioner.sources(paths, SUFFIXES)
+    captioner.reader.check_reads_pixels()
+    return captioner.reader.sources(paths, SUFFIXES)
 
 
 def caption_scene(
@@ -46,10 +47,10 @@ def caption_scene(
     tally: Tally,
     advance: Callable[[int, int], None] = lambda *_: None,
 ) -> Iterator[Feature]:
-    """A GeoJSON feature for each tile that is not empty. `advance` hears how many tiles are done, and of how many."""
+    """A GeoJSON feature for each tile that is not empty. `advance` receives the finished and the total tile count."""
     try:
         with opened_scene(scene) as source:
-            pixels = captioner.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
+            pixels = captioner.reader.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
             views = _views(captioner, tiles_of_scene(source, captioner.saved.rendering, pixels, captioner.note), tally)
             while batch := list(islice(views, SHARD_IMAGES)):
                 places, properties, seen = zip(*batch, strict=True)
@@ -66,17 +67,17 @@ def caption_scene(
 
 
 def _views(captioner: Captioner, tiles: Iterator[Tile], tally: Tally) -> Iterator[tuple[Any, dict[str, Any], View]]:
-    """Each tile's window and properties, and what the model needs of it. Its full pixels are let go."""
+    """Each tile's window, properties and model input. Its full-size pixels are not kept."""
     for tile in tiles:
         if tile.is_flat:
             tally.empty += 1
         else:
             properties = {"coverage": round(tile.coverage, 4), "scene": tally.scene, **tile.place}
-            yield tile.window, properties, captioner.view(tile.image)
+            yield tile.window, properties, captioner.reader.view(tile.image)
 
 
 def geojson_lines(features: Iterable[Feature], tallies: Sequence[Tally]) -> Iterator[str]:
-    """`tallies` are read last, when the features have filled them."""
+    """`tallies` are read last, because iterating over `features` fills them in."""
     yield '{"type": "FeatureCollection", "features": ['
     for number, feature in enumerate(features):
         yield f"{',' * bool(number)}\n{json.dumps(feature, allow_nan=False)}"

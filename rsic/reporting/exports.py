@@ -13,11 +13,8 @@ from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
-from rsic.spec.registry import is_trained
+from rsic.spec.settings import unused_as_none
 from rsic.store import Json
-
-# A fit holds these at their defaults, and obeys none.
-_OF_TRAINING = ("label_smoothing", "plugin", "batch_by", "warmup_epochs", "scst")
 
 
 def markdown(name: str, views: dict[str, View]) -> str:
@@ -123,10 +120,7 @@ def _tests_and_settings(row: Configuration, view: View) -> Json:
         found[f"{name}_reason"] = comparison.reason
     found["add_seeds"] = view.add_seeds if ONE_SEED in (found["control_reason"], found["ablation_reason"]) else None
     found["warning"] = wording.cut_captions(view.results) or None
-    config = row.config
-    if config and not is_trained(config["model"]):
-        config = config | dict.fromkeys(_OF_TRAINING)
-    for key, value in config.items():
+    for key, value in unused_as_none(row.config).items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
     return found
 

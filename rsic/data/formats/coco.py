@@ -4,11 +4,9 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from rsic.data.caption_file import CaptionFile, Problems, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage
-from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, is_image, split_name
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.formats.table import names_a_file
-from rsic.data.problems import Problems, repeats
+from rsic.data.file_names import image_file, is_image
 from rsic.data.ptb import tokenise
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")
@@ -28,18 +26,13 @@ def read_pairs(document: list[Any] | dict[str, Any], problems: Problems) -> list
     return pairs
 
 
-def is_pair(row: Any) -> bool:
-    """Whether it names its image by an id alone."""
-    return isinstance(row, dict) and not names_a_file(row)
-
-
 def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[CaptionedImage]:
     listed = document.get("images") if isinstance(document, dict) and "annotations" in document else None
     entries, problems = listed if isinstance(listed, list) else [], file.problems
     split = None if any(isinstance(entry, dict) and "split" in entry for entry in entries) else file.split
     places = ((f"images[{at}]", entry) for at, entry in enumerate(entries))
-    named = [(*image, place) for place, entry in places for image in problems.read(place, _named, entry, split)]
-    problems += repeats("id", (str(image[0]) for image in named))
+    named = [(*image, place) for place, entry in places for image in problems.read(place, _image_entry, entry, split)]
+    problems.add_repeats("id", (str(image[0]) for image in named))
     images = {str(image[0]): image for image in named}
     captions = defaultdict(list)
     for identity, text in read_pairs(document, problems):
@@ -54,11 +47,11 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
 
 
 def _groups(records: Any, id_keys: tuple[str, ...], split_by: str | None) -> dict[str, str]:
-    """By id, from COCO's `images` or from a list of captions."""
+    """Each image's value of `split_by` by its id, from COCO's `images` or from a list of captions."""
     found: dict[str, str] = {}
     for record in records if split_by else ():
         if isinstance(record, dict) and (group := group_in(record, split_by)):
-            with suppress(ValueError):  # a bad id is named where the captions are read
+            with suppress(ValueError):  # a bad id is reported where the captions are read
                 found[str(image_id(next((record[key] for key in id_keys if key in record), None)))] = group
     return found
 
@@ -73,7 +66,7 @@ def _pair(row: Any) -> tuple[int | str, str]:
     return image_id(fields[identity]), caption_text(fields[text])
 
 
-def _named(entry: Any, split: str | None) -> tuple[int | str, str, str]:
+def _image_entry(entry: Any, split: str | None) -> tuple[int | str, str, str]:
     if not isinstance(entry, dict) or "id" not in entry:
         raise ValueError('no "id". Write {"id": 7, "file_name": "7.jpg"}.')
     name = image_file(str(entry.get("file_name") or entry.get("filename") or ""))

@@ -1,13 +1,12 @@
-"""Karpathy-style `dataset.json`, as UCM-captions, Sydney-captions and RSICD ship."""
+"""Karpathy-style `dataset.json`, the format of UCM-captions, Sydney-captions and RSICD."""
 
 import sys
 from functools import lru_cache
 from typing import Any
 
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage, Words
-from rsic.data.fields import caption_text, captioned, group_in, image_file, image_id, split_name
-from rsic.data.formats.caption_file import CaptionFile
-from rsic.data.problems import repeats
+from rsic.data.file_names import image_file
 from rsic.data.ptb import tokenise
 
 
@@ -26,8 +25,8 @@ def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]
             images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, file)
         else:
             problems.append(f'images[{position}]: no "filename". Each image needs "filename", "split" and "sentences".')
-    problems += repeats("filename", (image.file for image in images))
-    problems += repeats("imgid", (str(image.id) for image in images))
+    problems.add_repeats("filename", (image.file for image in images))
+    problems.add_repeats("imgid", (str(image.id) for image in images))
     return images
 
 
@@ -58,7 +57,7 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
 
 def _tokens(tokens: Any) -> Words:
     if not isinstance(tokens, list) or not {str, int}.issuperset(map(type, tokens)):
-        raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or choose the raw text.')
+        raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or set text: raw.')
     return _words(tuple(tokens))
 
 
