@@ -1,0 +1,3 @@
+from tests.admin.conftest import finished, store
+
+__all__ = ["finished", "store"]
