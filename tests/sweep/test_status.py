@@ -50,5 +50,5 @@ def test_a_name_cannot_leave_its_folder(finished, store, name):
         rsic.status(name, store)
     if name != "tin":
         for command in (rsic.run, rsic.run_night):
-            with pytest.raises(InputError, match="must start with a letter"):
+            with pytest.raises(InputError, match="must start with a letter" if name else "at least 1 character"):
                 command(finished[0], store, {"name": name})
