@@ -81,7 +81,7 @@ def compare(
 
 
 def _print_scores(result: Mapping[str, Any]) -> None:
-    from rsic.metrics.scores import METRICS
+    from rsic.metrics.registry import METRICS
     from rsic.reporting.wording import interval, number
 
     say(_images(result))
@@ -93,7 +93,7 @@ def _print_scores(result: Mapping[str, Any]) -> None:
 
 
 def _print_comparison(result: Mapping[str, Any], file_a: str, file_b: str) -> None:
-    from rsic.metrics.scores import METRICS
+    from rsic.metrics.registry import METRICS
     from rsic.reporting.wording import difference, number, p_value
 
     say(f"A: {file_a}\nB: {file_b}\n{_images(result)}")
