@@ -1,1 +1,1 @@
-"""The stages on Ray."""
+"""Runs the stages on Ray. This is the only package that imports Ray."""

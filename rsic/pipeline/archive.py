@@ -1,4 +1,4 @@
-"""An archive of scenes on Ray Data: a pool of actors takes a scene each, and the driver stores what they give."""
+"""`rsic caption --distributed`: Ray Data's actors each caption one scene of an archive, and the driver stores it."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from rsic.inference.scale import UNKNOWN_TILE, TileSize
 from rsic.inference.scenes import Tally, caption_scene
 from rsic.inference.sources import Source
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
-from rsic.pipeline.resources import Terms
+from rsic.pipeline.resources import Wording
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
 from rsic.spec.schema import Spec
@@ -27,7 +27,7 @@ from rsic.store.base import read_ahead
 from rsic.vision.images import MISSING, READERS
 
 SCENE_RETRIES = 5
-_TERMS = Terms(work="captioning", smaller="give --device cpu", longer="raise --node-timeout-minutes")
+_WORDING = Wording(work="captioning", smaller="pass --device cpu", longer="raise --node-timeout-minutes")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RayOptions:
     @classmethod
     def of(cls, device: str, node_timeout_minutes: float | None, verbose: bool) -> "RayOptions":
         if device not in (gpus := {"auto": None, "cpu": 0, "cuda": 1}):
-            raise InputError(f"--device {device}: with --distributed, give auto, cpu or cuda. Ray assigns the GPUs.")
+            raise InputError(f"--device {device}: with --distributed, use auto, cpu or cuda. Ray assigns the GPUs.")
         if node_timeout_minutes is not None and not 0 < node_timeout_minutes < math.inf:
             raise InputError("--node-timeout-minutes must be a number above 0.")
         asked = {"gpus_per_trial": gpus[device], "node_timeout_minutes": node_timeout_minutes}
@@ -53,7 +53,7 @@ def caption_archive(
     ray: RayOptions,
     progress: Progress,
 ) -> Iterator[Tally]:
-    """What became of each scene, the stored ones first. A scene that failed is not stored, and so is tried again."""
+    """Yield each scene's result, stored scenes first. A failed scene is not stored, so the next run tries it again."""
     refuse_a_store_in_the_job(output)
     saved, archive = captioner.saved, Archive(output)
     archive.claim(
@@ -71,25 +71,25 @@ def caption_archive(
             return (revision := scene.files.revision(scene.name)), archive.stored(scene, revision)
         return "", Tally(scene.label, error=MISSING)
 
-    left, whole = [], list[Source]()
+    todo, done = [], list[Source]()
     with ThreadPoolExecutor(READERS) as pool:
         for scene, (revision, tally) in zip(scenes, read_ahead(pool, look_up, scenes, 4 * READERS), strict=True):
             if tally:
                 if not tally.error:
-                    whole.append(scene)
+                    done.append(scene)
                 yield replace(tally, scene=scene.label)
             else:
-                left.append((scene, revision))
-    if whole:
-        captioner.note(f"{len(whole):,} of {len(scenes):,} scenes were captioned before, and are kept.")
-    if left:
+                todo.append((scene, revision))
+    if done:
+        captioner.note(f"{len(done):,} of {len(scenes):,} scenes were captioned before, and are kept.")
+    if todo:
         with ray_cluster(None, ray.verbose):
-            for number, tally, table in _on_ray(saved, left, size, ray.spec, progress):
+            for number, tally, table in _on_ray(saved, todo, size, ray.spec, progress):
                 if not tally.error:
-                    archive.keep(left[number][0], table)
-                    whole.append(left[number][0])
+                    archive.keep(todo[number][0], table)
+                    done.append(todo[number][0])
                 yield tally
-    if others := archive.others(whole):
+    if others := archive.others(done):
         captioner.note(
             f"{output.address()} also holds {count(len(others), 'file')} from scenes that were not given, or have "
             f"moved or failed since: {some(others, 3)}. They are part of its table until you delete them."
@@ -100,19 +100,19 @@ def _on_ray(
     saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, spec: Spec, progress: Progress
 ) -> Iterator[tuple[int, Tally, bytes]]:
     from rsic.pipeline.nodes import Nodes
-    from rsic.pipeline.ray_data import rows_of, through_pool
+    from rsic.pipeline.ray_data import map_on_actors
 
-    nodes = Nodes(spec, progress, terms=_TERMS)
-    pool, rows = nodes.capacity().pool(len(scenes)), rows_of([{"number": number} for number in range(len(scenes))])
+    nodes = Nodes(spec, progress, wording=_WORDING)
+    rows = map_on_actors(nodes, len(scenes), _SceneWorker, saved, scenes, size, in_flight=1, retries=SCENE_RETRIES)
     with worker_errors("captioning", "Run the same command to resume."):
-        for row in through_pool(rows, pool, nodes, _Scenes, saved, scenes, size, in_flight=1, retries=SCENE_RETRIES):
-            told = json.loads(row["told"])
-            for text in told["notes"]:
+        for row in rows:
+            summary = json.loads(row["summary"])
+            for text in summary["notes"]:
                 progress.note(text)
-            yield row["number"], Tally(**told["tally"]), row["table"]
+            yield row["item"], Tally(**summary["tally"]), row["table"]
 
 
-class _Scenes:
+class _SceneWorker:
     def __init__(
         self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, hardware: Hardware
     ) -> None:
@@ -131,9 +131,10 @@ class _Scenes:
     def __call__(self, columns: dict[str, Any]) -> Any:
         import pyarrow
 
-        scene, revision = self._scenes[number := int(columns["number"][0])]
+        scene, revision = self._scenes[number := int(columns["item"][0])]
         features = list(caption_scene(self._captioner, scene, self._size, tally := Tally(scene.label)))
         if tally.error and not scene.files.exists(scene.name):
-            tally.error = "is not seen by every node; put it on S3 or in a shared folder"
-        told = json.dumps({"tally": asdict(tally), "notes": self._notes})
-        return pyarrow.table({"number": [number], "told": [told], "table": [as_geoparquet(features, tally, revision)]})
+            tally.error = "is not visible from every node; put it on S3 or in a shared folder"
+        summary = json.dumps({"tally": asdict(tally), "notes": self._notes})
+        table = as_geoparquet(features, tally, revision)
+        return pyarrow.table({"item": [number], "summary": [summary], "table": [table]})

@@ -1,25 +1,24 @@
-"""The executor that runs jobs on Ray: sharded ones on Ray Data, trials on Ray Tune, and the others as tasks."""
+"""The executor that runs jobs on Ray: sharded jobs on Ray Data, trials on Ray Tune, and other jobs as tasks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import ray.data
+import ray
 
 from rsic.device import Hardware
 from rsic.errors import RsicError, describe, explain
 from rsic.jobs import Arrays, Executor, Outcome, SerialJob, ShardedJob, attempt
 from rsic.pipeline.cluster import cause_of, worker_errors
-from rsic.pipeline.local_ray import end_helpers
+from rsic.pipeline.local_ray import kill_ray_data_actors
 from rsic.pipeline.nodes import Nodes, SharedFolders
-from rsic.pipeline.ray_data import READER_CPUS, rows_of, through_pool
-from rsic.pipeline.ray_tune import train_on_tune
+from rsic.pipeline.ray_data import map_on_actors
 from rsic.pipeline.resources import Request
 from rsic.store import StoreError
 from rsic.sweep.stages import Sweep
 
-# Among several nodes, Ray uses up one retry every few seconds while it finds out that a node is gone.
+# On a cluster, Ray uses up one retry every few seconds until it detects that a node is gone.
 SHARD_RETRIES = {"one node": 3, "several": 20}
 _LOGS = "--verbose shows the workers' logs."
 
@@ -27,21 +26,23 @@ _LOGS = "--verbose shows the workers' logs."
 class RayExecutor(Executor):
     """Light jobs still run in this process."""
 
-    def __init__(self, sweep: Sweep, nodes: Nodes, owns_ray: bool) -> None:
+    def __init__(self, sweep: Sweep, nodes: Nodes, is_local_ray: bool) -> None:
         super().__init__(sweep.progress)
-        self._sweep, self._nodes, self._owns_ray = sweep, nodes, owns_ray
+        self._sweep, self._nodes, self._is_local_ray = sweep, nodes, is_local_ray
 
     def train(self, trials: object) -> None:
-        if self._owns_ray:
-            end_helpers()
+        from rsic.pipeline.ray_tune import train_on_tune  # the workers of this file's tasks do not need Tune
+
+        if self._is_local_ray:
+            kill_ray_data_actors()
         if self._sweep.has_heavy_trials():
-            train_on_tune(self._sweep, self._nodes, lambda: self.train_here(self._sweep, only_light=True))
+            train_on_tune(self._sweep, self._nodes, self._is_local_ray, lambda: self.train_here(self._sweep, True))
         else:
             super().train(self._sweep)
 
     def run_each(self, jobs: Mapping[str, SerialJob]) -> Iterator[tuple[str, Outcome]]:
-        request, label = self._nodes.least, self._sweep.schedule.label
-        # Ray ends a GPU task's worker after each call unless `max_calls` is 0.
+        request, label = self._nodes.min_request, self._sweep.schedule.label
+        # Ray stops a GPU task's worker after each call unless `max_calls` is 0.
         remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=0)(_on_worker)
         calls = {
             key: remote.options(name=f"captions of {label(key)}").remote(attempt, job, request, self._nodes.shared)
@@ -58,7 +59,7 @@ class RayExecutor(Executor):
                 yield key, Outcome(error=explain(cause))
 
     def _run_step(self, job: SerialJob) -> None:
-        """On a whole node's cores, since nothing else runs meanwhile."""
+        """The step gets all cores of a node, because nothing else runs meanwhile."""
         request = self._nodes.capacity().one_process()
         remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=1)(_on_worker)
         with worker_errors(job.title, _LOGS):
@@ -77,26 +78,20 @@ class RayExecutor(Executor):
             except ray.exceptions.RayError as error:
                 if isinstance(cause := cause_of(error), RsicError):
                     raise cause from None
-                # Machines come and go, so this fails only if a second start stores nothing either.
+                # Nodes can be lost at any time, so extraction fails only when a restart stores no new shard.
                 before, shards = shards, job.shards()
                 if (has_failed and len(shards) == len(before)) or not isinstance(cause, ray.exceptions.RayError):
-                    raise RsicError(f"extraction failed: {describe(cause)}\n{_LOGS}") from error
+                    raise RsicError(f"feature extraction failed: {describe(cause)}\n{_LOGS}") from error
                 has_failed = True
-                self.progress.note("extraction lost its workers, and starts again from the stored shards.")
+                self.progress.note("feature extraction lost its workers. It resumes from the stored shards.")
 
     def _through_ray_data(self, job: ShardedJob, shards: Sequence[Sized]) -> Iterator[tuple[int, float, str]]:
         """Tasks read the shards, and a pool of actors computes and stores them."""
         nodes = self._nodes
-        pool = nodes.capacity().pool(len(shards))
-        inputs = rows_of([{"shard": number} for number in range(len(shards))]).map_batches(
-            _read,  # type: ignore[arg-type]
-            fn_args=(job, shards, nodes.shared),
-            batch_size=None,
-            compute=ray.data.TaskPoolStrategy(size=pool.readers),
-            num_cpus=0.9 if pool.each.gpus else READER_CPUS,  # a GPU's actor leaves the cores to its readers
-        )
         retries = SHARD_RETRIES["one node" if nodes.is_one_machine else "several"]
-        rows = through_pool(inputs, pool, nodes, _ShardWorker, job, shards, nodes.shared, in_flight=2, retries=retries)
+        rows = map_on_actors(
+            nodes, len(shards), _ShardWorker, job, shards, nodes.shared, read=_read, in_flight=2, retries=retries
+        )
         return ((row["images"], row["seconds"], row["processor"]) for row in rows)
 
 
@@ -108,23 +103,23 @@ def _on_worker(call: Callable[[Any, Hardware], Any], job: SerialJob, granted: Re
 def _read(row: Arrays, job: ShardedJob, shards: Sequence[Sized], shared: SharedFolders) -> Arrays:
     """A shard is one row, so Ray cannot split it or mix it with another."""
     shared.check()
-    (number,) = row["shard"]
-    return {"shard": np.array([number]), **{name: array[None] for name, array in job.read(shards[number]).items()}}
+    (number,) = row["item"]
+    return {"item": np.array([number]), **{name: array[None] for name, array in job.read(shards[number]).items()}}
 
 
 class _ShardWorker:
-    """Each actor stores its shards itself, so none wait in the driver, where they could be lost."""
+    """Each actor stores its shards itself, so no shard waits in the driver, where it could be lost."""
 
     def __init__(self, job: ShardedJob, shards: Sequence[Sized], shared: SharedFolders, hardware: Hardware) -> None:
         self._job, self._shards, self._shared, self._hardware = job, shards, shared, hardware
 
     @cached_property
     def _work(self) -> Callable[[Any, Arrays], float]:
-        """Built on the first call, whose error Ray passes on. After a constructor's, it starts actor after actor."""
+        """Built on the first call. Ray reports a call's error, but restarts the actor after a constructor's error."""
         self._shared.check()
         return self._job.worker(self._hardware)
 
     def __call__(self, row: Arrays) -> dict[str, list[Any]]:
-        shard = self._shards[int(row["shard"][0])]
-        seconds = self._work(shard, {name: array[0] for name, array in row.items() if name != "shard"})
+        shard = self._shards[int(row["item"][0])]
+        seconds = self._work(shard, {name: array[0] for name, array in row.items() if name != "item"})
         return {"images": [len(shard)], "seconds": [seconds], "processor": [self._hardware.processor]}

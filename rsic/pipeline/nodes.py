@@ -1,4 +1,4 @@
-"""The folders that every node must see. Otherwise a worker would write its epochs to a disk that only it has."""
+"""The cluster's nodes: waiting for a node that fits, and checking that each one runs rsic and sees shared folders."""
 
 import math
 import os
@@ -20,11 +20,11 @@ from rsic.pipeline.resources import (
     Capacity,
     Node,
     Request,
-    Terms,
+    Wording,
+    at_full_size,
+    check_request_fits,
     declared_workers,
-    refuse_what_never_fits,
     trial_request,
-    when_grown,
 )
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
@@ -38,24 +38,26 @@ SLOW_START_SECONDS = 45
 T = TypeVar("T")
 
 
-class _Unshared(StoreError, InputError):
-    """Like any fault of the store, it ends the run and not just one trial."""
+class _FolderNotShared(StoreError, InputError):
+    """Like every store error, this stops the run and not only one trial."""
 
 
 @dataclass(frozen=True)
 class SharedFolders:
+    """The folders that every node must see. Otherwise a worker would write checkpoints to its local disk."""
+
     files: tuple[tuple[Store, str, str], ...] = ()
-    """Each folder, a file that the driver sees in it, and the cure if a node does not."""
+    """Each folder, a file that the driver sees in it, and the advice for a node that does not see the file."""
 
     def check(self) -> None:
-        """On a worker. Ray may give work to a node as soon as it joins, so each stage's own code calls this first."""
-        for store, name, cure in self.files:
+        """Every stage calls this first on its worker, because Ray can use a node as soon as the node joins."""
+        for store, name, advice in self.files:
             store.folders("")  # NFS shows a new file only once its folder is opened
             if not store.exists(name):
                 node = node_name(ray.util.get_node_ip_address(), ray.get_runtime_context().get_node_id())
-                raise _Unshared(
+                raise _FolderNotShared(
                     f"the node {node} cannot see the folder {store.address()}. "
-                    f"{cure}, or use a folder that every node shares."
+                    f"{advice}, or use a folder that every node shares."
                 )
 
 
@@ -64,9 +66,9 @@ def shared_folders(plan: Plan) -> Iterator[SharedFolders]:
     files = []
     with ExitStack() as stack:
         if isinstance(plan.store, Folder):
-            files.append((plan.store, stack.enter_context(plan.store.probe()), "Give --store s3://BUCKET/PREFIX"))
+            files.append((plan.store, stack.enter_context(plan.store.probe()), "Pass --store s3://BUCKET/PREFIX"))
         if isinstance(plan.images.files, Folder) and plan.lacks_features():
-            files.append((plan.images.files, plan.images.names[0], "Put it in a bucket with `rsic upload`"))
+            files.append((plan.images.files, plan.images.names[0], "Copy it to a bucket with `rsic upload`"))
         yield SharedFolders(tuple(files))
 
 
@@ -75,6 +77,8 @@ def node_name(address: str, node_id: str) -> str:
 
 
 class Nodes:
+    """Watches the cluster while the driver waits. Call `poll` regularly, or wait through `get`."""
+
     def __init__(
         self,
         spec: Spec,
@@ -82,65 +86,67 @@ class Nodes:
         shared: SharedFolders | None = None,
         *,
         checks_nodes: bool = True,
-        terms: Terms | None = None,
+        wording: Wording | None = None,
     ) -> None:
         self._spec, self._progress, self.shared = spec, progress, shared or SharedFolders()
-        self._checks_nodes, self._terms = checks_nodes, terms or Terms()
-        self._alive, self._own = alive_nodes(), ray.get_runtime_context().get_node_id()
-        self.is_one_machine = len(self._alive) == 1 and bool(self.present[0].cpus) and _was_started_here()
+        self._checks_nodes, self._wording = checks_nodes, wording or Wording()
+        self._alive, self._driver_node = alive_nodes(), ray.get_runtime_context().get_node_id()
+        self.is_one_machine = len(self._alive) == 1 and bool(self.running[0].cpus) and _was_started_here()
         self._declared = [] if self.is_one_machine else declared_workers()
-        self._seen = self.present
-        """The last nodes that could work. The autoscaler may release them between two stages, and add their like."""
-        self._taken = math.ceil(_taken_cores() / max(sum(node.cpus > 0 for node in self.present), 1))
+        self._last_usable = self.running
+        """The last nodes that fitted a trial. An autoscaler may remove them between stages, and add similar ones."""
+        self._busy_cpus = math.ceil(_busy_cpus() / max(sum(node.cpus > 0 for node in self.running), 1))
         self._checks: dict[str, tuple[ray.ObjectRef, float]] = {}
-        """For each node that has not answered yet: the call, and when the node joined."""
+        """For each node that has not answered its check yet: the call, and the time when the node joined."""
         self._polled = -math.inf
         self._polled_for: Request | None = None
-        self._lacking_since: float | None = None
+        self._no_node_since: float | None = None
         self._waiting: str | None = None
         for key, node in self._alive.items():
-            self._check(key, node, time.monotonic())
+            self._start_check(key, node, time.monotonic())
 
     @property
-    def present(self) -> list[Node]:
+    def running(self) -> list[Node]:
         return [
             Node(int(n["Resources"].get("CPU", 0)), int(n["Resources"].get("GPU", 0))) for n in self._alive.values()
         ]
 
     @cached_property
-    def least(self) -> Request:
-        """What a trial asks for at least. It stays the same for the whole run."""
+    def min_request(self) -> Request:
+        """The minimum request of a trial. It stays the same for the whole run."""
         if self._declared is None and self._spec.gpus_per_trial is None:
             self.wait_for(trial_request(self._spec, []))  # the first worker shows whether there are GPUs
-        return trial_request(self._spec, when_grown(self.present, self._declared or []))
+        return trial_request(self._spec, at_full_size(self.running, self._declared or []))
 
     def capacity(self) -> Capacity:
-        """Refuses a trial that no node can ever hold. Where the cluster declares nothing, it waits for one that can."""
+        """Raises if a trial fits on no declared node. Without RSIC_WORKERS, waits for a node on which it fits."""
         if self._declared is not None:
-            refuse_what_never_fits(self.least, nodes := when_grown(self._seen, self._declared), self._terms)
-        elif not self.least.slots(nodes := self._seen):
-            self.wait_for(self.least)
-            nodes = self.present
-        return Capacity(self.least, self.least.fitting(nodes), self._declared is None, self._taken)
+            nodes = at_full_size(self._last_usable, self._declared)
+            check_request_fits(self.min_request, nodes, self._wording)
+        elif not self.min_request.slots(nodes := self._last_usable):
+            self.wait_for(self.min_request)
+            nodes = self.running
+        return Capacity(self.min_request, self.min_request.fitting(nodes), self._declared is None, self._busy_cpus)
 
     def wait_for(self, request: Request) -> None:
-        """A pending task asks the autoscaler for a node. Unlike `request_resources`, it ends if this process does."""
-        if request.slots(self.present):
+        """A pending task asks the autoscaler for a node. Unlike `request_resources`, it ends with this process."""
+        if request.slots(self.running):
             return
         demand = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus)(_nothing).remote()
         try:
-            while not request.slots(self.present):
+            while not request.slots(self.running):
                 time.sleep(POLL_SECONDS / 4)
                 self.poll(request)
         finally:
             ray.cancel(demand)
 
     def wait_for_checks(self) -> None:
-        """Those of the nodes that are there, except the driver's own."""
-        self._wait_for_checks(self._checks.keys() - {self._own})
-
-    def wait_for_own_check(self) -> None:
-        self._wait_for_checks({self._own})
+        """Wait until each running node has passed its check, except the driver's node."""
+        keys = self._checks.keys() - {self._driver_node}
+        while calls := [self._checks[key][0] for key in keys & self._checks.keys()]:
+            ray.wait(calls, num_returns=len(calls), timeout=POLL_SECONDS)
+            self._polled = -math.inf
+            self.poll(None)
 
     def get(self, call: "ray.ObjectRef[T]", request: Request) -> T:
         while not ray.wait([call], timeout=POLL_SECONDS)[0]:
@@ -149,47 +155,41 @@ class Nodes:
         return ray.get(call)
 
     def poll(self, request: Request | None) -> None:
-        """Note and check the nodes that have joined. Fail if none has been able to hold `request` for too long."""
+        """Report and check new nodes. Raises if `request` has fitted on no node for `node_timeout_minutes`."""
         if (now := time.monotonic()) - self._polled < POLL_SECONDS and request == self._polled_for:
             return
         self._polled, self._polled_for = now, request
-        self._look(now)
+        self._update_nodes(now)
         slow = self._collect_checks(now)
-        if request is None or request.slots(self.present):
-            self._lacking_since = None
+        if request is None or request.slots(self.running):
+            self._no_node_since = None
             self._announce(slow and f"Waiting for Ray to start a worker process on the node {slow}")
             return
-        self._lacking_since, minutes = self._lacking_since or now, self._spec.node_timeout_minutes
-        if now - self._lacking_since > 60 * minutes:
-            raise RsicError(self._no_node(request))
+        self._no_node_since, minutes = self._no_node_since or now, self._spec.node_timeout_minutes
+        if now - self._no_node_since > 60 * minutes:
+            raise RsicError(self._no_node_message(request))
         self._announce(f"Waiting for a node with {request}, for up to {_minutes(minutes)}")
 
-    def _wait_for_checks(self, keys: set[str]) -> None:
-        while calls := [self._checks[key][0] for key in keys & self._checks.keys()]:
-            ray.wait(calls, num_returns=len(calls), timeout=POLL_SECONDS)
-            self._polled = -math.inf
-            self.poll(None)
-
-    def _look(self, now: float) -> None:
+    def _update_nodes(self, now: float) -> None:
         try:
             before, self._alive = self._alive, alive_nodes()
-        except ray.exceptions.RayError:  # the head is away, which Ray reports by itself
+        except ray.exceptions.RayError:  # the head node is unreachable, which Ray reports itself
             return
         for key in sorted(before.keys() ^ self._alive.keys()):
             node, verb = (before[key], "left") if key in before else (self._alive[key], "joined")
             total = count(len(self._alive), "node")
             self._progress.note(f"the node {name_of(node)} {verb} the cluster, which has {total}.")
-            self._check(key, node, now)
-        if trial_request(self._spec, self._seen).slots(self.present):
-            self._seen = self.present
+            self._start_check(key, node, now)
+        if trial_request(self._spec, self._last_usable).slots(self.running):
+            self._last_usable = self.running
 
-    def _check(self, key: str, node: dict[str, Any], since: float) -> None:
+    def _start_check(self, key: str, node: dict[str, Any], since: float) -> None:
         self._checks.pop(key, None)
-        if self._checks_nodes and key in self._alive and (node["Resources"].get("CPU") or key == self._own):
+        if self._checks_nodes and key in self._alive and (node["Resources"].get("CPU") or key == self._driver_node):
             self._checks[key] = call_on(key, SharedFolders.check, self.shared), since
 
     def _collect_checks(self, now: float) -> str | None:
-        """Gives the name of a node that is slow to answer."""
+        """Raises if a check failed. Returns the name of a node that is slow to answer, if there is one."""
         slow, limit = None, 60 * self._spec.node_timeout_minutes
         limit = min(limit, ANSWER_SECONDS) if self.is_one_machine else limit
         for key, (call, since) in list(self._checks.items()):
@@ -207,11 +207,11 @@ class Nodes:
                     f"the node {name} cannot run rsic: {describe(cause)}\n`rsic doctor` checks each node."
                 ) from error
             except ray.exceptions.RayError:  # the node may be leaving
-                self._check(key, self._alive[key], since)
+                self._start_check(key, self._alive[key], since)
             if now - since > max(limit, SLOW_START_SECONDS):
                 raise RsicError(
                     f"Ray has not started a worker process on the node {name} in {now - since:.0f} s. It needs bash on "
-                    "its PATH, and the driver's Python and rsic. Ray's log raylet.err on that node has the cause."
+                    "its PATH, and the driver's Python and rsic. Look for the cause in raylet.err on that node."
                 )
             slow = name if now - since > SLOW_START_SECONDS else slow
         return slow
@@ -221,14 +221,14 @@ class Nodes:
             self._waiting = waiting
             self._progress.waiting(waiting)
 
-    def _no_node(self, request: Request) -> str:
-        largest = max(self.present, key=lambda node: (node.gpus, node.cpus))
-        declared = f", and that {WORKERS_VARIABLE} describes them rightly" * bool(self._declared)
-        present = f"The largest that is up has {largest}" if largest.cpus else "No worker is up"
+    def _no_node_message(self, request: Request) -> str:
+        largest = max(self.running, key=lambda node: (node.gpus, node.cpus))
+        declared = f", and that {WORKERS_VARIABLE} describes them correctly" * bool(self._declared)
+        running = f"The largest running node has {largest}" if largest.cpus else "No worker node is running"
         return (
-            f"no node with {request} came within {_minutes(self._spec.node_timeout_minutes)}. {present}.\n"
-            f"Check that the autoscaler can start such workers (`ray status` shows its failures){declared}. "
-            f"Or {self._terms.smaller}, or {self._terms.longer}."
+            f"no node with {request} joined within {_minutes(self._spec.node_timeout_minutes)}. {running}.\n"
+            f"Check that the autoscaler can start such nodes (`ray status` shows its failures){declared}. "
+            f"Or {self._wording.smaller}, or {self._wording.longer}."
         )
 
 
@@ -241,7 +241,7 @@ def name_of(node: dict[str, Any]) -> str:
 
 
 def call_on(node: str, function: Callable[..., T], *arguments: object, **options: Any) -> "ray.ObjectRef[T]":
-    """It asks for no CPU, so a busy node answers too."""
+    """Call a function on one node. The task requests no CPU, so it also runs on a busy node."""
     placed = NodeAffinitySchedulingStrategy(node, soft=False)
     options |= {"num_cpus": 0, "max_retries": 0, "scheduling_strategy": placed}
     return ray.remote(**options)(_call).remote(function, *arguments)
@@ -251,9 +251,9 @@ def ask_every_node(question: Callable[[int, bool], T]) -> tuple[str, T, dict[str
     """Call `question(gpus, is_driver)` everywhere. Returns the driver's name and answer, and each worker's answer."""
     here, nodes = ray.get_runtime_context().get_node_id(), alive_nodes()
     gpus = {key: int(node["Resources"].get("GPU", 0)) for key, node in nodes.items()}
-    # A driver's node that takes work is asked as a worker too: Ray's processes there have their own environment.
+    # If the driver's node has CPUs, it is also asked as a worker, because Ray's workers have their own environment.
     workers = [key for key, node in nodes.items() if key != here or node["Resources"].get("CPU")]
-    # These go first, since an autoscaler soon releases a worker that is idle.
+    # The workers are asked first, because an autoscaler soon removes an idle node.
     calls = {key: call_on(key, question, gpus[key], False, max_calls=1) for key in workers}
     own, deadline = question(gpus[here], True), time.monotonic() + ANSWER_SECONDS
     answers: dict[str, T | Exception] = {}
@@ -277,11 +277,11 @@ def _minutes(minutes: float) -> str:
     return f"{minutes:g} minute{'s' * (minutes != 1)}"
 
 
-def _taken_cores() -> float:
+def _busy_cpus() -> float:
     return ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)
 
 
 def _was_started_here() -> bool:
-    """By rsic, or by its caller's `ray.init()`. No autoscaler adds to such a Ray."""
+    """Whether this process started Ray, through rsic or the caller's `ray.init()`. Such a Ray never autoscales."""
     names = (process.info for process in psutil.process_iter(["ppid", "name"]))
     return {"ppid": os.getpid(), "name": "raylet"} in names

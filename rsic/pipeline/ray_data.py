@@ -1,86 +1,95 @@
-"""Ray Data: a pool of actors that each hold a backbone."""
+"""Ray Data: a pool of actors that each hold a backbone and process numbered items, such as shards or scenes."""
 
-import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import ray.data
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rsic.device import Hardware
 from rsic.pipeline.nodes import Nodes
 from rsic.pipeline.resources import Pool
 
-# The part of a core that an actor leaves free, so that the tasks that read for it can always be placed.
+# The fraction of a core that an actor leaves free, so that Ray can always schedule the tasks that read for it.
 READER_CPUS = 0.01
 
-_POLL: ContextVar[Callable[[], None]] = ContextVar("poll")
+Row = dict[str, Any]
 
 
-def rows_of(items: Sequence[dict[str, Any]]) -> ray.data.Dataset:
-    """A block for each, and no output of Ray's own."""
-    dataset = ray.data.from_items(list(items), override_num_blocks=len(items))
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    dataset.context.target_max_block_size = None
-    # Ray's own limit would end a long scene, or a wait for a node, after half an hour.
-    dataset.context.execution_no_progress_timeout_s = -1
-    dataset.context.custom_execution_callback_classes = [_Polling]  # type: ignore[list-item]
-    return dataset
+def map_on_actors(
+    nodes: Nodes,
+    items: int,
+    actor: type,
+    *arguments: Any,
+    read: Callable[..., Row] | None = None,
+    in_flight: int,
+    retries: int,
+) -> Iterator[Row]:
+    """Yield the output of `actor(*arguments, hardware)` for each row `{"item": number}`, in the order of completion.
 
-
-def through_pool(
-    rows: ray.data.Dataset, pool: Pool, nodes: Nodes, actor: type, *arguments: Any, in_flight: int, retries: int
-) -> Iterator[dict[str, Any]]:
-    """What `actor(*arguments, hardware)` gives for each row, as it comes."""
-    # Ray offers no other way to name the actors, or to bound the tries of a row that kills every actor.
-    warnings.filterwarnings("ignore", "`ray_remote_args_fn` is deprecated")
-    names: list[str] = []
-
-    def options() -> dict[str, Any]:
-        names.append(f"rsic-pool-{uuid.uuid4().hex}")
-        return {"max_task_retries": retries, "name": names[-1]}
-
-    done = rows.map_batches(
-        actor,
-        fn_constructor_args=(*arguments, Hardware.granted(pool.each.cpus, bool(pool.each.gpus))),
-        batch_size=1,
-        # Of a fixed size: Ray Data would grow a pool only within the nodes that are there already.
-        compute=ray.data.ActorPoolStrategy(size=pool.actors, max_tasks_in_flight_per_actor=in_flight),
-        num_cpus=READER_CPUS if pool.each.gpus else pool.each.cpus - READER_CPUS,
-        num_gpus=pool.each.gpus,
-        ray_remote_args_fn=options,
-    )
-    # Before its loop begins, Ray Data starts helpers on the driver's node, and would wait for them for ever.
-    nodes.wait_for_own_check()
-    nodes.poll(pool.each)
-    token = _POLL.set(partial(nodes.poll, pool.each))
+    If there is a `read(row, *arguments)`, it runs first, as a task, and its output is the actor's input.
+    """
+    pool = nodes.capacity().pool(items)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    runner: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(DatasetRunner).remote()
     try:
-        batch: Any
-        for batch in done.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
-            yield from batch.to_pylist()
-    except Exception:
-        # After a failure, Ray Data leaves its actors to the garbage collector, and the next pool would wait for room.
-        for name in names:
-            with suppress(ValueError):  # it has ended
-                ray.kill(ray.get_actor(name))
-        raise
+        nodes.poll(pool.request)
+        nodes.get(runner.start.remote(pool, items, actor, arguments, read, in_flight, retries), pool.request)
+        while (row := nodes.get(runner.next_row.remote(), pool.request)) is not None:
+            yield row
+            nodes.poll(pool.request)
     finally:
-        _POLL.reset(token)
+        if ray.is_initialized():  # an abandoned generator can be closed later, and `ray.kill` would then start Ray
+            ray.kill(runner)
 
 
-class _Polling:
-    """A callback of Ray Data's loop. Ray builds it with no arguments, and sends the class to the workers."""
+class DatasetRunner:
+    """Runs the dataset in an actor on the driver's node, because Ray Data's iterator has no timeout and no cancel.
 
-    def __init__(self) -> None:
-        self._poll = _POLL.get()
+    So the driver can watch the nodes while it waits, and killing this actor also frees the pool's actors.
+    """
 
-    def on_execution_step(self, executor: object) -> None:
-        self._poll()
+    def start(
+        self,
+        pool: Pool,
+        items: int,
+        actor: type,
+        arguments: tuple[Any, ...],
+        read: Callable[..., Row] | None,
+        in_flight: int,
+        retries: int,
+    ) -> None:
+        import ray.data
 
-    def _ignore(self, *_: object) -> None:
-        pass
+        dataset = ray.data.from_items([{"item": number} for number in range(items)], override_num_blocks=items)
+        dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+        dataset.context.target_max_block_size = None
+        # By default, Ray Data would give up on a large scene, or on a wait for a node, after half an hour.
+        dataset.context.execution_no_progress_timeout_s = -1
+        cpus, gpus = pool.request.cpus, pool.request.gpus
+        if read:
+            dataset = dataset.map_batches(
+                read,
+                fn_args=arguments,
+                batch_size=None,
+                compute=ray.data.TaskPoolStrategy(size=pool.readers),
+                num_cpus=0.9 if gpus else READER_CPUS,  # an actor with a GPU leaves the cores to the readers
+            )
+        # `max_task_retries` is deprecated here, but nothing else limits the retries of a row that kills every actor.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = dataset.map_batches(
+            actor,
+            fn_constructor_args=(*arguments, Hardware.granted(cpus, gpus > 0)),
+            batch_size=1,
+            # The size is fixed, because Ray Data grows a pool only on the nodes that are already running.
+            compute=ray.data.ActorPoolStrategy(size=pool.actors, max_tasks_in_flight_per_actor=in_flight),
+            num_cpus=READER_CPUS if gpus else cpus - READER_CPUS,
+            num_gpus=gpus,
+            max_task_retries=retries,
+        )
+        batches: Any = dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0)
+        self._rows = (row for batch in batches for row in batch.to_pylist())
 
-    before_execution_starts = after_execution_succeeds = after_execution_fails = _ignore
+    def next_row(self) -> Row | None:
+        return next(self._rows, None)

@@ -1,63 +1,60 @@
-"""Trials on Ray Tune. The schedule decides, the store remembers, and Tune places the work and carries the reports."""
+"""Trials on Ray Tune. The sweep's schedule decides what runs, and Tune places the trials and delivers their reports."""
 
-import os
+import faulthandler
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
-from unittest.mock import patch
 
-import ray
 from ray import tune
-from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from rsic.device import Hardware
 from rsic.errors import RsicError
-from rsic.pipeline.nodes import Nodes
+from rsic.jobs import attempt
+from rsic.pipeline import patches
+from rsic.pipeline.nodes import Nodes, SharedFolders
 from rsic.pipeline.resources import Request
-from rsic.pipeline.trainable import TrialActor
+from rsic.store import StoreError
 from rsic.sweep.schedule import Status
 from rsic.sweep.stages import Sweep
+from rsic.training.jobs import Training, TrainingData
 
-# Each pending trial asks the autoscaler for room, and costs Tune's loop a little time.
-MOST_PENDING = 256
+# Each pending trial asks the autoscaler for resources, and slows Tune's loop a little.
+MAX_PENDING_TRIALS = 256
 IDLE_SECONDS = 10
+_MAX_TIMER_SECONDS = 10**9
+_STDERR = 2
 
 
-def train_on_tune(sweep: Sweep, nodes: Nodes, train_light: Callable[[], None]) -> None:
+def train_on_tune(sweep: Sweep, nodes: Nodes, is_local_ray: bool, train_light: Callable[[], None]) -> None:
     """`train_light` trains the waiting trials that need no worker."""
     train_light()
     plan, capacity, halt = sweep.plan, nodes.capacity(), _Halt()
-    request = capacity.least if plan.spec.cpus_per_trial else capacity.trial(sweep.most_at_once())
+    request = capacity.min_request if plan.spec.cpus_per_trial else capacity.trial(sweep.most_at_once())
     sweep.announce(request.slots(capacity.nodes), request.cpus)
     monitor, hardware = _Monitor(sweep, nodes, request, halt), Hardware.granted(request.cpus, request.gpus > 0)
     trainable = tune.with_resources(
         tune.with_parameters(TrialActor, data=plan.training_data, hardware=hardware, shared=nodes.shared),
         {"cpu": request.cpus, "gpu": request.gpus},
     )
-    trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # for the dashboard
-    # Tune would copy the AWS keys into each actor's runtime environment, which Ray logs and shows.
-    shared_variables = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
-    pending = min(capacity.most_at_once(request), MOST_PENDING)
-    settings = {"TUNE_MAX_PENDING_TRIALS_PG": str(pending), "TUNE_GLOBAL_CHECKPOINT_S": "1000000"}
-    next_event = RayActorManager.next
+    trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # Ray's dashboard shows this name
+    pending = min(capacity.most_at_once(request), MAX_PENDING_TRIALS)
     with (
-        tempfile.TemporaryDirectory(prefix="rsic-tune-") as scratch,  # Tune's own state is pickled, and never read
-        patch.dict(os.environ, settings),
-        # An event ends the wait at once, so Tune's ten looks a second only take a trial's core.
-        patch.object(RayActorManager, "next", lambda manager, timeout=None: next_event(manager, 1)),
-        patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", shared_variables),
+        tempfile.TemporaryDirectory(prefix="rsic-tune-") as scratch,  # for Tune's pickled state, which is never read
+        patches.environment({"TUNE_MAX_PENDING_TRIALS_PG": str(pending), "TUNE_GLOBAL_CHECKPOINT_S": "1000000"}),
+        patches.no_aws_credentials_in_runtime_envs(),
+        patches.less_frequent_tune_polling() if is_local_ray else nullcontext(),
     ):
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(sweep, train_light, monitor, halt),
-                scheduler=_Scheduler(sweep, halt),
+                scheduler=_Scheduler(sweep, monitor, halt),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -75,14 +72,55 @@ def train_on_tune(sweep: Sweep, nodes: Nodes, train_light: Callable[[], None]) -
         raise halt.error
 
 
+class TrialActor(tune.Trainable):
+    """Runs a training job on a worker, one epoch per step. Tune reuses the actor, so it imports torch only once."""
+
+    def setup(  # type: ignore[override]
+        self, config: dict[str, Any], data: TrainingData, hardware: Hardware, shared: SharedFolders
+    ) -> None:
+        self._data, self._hardware, self._shared = data, hardware, shared
+        self._job: Training | None = None
+        # This keeps the import of torch out of the first epoch's time limit. The first step reports any error.
+        with suppress(Exception):
+            hardware.claim()
+
+    def __repr__(self) -> str:
+        return f"trials of {self.config['run']}"
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._job = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """A failure is returned and not raised, because Tune would discard the actor."""
+        if not self.config["task"]:
+            raise RuntimeError("This error is intended: Tune frees an idle actor's node only when the actor raises.")
+        if minutes := self.config["timeout_minutes"]:
+            # This timer logs where the epoch hangs and exits the process, even if the hanging code holds the GIL.
+            faulthandler.dump_traceback_later(min(60 * minutes, _MAX_TIMER_SECONDS), exit=True, file=_STDERR)
+        try:
+            if self._job is None:
+                print(f"This actor now trains {self.config['label']}.", file=sys.stderr)
+                self._shared.check()
+                self._job = Training(self._data, self.config["task"], self.config["reported"])
+            outcome = attempt(self._job, self._hardware)
+        except StoreError as error:
+            return {"halt": error}
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+        if outcome.trace:
+            print(outcome.trace, file=sys.stderr)
+        return {"outcome": outcome}
+
+
 class _NeverRestored:
     def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles these objects for a restore that rsic never does."""
+        """Tune pickles these objects for `Tuner.restore`, which rsic never calls."""
         return {}
 
 
 class _Halt(_NeverRestored, tune.Stopper):
-    """Ends the sweep for an error of ours, which Tune would wrap in a traceback."""
+    """Stops the sweep on an `RsicError` and keeps the error, which Tune would wrap in a traceback."""
 
     error: RsicError | None = None
 
@@ -104,34 +142,39 @@ class _Halt(_NeverRestored, tune.Stopper):
 
 
 class _Searcher(_NeverRestored, Searcher):
-    """Hands Tune the trials that the schedule starts."""
+    """Passes the trials that the schedule starts to Tune."""
 
     def __init__(self, sweep: Sweep, train_light: Callable[[], None], monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
         self._sweep, self._train_light, self._monitor, self._halt = sweep, train_light, monitor, halt
 
     def suggest(self, trial_id: str) -> Any:
-        sweep, schedule, run = self._sweep, self._sweep.schedule, self._sweep.plan.spec.name
+        sweep, schedule, spec = self._sweep, self._sweep.schedule, self._sweep.plan.spec
         with self._halt.on_error():
             while not (task := schedule.start_next()) and self._has_room() and sweep.sample():
                 self._train_light()
             if task:
-                reported = schedule.records[task.key].epochs
-                return {"task": task, "reported": reported, "run": run, "label": schedule.label(task.key)}
-        # A running trial may yet lose its machine, and have to start again.
+                return {
+                    "task": task,
+                    "reported": schedule.records[task.key].epochs,
+                    "run": spec.name,
+                    "label": schedule.label(task.key),
+                    "timeout_minutes": spec.epoch_timeout_minutes,
+                }
+        # A running trial may still lose its node and have to start again.
         is_open = schedule.having(Status.WAITING, Status.RUNNING) or sweep.search.is_open()
         if not is_open or self._halt.error:
             return Searcher.FINISHED
-        if self._monitor.gives_up_idle_actor():
-            return {"task": None, "run": run, "label": "releasing an idle worker"}
+        if self._monitor.should_release_idle_actor():
+            return {"task": None, "run": spec.name}
         return None
 
     def _has_room(self) -> bool:
-        """Sampling waits for results. One trial more than fits keeps the actors busy, and makes an autoscaler grow."""
+        """A search samples late, to use more results. One pending trial keeps actors busy and triggers autoscaling."""
         return len(self._sweep.schedule.having(Status.RUNNING)) <= self._monitor.slots
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        """The scheduler has told the sweep already."""
+        """The scheduler has already reported this to the sweep."""
 
     def get_state(self) -> dict[str, Any]:
         return {}
@@ -140,12 +183,12 @@ class _Searcher(_NeverRestored, Searcher):
 class _Scheduler(_NeverRestored, FIFOScheduler):
     """Reports each epoch to the sweep, which decides whether the trial continues."""
 
-    def __init__(self, sweep: Sweep, halt: _Halt) -> None:
+    def __init__(self, sweep: Sweep, monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
-        self._sweep, self._schedule, self._halt = sweep, sweep.schedule, halt
+        self._sweep, self._schedule, self._monitor, self._halt = sweep, sweep.schedule, monitor, halt
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:  # unless it has just timed out
+        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:
             with self._halt.on_error():
                 if "halt" in result:
                     raise result["halt"]
@@ -156,8 +199,15 @@ class _Scheduler(_NeverRestored, FIFOScheduler):
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
         if not (task := trial.config["task"]) or self._schedule.status[key := task.key] is not Status.RUNNING:
             return
+        minutes = trial.config["timeout_minutes"]
         with self._halt.on_error():
-            if self._schedule.lose(key):
+            if minutes and self._monitor.epoch_seconds(trial) >= 60 * minutes:
+                self._sweep.fail(
+                    key,
+                    f"epoch {self._schedule.records[key].epochs + 1} took longer than epoch_timeout_minutes "
+                    f"({minutes:g}). If the trial was only slow, raise that limit and run the same command to resume.",
+                )
+            elif self._schedule.lose(key):
                 label = self._schedule.label(key)
                 self._sweep.progress.note(f"the process of {label} died. It resumes from its last epoch.")
             else:
@@ -165,10 +215,9 @@ class _Scheduler(_NeverRestored, FIFOScheduler):
 
 
 class _Monitor(_NeverRestored, tune.Callback):
-    """Follows the nodes, and the time that each epoch and each idle actor takes."""
+    """Watches the nodes, and times the running epochs and the idle actor."""
 
     def __init__(self, sweep: Sweep, nodes: Nodes, request: Request, halt: _Halt) -> None:
-        self._schedule, self._minutes = sweep.schedule, sweep.plan.spec.epoch_timeout_minutes
         self._nodes, self._request, self._sweep, self._halt = nodes, request, sweep, halt
         self._epoch_started: dict[TuneTrial, float] = {}
         self._idle_since: float | None = None
@@ -178,26 +227,25 @@ class _Monitor(_NeverRestored, tune.Callback):
 
     @property
     def slots(self) -> int:
-        """Trials that the present nodes hold."""
-        return self._request.slots(self._nodes.present)
+        """The number of trials that fit on the running nodes."""
+        return self._request.slots(self._nodes.running)
 
-    def gives_up_idle_actor(self) -> bool:
-        """Tune keeps one actor for a trial that may yet come, and so keeps its node from being released."""
+    def epoch_seconds(self, trial: TuneTrial) -> float:
+        return time.monotonic() - self._epoch_started[trial] if trial in self._epoch_started else 0
+
+    def should_release_idle_actor(self) -> bool:
+        """Tune keeps one idle actor for a future trial, which stops the autoscaler from removing its node."""
         if self._nodes.is_one_machine or not self._idle_since or time.monotonic() - self._idle_since < IDLE_SECONDS:
             return False
         self._idle_since = None
         return True
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        # Ray fixes an actor's text when it starts, and ours goes on to other trials. So its tasks bear the label.
-        actor: Any = trial.temporary_state.ray_actor
-        method: Any = ray.actor.ActorHandle.__getattr__(actor, "train")
-        actor.train = method.options(name=trial.config["label"])
         self._idle_since = None
         if task := trial.config["task"]:
             self._epoch_started[trial] = time.monotonic()
-            self._schedule.placed.add(task.key)
-            self._sweep.progress.trials(self._schedule.rows)
+            self._sweep.schedule.placed.add(task.key)
+            self._sweep.progress.trials(self._sweep.schedule.rows)
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
@@ -208,19 +256,5 @@ class _Monitor(_NeverRestored, tune.Callback):
         self._idle_since = time.monotonic()
 
     def on_step_begin(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        self._epoch_started = {t: since for t, since in self._epoch_started.items() if t.status == TuneTrial.RUNNING}
         with self._halt.on_error():
             self._nodes.poll(self._request)
-            for trial, since in self._epoch_started.items():
-                if self._minutes and time.monotonic() - since > 60 * self._minutes:
-                    self._time_out(trial)
-
-    def _time_out(self, trial: TuneTrial) -> None:
-        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:
-            epoch = self._schedule.records[key].epochs + 1
-            ray.kill(trial.temporary_state.ray_actor)  # type: ignore[arg-type]
-            self._sweep.fail(
-                key,
-                f"epoch {epoch} took longer than epoch_timeout_minutes ({self._minutes:g}). "
-                "If the trial was only slow, raise that limit, and the same command resumes it.",
-            )

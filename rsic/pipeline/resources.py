@@ -1,4 +1,4 @@
-"""How the stages share the cores and GPUs of a cluster that may still grow."""
+"""The CPUs and GPUs that each stage requests, on a cluster that may autoscale."""
 
 import os
 from collections import Counter
@@ -12,11 +12,11 @@ from rsic.spec.schema import Spec
 
 WORKERS_VARIABLE = "RSIC_WORKERS"
 GPU_SHARE = 0.25
-# Each one holds its own torch and backbones, so past this many they get more threads instead.
-MOST_CPU_EXTRACTORS_PER_NODE = 4
-MOST_NODES = 1_000
-# A cluster that declares nothing is asked for up to this many nodes. One that cannot grow ignores the request.
-MOST_UNDECLARED_NODES = 64
+# Each extraction actor loads its own torch and backbones. Beyond this number, the actors get more threads instead.
+MAX_CPU_EXTRACTORS_PER_NODE = 4
+MAX_NODES = 1_000
+# Without RSIC_WORKERS, rsic requests up to this many nodes. A cluster that cannot autoscale ignores the request.
+MAX_UNDECLARED_NODES = 64
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Request:
-    """What one process asks of a node."""
+    """The resources that one process requests."""
 
     cpus: int
     gpus: float
@@ -39,7 +39,7 @@ class Request:
         return count(self.cpus, "CPU") + f" and {self.gpus:g} GPU" * bool(self.gpus)
 
     def slots(self, nodes: Sequence[Node]) -> int:
-        """How many such processes these nodes hold."""
+        """The number of such processes that fit on these nodes."""
         return sum(min(n.cpus // self.cpus, int(n.gpus / self.gpus) if self.gpus else n.cpus) for n in nodes)
 
     def fitting(self, nodes: Sequence[Node]) -> list[Node]:
@@ -47,13 +47,13 @@ class Request:
 
 
 def trial_request(spec: Spec, nodes: Sequence[Node]) -> Request:
-    """The least that a trial asks for. By default it takes a share of a GPU, if any of these nodes has one."""
+    """A trial's minimum request. By default it includes a fraction of a GPU, if any of these nodes has a GPU."""
     gpus = GPU_SHARE * any(node.gpus for node in nodes) if spec.gpus_per_trial is None else spec.gpus_per_trial
     return Request(spec.cpus_per_trial or 1, gpus)
 
 
 def declared_workers() -> list[Node] | None:
-    """Every worker that the cluster may have, or None if it does not say. Ray has no public way to ask."""
+    """All worker nodes that RSIC_WORKERS declares, or None if it is not set. Ray has no public API for this."""
     if not (text := os.environ.get(WORKERS_VARIABLE, "").strip()):
         return None
     try:
@@ -61,39 +61,39 @@ def declared_workers() -> list[Node] | None:
         return [node for kind in kinds for node in _workers_of(kind)]
     except ValueError:
         raise InputError(
-            f'{WORKERS_VARIABLE} is "{text[:200]}". Write each kind of worker as cpus=8,gpus=1,max=4, with ; between '
-            f"the kinds and a max of {MOST_NODES:,} or less. For a cluster that never grows, write none."
+            f'{WORKERS_VARIABLE} is "{text[:200]}". Write each worker type as cpus=8,gpus=1,max=4, with ; between '
+            f"the types. max can be up to {MAX_NODES:,}. For a cluster that does not autoscale, write none."
         ) from None
 
 
 def _workers_of(kind: str) -> list[Node]:
     pairs = [part.split("=") for part in kind.split(",")]
     given = {name.strip(): int(value) for name, value in pairs}
-    has_its_names = len(given) == len(pairs) and given.keys() - {"gpus"} == {"cpus", "max"}
-    if not (has_its_names and given["cpus"] > 0 and min(given.values()) >= 0 and given["max"] <= MOST_NODES):
+    has_valid_keys = len(given) == len(pairs) and given.keys() - {"gpus"} == {"cpus", "max"}
+    if not (has_valid_keys and given["cpus"] > 0 and min(given.values()) >= 0 and given["max"] <= MAX_NODES):
         raise ValueError(kind)
     return [Node(given["cpus"], given.get("gpus", 0))] * given["max"]
 
 
-def when_grown(present: Sequence[Node], declared: Sequence[Node]) -> list[Node]:
-    """A worker that is both present and declared counts once."""
-    return list((Counter(present) | Counter(declared)).elements())
+def at_full_size(running: Sequence[Node], declared: Sequence[Node]) -> list[Node]:
+    """The nodes after autoscaling. A worker node that is both running and declared counts once."""
+    return list((Counter(running) | Counter(declared)).elements())
 
 
-class Terms(NamedTuple):
-    """How the messages about nodes speak of a command's work and options."""
+class Wording(NamedTuple):
+    """The phrases for a command's work and options in the messages about nodes."""
 
     work: str = "a trial"
     smaller: str = "lower cpus_per_trial or gpus_per_trial"
     longer: str = "raise node_timeout_minutes"
 
 
-def refuse_what_never_fits(request: Request, nodes: Sequence[Node], terms: Terms) -> None:
-    """Ray would wait for ever."""
+def check_request_fits(request: Request, nodes: Sequence[Node], wording: Wording) -> None:
+    """Ray would wait forever for a request that fits on no node."""
     if not request.slots(nodes):
         largest = max(nodes, key=lambda node: (node.gpus, node.cpus))
-        cure = terms.smaller.capitalize() if largest.cpus else f"Add workers, or correct {WORKERS_VARIABLE}"
-        raise InputError(f"{terms.work} asks for {request}, and the cluster's largest node has {largest}.\n{cure}.")
+        advice = wording.smaller.capitalize() if largest.cpus else f"Add worker nodes, or correct {WORKERS_VARIABLE}"
+        raise InputError(f"{wording.work} needs {request}, but the cluster's largest node has {largest}.\n{advice}.")
 
 
 @dataclass(frozen=True)
@@ -101,48 +101,53 @@ class Pool:
     """Actors that each hold a backbone, and the tasks that read images for them."""
 
     actors: int
-    each: Request
+    request: Request
+    """The request of each actor."""
     readers: int
 
 
 @dataclass(frozen=True)
 class Capacity:
-    least: Request
-    """Of a trial."""
+    """The resources that a run can use."""
+
+    min_request: Request
+    """The minimum request of a trial."""
     nodes: list[Node]
-    """Those that can hold a trial, once the cluster has grown as it declares."""
+    """The running and declared nodes on which a trial fits."""
     may_grow: bool
-    """Beyond these nodes, for all that is known."""
-    taken: int = 0
-    """Cores of each node that other work holds. Asking for them too might mean waiting for ever."""
+    """Whether an autoscaler may add more nodes than these."""
+    busy_cpus: int = 0
+    """The cores of each node that other jobs use. A request that includes them might wait forever."""
 
     def trial(self, trials: int) -> Request:
-        """For each of this many trials on CPUs, with its share of the cores that would stand idle."""
-        return self.least if self.least.gpus else Request(min(self._cores_each(trials), MOST_TRIAL_CORES), 0)
+        """The request of each of this many trials. Trials on CPUs share the cores that would otherwise be idle."""
+        if self.min_request.gpus:
+            return self.min_request
+        return Request(min(self._cores_each(trials), MOST_TRIAL_CORES), 0)
 
     def most_at_once(self, request: Request) -> int:
-        return request.slots(self._hoped_for)
+        return request.slots(self._possible_nodes)
 
     def pool(self, items: int) -> Pool:
-        """Actors that find no node stay pending, which makes an autoscaler add one."""
-        nodes = self._hoped_for
-        if self.least.gpus:
+        """Actors that fit on no running node stay pending, which makes an autoscaler add nodes."""
+        nodes = self._possible_nodes
+        if self.min_request.gpus:
             return Pool(min(items, sum(n.gpus for n in nodes)), Request(1, 1), sum(n.cpus for n in nodes))
-        known, most = (sum(min(n.cpus, MOST_CPU_EXTRACTORS_PER_NODE) for n in each) for each in (self.nodes, nodes))
+        known, most = (sum(min(n.cpus, MAX_CPU_EXTRACTORS_PER_NODE) for n in each) for each in (self.nodes, nodes))
         # On CPUs, reading is about a tenth of the work. From S3 it mostly waits, so each node has a reader.
         readers = max(sum(node.cpus for node in nodes) // 4, len(nodes))
         return Pool(min(items, most), Request(self._cores_each(min(items, known)), 0), readers)
 
     def one_process(self) -> Request:
-        """For a stage that cannot be divided."""
-        return Request(self._cores_each(1), int(self.least.gpus > 0))
+        """The request of a stage that runs in a single process."""
+        return Request(self._cores_each(1), int(self.min_request.gpus > 0))
 
     @property
-    def _hoped_for(self) -> list[Node]:
-        return self.nodes + self.nodes[:1] * self.may_grow * (MOST_UNDECLARED_NODES - len(self.nodes))
+    def _possible_nodes(self) -> list[Node]:
+        return self.nodes + self.nodes[:1] * self.may_grow * (MAX_UNDECLARED_NODES - len(self.nodes))
 
     def _cores_each(self, processes: int) -> int:
-        """The most that lets them all run at once, and fits on every node."""
-        free = [replace(node, cpus=max(node.cpus - self.taken, 1)) for node in self.nodes]
+        """The largest number of cores that fits on every node and lets all these processes run at once."""
+        free = [replace(node, cpus=max(node.cpus - self.busy_cpus, 1)) for node in self.nodes]
         sizes = range(min(node.cpus for node in free), 1, -1)
         return next((cores for cores in sizes if Request(cores, 0).slots(free) >= processes), 1)

@@ -88,7 +88,7 @@ def test_scenes_are_captioned_on_the_workers_that_come(site, model):
 def test_a_trial_that_no_worker_can_hold_is_refused_or_waited_for_no_longer_than_the_limit(site):
     job = site.submit("run", witnessed_spec("large", [0.0], cpus_per_trial=3, node_timeout_minutes=0.2), "--fresh")
     if site.is_declared:
-        assert job.wait() == 2 and "a trial asks for 3 CPUs" in job.log(), job.log()
+        assert job.wait() == 2 and "a trial needs 3 CPUs" in job.log(), job.log()
     else:
-        assert job.wait() == 1 and "no node with 3 CPUs came within 0.2 minutes" in job.log(), job.log()
+        assert job.wait() == 1 and "no node with 3 CPUs joined within 0.2 minutes" in job.log(), job.log()
     assert "cpus_per_trial" in job.log() and "Traceback" not in job.log() and site.witness.steps("shard") == []

@@ -3,9 +3,9 @@
 import json
 import os
 import signal
+from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 import rsic
@@ -35,7 +35,6 @@ def shaken(site):
     first = site.submit("run", SPEC)
     for trap in (("shard", 2), ("epoch", 4)):
         step = witness.caught(*trap, first.log)[0]
-        title = " ".join(psutil.Process(step["pid"]).cmdline())
         site.kill_worker(step["node"])
         witness.release(*trap)
 
@@ -51,7 +50,7 @@ def shaken(site):
 
     second = site.submit("run", SPEC)
     assert second.wait() == 0, second.log()
-    return SimpleNamespace(first=first, second=second, live=live, killed=killed, title=title, trainer=trainer)
+    return SimpleNamespace(first=first, second=second, live=live, killed=killed, trainer=trainer)
 
 
 def test_the_sweep_ends_with_the_captions_of_an_undisturbed_one(site, shaken, scenes, tmp_path):
@@ -87,18 +86,17 @@ def test_workers_get_the_weights_from_the_store_and_share_no_cache(site, shaken)
     assert len([name for name in site.store.names("backbones") if name.endswith(".safetensors")]) == 1
 
 
-def test_a_browser_shows_the_labels_on_the_dashboard_and_the_curves_in_tensorboard(site, shaken, tmp_path):
-    actors = site.get("/api/v0/actors?detail=1")["data"]["result"]["result"]
+def test_an_actors_log_names_its_trials(site, shaken):
+    logs = Path(site.state()["logs"]).glob(f"*/session_2*/logs/worker-*-{shaken.trainer}.err")
+    assert any(f"This actor now trains {label}." in log.read_text() for log in logs for label in LABELS)
+
+
+def test_a_browser_shows_the_actors_on_the_dashboard_and_the_curves_in_tensorboard(site, shaken, tmp_path):
     with tensorboard(site.store.address("runs/shaken/tensorboard"), tmp_path / "log") as url, browser_page() as page:
         page.goto(f"{site.url}/#/actors")
         page.get_by_role("dialog").locator("input").fill(site.token)
         page.get_by_role("dialog").get_by_role("button", name="Submit").click()
         page.get_by_text("trials of shaken").first.wait_for()
-        actor = next(actor for actor in actors if actor["pid"] == shaken.trainer)
-        page.goto(f"{site.url}/#/actors/{actor['actor_id']}")
-        page.get_by_text("Tasks History").click()
-        page.get_by_text("backbone loss smoothing=").first.wait_for()
-        assert shaken.title.strip().removeprefix("ray::") in LABELS, "the Cluster page lists each process by its title"
 
         page.goto(f"{url}/#timeseries")
         for text in (*LABELS, "best_val_cider"):

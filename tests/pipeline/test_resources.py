@@ -8,44 +8,48 @@ from rsic.pipeline.resources import (
     Node,
     Pool,
     Request,
-    Terms,
+    Wording,
+    at_full_size,
+    check_request_fits,
     declared_workers,
-    refuse_what_never_fits,
     trial_request,
-    when_grown,
 )
 from rsic.spec.loading import checked_settings
 
 
 def capacity(nodes, may_grow=False, taken=0, **settings):
-    least = trial_request(checked_settings(settings), nodes)
-    return Capacity(least, least.fitting(nodes), may_grow, taken)
+    minimum = trial_request(checked_settings(settings), nodes)
+    return Capacity(minimum, minimum.fitting(nodes), may_grow, taken)
 
 
 def test_each_gpu_gets_one_extractor_and_several_trials():
     cluster = capacity([Node(4, 0), Node(16, 2), Node(2, 1)])
-    assert (cluster.pool(100).actors, cluster.pool(100).each) == (3, Request(1, 1))
-    assert cluster.trial(1) == Request(1, 0.25) and cluster.most_at_once(cluster.least) == 8 + 2
+    assert (cluster.pool(100).actors, cluster.pool(100).request) == (3, Request(1, 1))
+    assert cluster.trial(1) == Request(1, 0.25) and cluster.most_at_once(cluster.min_request) == 8 + 2
 
 
 def test_no_gpu_is_asked_for_at_a_share_of_zero():
     cluster = capacity([Node(4, 1)], gpus_per_trial=0)
-    assert (cluster.pool(100).each.gpus, cluster.trial(4), cluster.one_process()) == (0, Request(1, 0), Request(4, 0))
+    assert (cluster.pool(100).request.gpus, cluster.trial(4), cluster.one_process()) == (
+        0,
+        Request(1, 0),
+        Request(4, 0),
+    )
 
 
 def test_extraction_asks_for_all_that_the_autoscaler_can_add_and_that_it_has_work_for():
-    cluster = capacity(when_grown([Node(0, 0), Node(8, 1)], [Node(8, 1)] * 4))
+    cluster = capacity(at_full_size([Node(0, 0), Node(8, 1)], [Node(8, 1)] * 4))
     assert (cluster.pool(100), cluster.pool(2).actors) == (Pool(4, Request(1, 1), 32), 2)
 
 
 def test_one_worker_of_a_cluster_that_declares_nothing_does_not_cap_the_work():
     cluster = capacity([Node(8, 1)], may_grow=True)
-    assert cluster.pool(33).actors == 33 and cluster.most_at_once(cluster.least) > 100
+    assert cluster.pool(33).actors == 33 and cluster.most_at_once(cluster.min_request) > 100
 
 
 def test_cpu_extractors_use_every_core_and_no_more():
     cluster = capacity([Node(16, 0)])
-    assert [(pool.actors, pool.each.cpus) for pool in map(cluster.pool, (100, 2))] == [(4, 4), (2, 8)]
+    assert [(pool.actors, pool.request.cpus) for pool in map(cluster.pool, (100, 2))] == [(4, 4), (2, 8)]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +75,8 @@ def test_a_request_is_refused_unless_the_autoscaler_can_meet_it(settings):
     present = [Node(2, 0), Node(2, 0)]
     request = trial_request(checked_settings(settings), present)
     with pytest.raises(InputError, match="largest node has 2 CPUs and 0 GPUs"):
-        refuse_what_never_fits(request, present, Terms())
-    assert request.slots(when_grown(present, [Node(8, 1)])) == 2
+        check_request_fits(request, present, Wording())
+    assert request.slots(at_full_size(present, [Node(8, 1)])) == 2
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_pat
     done = run_on_shared_ray(
         "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
     )
-    assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
+    assert done.returncode == 2 and "a trial needs 4,096 CPUs" in done.stderr
     assert not (tmp_path / "store/features").exists()
 
 
