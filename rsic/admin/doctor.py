@@ -281,10 +281,12 @@ def _resources(spec: Spec, progress: Progress) -> Finding:
     try:
         nodes = Nodes(spec, progress, checks_nodes=False)
         capacity = nodes.capacity()
-        nodes.wait_for(capacity.least)
+        nodes.wait_for(capacity.min_request)
     except RsicError as error:
         return Finding("resources", "failed", *str(error).split("\n", 1))
-    slots = capacity.least.slots(capacity.nodes)
+    slots = capacity.min_request.slots(capacity.nodes)
     return Finding(
-        "resources", "ok", f"trials at a time: {slots}{' or more' * capacity.may_grow}, each with {capacity.least}"
+        "resources",
+        "ok",
+        f"trials at a time: {slots}{' or more' * capacity.may_grow}, each with {capacity.min_request}",
     )

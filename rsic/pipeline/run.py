@@ -168,7 +168,7 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
         nodes = Nodes(plan.spec, progress, checks_nodes=False)
         if nodes.is_one_machine:
             return plan
-        has_gpus = nodes.least.gpus > 0
+        has_gpus = nodes.min_request.gpus > 0
     return plan.on_other_machines(has_gpus)
 
 
