@@ -6,12 +6,11 @@ from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from ray._private import parameter
 from ray.autoscaler._private.fake_multi_node import node_provider
 
 from cluster.shape import OBJECT_STORE_BYTES, Shape, own_disk
+from rsic.pipeline.patches import environment, patched
 
 HEAD_VARIABLES = {
     "RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_provider.FAKE_HEAD_NODE_ID,
@@ -65,7 +64,7 @@ def start_autoscaler(head: Any, shape: Shape, folder: Path, scratch: str) -> Non
     (file := folder / "head/cluster.json").write_text(json.dumps(cluster, indent=1))
     head._ray_params.autoscaling_config = str(file)
     checkout = str(Path(__file__).parents[1])
-    with patch.dict(os.environ, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1", PYTHONPATH=checkout):
+    with environment({"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "PYTHONPATH": checkout}):
         head.start_monitor()
 
 
@@ -76,10 +75,10 @@ class Provider(node_provider.FakeMultiNodeProvider):
         with self.lock:
             settings, number = self.provider_config, str(self._next_node_id + 1)
             (home := Path(settings["homes"], number)).mkdir(parents=True)
-            own_folder = partial(parameter.RayParams, temp_dir=f"{settings['scratch']}/{number}")
+            folder = f"{settings['scratch']}/{number}"
             with (
-                patch.object(parameter, "RayParams", own_folder),
-                patch.dict(os.environ, own_disk(home), PYTHONPATH=settings["python_path"]),
+                patched("ray._private.parameter:RayParams", lambda params: partial(params, temp_dir=folder)),
+                environment(own_disk(home) | {"PYTHONPATH": settings["python_path"]}),
                 chdir(home),
             ):
                 super()._create_node_with_resources_and_labels(*arguments)

@@ -13,12 +13,12 @@ from contextlib import ExitStack, chdir, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
 from cluster.seaweed import Seaweed, free_ports
 from cluster.shape import OBJECT_STORE_BYTES, Shape, own_disk
+from rsic.pipeline.patches import environment
 
 BUCKET = "rsic"
 
@@ -52,7 +52,7 @@ def supervise(folder: Path, shape: Shape) -> None:
             "dashboard_agent_listen_port": 0,
             "wait": False,
         }
-        with chdir(folder / "head"), patch.dict(os.environ, HEAD_VARIABLES if scales else {}):
+        with chdir(folder / "head"), environment(HEAD_VARIABLES if scales else {}):
             head = _add_node(
                 cluster,
                 num_cpus=0,
