@@ -12,9 +12,10 @@ INSTALLED := .venv/installed-$(EXTRA)
 DEV := .venv/installed-dev
 TOOLS := .tools/test
 VALIDATORS := .tools/deploy
+OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test test-fast test-gpu soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
 
 install: $(INSTALLED)
 
@@ -41,8 +42,12 @@ test-fast: $(DEV)
 test-gpu: $(DEV)
 	$(BIN)/pytest tests/gpu -m "soak or not soak" $(ARGS)
 
-# Network namespaces need root. A test that lacks root or a tool skips, saying so.
-soak: tools $(VALIDATORS)
+# A real sweep and the tests of the patches, on the oldest release of Ray that pyproject.toml allows.
+test-oldest-ray: tools $(OLDEST_RAY)
+	PYTHONPATH=$(CURDIR)/$(OLDEST_RAY) $(WITH_TOOLS) $(BIN)/pytest tests/pipeline/test_patches.py tests/pipeline/test_run.py
+
+# Network namespaces need root. Without root or a tool, a test is skipped and prints the reason.
+soak: tools $(VALIDATORS) test-oldest-ray
 	$(WITH_TOOLS) $(BIN)/pytest -m soak $(ARGS)
 
 tools: $(DEV) $(TOOLS)
@@ -59,7 +64,7 @@ wheel-check: tools
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.speed $(DATASET) --script=$(BASELINE) --json $(BENCH)
 
-# If the benchmark fails, the night lacks its file, and says so in its verdict.
+# If the benchmark fails, its file is missing, and the nightly run's verdict reports that.
 nightly: $(INSTALLED)
 	-rm -f $(BENCH) && $(MAKE) bench
 	$(BIN)/rsic nightly jobs/ucm-nightly.yaml --set dataset=$(DATASET) --bench $(BENCH) $(ARGS)
@@ -105,11 +110,14 @@ $(DEV): $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev]'
 	touch $@
 
-# The S3 server of the tests, and Java if there is none. Without them tests skip, saying so; in CI they fail.
+# The S3 server of the tests, and Java if there is none. Without them, tests are skipped, or fail in CI.
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 JAVA := $(if $(shell command -v java),,openjdk)
 $(TOOLS):
 	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge seaweedfs=4.18 $(JAVA))
+
+$(OLDEST_RAY): | $(DEV)
+	$(BIN)/pip install --quiet --no-deps --target $@ 'ray==$(@:.tools/ray-%=%).*'
 
 $(VALIDATORS): | $(DEV)
 	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge actionlint shellcheck etcd kubernetes-server=1.34 kubernetes-client=1.34)
