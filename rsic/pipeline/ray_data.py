@@ -65,6 +65,7 @@ class DatasetRunner:
         dataset = ray.data.from_items([{"item": number} for number in range(items)], override_num_blocks=items)
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset.context.target_max_block_size = None
+        dataset.context.raise_original_map_exception = True
         # By default, Ray Data would give up on a large scene, or on a wait for a node, after half an hour.
         dataset.context.execution_no_progress_timeout_s = -1
         cpus, gpus = pool.request.cpus, pool.request.gpus

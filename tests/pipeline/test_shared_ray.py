@@ -101,6 +101,16 @@ def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_pat
     assert not (tmp_path / "store/features").exists()
 
 
+@pytest.mark.soak
+def test_an_error_in_an_extraction_actor_ends_the_run_with_its_own_message(own_scenes, tmp_path, run_on_shared_ray):
+    faulty = "import torch\nclass Net(torch.nn.AdaptiveAvgPool2d):\n"
+    faulty += "    def forward(self, x): return 1 / 0 if len(x) > 1 else super().forward(x)\n"
+    (tmp_path / "faulty.py").write_text(f"{faulty}def net(pretrained): return Net(2)\n")
+    spec = write_spec(tmp_path, tiny_spec(own_scenes, backbone="faulty.py:net"))
+    done = run_on_shared_ray("run", spec, "--store", tmp_path / "store")
+    assert done.returncode and "division by zero" in done.stderr and "Traceback" not in done.stderr, done.stderr
+
+
 def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, scenes, s3, tmp_path, run_on_shared_ray):
     bucket, output, scene = open_store(s3), tmp_path / "tiles", mosaic(scenes)
     for name in ("a/scene.tif", "b/scene.tif"):
