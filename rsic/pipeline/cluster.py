@@ -98,7 +98,7 @@ def _ray_output_hidden() -> Iterator[None]:
     level = (logger := logging.getLogger("ray")).level
     logger.setLevel(logging.CRITICAL)
     try:
-        with redirect_stdout(_WithoutRayErrors(sys.stdout)):  # type: ignore[type-var]
+        with redirect_stdout(_WithoutRayErrors(sys.stdout)):
             yield
     finally:
         logger.setLevel(level)

@@ -31,7 +31,7 @@ def map_on_actors(
     If there is a `read(row, *arguments)`, it runs first, as a task, and its output is the actor's input.
     """
     pool = nodes.capacity().pool(items)
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     runner: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(DatasetRunner).remote()
     try:
         nodes.poll(pool.request)
@@ -62,7 +62,8 @@ class DatasetRunner:
     ) -> None:
         import ray.data
 
-        dataset = ray.data.from_items([{"item": number} for number in range(items)], override_num_blocks=items)
+        rows = [{"item": number} for number in range(items)]
+        dataset: ray.data.Dataset = ray.data.from_items(rows, override_num_blocks=items)
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
         dataset.context.target_max_block_size = None
         dataset.context.raise_original_map_exception = True
