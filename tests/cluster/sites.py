@@ -57,7 +57,7 @@ class Witness:
         return [json.loads(self.notes.read(f"{kind}/{name}")) for name in self.notes.names(kind)]
 
     def trap(self, kind, at):
-        """Hold this step, counted over all workers, and each later one."""
+        """Pause this step, counted over all workers, and each later one."""
         self.notes.write(f"traps/{kind}/{at}", b"")
 
     def caught(self, kind, at, explain, times=1):
@@ -69,7 +69,7 @@ class Witness:
 
 
 class Site:
-    """The environment says where it is."""
+    """Environment variables hold the cluster's addresses."""
 
     def __init__(self, folder):
         self.url, self.token = os.environ["RAY_API_SERVER_ADDRESS"], Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
@@ -87,7 +87,7 @@ class Site:
             return json.load(answer)
 
     def nodes(self):
-        """Those that are alive."""
+        """The nodes that are alive."""
         return [row for row in self.get("/api/v0/nodes")["data"]["result"]["result"] if row["state"] == "ALIVE"]
 
     def workers(self):
@@ -119,7 +119,7 @@ class Job:
         return self._site.get(self._path)
 
     def wait(self, seconds=400):
-        """Gives its exit status."""
+        """Returns the job's exit status."""
         wait_for(lambda: self.details()["status"] not in ("PENDING", "RUNNING"), seconds, self.log)
         return self.details()["driver_exit_code"]
 

@@ -1,4 +1,4 @@
-"""Each command from no worker, on both of Ray's autoscalers. test_jobs.py has v2 with declared workers."""
+"""Each command starts with no worker node, on both autoscalers. test_jobs.py covers v2 with declared workers."""
 
 import json
 import os
@@ -53,12 +53,12 @@ def test_a_run_fills_the_cluster_in_each_stage_and_lets_an_idle_worker_go(site, 
     assert len(witness.steps("epoch")) == 8 and captions_in(site.store, "grown") == undisturbed(spec, scenes, tmp_path)
 
 
-def test_a_night_gets_its_worker(site):
+def test_a_nightly_run_gets_its_worker(site):
     job = site.submit("nightly", witnessed_spec("night", [0.0], epochs=1))
     assert job.wait() == 0 and len(site.witness.steps("epoch")) == 1, job.log()
 
 
-def test_doctor_waits_for_a_worker_checks_every_node_and_gives_a_cure(site):
+def test_doctor_waits_for_a_worker_checks_every_node_and_suggests_a_fix(site):
     job = site.submit("doctor", witnessed_spec("sick", [0.0], dataset="s3://rsic/nothing"), "--json")
     assert job.wait() == 1, job.log()
     report = json.loads(job.log()[job.log().index("{\n") :])

@@ -32,7 +32,7 @@ def site(tmp_path_factory, scenes):
 
 @pytest.fixture(scope="module")
 def grown(site):
-    """Each stage is held until both workers are at it."""
+    """Each stage is paused until both workers have started it."""
     witness, store, at_first = site.witness, site.store.address(), site.workers()
     for kind in ("shard", "epoch"):
         witness.trap(kind, 1)
@@ -114,7 +114,7 @@ def test_the_workers_are_released_once_they_are_idle(site, grown):
 
 
 @pytest.mark.parametrize(("flag", "said"), [("--cpus=2", "cluster-stop"), ("--port=99999", "must be from 0 to 65535")])
-def test_flags_that_cannot_be_obeyed_are_refused(site, flag, said):
+def test_invalid_flags_are_refused(site, flag, said):
     command = [sys.executable, "-m", "cluster.local", "start", f"--folder={site.folder}", flag]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode and said in done.stderr and "Traceback" not in done.stderr
@@ -128,8 +128,8 @@ def test_the_checkout_is_far_below_rays_upload_limit(tmp_path):
     assert (tmp_path / "sent.zip").stat().st_size < 5 * 1024**2
 
 
-def test_the_cluster_keeps_to_loopback_and_stops_whole(site):
-    """This one goes last."""
+def test_the_cluster_keeps_to_loopback_and_stops_completely(site):
+    """This test must run last."""
     supervisor = psutil.Process(int((site.folder / "pid").read_text()))
     processes, addresses = [supervisor, *supervisor.children(recursive=True)], set()
     for process in processes:

@@ -50,7 +50,7 @@ def test_a_worker_is_lost_in_extraction_and_another_in_a_trial(site, expected):
     assert repeats(site) == (1, 1) and captions_in(site.store, "workers") == expected
 
 
-def test_s3_is_away_for_30_seconds_in_extraction_and_again_in_training(site, expected):
+def test_s3_is_unreachable_for_30_seconds_in_extraction_and_again_in_training(site, expected):
     for trap in (traps := [("shard", 2), ("epoch", 5)]):
         site.witness.trap(*trap)
     job = site.submit("run", witnessed_spec("away", SMOOTHINGS), "--fresh")
@@ -67,13 +67,13 @@ def test_s3_is_away_for_30_seconds_in_extraction_and_again_in_training(site, exp
 def test_of_two_runs_of_one_name_one_is_refused_and_another_name_waits_for_the_work(site, expected):
     site.witness.trap("epoch", 5)
     spec = witnessed_spec("twice", SMOOTHINGS)
-    twins = [site.submit("run", spec) for _ in range(2)]
-    site.witness.caught("epoch", 5, twins[0].log)
+    duplicates = [site.submit("run", spec) for _ in range(2)]
+    site.witness.caught("epoch", 5, duplicates[0].log)
     other = site.submit("run", spec | {"name": "other"})
     wait_for(lambda: "Waiting for the run twice" in other.log(), 120, other.log)
-    wait_for(lambda: any("twice is already running" in job.log() for job in twins), 120, twins[1].log)
+    wait_for(lambda: any("twice is already running" in job.log() for job in duplicates), 120, duplicates[1].log)
     site.witness.release("epoch", 5)
-    assert sorted(job.wait() for job in [*twins, other]) == [0, 0, 2]
+    assert sorted(job.wait() for job in [*duplicates, other]) == [0, 0, 2]
     assert repeats(site) == (0, 0) and captions_in(site.store, "twice") == captions_in(site.store, "other") == expected
 
 

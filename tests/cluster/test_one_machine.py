@@ -39,7 +39,7 @@ def start(folder, spec, store):
         return psutil.Popen(rsic_command("run", write_spec(folder, spec), "--store", store), stderr=err)
 
 
-def test_a_full_disk_ends_the_run_with_its_cure_and_loses_nothing(witness, small_disk, scenes, tmp_path):
+def test_a_full_disk_ends_the_run_with_advice_and_loses_nothing(witness, small_disk, scenes, tmp_path):
     spec, store, said = (
         witnessed_spec("full", [0.0, 0.1], dataset=str(scenes)),
         small_disk / "store",
@@ -88,7 +88,7 @@ def test_a_resume_leaves_a_stopped_trial_alone_and_a_new_value_trains_alone(witn
     assert list(epochs() - before) == [0.2] and len(witness.steps("shard")) == SHARDS
 
 
-def test_a_killed_search_keeps_its_draws(witness, scenes, tmp_path):
+def test_a_killed_search_keeps_its_sampled_configurations(witness, scenes, tmp_path):
     spec = witnessed_spec("search", {"uniform": [0, 0.5]}, dataset=str(scenes), budget={"trials": 10}, epochs=3)
     store, said = tmp_path / "store", (tmp_path / "err").read_text
     witness.trap("epoch", 23)

@@ -1,4 +1,4 @@
-"""A backbone and a loss that write down each shard and epoch, and wait wherever a test has set a trap."""
+"""A backbone and a loss that record each shard and epoch, and pause wherever a test has set a trap."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A program that starts one Ray, and runs command after command on it. That spares each the imports too."""
+"""A program that starts one Ray, and runs command after command on it. The commands also share their imports."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from rsic.pipeline.cluster import ray_cluster
 
 @contextmanager
 def host(folder):
-    """Gives a function like `run_rsic`. Whatever bypasses Python's streams counts as standard error."""
+    """Yields a function like `run_rsic`. Whatever bypasses Python's streams counts as standard error."""
     log, env = folder / "err", os.environ | {"RAY_TMPDIR": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
     command = [sys.executable, "-m", "tests.pipeline.host"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}

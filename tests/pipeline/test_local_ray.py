@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import call_rsic, run_rsic, tiny_spec, write_spec
 from tests.stalling import DASHBOARD_AGENT, stall_file
 
-# As in a run, Ray's generators lie in reference cycles, and a second thread works while Ray shuts down.
+# Ray's generators are in reference cycles, and a second thread works while Ray shuts down.
 FREED_BY_ANOTHER_THREAD = """
 import gc, os, sys, threading, time
 from unittest.mock import patch
@@ -47,7 +47,7 @@ def shut_down(how, **variables):
 
 
 @pytest.fixture(scope="module")
-def harassed(tmp_path_factory):
+def stressed(tmp_path_factory):
     """One start of Ray: in a long TMPDIR, held to one core as by taskset, and with a dashboard agent that hangs."""
     (long := tmp_path_factory.mktemp("embedded") / ("scratch" * 12)).mkdir()
     with pytest.MonkeyPatch.context() as patch:
@@ -56,16 +56,16 @@ def harassed(tmp_path_factory):
     return SimpleNamespace(done=done, tmpdir=long, has_stalled=not stall.exists())
 
 
-def test_ray_starts_in_a_long_tmpdir_and_keeps_its_files_there(harassed):
-    assert list(harassed.tmpdir.glob("ray/session_2*/logs/raylet.out")), harassed.done.stderr
+def test_ray_starts_in_a_long_tmpdir_and_keeps_its_files_there(stressed):
+    assert list(stressed.tmpdir.glob("ray/session_2*/logs/raylet.out")), stressed.done.stderr
 
 
-def test_it_does_not_wait_for_the_dashboards_agent_and_counts_only_the_allowed_cores(harassed):
-    assert harassed.has_stalled and harassed.done.stdout.startswith("42 1.0\n"), harassed.done.stderr
+def test_it_does_not_wait_for_the_dashboards_agent_and_counts_only_the_allowed_cores(stressed):
+    assert stressed.has_stalled and stressed.done.stdout.startswith("42 1.0\n"), stressed.done.stderr
 
 
-def test_it_ends_while_another_thread_frees_its_objects(harassed):
-    assert harassed.done.returncode == 0 and harassed.done.stdout.endswith("ended\n"), harassed.done.stderr
+def test_it_ends_while_another_thread_frees_its_objects(stressed):
+    assert stressed.done.returncode == 0 and stressed.done.stdout.endswith("ended\n"), stressed.done.stderr
 
 
 @pytest.mark.soak

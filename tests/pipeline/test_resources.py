@@ -56,7 +56,7 @@ def test_cpu_extractors_use_every_core_and_no_more():
     ("cores", "trials", "each"),
     [([2], 1, 2), ([2], 2, 1), ([2], 9, 1), ([8], 3, 2), ([8, 8], 3, 4), ([8, 2], 1, 2), ([64], 1, 16)],
 )
-def test_trials_share_the_cores_that_would_stand_idle(cores, trials, each):
+def test_trials_share_the_cores_that_would_be_idle(cores, trials, each):
     assert capacity([Node(n, 0) for n in cores]).trial(trials) == Request(each, 0)
 
 
@@ -71,7 +71,7 @@ def test_spare_cores_never_make_a_trial_wait(cores, trials):
 
 
 @pytest.mark.parametrize("settings", [{"cpus_per_trial": 3}, {"gpus_per_trial": 0.5}], ids=str)
-def test_a_request_is_refused_unless_the_autoscaler_can_meet_it(settings):
+def test_a_request_is_refused_unless_it_fits_on_a_declared_node(settings):
     present = [Node(2, 0), Node(2, 0)]
     request = trial_request(checked_settings(settings), present)
     with pytest.raises(InputError, match="largest node has 2 CPUs and 0 GPUs"):

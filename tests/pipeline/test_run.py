@@ -27,7 +27,7 @@ from tests.helpers import (
 
 
 def watch(process, until=lambda: False):
-    """Follow a command until it exits or `until` holds. Give its processes, their addresses and Ray's settings."""
+    """Follow a command until it exits or `until` holds. Return its processes, their addresses and Ray's settings."""
     seen = SimpleNamespace(processes=set(), addresses=set(), usage=set())
     deadline = time.monotonic() + 400
     while process.poll() is None and not until():

@@ -1,4 +1,4 @@
-"""Commands that ask nothing of how Ray starts and ends, and so share one that has a single core."""
+"""These tests do not depend on how Ray starts and stops, so they share one Ray with a single core."""
 
 import json
 import os
@@ -93,7 +93,7 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
         np.testing.assert_allclose(on_ray, np.load(path), atol=1e-3 * np.nanmax(abs(on_ray)))
 
 
-def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
+def test_a_request_that_fits_on_no_node_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
     done = run_on_shared_ray(
         "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
     )
