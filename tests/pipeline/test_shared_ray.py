@@ -1,4 +1,4 @@
-"""Commands that ask nothing of how Ray starts and ends, and so share one that has a single core."""
+"""These tests do not depend on how Ray starts and stops, so they share one Ray with a single core."""
 
 import json
 import os
@@ -94,12 +94,22 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
         np.testing.assert_allclose(on_ray, here, atol=1e-3 * np.nanmax(abs(on_ray)))
 
 
-def test_a_request_that_can_never_be_met_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
+def test_a_request_that_fits_on_no_node_fails_before_extraction(scenes, tmp_path, run_on_shared_ray):
     done = run_on_shared_ray(
         "run", write_spec(tmp_path, tiny_spec(scenes, cpus_per_trial=4096)), "--store", tmp_path / "store"
     )
-    assert done.returncode == 2 and "a trial asks for 4,096 CPUs" in done.stderr
+    assert done.returncode == 2 and "a trial needs 4,096 CPUs" in done.stderr
     assert not (tmp_path / "store/features").exists()
+
+
+@pytest.mark.soak
+def test_an_error_in_an_extraction_actor_ends_the_run_with_its_own_message(own_scenes, tmp_path, run_on_shared_ray):
+    faulty = "import torch\nclass Net(torch.nn.AdaptiveAvgPool2d):\n"
+    faulty += "    def forward(self, x): return 1 / 0 if len(x) > 1 else super().forward(x)\n"
+    (tmp_path / "faulty.py").write_text(f"{faulty}def net(pretrained): return Net(2)\n")
+    spec = write_spec(tmp_path, tiny_spec(own_scenes, backbone="faulty.py:net"))
+    done = run_on_shared_ray("run", spec, "--store", tmp_path / "store")
+    assert done.returncode and "division by zero" in done.stderr and "Traceback" not in done.stderr, done.stderr
 
 
 def test_an_archive_on_s3_goes_through_ray_into_geoparquet_and_resumes(model, scenes, s3, tmp_path, run_on_shared_ray):
