@@ -2,7 +2,7 @@
 PYTHON ?= python3
 EXTRA ?= cpu
 DATASET ?= ../shared/data/ucm
-BASELINE ?= $(wildcard ../shared/baseline/plain_lstm.py)
+BASELINE ?= tests/benchmarks/reference.py
 BENCH ?= bench.json
 CAPTIONS ?= ../shared/data/rsicd
 STORE ?= rsic-store
