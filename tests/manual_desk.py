@@ -67,7 +67,7 @@ def at_desk(desk):
         for change in (
             chdir(desk),
             patch.dict(os.environ, PATH="/nowhere"),  # no Java
-            patch("rsic.data.synthetic.IMAGES", IMAGES),
+            patch("rsic.data.synthetic.DEMO_IMAGES", IMAGES),
             patch("rsic.pipeline.run.make_plan", _small_plan),
             patch("rsic.sweep.train.make_plan", _small_plan),
             without_ray(),

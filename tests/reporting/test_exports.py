@@ -117,7 +117,7 @@ def test_published_rows_join_a_known_dataset_alone(store):
 def test_every_format_says_which_splits_were_used(store):
     edit(store / "runs/tiny/results.json", lambda results: results["spec"].update(validate_on="train", test_on="val"))
     for form in ("html", "md", "tex"):
-        assert "test for its val split" in rsic.report("tiny", store, form)
+        assert "test means its val split" in rsic.report("tiny", store, form)
     rows = csv.DictReader(io.StringIO(rsic.report("tiny", store, "csv")))
     assert {(row["validate_on"], row["test_on"]) for row in rows} == {("train", "val")}
 

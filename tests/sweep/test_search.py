@@ -45,7 +45,7 @@ def test_time_ends_a_search_and_a_small_range_runs_out(own_scenes, tmp_path):
     timed = state_of(own_scenes, tmp_path, **GAMMAS, budget={"minutes": 1e-9})
     timed.search.add([{"gamma": 0.1}])
     assert timed.search.is_open()
-    with timed.timing("trials"):
+    with timed.clock.timing("trials"):
         assert not timed.search.is_open()
     small = state_of(own_scenes, tmp_path, batch_size={"integers": [1, 2]}, budget={"minutes": 60})
     while small.search.is_open():
