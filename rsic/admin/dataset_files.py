@@ -17,7 +17,7 @@ from rsic.data.dataset import SPLIT_NAMES, Dataset
 from rsic.data.file_names import IMAGE_SUFFIXES, NameIndex, image_stem, is_hidden, is_image
 from rsic.data.formats.parquet import ParquetImages
 from rsic.data.layout import caption_files, find_images, is_caption_file, listed_names
-from rsic.data.loading import TEXTS, read_dataset, table_columns
+from rsic.data.loading import read_dataset, table_columns
 from rsic.errors import InputError, count, some
 from rsic.store import Folder
 from rsic.vision.images import TIFF_MARKS
@@ -111,13 +111,7 @@ class _FolderScan:
                     self._read(name, [name], is_included=True)
 
     def _read(self, within: str, names: Sequence[str], is_included: bool) -> None:
-        address = str(self._folder / within)
-        try:
-            dataset = _read_tokens_or_raw(address)
-        except InputError:
-            if (found := self._with_other_columns(address)) is None:
-                raise
-            dataset = found
+        dataset = self._parse(str(self._folder / within))
         has_caption_name = any(map(_has_caption_name, names))
         is_alone = has_caption_name and not within and not self._index.by_stem  # its images are in another folder
         if not (is_included or is_alone or self._is_about_images(dataset, has_caption_name)):
@@ -139,15 +133,21 @@ class _FolderScan:
         matched = len({*map(image_stem, map(_without_npz, names))} & self._index.by_stem.keys())
         return matched >= fewest and 2 * matched > max(len(names), 0 if has_caption_name else len(self._index.by_stem))
 
-    def _with_other_columns(self, address: str) -> Dataset | None:
-        """A table that needs the spec's `columns`: one of them names images, and another holds sentences."""
-        columns = table_columns(address)[:MAX_COLUMNS]
-        for image in columns:
-            if (names := _with_columns(address, image, image)) and self._is_about_images(names):
-                tables = (_with_columns(address, image, caption) for caption in columns if caption != image)
-                if found := next((table for table in tables if table and _has_sentences(table)), None):
-                    return found
-        return None
+    def _parse(self, address: str) -> Dataset:
+        """Try each way that a spec could read the file. If all fail, raise the error of the default way."""
+        try:
+            return read_dataset(address, "tokens")
+        except InputError:
+            with suppress(InputError):
+                return read_dataset(address, "raw")
+            # A table may need the spec's `columns`: one of them names images, and another holds sentences.
+            columns = table_columns(address)[:MAX_COLUMNS]
+            for image in columns:
+                if (names := _with_columns(address, image, image)) and self._is_about_images(names):
+                    tables = (_with_columns(address, image, caption) for caption in columns if caption != image)
+                    if found := next((table for table in tables if table and _has_sentences(table)), None):
+                        return found
+            raise
 
     def _images(self, dataset: Dataset, within: str) -> Iterable[str]:
         """The dataset's image files. If a name is ambiguous, all are kept, since the spec's `images` may choose."""
@@ -169,15 +169,6 @@ class _FolderScan:
                     listed = listed_names(Folder(self._folder), name)
                     if listed and all(map(images.with_stem, listed.values())):
                         yield name
-
-
-def _read_tokens_or_raw(address: str) -> Dataset:
-    try:
-        return read_dataset(address, TEXTS[0])
-    except InputError as error:
-        with suppress(InputError):
-            return read_dataset(address, TEXTS[1])
-        raise error
 
 
 def _with_columns(address: str, image: str, caption: str) -> Dataset | None:

@@ -40,14 +40,8 @@ def versions() -> dict[str, str]:
     digest = hashlib.sha256()
     for file in sorted(_PACKAGE.rglob("*.py")):
         digest.update(file.read_bytes())
-    installed = _installed()
-    libraries = {name: version(name) for module in _LIBRARIES for name in installed.get(module, [])}
-    return {
-        "python": platform.python_version(),
-        "rsic": version("rsic"),
-        "source": digest.hexdigest()[:12],
-        **libraries,
-    }
+    own = {"python": platform.python_version(), "rsic": version("rsic"), "source": digest.hexdigest()[:12]}
+    return own | {name: version(name) for module in _LIBRARIES for name in _installed().get(module, [])}
 
 
 def commit() -> str | None:
@@ -89,36 +83,24 @@ class _Failed(Exception):
     """Its arguments are the problem and the fix."""
 
 
-class _Skipped(Exception):
-    """Its argument is the reason."""
-
-
-@dataclass(frozen=True)
-class _Node:
-    asked: Examination
-    gpus: int | None
-    """Ray's count of this node's GPUs, or None without a cluster."""
-    is_driver: bool
-
-
 def examine(asked: Examination, gpus: int | None, is_driver: bool) -> list[Finding]:
-    node = _Node(asked, gpus, is_driver)
-    checks = {
-        "versions": _versions,
-        "GPU": _gpu,
-        "weights": _weights,
-        "Java": _java,
-        "dataset": _dataset,
-        "store": _store,
-    }
-    return [_finding(name, check, node) for name, check in checks.items()]
+    """`gpus` is Ray's count of this node's GPUs, or None without a cluster."""
+    lacks_spec = not asked.specs
+    return [
+        _finding("versions", lambda: _versions(asked.versions)),
+        _finding("GPU", lambda: _gpu(gpus)),
+        _finding("weights", lambda: _weights(asked, is_driver), lacks_spec),
+        _finding("Java", lambda: _java(is_needed=is_driver and all(spec.meteor for spec in asked.specs))),
+        _finding("dataset", lambda: "; ".join(_dataset(spec, is_driver) for spec in asked.specs), lacks_spec),
+        _finding("store", lambda: _store(asked.store, asked.probe, is_driver)),
+    ]
 
 
-def _finding(name: str, check: Callable[[_Node], str], node: _Node) -> Finding:
+def _finding(name: str, check: Callable[[], str], lacks_spec: bool = False) -> Finding:
+    if lacks_spec:
+        return Finding(name, "skipped", "this check needs a SPEC")
     try:
-        return Finding(name, "ok", check(node))
-    except _Skipped as reason:
-        return Finding(name, "skipped", str(reason))
+        return Finding(name, "ok", check())
     except _Failed as failure:
         return Finding(name, "failed", *failure.args)
     except RsicError as error:
@@ -127,13 +109,13 @@ def _finding(name: str, check: Callable[[_Node], str], node: _Node) -> Finding:
         return Finding(name, "failed", describe(error), "Reinstall rsic and its dependencies on this node.")
 
 
-def _versions(node: _Node) -> str:
-    here, driver = versions(), node.asked.versions
+def _versions(driver: dict[str, str]) -> str:
+    here = versions()
     # A CPU head and a GPU worker may have different builds of the same release.
     if differing := [
-        f"{name} is {here.get(name, 'missing')} here, but {theirs} on the driver"
-        for name, theirs in driver.items()
-        if here.get(name, "").partition("+")[0] != theirs.partition("+")[0] and not name.startswith("faiss")
+        f"{name} is {here.get(name, 'missing')} here, but {expected} on the driver"
+        for name, expected in driver.items()
+        if here.get(name, "").partition("+")[0] != expected.partition("+")[0] and not name.startswith("faiss")
     ]:
         raise _Failed("; ".join(differing), "Use one image on all nodes, or install rsic with constraints.txt.")
     if not any(name.startswith("faiss") for name in here):
@@ -141,13 +123,13 @@ def _versions(node: _Node) -> str:
     return ", ".join(f"{name} {here[name]}" for name in ("python", "rsic", "ray", "torch"))
 
 
-def _gpu(node: _Node) -> str:
+def _gpu(ray_gpus: int | None) -> str:
     import torch
 
     from rsic.device import choose_device, full_gpu_reported, gpu_fault, processor_name
 
     seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    gpus = (seen or int(bool(shutil.which("nvidia-smi")))) if node.gpus is None else node.gpus
+    gpus = (seen or int(bool(shutil.which("nvidia-smi")))) if ray_gpus is None else ray_gpus
     if not gpus:
         return "none that Ray may use" if seen else "none"
     from rsic.admin.gpu_check import quick_differences
@@ -155,15 +137,15 @@ def _gpu(node: _Node) -> str:
     other_build = "Install another build of PyTorch or another driver, and test the GPU hardware."
     for index in range(gpus):
         if fault := gpu_fault(index):
-            counted = f"Ray counts {count(node.gpus, 'GPU')}" if node.gpus else "NVIDIA's tools are installed"
-            cause, cure = fault
-            raise _Failed(f"{counted}, and cuda:{index} cannot be used: {cause}", f"{cure} Or set gpus_per_trial: 0.")
+            counted = f"Ray counts {count(ray_gpus, 'GPU')}" if ray_gpus else "NVIDIA's tools are installed"
+            cause, fix = fault
+            raise _Failed(f"{counted}, and cuda:{index} cannot be used: {cause}", f"{fix} Or set gpus_per_trial: 0.")
         try:
             with full_gpu_reported():
                 differing = quick_differences(device := choose_device(f"cuda:{index}"))
         except RsicError as error:
-            cause, _, cure = str(error).partition(".\n")
-            raise _Failed(f"on cuda:{index}, {cause}", cure) from error
+            cause, _, fix = str(error).partition(".\n")
+            raise _Failed(f"on cuda:{index}, {cause}", fix) from error
         except RuntimeError as error:
             raise _Failed(f"training fails on cuda:{index}: {describe(error)}", other_build) from error
         if differing:
@@ -171,66 +153,55 @@ def _gpu(node: _Node) -> str:
     return f"{gpus} x {processor_name(device)}; training agrees with the CPU"
 
 
-def _weights(node: _Node) -> str:
-    if not node.asked.specs:
-        raise _Skipped("this check needs a SPEC")
-    store, said = node.asked.store, []
-    for request in node.asked.backbones:
+def _weights(asked: Examination, is_driver: bool) -> str:
+    store, found = asked.store, []
+    for request in asked.backbones:
         if backbone := request.stored(store):
-            if hashlib.sha256(store.read(backbone.weights_file)).hexdigest() != backbone.weights_digest:
-                raise _Failed(
-                    f"{store.address(backbone.weights_file)} is damaged", "Delete it, and run rsic fetch SPEC."
-                )
-        elif node.is_driver:
+            file = backbone.weights_file
+            if hashlib.sha256(store.read(file)).hexdigest() != backbone.weights_digest:
+                raise _Failed(f"{store.address(file)} is damaged", "Delete it, and run rsic fetch SPEC.")
+        elif is_driver:
             try:
                 request.build()
             except InputError as error:
-                raise _Failed(
-                    str(error), "Run rsic fetch SPEC with this store, on a machine with the weights."
-                ) from error
-        said.append(f"{request.component.name} {'is in the store' if backbone else 'will come from the driver'}")
-    return "; ".join(said) or "none needed"
+                fix = "Run rsic fetch SPEC with this store, on a machine with the weights."
+                raise _Failed(str(error), fix) from error
+        found.append(f"{request.component.name} {'is in the store' if backbone else 'will come from the driver'}")
+    return "; ".join(found) or "none needed"
 
 
-def _java(node: _Node) -> str:
+def _java(is_needed: bool) -> str:
     try:
         return f"release {java_release()}"
     except JavaError as error:
-        if not node.is_driver or any(not spec.meteor for spec in node.asked.specs):
+        if not is_needed:
             return "not installed, and not needed on this node"
-        cause, _, cure = str(error).partition(". ")
-        raise _Failed(f"{cause}, so METEOR would be null", f"{cure} Or set meteor to false.") from error
+        cause, _, fix = str(error).partition(". ")
+        raise _Failed(f"{cause}, so METEOR would be null", f"{fix} Or set meteor to false.") from error
 
 
-def _dataset(node: _Node) -> str:
-    if not node.asked.specs:
-        raise _Skipped("this check needs a SPEC")
-    return "; ".join(_one_dataset(spec, node) for spec in node.asked.specs)
-
-
-def _one_dataset(spec: Spec, node: _Node) -> str:
+def _dataset(spec: Spec, is_driver: bool) -> str:
     try:
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by)
         if spec.backbone != [BOTTOM_UP]:
             read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8], Rendering.of(spec.bands))
-        if node.is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
+        if is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
             raise InputError(f"{spec.bottom_up} holds no regions.")
     except RsicError as error:
         shared = "For a cluster, upload the dataset to the store with `rsic upload FOLDER`."
-        raise _Failed(str(error), shared if node.is_driver else f"{shared} {_FIX_ACCESS}") from error
+        raise _Failed(str(error), shared if is_driver else f"{shared} {_FIX_ACCESS}") from error
     return f"{count(len(dataset.images), 'image')} in {dataset.address}"
 
 
-def _store(node: _Node) -> str:
-    store, probe = node.asked.store, node.asked.probe
+def _store(store: Store, probe: str | None, is_driver: bool) -> str:
     if probe and not store.exists(probe):
-        cure = "Use --store s3://BUCKET/PREFIX, or a folder that every node shares."
-        raise _Failed(f"{store.address()} is not the store that the driver sees", cure)
+        fix = "Use --store s3://BUCKET/PREFIX, or a folder that every node shares."
+        raise _Failed(f"{store.address()} is not the store that the driver sees", fix)
     try:
         store.check_writable()
     except (InputError, StoreError) as error:
-        cause, _, cure = str(error).partition("\n")
-        raise _Failed(cause, cure if cure and node.is_driver else _FIX_ACCESS) from error
+        cause, _, fix = str(error).partition("\n")
+        raise _Failed(cause, fix if fix and is_driver else _FIX_ACCESS) from error
     return f"{store.address()} is writable"
 
 
@@ -270,9 +241,9 @@ def _on_the_cluster(asked: Examination, progress: Progress) -> dict[str, list[Fi
         driver, own, answers = ask_every_node(partial(examine, asked))
     if not answers and not asked.specs:
         resources = [Finding("resources", "skipped", "no worker is running; with a SPEC, doctor waits for one")]
-    cure = "Install the driver's versions of rsic and Python on this node, put bash on PATH, and read the raylet log."
+    fix = "Install the driver's versions of rsic and Python on this node, put bash on PATH, and read the raylet log."
     return {f"{driver} (driver)": own + resources} | {
-        node: [Finding("versions", "failed", describe(answer), cure)] if isinstance(answer, Exception) else answer
+        node: [Finding("versions", "failed", describe(answer), fix)] if isinstance(answer, Exception) else answer
         for node, answer in answers.items()
     }
 
@@ -287,9 +258,5 @@ def _resources(spec: Spec, progress: Progress) -> Finding:
         nodes.wait_for(capacity.min_request)
     except RsicError as error:
         return Finding("resources", "failed", *str(error).split("\n", 1))
-    slots = capacity.min_request.slots(capacity.nodes)
-    return Finding(
-        "resources",
-        "ok",
-        f"trials at a time: {slots}{' or more' * capacity.may_grow}, each with {capacity.min_request}",
-    )
+    slots = f"{capacity.min_request.slots(capacity.nodes)}{' or more' * capacity.may_grow}"
+    return Finding("resources", "ok", f"trials at a time: {slots}, each with {capacity.min_request}")

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,9 @@ def prune(
     with Lease(opened, PRUNING, note) as lease:
         if not dry_run:
             _lock_out_runs(opened, lease)
-        unused = _unused_files(opened, unrecorded, note) | _stale_leases(opened) | (probes := _stale_probes(opened))
+        # Unlike a run's lease, that of a killed `rsic.train` or `evaluate` has no successor to delete it.
+        leases, probes = [f"leases/{name}" for name in opened.names("leases") if unnamed_work(name)], opened.probes()
+        unused = _unused_files(opened, unrecorded, note) | _idle_files(opened, [*leases, *probes])
         if not dry_run:
             lease.check()
             # Records go first, so an interrupted prune leaves no record of a file that is gone.
@@ -110,23 +113,13 @@ def _is_abandoned(upload: MultipartUpload) -> bool:
     return upload.name.startswith((f"{DATASETS}/", "backbones/")) and _is_idle(upload.modified)
 
 
-def _stale_probes(store: Store) -> dict[str, int]:
-    stale = {}
-    for name in store.probes():
+def _idle_files(store: Store, names: list[str]) -> dict[str, int]:
+    sizes = {}
+    for name in names:
         with suppress(FileNotFoundError):  # its process has ended since
             if _is_idle(store.modified(name)):
-                stale[name] = store.size(name) or 0
-    return stale
-
-
-def _stale_leases(store: Store) -> dict[str, int]:
-    """The leases of a killed `rsic.train` or `evaluate`. Unlike a run's, they have no successor to delete them."""
-    stale = {}
-    for name, entry in store.entries("leases").items():
-        with suppress(FileNotFoundError):
-            if unnamed_work(name) and _is_idle(store.modified(f"leases/{name}")):
-                stale[f"leases/{name}"] = entry.size
-    return stale
+                sizes[name] = store.size(name) or 0
+    return sizes
 
 
 def _is_idle(modified: float | None) -> bool:
@@ -136,11 +129,10 @@ def _is_idle(modified: float | None) -> bool:
 def _unused_files(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dict[str, int]:
     referenced = set(_referenced(store))
     sizes = {f"{top}/{name}": entry.size for top in _FOLDERS for name, entry in store.entries(top).items()}
-    trial_records: dict[str, TrialRecord] = {}
+    read_trial = cache(partial(TrialRecord.read, store))
     if not unrecorded:
-        referenced |= _unrecorded(
-            store, {found[0] for name in sizes if (found := _KEYED.match(name))} - referenced, note
-        )
+        owners = {found[0] for name in sizes if (found := _KEYED.match(name))}
+        referenced |= _unrecorded(store, owners - referenced, note)
     feature_owners = (owner.removeprefix("features/") for owner in referenced if owner.startswith("features/"))
     in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
@@ -155,9 +147,8 @@ def _unused_files(store: Store, unrecorded: bool, note: Callable[[str], None]) -
             return True
         # A killed run leaves the files of an earlier or an unfinished epoch.
         if re.fullmatch(r"trials/\w+/(state|best)-\d+\.safetensors", name):
-            if owner not in trial_records:
-                trial_records[owner] = TrialRecord.read(store, owner.removeprefix("trials/"))
-            return name not in (trial_records[owner].best_file, trial_records[owner].state_file)
+            trial = read_trial(owner.removeprefix("trials/"))
+            return name not in (trial.best_file, trial.state_file)
         return False
 
     return {name: size for name, size in sizes.items() if is_unused(name)}

@@ -28,7 +28,7 @@ def upload(
     replace: bool = False,
     include: Sequence[str] = (),
     note: Callable[[str], None] = log_note,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Upload a dataset, by default to `STORE/datasets/`. Returns its `address`, and the counts `sent` and `unchanged`.
 
@@ -52,6 +52,7 @@ def upload(
     files = {name: path for name, path in files.items() if name in captions or name in others}
     target.check_writable()
 
+    progress = progress or Progress()
     existing = target.entries("")
     with ThreadPoolExecutor(THREADS) as pool:
         present = [name for name in files if name in existing]
@@ -69,7 +70,7 @@ def upload(
         for is_last in (False, True):
             names = [name for name in wanted if is_last == (name in captions)]
             for _ in read_ahead(pool, lambda name: _send(files[name], target, name), names, 4 * THREADS):
-                progress(sent := sent + 1, len(wanted))
+                progress.counted("Uploading", "files", sent := sent + 1, len(wanted))
     if extra := sorted(existing.keys() - files.keys()):
         note(f"kept files that exist only at the destination: {some(extra, 5)}.")
     return {"address": target.address(), "sent": sent, "unchanged": len(files) - sent}

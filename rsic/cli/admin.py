@@ -7,9 +7,8 @@ from rich.filesize import decimal
 from typer import Argument, Exit, Option
 
 import rsic
-from rsic.cli.console import err, note, print_json, reported, say
-from rsic.cli.display import Display
-from rsic.cli.options import JsonOption, SetOption, StoreOption, overrides_of
+from rsic.cli import JsonOption, SetOption, StoreOption, overrides_of
+from rsic.cli.console import Display, note, print_json, reported, say
 from rsic.errors import InputError, count
 from rsic.store import DEFAULT_STORE, Json
 
@@ -25,7 +24,7 @@ def doctor(
 
     On every node, it checks the package versions, the GPUs, the weights, Java, the dataset and the store.
     """
-    findings = rsic.doctor(spec, store, overrides_of(assignments), progress=Display(err))
+    findings = rsic.doctor(spec, store, overrides_of(assignments), progress=Display())
     (print_json if as_json else _print_findings)(findings)
     raise Exit(0 if findings["ok"] else 1)
 
@@ -58,16 +57,12 @@ def upload(
 
     It uploads only the files that the dataset uses. The same command resumes an interrupted upload.
     """
-
-    def show(done: int, total: int) -> None:
-        if 10 * done // total > 10 * (done - 1) // total and total > 10:
-            err.print(f"Uploading: {done:,}/{total:,} files")
-
     if not destination and store == DEFAULT_STORE:
         raise InputError(
             "upload needs a destination, such as s3://BUCKET/ucm, or the --store that the cluster will use."
         )
-    done = rsic.upload(folder, destination, store, replace=replace, include=include or (), note=note, progress=show)
+    with Display() as bar:
+        done = rsic.upload(folder, destination, store, replace=replace, include=include or (), note=note, progress=bar)
     say(f"Sent {count(done['sent'], 'file')} to {done['address']}; {done['unchanged']:,} were there already.")
     if destination:
         say(f"Use it with --set dataset={done['address']}")
@@ -83,7 +78,7 @@ def fetch(
 
     A run with this store then needs no internet access.
     """
-    stored = rsic.fetch(spec, store, overrides_of(assignments), progress=Display(err))
+    stored = rsic.fetch(spec, store, overrides_of(assignments), progress=Display())
     say("\n".join(f"{name}: {address}" for name, address in stored.items()) or "This spec needs no weights.")
 
 

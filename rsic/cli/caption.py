@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import rsic
-from rsic.cli.console import err, reported
-from rsic.cli.display import Display
-from rsic.cli.options import BandsOption, DeviceOption, JsonOption, VerboseOption
+from rsic.cli import BandsOption, DeviceOption, JsonOption, VerboseOption
+from rsic.cli.console import Display, reported
 from rsic.device import keep_freed_memory
 from rsic.errors import InputError
 
@@ -57,22 +56,19 @@ def caption(
         form = _form(output, as_json, as_csv, bool(tile), distributed)
         if form.startswith("geo") and (words or nearest):
             raise InputError("--words and --nearest cannot be written to a map. Remove them, or use --csv.")
-        on_ray = None
+        if distributed and overwrite:
+            raise InputError("--overwrite is for a file, and --distributed resumes in its folder. Remove --overwrite.")
+        if node_timeout_minutes is not None and not distributed:
+            raise InputError("--node-timeout-minutes is only for a cluster. Add --distributed, or remove this flag.")
+        target, on_ray = Target(output, overwrite), None
         if distributed:
-            if overwrite:
-                raise InputError(
-                    "--overwrite is for a file, and --distributed resumes in its folder. Remove --overwrite."
-                )
             from rsic.pipeline.archive import RayOptions
 
             on_ray = RayOptions.of(device, node_timeout_minutes, verbose)
-        elif node_timeout_minutes is not None:
-            raise InputError("--node-timeout-minutes is only for a cluster. Add --distributed, or remove this flag.")
-        target = Target(output, overwrite)
-        if not distributed:
+        else:
             target.check()
         keep_freed_memory()
-        with Display(err) as display:
+        with Display() as display:
             captioner = rsic.load(
                 model,
                 trust_code,
@@ -95,11 +91,9 @@ def caption(
 def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distributed: bool) -> str:
     """The output format that the flags ask for."""
     named = _FORMS.get(PurePosixPath(output or "").suffix.lower())
+    if distributed and (not output or named or as_json or as_csv):
+        raise InputError("--distributed writes GeoParquet into a folder. Give --output FOLDER, and no other format.")
     if distributed:
-        if not output or named or as_json or as_csv:
-            raise InputError(
-                "--distributed writes GeoParquet into a folder. Give --output FOLDER, and no other format."
-            )
         return "geoparquet"
     if output and not named:
         raise InputError(f"--output {output}: end the name in {', '.join(_FORMS)}. GeoParquet needs --distributed.")

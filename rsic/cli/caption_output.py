@@ -11,14 +11,14 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
-from rsic.cli.display import Display
+from rsic.cli.console import Display, print_error
 from rsic.data.json_file import locate
 from rsic.errors import InputError, count
 from rsic.inference.captioner import UNLIKE, Captioner, Records
 from rsic.inference.reader import Record
 from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
-from rsic.reporting.escaping import inert, printable
+from rsic.reporting.formatting import inert, printable
 from rsic.store import open_store
 from rsic.vision.features import SHARD_IMAGES
 
@@ -36,12 +36,12 @@ class Target:
     overwrite: bool
 
     def check(self) -> None:
-        """Refuse a bad `--output` before any work is done."""
         if self.address is not None:
             files, name = locate(self.address)
             if name in files.folders(""):
                 raise InputError(f"--output {self.address} is a folder. Name a file instead.")
-            self._refuse_existing(self.address)
+            if not self.overwrite and files.exists(name):
+                raise InputError(f"--output {self.address} exists. Choose another name, or add --overwrite.")
             files.check_writable("--output")
 
     def write(self, pieces: Iterable[str], has_results: Callable[[], bool]) -> None:
@@ -52,15 +52,10 @@ class Target:
         with TemporaryFile() as file:
             file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
             if has_results():
-                self._refuse_existing(self.address)  # another program may have created it meanwhile
+                self.check()  # another program may have created the file meanwhile
                 file.seek(0)
                 files, name = locate(self.address)
                 files.upload(name, file)
-
-    def _refuse_existing(self, address: str) -> None:
-        files, name = locate(address)
-        if not self.overwrite and files.exists(name):
-            raise InputError(f"--output {address} exists. Choose another name, or add --overwrite to replace it.")
 
 
 def write_records(records: Records, form: str, target: Target, display: Display) -> int:
@@ -75,7 +70,7 @@ def write_records(records: Records, form: str, target: Target, display: Display)
             done, scene = done + is_new, record.get("scene")
             if "error" in record:
                 failed += 1
-                display.error(f"{record['image']} {record['error']}.")
+                print_error(f"{record['image']} {record['error']}.")
             else:
                 written, tiles = written + 1, tiles + bool(scene)
                 blank_images += record["reason"] == BLANK and not scene
@@ -111,7 +106,7 @@ def write_scenes(
         tallies.append(tally)
         if tally.error:
             kept = f" Its first {count(tally.captioned, 'tile')} are in the output."
-            display.error(f"{tally.scene} {tally.error}.{kept if tally.captioned and not distributed else ''}")
+            print_error(f"{tally.scene} {tally.error}.{kept if tally.captioned and not distributed else ''}")
         if len(scenes) > 1:
             display.counted("Captioning", "scenes", len(tallies), len(scenes))
 
@@ -132,10 +127,8 @@ def write_scenes(
     finished = [tally for tally in tallies if not tally.error]
     # A tally that rsic 0.1.0 stored has no reasons.
     reasons = sum((Counter(tally.reasons or {UNLIKE: tally.unfamiliar}) for tally in finished), Counter[str]())
-    captioned, empty = (
-        sum(tally.captioned for tally in finished) - reasons[BLANK],
-        sum(tally.empty for tally in finished),
-    )
+    captioned = sum(tally.captioned for tally in finished) - reasons[BLANK]
+    empty = sum(tally.empty for tally in finished)
     where = f" into {output}" if output and finished else ""
     display.stage(
         f"Captioned {count(captioned, 'tile')} of {count(len(finished), 'scene')}{where}, "

@@ -1,20 +1,16 @@
 """`rsic nightly`."""
 
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 import rsic
-from rsic.cli.console import add_row, err, new_table, out, print_json, reported, say
-from rsic.cli.display import Display
-from rsic.cli.options import JsonOption, SetOption, SpecArgument, StoreOption, VerboseOption, overrides_of
+from rsic.cli import JsonOption, SetOption, SpecArgument, StoreOption, VerboseOption, overrides_of
+from rsic.cli.console import Display, add_row, new_table, out, print_json, reported, say
 from rsic.errors import InputError, RsicError
+from rsic.reporting.formatting import difference, number, p_value
 from rsic.store import DEFAULT_STORE, Json
-
-if TYPE_CHECKING:
-    from rsic.spec.loading import SpecLike
 
 
 @reported("Interrupted. The nightly run is incomplete.")
@@ -46,16 +42,17 @@ def nightly(
     overrides = overrides_of(assignments)
     if check:
         hours = RECENT_HOURS if hours is None else hours
-        found = rsic.check_nights(spec, store, overrides, hours=hours, progress=Display(err))
+        found = rsic.check_nights(spec, store, overrides, hours=hours, progress=Display())
         (print_json if as_json else _print_check)(found)
         raise Exit(0 if found["is_recent"] else 1)
-    given: SpecLike = spec
-    with suppress(RsicError):  # the nightly run reports a missing spec itself, so that the webhook receives the error
+    try:
         given = spec_or_stored(spec, store)
+    except RsicError:
+        given = spec  # the nightly run reports a missing spec itself, so that the webhook receives the error
     if accept:
         (print_json if as_json else _print_accepted)(rsic.accept_night(given, store, overrides, run=run))
         return
-    with Display(err) as display:
+    with Display() as display:
         record = rsic.run_night(given, store, overrides, bench=bench, verbose=verbose, progress=display)
     (print_json if as_json else _print_verdict)(record)
     raise Exit(0 if record["verdict"] in ("passed", "inconclusive") else 1)
@@ -76,8 +73,6 @@ def _print_accepted(record: Json) -> None:
 
 
 def _print_verdict(record: Json) -> None:
-    from rsic.reporting.wording import difference, number, p_value
-
     if record["quality"]:
         table = new_table("validation CIDEr", "baseline", "this run", "difference", "95% interval", "p", "verdict")
         for row in record["quality"]:

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 from rich.table import Table
 
-from rsic.cli.console import add_row, new_table, out, say
+from rsic.cli.console import add_row, new_table, out, print_error, say
 from rsic.errors import count
-from rsic.evaluation.results import COMPARISONS, Against, Comparison, Configuration, Evaluation, Results, Scored, Trial
+from rsic.evaluation.results import COMPARISONS, Against, Configuration, Evaluation, Results, Scored, Trial
 from rsic.evaluation.results_file import from_json
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
-from rsic.reporting.wording import difference, interval, number, p_value, why_untested
+from rsic.reporting.formatting import difference, interval, number, p_value
 from rsic.spec.labels import Labels
 from rsic.store import Json
+from rsic.store.runs import RunFolder
 
 # The title, the key in `caption_statistics`, and the number format.
 _CAPTION_COLUMNS = [
@@ -22,6 +23,28 @@ _CAPTION_COLUMNS = [
     ("words", "mean_length", ".1f"),
     ("bad\nendings", "loose_ends", ".0%"),
 ]
+
+
+def print_outcome(folder: RunFolder, results: Json) -> None:
+    """Print the end of `rsic run`: the results, where they are stored, and the errors of failed trials."""
+    print_results(results)
+    if results["skipped"]:
+        say(f"Not run: {count(len(results['skipped']), 'trial')}, which are later seeds or stages of stopped trials.")
+    for index in results["indexes"]:
+        say(
+            "Approximate search by {backbone} finds the exact nearest image for {recall:.1%} "
+            "of {measured_on:,} training images.".format(**index)
+        )
+    if results["best"] and not results["spec"]["test"]:
+        say(f"Test scores are hidden. After you choose a model, run: rsic evaluate {results['name']} --set test=true")
+    say(f"Results:    {folder.address('results.json')}")
+    say(f"Report:     {folder.address('report.html')}")
+    if results["best"]:
+        say(f"Best model: {folder.address(results['best']['path'])}")
+    labels = Labels(trial["config"] for trial in results["trials"])
+    for trial in results["trials"]:
+        if trial["error"]:
+            print_error(f"trial {labels(trial['config'])} failed: {trial['error']}")
 
 
 def print_results(stored: Json) -> None:
@@ -126,27 +149,22 @@ def _scores_table(named: Mapping[str, Scored], split: str) -> Table:
 
 def _print_tests(named: Mapping[str, Configuration], against: Against, other: str, split: str) -> None:
     comparisons = {name: comparison for name, row in named.items() if (comparison := row.comparison(against))}
-    if tests := [test for comparison in comparisons.values() if (test := comparison.on(split))]:
-        verdicts = sum(bool(test.verdict) for test in tests)
-        corrected = f"; p is corrected for {count(verdicts, 'comparison')}" * bool(verdicts)
-        say(f"CIDEr on the {split} split against {other}{corrected}")
-        out.print(_tests_table(comparisons, split, bool(verdicts)))
-        say()
-    else:
-        for reason, times in Counter(map(why_untested, comparisons.values())).items():
+    if not (tests := [test for comparison in comparisons.values() if (test := comparison.on(split))]):
+        for reason, times in Counter(map(wording.why_untested, comparisons.values())).items():
             say(f"{count(times, 'configuration')} had no significance test: {reason}.")
-
-
-def _tests_table(comparisons: Mapping[str, Comparison], split: str, has_verdicts: bool) -> Table:
-    table = new_table("", "difference", *["95% interval", "p"] * has_verdicts, "verdict")
+        return
+    verdicts = sum(bool(test.verdict) for test in tests)
+    corrected = f"; p is corrected for {count(verdicts, 'comparison')}" if verdicts else ""
+    say(f"CIDEr on the {split} split against {other}{corrected}")
+    test_columns = ["95% interval", "p"] if verdicts else []
+    table, untested = new_table("", "difference", *test_columns, "verdict"), ["-" for _ in test_columns]
     table.columns[-1].no_wrap = False
-    untested = ["-", "-"] * has_verdicts
     for label, comparison in comparisons.items():
         name = label + f", against no {comparison.without}" * bool(comparison.without)
         if not (test := comparison.on(split)):
-            add_row(table, name, "-", *untested, f"untested: {why_untested(comparison)}")
+            add_row(table, name, "-", *untested, f"untested: {wording.why_untested(comparison)}")
         elif test.verdict and test.corrected_p_value is not None:
             add_row(table, name, *difference(vars(test)), p_value(test.corrected_p_value), test.verdict)
         else:
             add_row(table, name, difference(vars(test))[0], *untested, f"no verdict: {comparison.reason}")
-    return table
+    out.print(table, "")

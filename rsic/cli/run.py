@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import rsic
-from rsic.cli.console import add_row, err, new_table, out, print_json, reported, say
-from rsic.cli.display import Display
-from rsic.cli.options import (
+from rsic.cli import (
     DeviceOption,
     JsonOption,
     RunArgument,
@@ -17,8 +15,9 @@ from rsic.cli.options import (
     VerboseOption,
     overrides_of,
 )
+from rsic.cli.console import Display, add_row, err, new_table, out, print_json, reported, say
 from rsic.errors import count
-from rsic.reporting.escaping import printable
+from rsic.reporting.formatting import tally
 from rsic.store import DEFAULT_STORE, open_store
 from rsic.store.runs import RunFolder, open_run_store
 
@@ -49,7 +48,7 @@ def run(
 
     given, overrides = spec_or_stored(spec, store), overrides_of(assignments)
     if dry_run:
-        display = Display(err)
+        display = Display()
         for each in load_specs(given, overrides).values():
             _print_plan(preview_plan(each, open_run_store(store), display, fresh), display)
     else:
@@ -84,7 +83,7 @@ def evaluate(
     """
     from rsic.cli.results import print_results
 
-    with Display(err) as display:
+    with Display() as display:
         overrides = overrides_of(assignments)
         results = rsic.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
     if as_json:
@@ -96,12 +95,11 @@ def evaluate(
 
 def _print_plan(plan: "Plan", display: Display) -> None:
     from rsic.metrics.java_metrics import JavaMetrics
-    from rsic.sweep.schedule import Status
     from rsic.sweep.stages import Sweep
 
     schedule = (resumed := Sweep(plan)).schedule
     JavaMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
-    sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in plan.splits.items())
+    sizes = tally({name: len(split.rows) for name, split in plan.splits.items()})
     trials = count(len(schedule.tasks), "trial") + " sampled so far" * schedule.is_search
     say(f"{plan.spec.name}: {trials} on {sizes} images")
     if resumed.search.is_open():
@@ -110,11 +108,7 @@ def _print_plan(plan: "Plan", display: Display) -> None:
         missing = ", ".join(kind.kind for kind in features.missing())
         say(f"{name} features: {f'to extract ({missing})' if missing else 'stored'}")
     table = new_table("trial", "stored epochs", "action")
-    actions = {
-        Status.COMPLETE: "reuse",
-        Status.STOPPED: "stay stopped",
-        Status.SKIPPED: "skip: an earlier trial stopped",
-    }
+    actions = {"complete": "reuse", "stopped": "stay stopped", "skipped": "skip: an earlier trial stopped"}
     for key, task in schedule.tasks.items():
         epochs = schedule.records[key].epochs
         action = actions.get(schedule.status[key], "resume" if epochs else "train" if task.config.is_trained else "fit")
@@ -126,38 +120,16 @@ def _print_plan(plan: "Plan", display: Display) -> None:
 
 
 def _sweep(spec: "SpecLike", store: str, overrides: dict[str, Any], fresh: bool, verbose: bool) -> None:
-    with Display(err) as display:
+    from rsic.cli.results import print_outcome
+
+    with Display() as display:
         results = rsic.run(spec, store, overrides, fresh=fresh, verbose=verbose, progress=display)
     folder = RunFolder(open_store(store), results["name"])
     for part in folder.parts(results).values():
-        _print_outcome(part, part.read_results() or {})
+        print_outcome(part, part.read_results() or {})
     if "datasets" in results:
         say(f"\nAll datasets: {folder.address('results.json')}, and report.html beside it")
     else:
-        _print_outcome(folder, results)
+        print_outcome(folder, results)
     if results["status"] != "complete":
         raise Exit(1)
-
-
-def _print_outcome(folder: RunFolder, results: dict[str, Any]) -> None:
-    from rsic.cli.results import print_results
-    from rsic.spec.labels import Labels
-
-    print_results(results)
-    if results["skipped"]:
-        say(f"Not run: {count(len(results['skipped']), 'trial')}, which are later seeds or stages of stopped trials.")
-    for index in results["indexes"]:
-        say(
-            "Approximate search by {backbone} finds the exact nearest image for {recall:.1%} "
-            "of {measured_on:,} training images.".format(**index)
-        )
-    if results["best"] and not results["spec"]["test"]:
-        say(f"Test scores are hidden. After you choose a model, run: rsic evaluate {results['name']} --set test=true")
-    say(f"Results:    {folder.address('results.json')}")
-    say(f"Report:     {folder.address('report.html')}")
-    if results["best"]:
-        say(f"Best model: {folder.address(results['best']['path'])}")
-    labels = Labels(trial["config"] for trial in results["trials"])
-    for trial in results["trials"]:
-        if trial["error"]:
-            err.print(printable(f"error: trial {labels(trial['config'])} failed: {trial['error']}"), soft_wrap=True)

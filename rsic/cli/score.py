@@ -1,15 +1,16 @@
-"""`rsic score` and `rsic compare`."""
+"""`rsic score`, `compare` and `audit`, which read files of captions and need no store."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import rsic
+from rsic.cli import BandsOption, JsonOption, TextOption
 from rsic.cli.console import add_row, new_table, note, out, print_json, reported, say
-from rsic.cli.options import JsonOption, TextOption
 from rsic.data.dataset import UNSPLIT
-from rsic.errors import count
+from rsic.errors import count, listing
+from rsic.reporting.formatting import AUDIT_ROWS, difference, interval, number, p_value
+from rsic.store import Json
 
 PredictionsArgument = Annotated[
     str, Argument(help='Name a file of predictions, such as [{"image_id": 7, "caption": "a road"}, ...].')
@@ -80,9 +81,8 @@ def compare(
         _print_comparison(result, *files)
 
 
-def _print_scores(result: Mapping[str, Any]) -> None:
+def _print_scores(result: Json) -> None:
     from rsic.metrics.registry import METRICS
-    from rsic.reporting.wording import interval, number
 
     say(_images(result))
     table = new_table("metric", "score", "95% interval")
@@ -92,9 +92,8 @@ def _print_scores(result: Mapping[str, Any]) -> None:
     say(f"Signature: {result['signature']}")
 
 
-def _print_comparison(result: Mapping[str, Any], file_a: str, file_b: str) -> None:
+def _print_comparison(result: Json, file_a: str, file_b: str) -> None:
     from rsic.metrics.registry import METRICS
-    from rsic.reporting.wording import difference, number, p_value
 
     say(f"A: {file_a}\nB: {file_b}\n{_images(result)}")
     table = new_table("metric", "A", "B", "A - B", "95% interval", "p", "verdict")
@@ -109,5 +108,55 @@ def _print_comparison(result: Mapping[str, Any], file_a: str, file_b: str) -> No
     say(f"Signature: {result['signature']}")
 
 
-def _images(result: Mapping[str, Any]) -> str:
+def _images(result: Json) -> str:
     return count(result["images"], "image") + ("" if result["split"] == UNSPLIT else f" of the {result['split']} split")
+
+
+@reported()
+def audit(
+    dataset: Annotated[str, Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
+    images: Annotated[str | None, Option(metavar="DIR", help="Read the images from this folder.")] = None,
+    text: TextOption = "tokens",
+    columns: Annotated[
+        list[str] | None,
+        Option("--column", metavar="ROLE=NAME", help="Name a column, as in caption=desc. You can repeat this flag."),
+    ] = None,
+    bands: BandsOption = None,
+    split_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Report the values of this column that occur in several splits.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a dataset for duplicates, leaks and broken images.
+
+    It finds repeated captions, and images that are copied or overlap across the dataset splits.
+    """
+    named: dict[str, list[str]] = {}
+    for role, _, name in (column.partition("=") for column in columns or ()):
+        named.setdefault(role, []).append(name)
+    found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by)
+    (print_json if as_json else _print_audit)(found)
+
+
+def _print_audit(audit: Json) -> None:
+    parts = {**audit["by_split"], "all": audit}
+    table = new_table("", *parts)
+    for title, cell in AUDIT_ROWS.items():
+        add_row(table, title, *map(cell, parts.values()))
+    out.print(table, "")
+    if repeated := audit["most_repeated"][:3]:
+        say("Most repeated:" + listing([f"{row['times']:,} x {row['caption'][:200]}" for row in repeated]))
+    missing, unreadable = len(audit["missing_images"]), len(audit["unreadable_images"])
+    compared = audit["images"] - audit["unnamed_images"] - missing - unreadable
+    say(f"Images: {missing:,} missing, {unreadable:,} unreadable, {compared:,} compared.")
+    if compared:
+        identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])
+        within = audit["identical_within_a_split"]
+        say(f"Copies: {identical:,} identical and {near:,} near-identical across splits; {within:,} within a split.")
+        unchecked = " Overlap between JPEG crops is rarely detected." * audit["overlap_unchecked"]
+        across, within = len(audit["overlapping_images"]), audit["overlapping_within_a_split"]
+        say(f"Overlapping images: {across:,} across splits; {within:,} within a split.{unchecked}")
+    if audit["findings"]:
+        say("\nFindings (--json names every image):" + listing([f"- {finding}" for finding in audit["findings"]]))
+    else:
+        say("\nNo findings.")

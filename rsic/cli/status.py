@@ -1,25 +1,31 @@
-"""`rsic runs` and `rsic status`."""
+"""`rsic runs`, `status`, `report` and `dashboard`, which show what the store holds."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
+import os
+import sys
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Option
 
 import rsic
-from rsic.cli.console import add_row, new_table, out, print_json, reported, say
-from rsic.cli.display import trials_table
-from rsic.cli.options import JsonOption, RunArgument, StoreOption
+from rsic.cli import JsonOption, RunArgument, StoreOption
+from rsic.cli.console import add_row, new_table, out, print_json, reported, say, trials_table
+from rsic.errors import InputError, some
+from rsic.reporting.formatting import number, tally, utc_time
 from rsic.store import DEFAULT_STORE, Json, open_store
+from rsic.store.runs import locate_run
 
 
 @reported()
 def runs(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """List the runs in the store."""
+    found = rsic.runs(store)
     if as_json:
-        print_json(rsic.runs(store))
+        print_json(found)
+    elif found:
+        _print_runs(found)
     else:
-        _print_runs(rsic.runs(store), store)
+        say(f"{open_store(store).address()} has no runs. To list another store, use --store or RSIC_STORE.")
 
 
 @reported()
@@ -51,10 +57,9 @@ def _print_status(run: Json) -> None:
         say(f"{'Now' if run['holder'] else 'Last'}: {run['stage']}")
     if run["started"]:
         spent = ", ".join(f"{stage} {seconds:,.0f} s" for stage, seconds in run["seconds"].items())
-        say(f"Started {_utc_time(run['started'])}, last update {_utc_time(run['updated'])} (UTC); {spent}")
+        say(f"Started {utc_time(run['started'])}, last update {utc_time(run['updated'])} (UTC); {spent}")
     if run["trials"]:
-        counts = ", ".join(f"{times:,} {status}" for status, times in run["counts"].items())
-        say(f"Trials: {counts}\n")
+        say(f"Trials: {tally(run['counts'])}\n")
         out.print(trials_table(run["trials"]), "")
     for trial in run["trials"]:
         if trial["error"]:
@@ -68,22 +73,69 @@ def _print_status(run: Json) -> None:
     say(f"Folder: {run['folder']}")
 
 
-def _print_runs(runs: Sequence[Json], store: str) -> None:
-    from rsic.reporting.wording import number
-
-    if not runs:
-        say(f"{open_store(store).address()} has no runs. To list another store, use --store or RSIC_STORE.")
-        return
+def _print_runs(runs: list[Json]) -> None:
     table = new_table("run", "status", "last update (UTC)", "trials", "best val CIDEr")
     for run in runs:
         total, best = sum(run["counts"].values()), run["best"] and run["best"]["val_cider"]
         ended = total - run["counts"].get("waiting", 0) - run["counts"].get("running", 0)
-        add_row(table, run["name"], run["status"], _utc_time(run["updated"]), f"{ended:,}/{total:,}", number(best))
+        add_row(table, run["name"], run["status"], utc_time(run["updated"]), f"{ended:,}/{total:,}", number(best))
     out.print(table)
     for run in runs:
         if "error" in run:
             say(run["error"])
 
 
-def _utc_time(seconds: float | None) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}" if seconds else "-"
+@reported()
+def report(
+    run: RunArgument,
+    store: StoreOption = DEFAULT_STORE,
+    form: Annotated[
+        str | None,
+        Option("--format", metavar="html|md|csv|tex", help="Print only this format, or write it into --output."),
+    ] = None,
+    output: Annotated[str | None, Option("--output", "-o", metavar="DIR", help="Write into this folder.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing files in --output.")] = False,
+) -> None:
+    """Write a run's report as HTML, Markdown, CSV and LaTeX.
+
+    It reads only the store, so it needs neither the dataset nor Ray.
+    """
+    from rsic.reporting.reports import FORMATS, format_named
+
+    if output and output.rpartition(".")[2].lower() in FORMATS:
+        raise InputError(f"--output {output} must be a folder. For one file, use --format and redirect the output.")
+    forms = [format_named(form)] if form else list(FORMATS)
+    if form and not output:
+        sys.stdout.write(rsic.report(run, store, form))
+        return
+    target = open_store(output or locate_run(run, store).address())
+    texts = {f"report.{each}": rsic.report(run, store, each) for each in forms}
+    taken = [name for name in texts if target.exists(name) or os.path.lexists(target.address(name))]
+    if taken and output and not overwrite:
+        raise InputError(
+            f"{target.address()} already has {some(taken)}, so nothing was written. "
+            "Add --overwrite to replace existing files, or choose another --output folder."
+        )
+    target.check_writable("--output")
+    for name, text in texts.items():
+        target.write(name, text.encode())
+        say(target.address(name))
+
+
+@reported()
+def dashboard(
+    store: StoreOption = DEFAULT_STORE,
+    port: Annotated[
+        int, Option(min=0, max=65_535, help="Listen on this port of 127.0.0.1. 0 picks a free one.")
+    ] = 8350,
+) -> None:
+    """Serve a live, read-only web page for each run.
+
+    It listens only on this machine. The address that it prints contains an access token.
+    """
+    from rsic.reporting.dashboard import Dashboard
+
+    empty = "" if rsic.runs(store) else ", which has no runs yet"
+    with Dashboard(open_store(store), port) as server, suppress(KeyboardInterrupt):
+        say(f"{server.url} shows {server.store.address()}{empty}. Press Ctrl-C to stop it.")
+        server.serve_forever()

@@ -1,15 +1,22 @@
-"""`nightly/NAME/` in the store: a record of each nightly run, the baseline and the trend page."""
+"""`nightly/NAME/` in the store: the record and measurements of each nightly run, the baseline and the trend page."""
 
+import json
+import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rsic.evaluation.comparisons import NO_TEST
+from rsic.evaluation.predictions import GROUP
+from rsic.evaluation.results import Configuration, Results, Trial
+from rsic.evaluation.results_file import from_json
 from rsic.nightly.regressions import BEST, no_verdict_note, verdict_of, why_no_verdict, why_one_seed
 from rsic.nightly.trend import trend_page
+from rsic.spec.labels import Labels
 from rsic.store import Json, Store
 from rsic.store.lease import Lease, live_leases
+from rsic.store.runs import RunFolder
 
 FORMAT = 1
 SHOWN_RUNS = 365
@@ -102,3 +109,48 @@ def _label_and_seeds(record: Json, label: str) -> tuple[str, int]:
     """A record counts only the seeds of its best configuration. If that is consensus, all count as having one."""
     measures = record["measures"]
     return next(iter(measures["val_cider"])) if label == BEST else label, measures["seeds"]
+
+
+def measures_of(stored: Json) -> Json:
+    """Configurations are matched by label, so that a changed default is compared with the old default."""
+    results = from_json(Results, stored)
+    trials, cider, seconds = results.trial_by_id, {}, {}
+    for label, row in _by_label(results).items():
+        epochs = [epoch["seconds"] for key in row.trials for epoch in trials[key].history]
+        cider[label] = row.score("val")
+        seconds[f"an epoch of {label}"] = {"each": statistics.median(epochs), "times": len(epochs)}
+    if images := results.work.extracted_images:
+        each = 1000 * results.work.extraction_seconds / images
+        seconds["extracting 1,000 images"] = {"each": each, "times": images / 1000}
+    return {
+        "val_cider": cider,
+        "seconds": seconds,
+        "wall_seconds": sum(results.seconds.values()),
+        "seeds": results.ranking[0].seeds,
+        "signature": results.signatures["val"],
+    }
+
+
+def captions_of(folder: RunFolder, stored: Json) -> dict[str, list[Json]]:
+    """For each label, best first: each seed's validation captions. A baseline copies them, to outlast its run."""
+    results = from_json(Results, stored)
+    captions = {
+        trial.id: {str(row["image_id"]): row["caption"] for row in _predictions(folder, trial)}
+        for trial in results.trials
+    }
+    return {label: [captions[key] for key in row.trials] for label, row in _by_label(results).items()}
+
+
+def groups_of(folder: RunFolder, stored: Json) -> list[int]:
+    """The group of each validation image."""
+    predictions = _predictions(folder, from_json(Results, stored).trials[0])
+    return [row.get(GROUP, -place) for place, row in enumerate(predictions, 1)]
+
+
+def _predictions(folder: RunFolder, trial: Trial) -> list[Json]:
+    return json.loads(folder.store.read(folder.file(str(trial.val_predictions))))
+
+
+def _by_label(results: Results) -> dict[str, Configuration]:
+    labels = Labels(row.config for row in results.ranking)
+    return {labels(row.config): row for row in results.ranking}

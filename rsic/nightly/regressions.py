@@ -78,11 +78,8 @@ def _compare_quality(
     pairs = {label: (label, label) for label in current if label in accepted}
     if (best_labels := (next(iter(current)), next(iter(accepted)))) not in pairs.values():
         pairs[BEST] = best_labels
-    for whose, labels in (
-        ("this run", current.keys() - accepted.keys()),
-        ("the baseline", accepted.keys() - current.keys()),
-    ):
-        if names := some(sorted(labels)):
+    for whose, own, other in (("this run", current, accepted), ("the baseline", accepted, current)):
+        if names := some(sorted(own.keys() - other.keys())):
             findings.notes.append(f"only {whose} has {names}. Such a configuration is compared only if it is the best.")
 
     for name, (label, accepted_label) in pairs.items():
@@ -132,12 +129,9 @@ def _paired(
 def _compare_speed(current: Json, accepted: Json, findings: Findings) -> None:
     for name in (name for name in current if name in accepted):
         now, before = current[name]["each"], accepted[name]["each"]
-        is_slower = now > LEAST_SLOWDOWN * before and (now - before) * current[name]["times"] > LEAST_SECONDS_LOST
+        ratio, seconds_lost = now / before, (now - before) * current[name]["times"]
+        is_slower = ratio > LEAST_SLOWDOWN and seconds_lost > LEAST_SECONDS_LOST
         verdict = "regressed" if is_slower else "faster" if LEAST_SLOWDOWN * now < before else "no clear change"
-        findings.speed.append(
-            {"what": name, "seconds": now, "baseline": before, "ratio": now / before, "verdict": verdict}
-        )
+        findings.speed.append({"what": name, "seconds": now, "baseline": before, "ratio": ratio, "verdict": verdict})
         if is_slower:
-            findings.reasons.append(
-                f"{name} takes {now / before:.2f} times as long: {now:.3g} s instead of {before:.3g} s."
-            )
+            findings.reasons.append(f"{name} takes {ratio:.2f} times as long: {now:.3g} s instead of {before:.3g} s.")

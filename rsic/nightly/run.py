@@ -14,8 +14,7 @@ from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.evaluation.comparisons import ONE_SEED
 from rsic.evaluation.rerun import command_line, more_seeds
 from rsic.nightly import webhook
-from rsic.nightly.measures import captions_of, groups_of, measures_of
-from rsic.nightly.records import FORMAT, NightlyRecords
+from rsic.nightly.records import FORMAT, NightlyRecords, captions_of, groups_of, measures_of
 from rsic.nightly.regressions import (
     FEWEST_SEEDS,
     ONE_BASELINE_SEED,
@@ -73,7 +72,8 @@ def run_night(
             record["bench"] = None if bench is None else read_bench(bench)
             if checked.early_stopping != "none" and "early_stopping" in checked.model_fields_set:
                 progress.note("a nightly run turns early stopping off, because a stopped trial cannot be tested.")
-            changes = {"name": dated, "early_stopping": "none", "cpus_per_trial": _cpus_per_trial(checked)}
+            # The default number of cores varies between runs, which would change both speed and floating-point sums.
+            changes = {"name": dated, "early_stopping": "none", "cpus_per_trial": checked.cpus_per_trial or 1}
             results = run(checked, store, changes, fresh=True, verbose=verbose, progress=progress)
             record |= _verdict(record, checked, results, records, baseline)
         except BaseException as error:
@@ -145,11 +145,6 @@ def _never_ended(record: Json) -> str:
     )
 
 
-def _cpus_per_trial(spec: Spec) -> int:
-    """The default number of cores varies between runs, which would change both speed and floating-point sums."""
-    return spec.cpus_per_trial or 1
-
-
 def _load_benchmark(spec: SpecLike, overrides: Mapping[str, Any] | None, progress: Progress) -> Spec:
     """An invalid spec is posted too. Otherwise one bad commit would stop the nightly runs unnoticed."""
     webhook.check_address()
@@ -165,12 +160,12 @@ def _load_benchmark(spec: SpecLike, overrides: Mapping[str, Any] | None, progres
 
 def _verdict(record: Json, spec: Spec, results: Json, records: NightlyRecords, baseline: Json | None) -> Json:
     if results["status"] != "complete":
-        return {
-            "reasons": sorted({f"a trial failed: {trial['error']}" for trial in results["trials"] if trial["error"]})
-        }
-    hardware = {"processors": results["work"]["hardware"], "cpus_per_trial": _cpus_per_trial(spec)}
+        errors = {f"a trial failed: {trial['error']}" for trial in results["trials"] if trial["error"]}
+        return {"reasons": sorted(errors)}
+    hardware = {"processors": results["work"]["hardware"], "cpus_per_trial": results["spec"]["cpus_per_trial"]}
     found: Json = {"measures": measures_of(results), "hardware": hardware}
-    current: Json = record | found | {"captions": captions_of(RunFolder(records.store, record["run"]), results)}
+    folder = RunFolder(records.store, record["run"])
+    current: Json = record | found | {"captions": captions_of(folder, results)}
     if baseline is None:
         records.accept(current)
         findings = Findings(notes=["there was no baseline, so this run is now the baseline."])
@@ -179,7 +174,6 @@ def _verdict(record: Json, spec: Spec, results: Json, records: NightlyRecords, b
         return found | {"reasons": [reason]}
     else:
         dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
-        folder = RunFolder(records.store, record["run"])
         findings = find_regressions(current, baseline, with_splits_of_run(dataset, folder), groups_of(folder, results))
     seeds = {label: len(runs) for label, runs in current["captions"].items()}
     if 1 < max(seeds.values()) < FEWEST_SEEDS:
@@ -190,10 +184,8 @@ def _verdict(record: Json, spec: Spec, results: Json, records: NightlyRecords, b
         findings.notes += [f"quality will get no verdict: {doubt}." for doubt in sorted(filter(None, doubts))]
     if command := _seeds_command(current, results["spec"], records, doubts, baseline or current):
         findings.notes.append(f"to test quality, give the scheduled spec and the baseline several seeds: {command}")
-    verdict = verdict_of(findings.reasons, doubts)
-    return (
-        found | asdict(findings) | {"verdict": verdict, "baseline": baseline and baseline["run"], "add_seeds": command}
-    )
+    found |= {"verdict": verdict_of(findings.reasons, doubts), "baseline": baseline and baseline["run"]}
+    return found | asdict(findings) | {"add_seeds": command}
 
 
 def _seeds_command(

@@ -1,61 +1,38 @@
 """The trend page, a single HTML file without scripts, and the file from `make bench` that it also plots."""
 
 import os
-from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rsic.data.json_file import locate, read_text
 from rsic.errors import InputError
+from rsic.reporting.charts import Chart, Mark, Series
+from rsic.reporting.reports import render
 from rsic.store import Json
 
 BENCH_FORMAT = 1
 MOST_BENCH_BYTES = 64 * 1024
-WIDTH, HEIGHT = 400, 110
 MOST_CHARTS = 36
 
 _CIDER, _SECONDS = "Validation CIDEr of {}", "Seconds for {}"
 
 
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    points: list[tuple[float, float, float, str, str]]
-    """For each run: x, y, the value, the run's name and the verdict on this measure."""
-    baseline: float | None
-    """The y of the baseline's value."""
-    low: float
-    high: float
-
-
 def trend_page(name: str, records: list[Json], baseline: Json | None) -> str:
-    titles = [title for record in reversed(records) for title in _values(record)]
-    charts = [_chart(title, records, baseline) for title in list(dict.fromkeys(titles))[:MOST_CHARTS]]
-    template = jinja2.Template(files(__package__).joinpath("trend.html").read_text("utf-8"), autoescape=True)
-    hidden = len(set(titles)) - len(charts)
-    return template.render(
-        name=name, records=records, baseline=baseline, charts=charts, hidden=hidden, width=WIDTH, height=HEIGHT
-    )
+    titles = list(dict.fromkeys(title for record in reversed(records) for title in _values(record)))
+    trends = [_chart(title, records, baseline) for title in titles[:MOST_CHARTS]]
+    hidden = len(titles) - len(trends)
+    return render("trend.html", name=name, records=records, baseline=baseline, trends=trends, hidden=hidden)
 
 
 def _values(record: Json | None) -> dict[str, float]:
+    """What is plotted of one run, by the chart's title."""
     if not (record and (measures := record["measures"])):
         return {}
-    return (
-        {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}
-        | {_SECONDS.format(what): seconds["each"] for what, seconds in measures["seconds"].items()}
-        | {"Seconds for the whole run (no verdict)": measures["wall_seconds"]}
-        | _bench_values(record.get("bench"))
-    )
-
-
-def _bench_values(bench: Json | None) -> dict[str, float]:
-    """Each row's speedup, or its share of peak throughput if it has no reference implementation."""
-    values = {}
-    for row in bench["rows"] if bench else []:
+    values = {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}
+    values |= {_SECONDS.format(what): seconds["each"] for what, seconds in measures["seconds"].items()}
+    values["Seconds for the whole run (no verdict)"] = measures["wall_seconds"]
+    for row in record["bench"]["rows"] if record.get("bench") else []:
         if row["ratio"]:
             values[f"Speedup over the reference implementation (no verdict): {row['work']}"] = row["ratio"]
         elif row["share"]:
@@ -72,26 +49,17 @@ def _verdict(title: str, record: Json) -> str:
 
 
 def _chart(title: str, records: list[Json], baseline: Json | None) -> Chart:
-    values = {place: found[title] for place, record in enumerate(records) if title in (found := _values(record))}
-    accepted = _values(baseline).get(title)
-    every = [*values.values(), *([] if accepted is None else [accepted])]
-    margin = 0.05 * max(every) or 1  # or small noise would fill the chart
-    low, high = max(min(every) - margin, 0), max(every) + margin
-
-    def y(value: float) -> float:
-        return round(HEIGHT * (high - value) / (high - low), 1)
-
-    points = [
-        (
-            round(WIDTH * (place + 0.5) / len(records), 1),
-            y(value),
-            value,
-            records[place]["run"],
-            _verdict(title, records[place]),
-        )
-        for place, value in values.items()
+    marks = [
+        Mark(place, value, f"{record['run']}: {value:.4g}", _verdict(title, record))
+        for place, record in enumerate(records, 1)
+        if (value := _values(record).get(title)) is not None
     ]
-    return Chart(title, points, None if accepted is None else y(accepted), low, high)
+    series = Series(title, 0, [(mark.x, mark.y) for mark in marks], marks)
+    x_name = f"run, from {records[0]['started'][:10]} to {records[-1]['started'][:10]}"
+    accepted = _values(baseline).get(title)
+    level = marks[-1].y if accepted is None else accepted
+    # The axis spans at least 5% on each side, or small noise would fill the chart.
+    return Chart(title, x_name, [series], baseline=accepted, y_span=(0.95 * level, 1.05 * level))
 
 
 class _BenchRow(BaseModel):

@@ -4,8 +4,7 @@ import html
 import logging
 import os
 import ssl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -36,27 +35,18 @@ def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
     if not (address := os.environ.get(VARIABLE, "").strip()):
         return
     headline = f"rsic nightly {verdict['name']}: {verdict['verdict']}"
-    body = {
-        "text": html.escape("\n".join([headline, *verdict["reasons"], *verdict.get("notes", ())]), quote=False),
-        **verdict,
-    }
+    text = html.escape("\n".join([headline, *verdict["reasons"], *verdict.get("notes", ())]), quote=False)
+    body = {"text": text, **verdict}
     authorities = ssl.get_default_verify_paths().cafile or True  # the system's CAs may include a company's own
+    level = (logger := logging.getLogger("urllib3")).level
+    logger.setLevel(logging.CRITICAL)  # or it would log the URL for each request and each retry
     try:
-        with _unlogged(), requests.Session() as session:
+        with requests.Session() as session:
             for scheme in ("https://", "http://"):
                 session.mount(scheme, HTTPAdapter(max_retries=RETRY))
             session.post(address, json=body, timeout=TIMEOUT_SECONDS, verify=authorities).raise_for_status()
     except (OSError, ValueError) as error:  # its message contains the URL
         cause = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
         note(f"the verdict could not be posted to the webhook ({cause}). Check {VARIABLE}.")
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """urllib3 would log the URL for each request and each retry."""
-    level = (logger := logging.getLogger("urllib3")).level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
     finally:
         logger.setLevel(level)

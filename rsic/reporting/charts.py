@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from rsic.evaluation.results import Configuration
 from rsic.reporting import wording
 from rsic.reporting.view import ShownTrial, View
-from rsic.reporting.wording import SPLIT_NAMES
 from rsic.spec import ranges
 from rsic.store import Json
 
@@ -31,8 +30,8 @@ class Mark:
     x: float
     y: float
     title: str
-    shape: str = "dot"
-    """Or `cross`, for a stopped trial."""
+    kind: str = "dot"
+    """Its CSS class: `dot`, `cross` for a stopped trial, or a nightly verdict."""
     bounds: Sequence[float] | None = None
 
 
@@ -77,8 +76,12 @@ class Chart:
     x_name: str
     series: Sequence[Series]
     """The first is drawn on top."""
-    rules: Sequence[float] = field(default_factory=list)
+    rules: Sequence[float] = ()
     """Places on the x axis with a dashed line."""
+    baseline: float | None = None
+    """A place on the y axis with a dashed line."""
+    y_span: Sequence[float] = ()
+    """Values that the y axis must include, beside those of the points."""
     log_x: bool = False
     log_y: bool = False
     settled_from: float = -math.inf
@@ -86,11 +89,13 @@ class Chart:
 
     @cached_property
     def x_axis(self) -> Axis:
-        return Axis.of((x for x, _ in self._points(-math.inf)), self.log_x, is_integer=self.x_name == "epoch")
+        return Axis.of(
+            (x for x, _ in self._points(-math.inf)), self.log_x, is_integer=self.x_name.startswith(("epoch", "run"))
+        )
 
     @cached_property
     def y_axis(self) -> Axis:
-        return Axis.of((y for _, y in self._points(self.settled_from)), self.log_y)
+        return Axis.of([*self.y_span, *(y for _, y in self._points(self.settled_from))], self.log_y)
 
     def x(self, value: float) -> float:
         return round(WIDTH * self.x_axis.share(value), 1)
@@ -99,7 +104,7 @@ class Chart:
         return round(HEIGHT * (1 - self.y_axis.share(value)), 1)
 
     def path(self, series: Series) -> str:
-        every = math.ceil(len(series.line) / MOST_POINTS)
+        every = math.ceil(len(series.line) / max(MOST_POINTS, len(series.marks)))
         return " ".join(f"{self.x(x):g},{self.y(y):g}" for x, y in [*series.line[:-1:every], series.line[-1]])
 
     def _points(self, start: float) -> Iterable[Point]:
@@ -111,8 +116,8 @@ class Chart:
 @dataclass(frozen=True)
 class Figure:
     charts: list[Chart]
-    legend: list[tuple[str, int | None]] = field(default_factory=list)
-    note: str = ""
+    legend: Sequence[tuple[str, int | None]]
+    note: str
 
 
 def against_gamma(view: View) -> Figure | None:
@@ -126,21 +131,14 @@ def against_gamma(view: View) -> Figure | None:
         return None
     shown = list(groups.items())[:COLOURS]
     span = max(_gamma(row) for _, rows in shown for row in rows)
-
-    def series(split: str, place: int, name: str, rows: list[Configuration]) -> Series:
-        offset = 0.015 * span * (place - (len(shown) - 1) / 2)  # so that the intervals do not overlap
-        marks = [_mark(view, row, _gamma(row) + offset, row.score(split) or 0, row.interval(split)) for row in rows]
-        return Series(name, place, [(mark.x, mark.y) for mark in marks], marks)
-
-    splits = dict.fromkeys(("val", view.split))
-    charts = [
-        Chart(
-            f"{SPLIT_NAMES[split].title()} CIDEr",
-            "gamma (0 is pce)",
-            [series(split, n, *g) for n, g in enumerate(shown)],
-        )
-        for split in splits
-    ]
+    charts, splits = [], dict.fromkeys(("val", view.split))
+    for split in splits:
+        series = []
+        for place, (name, rows) in enumerate(shown):
+            shift = 0.015 * span * (place - (len(shown) - 1) / 2)  # so that the intervals do not overlap
+            marks = [_mark(view, row, _gamma(row) + shift, row.score(split) or 0, row.interval(split)) for row in rows]
+            series.append(Series(name, place, [(mark.x, mark.y) for mark in marks], marks))
+        charts.append(Chart(f"{wording.SPLIT_NAMES[split].title()} CIDEr", "gamma (0 is pce)", series))
     bars = f"Bars are 95% confidence intervals over {wording.resampled(view.results, *splits)}."
     note = "" if view.live else f"{bars} They do not include the variation between seeds."
     note += f" Only the best {COLOURS} of {len(groups):,} lines are drawn." * (len(groups) > COLOURS)
@@ -156,11 +154,8 @@ def against_ranges(view: View) -> Figure | None:
         if marks:
             series = [Series("", 1, marks=marks[:1]), Series("", 0, marks=marks[1:MOST_CURVES])]
             charts.append(Chart(f"{view.ranked_by} against {name}", name, series, log_x=kind == "loguniform"))
-    return (
-        Figure(charts, [("the best configuration", 1), ("other sampled configurations", 0)], _left_out(view))
-        if charts
-        else None
-    )
+    legend = [("the best configuration", 1), ("other sampled configurations", 0)]
+    return Figure(charts, legend, _left_out(view)) if charts else None
 
 
 def heat_map(view: View) -> Json | None:
@@ -200,10 +195,8 @@ def learning_curves(view: View) -> Figure | None:
             charts.append(Chart(title, "epoch", series, stops, log_y=measure != "val_cider", settled_from=settled))
     legend: list[tuple[str, int | None]] = [(view.labels(row.config), n) for n, row in enumerate(rows[:COLOURS])]
     legend += [(f"{len(rows) - COLOURS:,} more", None)] * (len(rows) > COLOURS)
-    note = (
-        "Losses have a log axis, and the first epochs may be outside the chart. A dot marks the best epoch."
-        + " A cross on a dashed line marks where early stopping (ASHA) stopped a trial." * bool(stops)
-    )
+    note = "Losses have a log axis, and the first epochs may be outside the chart. A dot marks the best epoch."
+    note += " A cross on a dashed line marks where early stopping (ASHA) stopped a trial." * bool(stops)
     note += " Validation cross entropy is computed in the same way for every loss. Where it rises, the model overfits."
     note += f" Only the best {MOST_CURVES} of {len(trials):,} trials are drawn." * (len(trials) > MOST_CURVES)
     return Figure(charts, legend, note)

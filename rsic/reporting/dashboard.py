@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
 from rsic.errors import InputError, RsicError, explain
-from rsic.reporting.reports import list_page, message_page, run_page
-from rsic.reporting.view import trial_reader, views_of
+from rsic.reporting.reports import render, run_page
+from rsic.reporting.view import read_trial, views_of
 from rsic.store import Store
 from rsic.store.runs import RunFolder
 from rsic.sweep.status import run_names, runs, status
@@ -38,7 +38,7 @@ class Dashboard(ThreadingHTTPServer):
     def __init__(self, store: Store, port: int) -> None:
         self.store, self._token = store, secrets.token_hex(24)
         # A trial's file is read again only when it has a new epoch.
-        self._read_trial = lru_cache(REMEMBERED_TRIALS)(trial_reader(store))
+        self._read_trial = lru_cache(REMEMBERED_TRIALS)(read_trial)
         try:
             super().__init__((HOST, port), _Handler)
         except OSError as error:
@@ -52,19 +52,19 @@ class Dashboard(ThreadingHTTPServer):
     def answer(self, address: str) -> tuple[HTTPStatus, str]:
         path, _, query = address.partition("?")
         if not secrets.compare_digest(parse_qs(query).get("token", [""])[0].encode(), self._token.encode()):
-            return HTTPStatus.FORBIDDEN, message_page(_NO_TOKEN)
+            return HTTPStatus.FORBIDDEN, render("message.html", message=_NO_TOKEN)
         try:
             code, page = self._page(unquote(path))
         except RsicError as error:
-            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, message_page(explain(error))
+            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, render("message.html", message=explain(error))
         return code, _OWN_LINK.sub(rf"\g<0>?token={self._token}", page)
 
     def _page(self, path: str) -> tuple[HTTPStatus, str]:
         address, name = self.store.address(), path.removeprefix("/runs/").rstrip("/")
         if path == "/":
-            return HTTPStatus.OK, list_page(address, runs(address))
+            return HTTPStatus.OK, render("runs.html", store=address, runs=runs(address))
         if not (path.startswith("/runs/") and name in run_names(self.store)):
-            return HTTPStatus.NOT_FOUND, message_page("The store has no such run.")
+            return HTTPStatus.NOT_FOUND, render("message.html", message="The store has no such run.")
         live = status(name, address)
         return HTTPStatus.OK, run_page(name, views_of(RunFolder(self.store, name), live, self._read_trial), live)
 

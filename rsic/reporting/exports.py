@@ -9,7 +9,7 @@ from rsic.evaluation.rerun import repeat_command
 from rsic.evaluation.results import COMPARISONS, SPLITS, Baseline, Comparison, Configuration
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
-from rsic.reporting.escaping import as_md, as_tex, inert, one_line, printable
+from rsic.reporting.formatting import as_md, as_tex, inert, one_line, printable
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import Row, table_of
 from rsic.reporting.view import View
@@ -47,16 +47,15 @@ def latex(name: str, views: dict[str, View]) -> str:
         titles = [*(metric.title for metric in METRICS.values()), "copied"]
         columns = {title: table.columns[title] for title in titles if title in table.columns}
         chosen = ["The chosen configuration is in bold.", summary.verdict, summary.evidence] if view.chosen else []
-        caption = " ".join(
-            [f"{name} {dataset}".strip() + ".", *chosen, wording.cut_captions(view.results), *table.notes]
-        )
+        sentences = [f"{name} {dataset}".strip() + ".", *chosen, wording.cut_captions(view.results), *table.notes]
+        caption = as_tex(" ".join(sentences)).replace(" --", " -{}-")  # LaTeX would join a flag's two hyphens
         add_seeds = [wording.ADD_SEEDS, *view.add_seeds.splitlines()] if view.add_seeds else []
         lines += [
             *(f"% {one_line(line)}" for line in _signature(view)),
             *(f"% {printable(line)}" for line in add_seeds),
             r"\begin{table*}",
             r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-            rf"\caption{{{as_tex(caption)}}}".replace(" --", " -{}-"),  # LaTeX would join a flag's two hyphens
+            rf"\caption{{{caption}}}",
         ]
         lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'r' * len(columns)}}}", r"\hline", _tex_row("", columns)]
         kind = None

@@ -6,7 +6,6 @@ import io
 import math
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import cache
 
 import jinja2
@@ -17,8 +16,8 @@ from rsic.data.splits import roles_note
 from rsic.errors import InputError
 from rsic.evaluation.rerun import repeat_command
 from rsic.reporting import charts, wording
-from rsic.reporting.escaping import printable
 from rsic.reporting.exports import csv_table, latex, markdown
+from rsic.reporting.formatting import AUDIT_ROWS, duration, number, printable, tally, utc_time
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import table_of
 from rsic.reporting.view import View, views_of
@@ -53,7 +52,7 @@ def write_page(folder: RunFolder) -> None:
 
 def run_page(name: str, views: dict[str, View], status: Json | None = None) -> str:
     """With the run's `status`, it is a page of the dashboard, which refreshes itself."""
-    return _render("run.html", name=name, views=views, status=status, is_live=status is not None)
+    return render("run.html", name=name, views=views, status=status, is_live=status is not None)
 
 
 FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
@@ -64,15 +63,7 @@ FORMATS: dict[str, Callable[[str, dict[str, View]], str]] = {
 }
 
 
-def list_page(store: str, runs: list[Json]) -> str:
-    return _render("runs.html", store=store, runs=runs, is_live=True)
-
-
-def message_page(message: str) -> str:
-    return _render("message.html", message=message, is_live=True)
-
-
-def _render(template: str, **values: object) -> str:
+def render(template: str, **values: object) -> str:
     return printable(_environment().get_template(template).render(**values))
 
 
@@ -86,30 +77,16 @@ def _environment() -> jinja2.Environment:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "charts": charts,
         "wording": wording,
+        "AUDIT_ROWS": AUDIT_ROWS,
         **{each.__name__: each for each in (summary_of, repeat_command, table_of, roles_note)},
     }
-    environment.filters |= {
-        "number": wording.number,
-        "attention_mask": _attention_mask,
-        "duration": _duration,
-        "utc_time": _utc_time,
-    }
+    environment.filters |= {each.__name__: each for each in (number, tally, utc_time, duration, attention_mask)}
     return environment
 
 
-def _attention_mask(weights: list[float]) -> str:
+def attention_mask(weights: list[float]) -> str:
     """A PNG with a pixel for each grid cell, which darkens the image where the attention weight is low."""
     side, most = math.isqrt(len(weights)), max(weights) or 1
     shades = bytes(part for weight in weights for part in (0, round(_DARKEST_MASK * (1 - weight / most))))
     Image.frombytes("LA", (side, side), shades).save(file := io.BytesIO(), "PNG")
     return base64.b64encode(file.getvalue()).decode()
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6_000 else f"{seconds / 3_600:.1f} h"
-
-
-def _utc_time(seconds: float | None) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if seconds else ""

@@ -8,8 +8,8 @@ from rsic.evaluation.comparisons import STOPPED
 from rsic.evaluation.results import Comparison, Configuration
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
+from rsic.reporting.formatting import difference, interval, number, p_value, tally
 from rsic.reporting.view import View
-from rsic.reporting.wording import SPLIT_NAMES, number
 from rsic.store import Json
 
 
@@ -35,10 +35,10 @@ def summary_of(view: View) -> Summary:
     seeds = f", as the mean of {row.seeds} seeds" * (row.seeds > 1)
     lead = (
         f"{among if len(view.ranked) > 1 else f'This is the only {kind}.'} Its scores on "
-        f"{view.results.images[split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% confidence intervals:"
+        f"{view.results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}, with 95% confidence intervals:"
     )
     scores = [
-        (metric.title, number(row.score(split, name)), wording.interval(row.interval(split, name)))
+        (metric.title, number(row.score(split, name)), interval(row.interval(split, name)))
         for name, metric in ({"cider": METRICS["cider"]} | METRICS).items()  # CIDEr comes first
         if metric.in_summary and row.score(split, name) is not None
     ]
@@ -55,8 +55,7 @@ def _live_summary(view: View, status: Json) -> Summary:
 
 
 def _counts(view: View) -> str:
-    counts = Counter(trial.status for trial in view.trials)
-    return f"Trials: {', '.join(f'{times:,} {status}' for status, times in counts.items()) or 'none yet'}."
+    return f"Trials: {tally(Counter(trial.status for trial in view.trials)) or 'none yet'}."
 
 
 def _verdict(view: View, row: Configuration) -> tuple[str, str]:
@@ -73,23 +72,21 @@ def _verdict(view: View, row: Configuration) -> tuple[str, str]:
     if not row.settings.is_control:
         return "", "It is fitted without a loss function, so there is no control to test it against."
     if any(comparison.reason == STOPPED for _, comparison in others):
-        return (
-            "The pce control ranks first.",
-            f"The other losses were stopped early, so none is tested. {wording.FINISH}",
-        )
+        evidence = f"The other losses were stopped early, so none is tested. {wording.FINISH}"
+        return "The pce control ranks first.", evidence
     return "", "It is the pce control, and no configuration with another loss has finished."
 
 
 def _describe(view: View, comparison: Comparison, subject: str, other: str) -> tuple[str, str]:
     if not (test := comparison.on(view.split)):
         return "", f"{subject} was not tested against {other}: {wording.why_untested(comparison)}."
-    difference, bounds = wording.difference(vars(test))
+    gap, bounds = difference(vars(test))
     if not test.verdict or test.corrected_p_value is None:
         why = wording.WHY_NO_VERDICT[comparison.reason]
-        return "There is no verdict.", f"{subject} differs from {other} by {difference} CIDEr. {why}"
+        return "There is no verdict.", f"{subject} differs from {other} by {gap} CIDEr. {why}"
     claim = {"better": "is better than", "worse": "is worse than"}.get(test.verdict, "does not clearly differ from")
-    p_value = wording.p_value(test.corrected_p_value)
-    return f"{subject} {claim} {other}.", f"CIDEr {difference} (95% interval {bounds}; corrected p {p_value})."
+    corrected = p_value(test.corrected_p_value)
+    return f"{subject} {claim} {other}.", f"CIDEr {gap} (95% interval {bounds}; corrected p {corrected})."
 
 
 def _copying(view: View, row: Configuration) -> str:

@@ -1,7 +1,7 @@
 """The table of configurations, baselines and published results, which every format of the report shows."""
 
 import csv
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 
 from rsic.data.dataset import Known, known_dataset
@@ -9,8 +9,8 @@ from rsic.data.splits import roles_note
 from rsic.evaluation.results import Against, Configuration, Scored
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
+from rsic.reporting.formatting import difference, interval, number
 from rsic.reporting.view import View
-from rsic.reporting.wording import SPLIT_NAMES, number
 
 PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}
 
@@ -48,7 +48,7 @@ class Table:
     rows: list[Row]
     columns: dict[str, list[Cell]]
     """The columns after the name, by title. Empty columns are left out."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def table_of(view: View) -> Table:
@@ -64,28 +64,27 @@ def table_of(view: View) -> Table:
     entries = [row.entry for row in rows]
     scores = {m.title: [_score(entry, split, name) for entry in entries] for name, m in METRICS.items() if m.in_table}
     columns = {
-        "cross-val CIDEr": [_plain(e.folds_cider if isinstance(e, Configuration) else None) for e in entries],
-        "val CIDEr": [_plain(entry.score("val") if split == "test" else None) for entry in entries],
+        "cross-val CIDEr": [_cell(e.folds_cider if isinstance(e, Configuration) else None) for e in entries],
+        "val CIDEr": [_cell(entry.score("val") if split == "test" else None) for entry in entries],
         "CIDEr": scores["CIDEr"],  # beside its tests
         "against pce": [_comparison(entry, "against_control", split) for entry in entries],
         "against ablation": [_comparison(entry, "against_ablation", split) for entry in entries],
         **scores,
-        "copied": [_plain(entry.statistic(split, "copied"), ".0%") for entry in entries],
+        "copied": [_cell(entry.statistic(split, "copied"), ".0%") for entry in entries],
     }
     return Table(rows, {title: cells for title, cells in columns.items() if any(c.text for c in cells)}, _notes(view))
 
 
 def published_rows(dataset: Known) -> list[Row]:
     """The papers' test scores on this dataset. `published.csv` need not have a column for every metric."""
-
-    def row_of(line: dict[str, str]) -> Row:
-        parts = line["method"], line["backbone"], line["loss"], line["gamma"] and f"gamma={line['gamma']}"
-        method = " ".join(filter(None, parts)) + " scst" * (line["stage"] == "scst")
-        scored = Scored(test={metric: float(line[metric]) for metric in METRICS if line.get(metric)})
-        return Row("published", f"{method} ({PAPERS[line['source']]}, table {line['table']})", scored)
-
-    lines = csv.DictReader(files(__package__).joinpath("published.csv").read_text("utf-8").splitlines())
-    return [row_of(line) for line in lines if line["dataset"] == dataset.key]
+    rows = []
+    for line in csv.DictReader(files(__package__).joinpath("published.csv").read_text("utf-8").splitlines()):
+        if line["dataset"] == dataset.key:
+            parts = line["method"], line["backbone"], line["loss"], line["gamma"] and f"gamma={line['gamma']}"
+            method = " ".join(filter(None, parts)) + " scst" * (line["stage"] == "scst")
+            scored = Scored(test={metric: float(line[metric]) for metric in METRICS if line.get(metric)})
+            rows.append(Row("published", f"{method} ({PAPERS[line['source']]}, table {line['table']})", scored))
+    return rows
 
 
 def _remark(view: View, row: Configuration) -> str:
@@ -94,14 +93,13 @@ def _remark(view: View, row: Configuration) -> str:
     return f"{row.seeds} seeds" * (row.seeds > 1)
 
 
-def _plain(value: float | None, style: str = ".3f") -> Cell:
-    return Cell() if value is None else Cell(number(value, style), value)
+def _cell(value: float | None, style: str = ".3f", detail: str = "") -> Cell:
+    return Cell() if value is None else Cell(number(value, style), value, detail)
 
 
 def _score(entry: Scored, split: str, metric: str) -> Cell:
-    value, bounds = entry.score(split, metric), entry.interval(split, metric)
-    detail = wording.interval(bounds) if bounds and METRICS[metric].shows_interval else ""
-    return Cell() if value is None else Cell(number(value), value, detail)
+    bounds = entry.interval(split, metric) if METRICS[metric].shows_interval else None
+    return _cell(entry.score(split, metric), detail=interval(bounds) if bounds else "")
 
 
 def _comparison(entry: Scored, against: Against, split: str) -> Cell:
@@ -109,7 +107,7 @@ def _comparison(entry: Scored, against: Against, split: str) -> Cell:
     if not (comparison and (test := comparison.on(split))):
         return Cell()
     verdict = f"{comparison.without}: " * bool(comparison.without) + (test.verdict or "no verdict")
-    return Cell(wording.difference(vars(test))[0], test.difference, verdict)
+    return Cell(difference(vars(test))[0], test.difference, verdict)
 
 
 def _notes(view: View) -> list[str]:
@@ -122,7 +120,7 @@ def _notes(view: View) -> list[str]:
     roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
     seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in view.ranked)
     notes = [
-        f"Scores are on {results.images[split]:,} {SPLIT_NAMES[split]} images{seeds}, with 95% confidence "
+        f"Scores are on {results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}, with 95% confidence "
         f"intervals over {wording.resampled(results, split)}.{roles} Configurations are ranked by {view.ranked_by}. "
         f"{wording.COPIED}",
         *wording.unranked(view.ranking),

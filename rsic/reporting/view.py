@@ -18,8 +18,7 @@ from rsic.sweep.examples import read_examples
 from rsic.training.records import FORMAT as TRIAL_FORMAT
 from rsic.training.records import TrialRecord
 
-ReadTrial = Callable[[str, int], Json]
-"""From a trial's id and its number of epochs so far to its `trial.json`."""
+ReadTrial = Callable[[Store, str, int], Json]
 
 
 @dataclass(kw_only=True)
@@ -77,31 +76,29 @@ class View:
         return {trial.id: trial for trial in self.trials}
 
 
-def views_of(folder: RunFolder, status: Json | None = None, read_trial: ReadTrial | None = None) -> dict[str, View]:
+def read_trial(store: Store, key: str, _epochs: int) -> Json:
+    """The trial's number of epochs so far is an argument, so that the dashboard can cache by it."""
+    stored = store.read_record(TrialRecord(key).file("trial.json"), TRIAL_FORMAT) or {}
+    return {name: stored[name] for name in ("config", "history", "best_epoch", "first_stage") if stored}
+
+
+def views_of(folder: RunFolder, status: Json | None = None, read: ReadTrial = read_trial) -> dict[str, View]:
     """A view for each dataset, or none if the run has not begun. A single dataset has the key ""."""
     results = read_results(folder)
     if isinstance(results, CombinedResults):
         return {
             name: view
             for name, part in results.folders(folder).items()
-            for view in views_of(part, status and _status_of_dataset(status, name), read_trial).values()
+            for view in views_of(part, status and _status_of_dataset(status, name), read).values()
         }
     if not results:
         return {}
     audit = folder.store.read_record(folder.file("audit.json"), AUDIT_FORMAT) or {}
     if status and results.status == "running":
-        trials = [_live_trial(row, read_trial or trial_reader(folder.store)) for row in status["trials"]]
+        trials = [_live_trial(row, folder.store, read) for row in status["trials"]]
         return {"": View(results, trials, _live_ranking(trials, results.spec), audit, {}, status)}
     examples, command = read_examples(folder, results), seeds_command(folder, results)
     return {"": View(results, _stored_trials(results.trials), results.ranking, audit, examples, add_seeds=command)}
-
-
-def trial_reader(store: Store) -> ReadTrial:
-    def read(key: str, _epochs: int) -> Json:
-        stored = store.read_record(TrialRecord(key).file("trial.json"), TRIAL_FORMAT) or {}
-        return {name: stored[name] for name in ("config", "history", "best_epoch", "first_stage") if stored}
-
-    return read
 
 
 def _status_of_dataset(status: Json, name: str) -> Json:
@@ -122,8 +119,8 @@ def _stored_trials(trials: list[Trial]) -> list[ShownTrial]:
     ]
 
 
-def _live_trial(row: Json, read_trial: ReadTrial) -> ShownTrial:
-    stored = read_trial(row["id"], row["epochs"]) if row["epochs"] else {}
+def _live_trial(row: Json, store: Store, read: ReadTrial) -> ShownTrial:
+    stored = read(store, row["id"], row["epochs"]) if row["epochs"] else {}
     fields: Json = {name: row[name] for name in ("id", "label", "status", "error", "epochs", "best")} | {"config": {}}
     trial = ShownTrial(**fields | stored, total_epochs=row["of"])
     return replace(trial, history=trial.history[: trial.epochs])  # another run may have trained it further

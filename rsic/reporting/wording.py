@@ -1,4 +1,4 @@
-"""The sentences and number formats that the terminal and the report share."""
+"""The sentences that the terminal and the report share."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,6 @@ from rsic.errors import count
 from rsic.evaluation.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 from rsic.evaluation.results import Baseline, Comparison, Configuration, Evaluation, Leaderboard, Results, Trial
 from rsic.spec.registry import is_trained
-from rsic.store import Json
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}
 WHY_NO_VERDICT: dict[str | None, str] = {
@@ -17,22 +16,6 @@ WHY_NO_VERDICT: dict[str | None, str] = {
 ADD_SEEDS = "This command adds seeds, and reuses the stored trials:"
 FINISH = "To finish them, run again with --set early_stopping=none."
 COPIED = "Copied is the share of captions that are identical to a training caption."
-
-
-def number(value: float | None, style: str = ".3f") -> str:
-    return "-" if value is None else format(value, style)
-
-
-def interval(bounds: list[float] | None, style: str = ".3f") -> str:
-    return " to ".join(number(bound, style) for bound in bounds) if bounds else "-"
-
-
-def p_value(value: float) -> str:
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def difference(test: Json) -> tuple[str, str]:
-    return number(test["difference"], "+z.3f"), interval(test["interval"], "+z.3f")
 
 
 def why_untested(comparison: Comparison) -> str | None:
@@ -111,16 +94,3 @@ def decoding(results: Results | Evaluation) -> str:
         "{max_words} words at most": settings["max_words"],
     }
     return ", ".join(part for part, applies in parts.items() if applies).format(**settings)
-
-
-AUDIT_ROWS = {
-    "images": lambda part: f"{part['images']:,}",
-    "captions": lambda part: f"{part['captions']:,}",
-    "distinct captions": lambda part: f"{part['distinct_captions']:,}",
-    "repeated within an image": lambda part: f"{part['repeated_within_an_image']:,}",
-    "captions seen in training": lambda part: number(part.get("share_seen_in_training"), ".0%"),
-    "vocabulary": lambda part: f"{part['vocabulary']:,}",
-    "words used once": lambda part: f"{part['words_used_once']:,}",
-    "words not in training": lambda part: number(part.get("words_not_in_training"), ","),
-    "words per caption": lambda part: "{mean:.1f} ({min}-{max})".format(**part["lengths"]),
-}

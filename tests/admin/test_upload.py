@@ -16,7 +16,7 @@ from rsic.spec.loading import load_spec
 from rsic.store import Bucket, open_store
 from rsic.sweep.plan import make_plan
 from tests.data.saving import WRITERS, entries_of, saved_as
-from tests.helpers import call_rsic, edit_images, run_rsic, tiny_spec
+from tests.helpers import call_rsic, edit_images, tiny_spec
 from tests.rasters import geotiff
 
 UNRELATED = {
@@ -34,14 +34,15 @@ def test_an_upload_that_is_cut_short_has_no_caption_file_and_resumes(own_scenes,
     large.save(own_scenes / "images/7.png", "BMP")
     (own_scenes / ".env").write_text("a secret")
 
-    def interrupt(done, total):
-        raise KeyboardInterrupt
+    class Interrupt(Progress):
+        def counted(self, *_):
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        rsic.upload(own_scenes, s3, progress=interrupt)
+        rsic.upload(own_scenes, s3, progress=Interrupt())
     there, here = open_store(s3), open_store(own_scenes)
     assert (sent := len(there.names(""))) and not there.exists("dataset.json")
-    done = run_rsic("upload", own_scenes, s3)
+    done = call_rsic("upload", own_scenes, s3)
     assert f"{sent} were there already" in done.stdout and "hidden files: .env" in done.stderr
     assert {name: there.read(name) for name in there.names("")} == {
         name: here.read(name) for name in here.names("")[1:]

@@ -7,13 +7,13 @@ import pytest
 from rich.console import Console
 
 import rsic
-from rsic.cli.display import Display
+from rsic.cli.console import Display
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.sweep.stages import Sweep
-from tests.helpers import OWN, call_rsic, edit_images, run_rsic, tiny_spec, write_spec
+from tests.helpers import OWN, call_rsic, edit_images, tiny_spec, write_spec
 
 
 def test_help_imports_no_slow_library():
@@ -21,7 +21,7 @@ def test_help_imports_no_slow_library():
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"torch", "ray", "pydantic", "scipy", "PIL", "boto3"} & set(imported) == set()
     assert "..." not in call_rsic("--help").stdout.partition("Commands:")[2], "a summary is cut off"
-    assert "--dry-run" in run_rsic("run", "--help").stdout
+    assert "--dry-run" in call_rsic("run", "--help").stdout
 
 
 def test_a_dry_run_lists_what_is_stored_and_writes_nothing(own_scenes, tmp_path):

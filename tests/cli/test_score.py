@@ -47,6 +47,6 @@ def test_a_terminal_without_unicode_gets_escapes(tmp_path):
 
 
 def test_bad_predictions_get_one_message_in_which_their_text_stays_text(scenes, tmp_path):
-    done = run_rsic("score", write_json(tmp_path / "p.json", {"[bold]\x1b[2j\ud800": "a"}), scenes, "--json")
-    assert (done.returncode, done.stdout) == (2, "")
+    done = call_rsic("score", write_json(tmp_path / "p.json", {"[bold]\x1b[2j\ud800": "a"}), scenes, "--json")
+    assert (done.exit_code, done.stdout) == (2, "")
     assert done.stderr.startswith("error: ") and r"[bold]\x1b[2j\ud800" in done.stderr

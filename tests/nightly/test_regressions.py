@@ -47,7 +47,7 @@ def test_a_collapse_is_caught_with_few_seeds_among_many_configurations(dataset):
 
 @pytest.mark.parametrize("skill", [0.1, 1.0])
 @pytest.mark.parametrize(
-    ("label", "ours", "theirs", "reason"),
+    ("label", "seeds_now", "seeds_before", "reason"),
     [
         ("a", 1, 1, "one seed"),
         ("a", 1, 5, "one seed"),
@@ -55,8 +55,11 @@ def test_a_collapse_is_caught_with_few_seeds_among_many_configurations(dataset):
         ("consensus a adapt_epochs=5", 1, 1, "the backbone was fine-tuned with one seed"),
     ],
 )
-def test_one_seed_on_either_side_gives_the_gap_and_no_verdict(dataset, skill, label, ours, theirs, reason):
-    current, baseline = record(dataset, 0, {label: skill}, seeds=ours), record(dataset, 1, {label: 0.6}, seeds=theirs)
+def test_one_seed_on_either_side_gives_the_gap_and_no_verdict(dataset, skill, label, seeds_now, seeds_before, reason):
+    current, baseline = (
+        record(dataset, 0, {label: skill}, seeds=seeds_now),
+        record(dataset, 1, {label: 0.6}, seeds=seeds_before),
+    )
     (row,) = (findings := find_regressions(current, baseline, dataset)).quality
     assert (row["verdict"], row["p_value"], row["interval"], row["reason"]) == (None, None, None, reason)
     assert row["difference"] == row["val_cider"] - row["baseline"] and abs(row["difference"]) > 1

@@ -2,10 +2,9 @@ import shutil
 
 import pytest
 
-import rsic
 from rsic.data.synthetic import draw_dataset
 from tests.cluster.browsing import browser_page
-from tests.helpers import HOSTILE, edit_images, tiny_spec
+from tests.helpers import HOSTILE, edit_images, finished_run, tiny_spec
 
 
 @pytest.fixture(scope="session")
@@ -22,11 +21,7 @@ def swept(tmp_path_factory):
     spec = tiny_spec(scenes, model=["lstm", "soft"], loss=["pce", "tce"], gamma=[0.1, 0.3], grid_size=3)
     spec["keep_training_data"] = True
     spec |= {"early_stopping": "none", "epochs": 4}
-    for model in spec["model"]:
-        for gamma in (0, 0.1, 0.3):
-            grid = {} if model == "soft" else {"grid_size": "default"}
-            rsic.train(spec, folder / "store", {"model": model, "loss": "tce", "gamma": gamma, **grid})
-    return spec, folder / "store", rsic.run(spec, folder / "store")
+    return spec, folder / "store", finished_run(spec, folder / "store")
 
 
 @pytest.fixture
