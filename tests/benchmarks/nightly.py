@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from rsic.data.loading import load_dataset
-from rsic.nightly.measures import captions_of
+from rsic.nightly.records import captions_of
 from rsic.nightly.regressions import find_regressions
 from rsic.store import open_store
 from rsic.store.runs import RunFolder

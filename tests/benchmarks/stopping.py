@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 import rsic
-from rsic.cli.display import Display
+from rsic.cli.console import Display
 from rsic.spec.loading import load_spec
 from rsic.sweep.schedule import Schedule, Status
 from rsic.training.records import TrialRecord
