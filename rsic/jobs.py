@@ -54,7 +54,7 @@ class ShardedJob(Job):
 
     @abstractmethod
     def shards(self) -> Sequence[Sized]:
-        """Those that are not stored yet. The length of each is its number of images."""
+        """The shards that are not stored yet. The length of each is its number of images."""
 
     @abstractmethod
     def read(self, shard: Any) -> Arrays:
@@ -70,7 +70,7 @@ class ShardedJob(Job):
 
 
 class Outcome(NamedTuple):
-    """Of one step, in a form that can leave a worker."""
+    """The result or the error of one step, in a form that a worker can send to the driver."""
 
     result: Any = None
     processor: str = ""

@@ -1,4 +1,4 @@
-"""What a run reports to whoever watches it."""
+"""Progress reports: a run's notes, stages, counts and epochs."""
 
 import sys
 from collections.abc import Callable
@@ -32,14 +32,14 @@ class Progress:
         """A trial has started or, with a line about its `epoch`, has finished one or failed."""
 
     def log(self, text: str) -> None:
-        """A detail for the stored log alone."""
+        """A detail that goes only into the stored log."""
 
-    def decided(self) -> None:
+    def save_status(self) -> None:
         """The sweep has stopped or sampled a trial, which a resumed run must know."""
 
 
 class Tenths:
-    """Thins a count out to one line for each tenth of the work."""
+    """Limits the reports of a count to one for each tenth of the work."""
 
     def __init__(self) -> None:
         self._last: tuple[int, int] | None = None

@@ -155,11 +155,11 @@ def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems:
     for earlier, later in combinations([name for name in SPLITS if name in splits], 2):
         for row, copy in zip(rows_of[later], splits[later].twins_among(splits[earlier]), strict=True):
             if copy:
-                pair = {"image": images[row].file, "split": later}
+                pair: dict[str, Any] = {"image": images[row].file, "split": later}
                 pair |= {"twin": images[rows_of[earlier][copy.row]].file, "twin_split": earlier}
-                pairs[DUPLICATE_KINDS[copy.kind]].append(
-                    {**pair, **({"likeness": copy.similarity} if copy.similarity else {})}
-                )
+                if copy.similarity:
+                    pair["likeness"] = copy.similarity
+                pairs[DUPLICATE_KINDS[copy.kind]].append(pair)
     return {
         "missing_images": [name for name, problem in problems.items() if problem == MISSING],
         "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},

@@ -30,7 +30,7 @@ def compare(ranking: Sequence[Configuration], runs: Runs) -> None:
         ranking[place].against_ablation = replace(_test(ranking[place], ranking[control], runs), without=name)
     for against in COMPARISONS:
         withhold_verdicts(ranking, against)
-        give_verdicts(ranking, against)
+        set_verdicts(ranking, against)
 
 
 def withhold_verdicts(ranking: Sequence[Configuration], against: Against) -> bool:
@@ -44,7 +44,7 @@ def withhold_verdicts(ranking: Sequence[Configuration], against: Against) -> boo
     return found
 
 
-def give_verdicts(ranking: Sequence[Configuration], against: Against) -> None:
+def set_verdicts(ranking: Sequence[Configuration], against: Against) -> None:
     """The Holm correction counts only the tests that get a verdict."""
     comparisons = [comparison for row in ranking if (comparison := row.comparison(against))]
     for split in SPLITS:

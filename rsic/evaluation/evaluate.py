@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from rsic.data.layout import find_images
@@ -10,7 +9,6 @@ from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
-from rsic.evaluation.ranking import ranked
 from rsic.evaluation.rerun import seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
@@ -30,7 +28,8 @@ from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
 _OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
-_WHERE = ("dataset", *_OF_THE_DATASET, "bottom_up")
+_NOT_IN_NAME = ("dataset", *_OF_THE_DATASET, "bottom_up", "bands", "stretch", "meteor", "spice")
+_DECODING_METHODS = {"temperature", "beam_width"}
 
 
 def evaluate(
@@ -49,7 +48,7 @@ def evaluate(
     check_device(device)
     progress, stored = progress or Progress(), StoredRun.open(run, store)
     spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
-    for note in spec.unused_among(plain_keys(overrides or {})):
+    for note in spec.unused_among(given := plain_keys(overrides or {})):
         progress.note(note)
     trials = [trial for trial in stored.results.trials if trial.val]
     models = {trial.config["model"]: stored.model(trial.config["model"]) for trial in trials}
@@ -67,8 +66,7 @@ def evaluate(
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):
         with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
-            has_bands = "bands" in plain_keys(overrides or {})
-            held_out, features, is_own = held_out_of(stored, spec, data, splits, executor, has_bands)
+            held_out, features, is_own = held_out_of(stored, spec, data, splits, executor, "bands" in given)
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
             jobs = {}
             for trial in trials:
@@ -86,8 +84,9 @@ def evaluate(
             # The run has chosen between the stages, on its own validation split.
             kept = {t.id: t.first_stage for t in trials if t.best_epoch == 0 and t.first_stage in captions}
             board = Scoreboard(held_out, captions, java, kept)
-            entries = [_up_to_date(trial, records.get(trial.id)) for trial in stored.results.trials]
-            scores = ranked(stored.results.ranking, entries, board, keeps_order=not is_own)
+            for trial in trials:
+                trial.epochs, trial.best_epoch = records[trial.id].epochs, records[trial.id].best_epoch
+            scores = board.leaderboard(stored.results.ranking, stored.results.trials, keeps_order=not is_own)
 
         for note in board.notes():
             progress.note(note)
@@ -95,10 +94,8 @@ def evaluate(
         if any(signatures.get(name, signature) != signature for name, signature in scores.signatures.items()):
             progress.note("these scores have another signature than the run's own. Do not rank the two together.")
         settings = {key: getattr(spec, key) for key in EVALUATE_KEYS} | {"max_words": max_words}
-        what_matters = {
-            key: value for key, value in settings.items() if key not in (*_WHERE, "bands", "stretch", "meteor", "spice")
-        }
-        name = key_of(what_matters, held_out.features, [split.key for split in held_out.splits.values()])
+        decoding_settings = {key: value for key, value in settings.items() if key not in _NOT_IN_NAME}
+        name = key_of(decoding_settings, held_out.features, [split.key for split in held_out.splits.values()])
         folder = stored.folder.file(f"evaluations/{name}")
         scores.name, scores.cut_captions = stored.folder.name, stored.results.cut_captions
         scores.add_seeds = seeds_command(stored.folder, stored.results)
@@ -118,9 +115,7 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
             f"evaluate trains nothing, so it cannot set {', '.join(fixed)}. It takes {', '.join(EVALUATE_KEYS)}."
         )
     settings = stored.results.spec
-    method = {
-        key: value for key, value in overrides.items() if plain_keys({key: value}) & {"temperature", "beam_width"}
-    }
+    method = {key: value for key, value in overrides.items() if plain_keys({key: value}) & _DECODING_METHODS}
     asked = load_spec({"name": stored.folder.name, "dataset": settings["dataset"]}, method)
     # Sampling replaces the run's beam search, and beam search replaces its sampling.
     settings = settings | ({"beam_width": 1, "rerank": "none"} if asked.temperature else {})
@@ -143,7 +138,3 @@ def _record(stored: StoredRun, trial: Trial, progress: Progress) -> TrialRecord:
     if trial.best_epoch not in (0, record.best_epoch):
         progress.note(f"another run has trained {trial.id} further: its best epoch is now {record.best_epoch}.")
     return record
-
-
-def _up_to_date(trial: Trial, record: TrialRecord | None) -> Trial:
-    return replace(trial, epochs=record.epochs, best_epoch=record.best_epoch) if record else trial

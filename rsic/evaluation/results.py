@@ -1,6 +1,7 @@
 """The results of a run, as typed values. Field names are the keys of `results.json`; `results_file.py` stores them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rsic.jobs import Work
@@ -232,3 +233,30 @@ class CombinedResults:
 
     def folders(self, own: RunFolder) -> dict[str, RunFolder]:
         return {name: RunFolder(own.store, dataset.run) for name, dataset in self.datasets.items()}
+
+
+def without_partial_scores(ranking: Sequence[Configuration]) -> list[Configuration]:
+    """Hide the scores of unfinished configurations, which would look worse than they are. Unscored rows go last.
+
+    Until some configuration has finished, only the stopped ones lose their scores.
+    """
+    has_finished = any(row.is_finished for row in ranking)
+
+    def shown(row: Configuration) -> Configuration:
+        if row.is_finished or not (has_finished or row.status == "stopped"):
+            return row
+        return replace(row, **vars(Scored()), spread={}, folds_cider=None)
+
+    return sorted(map(shown, ranking), key=lambda row: not row.is_scored)
+
+
+def partial_statuses(statuses: Iterable[str]) -> tuple[str, ...]:
+    """Among trials with these statuses, which show no score. A running trial keeps its score, to show progress."""
+    return ("stopped", "failed", "waiting", "pending") if "complete" in statuses else ("stopped", "failed")
+
+
+def without_partial_bests(trials: Iterable[Json]) -> list[Json]:
+    """Apply `partial_statuses` to the trials of `status.json`."""
+    rows = list(trials)
+    hidden = partial_statuses(row["status"] for row in rows)
+    return [row | {"best": None, "val_cider": None} if row["status"] in hidden else row for row in rows]

@@ -1,4 +1,4 @@
-"""Reading and writing `results.json`. The public functions, such as `rsic.run`, return this same JSON."""
+"""Converting results to and from `results.json`. The public functions, such as `rsic.run`, return this same JSON."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from rsic.errors import InputError
-from rsic.evaluation.comparisons import give_verdicts, withhold_verdicts
-from rsic.evaluation.ranking import without_partial_scores
-from rsic.evaluation.results import COMPARISONS, CombinedResults, Evaluation, Results, Trial
+from rsic.evaluation.comparisons import set_verdicts, withhold_verdicts
+from rsic.evaluation.results import COMPARISONS, CombinedResults, Evaluation, Results, Trial, without_partial_scores
 from rsic.store import Json
 from rsic.store.runs import RunFolder
 
@@ -38,12 +37,8 @@ def read_results(folder: RunFolder) -> Results | CombinedResults | None:
     results.ranking = without_partial_scores(results.ranking)
     for against in COMPARISONS:
         if withhold_verdicts(results.ranking, against):
-            give_verdicts(results.ranking, against)
+            set_verdicts(results.ranking, against)
     return results
-
-
-def write_results(folder: RunFolder, results: Results | CombinedResults) -> None:
-    folder.write_results(to_json(results))
 
 
 def from_json(kind: type[T], stored: Json) -> T:

@@ -1,4 +1,4 @@
-"""`rsic score` and `rsic compare`: anyone's predictions against anyone's references."""
+"""`rsic score` and `rsic compare`: scoring files of predictions against reference captions."""
 
 import os
 import re
@@ -20,6 +20,7 @@ from rsic.metrics.significance import intervals, paired_test, verdict
 FEW_IMAGES = 20
 
 _SPECIAL_TOKENS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
+_VERDICTS = {"better": "A is better", "worse": "B is better"}
 
 Note = Callable[[str], None]
 
@@ -34,19 +35,11 @@ class Selection:
     groups: list[int] | None
     """Each image's group, if a prediction file names groups."""
 
-    @property
-    def references(self) -> list[tuple[Words, ...]]:
-        return [image.captions for image in self.images]
 
-
-def select(
-    systems: Sequence[Source],
-    references: Source,
-    split: str | None,
-    subset: bool,
-    text: str,
-    note: Callable[[str], None],
+def _select(
+    systems: Sequence[Source], references: Source, split: str | None, subset: bool, text: str, note: Note
 ) -> Selection:
+    """Read the files, and find the images to score."""
     files = [Predictions.read(source) for source in systems]
     if isinstance(references, str | os.PathLike):
         dataset = read_dataset(str(references), text)
@@ -77,8 +70,7 @@ def select(
         note(
             f"scoring {len(images):,} of {len(captioned):,} images. Do not rank these scores with those of another set."
         )
-    for remark in _about_references(dataset, images):
-        note(remark)
+    _note_references(dataset, images, note)
 
     tokeniser = ScoringTokenizer.of(dataset)
     candidates = [[tokeniser(system[image.id]) for image in images] for system in captions]
@@ -89,9 +81,7 @@ def select(
     return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
 
 
-def _groups(
-    files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Callable[[str], None]
-) -> list[int] | None:
+def _groups(files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Note) -> list[int] | None:
     """Each image's group. If the files disagree, the one with fewer groups counts."""
     found = []
     for named in filter(None, (file.groups_by_image(dataset) for file in files)):
@@ -102,13 +92,13 @@ def _groups(
     return groups
 
 
-def _about_references(dataset: Dataset, images: list[CaptionedImage]) -> Iterator[str]:
+def _note_references(dataset: Dataset, images: list[CaptionedImage], note: Note) -> None:
     if wordless := sum(image.wordless_captions for image in images):
-        yield f"left out {count(wordless, 'reference')} with no words."
+        note(f"left out {count(wordless, 'reference')} with no words.")
     if all(len(image.captions) == 1 for image in images):
-        yield f"{dataset.address} has one reference per image. If it holds predictions, use rsic compare."
+        note(f"{dataset.address} has one reference per image. If it holds predictions, use rsic compare.")
     if 1 < len(images) < FEW_IMAGES:
-        yield f"CIDEr is unreliable on {len(images)} images: it gives no weight to the words that they all share."
+        note(f"CIDEr is unreliable on {len(images)} images: it gives no weight to the words that they all share.")
 
 
 def _about_predictions(images: list[CaptionedImage], system: dict[int | str, str], words: list[Words]) -> Iterator[str]:
@@ -166,7 +156,7 @@ def score(
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Score predictions against a Karpathy file or COCO annotations, with 95% intervals and a signature."""
-    selection = select([predictions], references, split, subset, text, note)
+    selection = _select([predictions], references, split, subset, text, note)
     (run,) = _measure(selection, meteor, spice, note)
     result = _system(run, selection, 0) | _about(selection)
     if per_image:
@@ -189,7 +179,7 @@ def compare(
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr."""
-    selection = select([predictions_a, predictions_b], references, split, subset, text, note)
+    selection = _select([predictions_a, predictions_b], references, split, subset, text, note)
     if len(selection.images) < 2:
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
     if selection.groups and not max(selection.groups):
@@ -199,16 +189,15 @@ def compare(
     for metric in METRICS.keys() - reasons_of([a, b]):
         test = paired_test([a], [b], metric)
         word = verdict(test.difference, test.p_value)
-        differences[metric] = asdict(test) | {
-            "verdict": {"better": "A is better", "worse": "B is better"}.get(word, word)
-        }
+        differences[metric] = asdict(test) | {"verdict": _VERDICTS.get(word, word)}
     systems = {"a": _system(a, selection, 0), "b": _system(b, selection, 1)}
     return {"verdict": differences["cider"]["verdict"], "differences": differences, **systems, **_about(selection)}
 
 
 def _measure(selection: Selection, meteor: bool, spice: bool, note: Note) -> list[Measurement]:
     with JavaMetrics(meteor, spice, note=note) as java:
-        runs = list(map(Scorer(selection.references, java, selection.groups).measure, selection.candidates))
+        scorer = Scorer([image.captions for image in selection.images], java, selection.groups)
+        runs = list(map(scorer.measure, selection.candidates))
     if "cider" in runs[0].reasons:
         note(f"CIDEr is null: {runs[0].reasons['cider']}")
     return runs

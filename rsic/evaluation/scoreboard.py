@@ -1,17 +1,17 @@
-"""Scores of trials, configurations and baselines, all against one set of references."""
+"""Scoring trials, configurations and baselines against one set of references, and ranking the configurations."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 
 from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.errors import count
 from rsic.evaluation.baselines import HeldOut, baseline_captions, caption_statistics, one_against_the_rest
+from rsic.evaluation.comparisons import compare
 from rsic.evaluation.predictions import GROUP
-from rsic.evaluation.results import SPLITS, Baseline, Configuration, Scored, Trial
+from rsic.evaluation.results import SPLITS, Baseline, Configuration, Leaderboard, Scored, Trial, without_partial_scores
 from rsic.metrics.cider import Cider
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature, spreads
@@ -33,22 +33,28 @@ class Scoreboard:
         self._means: dict[tuple[str, ...], Scored] = {}
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
         """For each trial, its measurement on each split."""
-
-    @cached_property
-    def signatures(self) -> dict[str, str]:
-        tokeniser, left_out = self._held_out.tokeniser.name, self._held_out.left_out
-        return {
-            name: signature(split.captions, tokeniser, len(split.rows) + left_out.get(name, 0))
-            for name, split in self._held_out.splits.items()
+        self.signatures = {
+            name: signature(split.captions, held_out.tokeniser.name, len(split.rows) + held_out.left_out.get(name, 0))
+            for name, split in held_out.splits.items()
         }
 
-    @property
-    def images(self) -> dict[str, int]:
-        return {name: len(split.rows) for name, split in self._held_out.splits.items()}
-
-    @property
-    def groups(self) -> dict[str, int]:
-        return {name: len(set(split.groups)) for name, split in self._held_out.splits.items() if split.groups}
+    def leaderboard(
+        self, configurations: Iterable[Configuration], trials: Iterable[Trial], keeps_order: bool = False
+    ) -> Leaderboard:
+        """Score and compare the configurations. They are sorted by validation alone, unless `keeps_order` is set."""
+        ranking = without_partial_scores(list(map(self._configuration, configurations)))
+        if not keeps_order:
+            ranking.sort(key=lambda row: (not row.val, -row.merit))
+        compare(ranking, self.runs)
+        by_id, splits = {trial.id: trial for trial in trials}, self._held_out.splits
+        return Leaderboard(
+            ranking=ranking,
+            trials=[self.trial(by_id[key]) for row in ranking for key in row.trials],
+            baselines=self._baselines() if self.runs else [],
+            signatures=self.signatures,
+            images={name: len(split.rows) for name, split in splits.items()},
+            groups={name: len(set(split.groups)) for name, split in splits.items() if split.groups},
+        )
 
     def trial(self, trial: Trial) -> Trial:
         """The trial with its scores, and the paths of its predictions."""
@@ -61,7 +67,7 @@ class Scoreboard:
             val_predictions=files.get("val"),
         )
 
-    def configuration(self, row: Configuration) -> Configuration:
+    def _configuration(self, row: Configuration) -> Configuration:
         """The configuration with its mean scores, over those of its seeds that are scored."""
         scored = [key for key in row.trials if key in self.runs]
         spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
@@ -87,7 +93,7 @@ class Scoreboard:
             for name in splits:
                 self._held_out.store.write_json(f"{folder}/{_file(key, name)}", self.predictions(key, name))
 
-    def baselines(self) -> list[Baseline]:
+    def _baselines(self) -> list[Baseline]:
         rows = []
         for stored in baseline_captions(self._held_out):
             scored = _scored({name: [run] for name, run in self._measure(stored["captions"]).items()})
@@ -102,9 +108,8 @@ class Scoreboard:
             if several := [image for image in split.captions if len(image) > 1]:
                 groups = [g for g, image in zip(split.groups or (), split.captions, strict=False) if len(image) > 1]
                 runs[name] = [replace(one_against_the_rest(several, self._java), groups=groups or None)]
-                signatures[name] = (
-                    signature(several, self._held_out.tokeniser.name, len(split.captions)) + "|one-left-out"
-                )
+                signed = signature(several, self._held_out.tokeniser.name, len(split.captions))
+                signatures[name] = f"{signed}|one-left-out"
         reason = None if len(runs) == len(self._scorers) else "it needs images with two references or more."
         return Baseline(**vars(_scored(runs)), name="reference", signatures=signatures, reason=reason)
 

@@ -74,10 +74,6 @@ class StoredRun:
     def model(self, name: str) -> Component:
         return _unchanged(name, self.results.inputs["models"][name]["code"])
 
-    def backbone(self, name: str) -> Backbone:
-        entry = self.results.inputs["backbones"][name]
-        return Backbone(_unchanged(entry["name"], entry["code"]), **entry["backbone"])
-
 
 def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
     """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
@@ -204,7 +200,9 @@ def _without(
 
 
 def _feature_set(stored: StoredRun, name: str, files: ImageFiles) -> FeatureSet:
-    backbone, rows = (trained := stored.backbone(name)), files.rows
+    entry = stored.results.inputs["backbones"][name]
+    trained = Backbone(_unchanged(entry["name"], entry["code"]), **entry["backbone"])
+    backbone, rows = trained, files.rows
     if trained.is_precomputed and files.regions:
         backbone, rows = files.regions
         if backbone.feature_size != trained.feature_size:

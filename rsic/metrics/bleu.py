@@ -10,9 +10,9 @@ _TINY, _SMALL = 1e-15, 1e-9
 
 def statistics(corpus: Corpus) -> Floats:
     """A row for each candidate: the matched n-grams of each order, all its n-grams, and the reference's length."""
-    references, (counts, images, ours, theirs) = corpus.ngrams, corpus.matches
+    references, (counts, images, cand, ref) = corpus.ngrams, corpus.matches
     most = np.zeros_like(counts.times)
-    np.maximum.at(most, ours, references.counts.times[theirs])
+    np.maximum.at(most, cand, references.counts.times[ref])
     matched = np.bincount(counts.caption * ORDERS + counts.order, np.minimum(counts.times, most), len(images) * ORDERS)
     guessed = np.maximum(counts.lengths[:, None] - np.arange(ORDERS), 0)
 

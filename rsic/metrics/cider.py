@@ -44,15 +44,15 @@ class Cider:
         return self.of_matches(self.references.match(candidates, images))
 
     def of_matches(self, matches: Matches) -> Floats:
-        counts, _, ours, theirs = matches
-        references, candidate = self.references.counts, counts.caption[ours]
+        counts, _, cand, ref = matches
+        references, candidate = self.references.counts, counts.caption[cand]
         agreement = _agreement(
-            counts.times[ours],
+            counts.times[cand],
             _bigrams(counts)[candidate],
-            references.times[theirs],
-            _bigrams(references, references.caption[theirs]),
+            references.times[ref],
+            _bigrams(references, references.caption[ref]),
         )
-        parts = agreement * self._unit_weights(counts)[ours] * self._worth[theirs]
+        parts = agreement * self._unit_weights(counts)[cand] * self._worth[ref]
         return np.bincount(candidate, parts, len(counts.lengths)).astype(np.float64)
 
     def as_constants(self, candidates: Sequence[Words]) -> Floats:
@@ -60,14 +60,14 @@ class Cider:
 
         Entries of one kind are summed before they are matched, which costs far less than candidates times images.
         """
-        theirs = self.of_images()
-        worth = np.bincount(theirs.kind, theirs.value) / len(self.references)
+        ref = self.of_images()
+        worth = np.bincount(ref.kind, ref.value) / len(self.references)
         scores = []
         for start in range(0, len(candidates), CANDIDATES_AT_ONCE):
-            ours = self.of_candidates(part := candidates[start : start + CANDIDATES_AT_ONCE])
-            our_kind, their_kind, agreement = agreements(ours.kinds, theirs.kinds)
-            gains = np.bincount(our_kind, agreement * worth[their_kind], ours.kinds.shape[1])
-            scores.append(np.bincount(ours.row, gains[ours.kind] * ours.value, len(part)))
+            cand = self.of_candidates(part := candidates[start : start + CANDIDATES_AT_ONCE])
+            cand_kind, ref_kind, agreement = agreements(cand.kinds, ref.kinds)
+            gains = np.bincount(cand_kind, agreement * worth[ref_kind], cand.kinds.shape[1])
+            scores.append(np.bincount(cand.row, gains[cand.kind] * cand.value, len(part)))
         return np.concatenate(scores, dtype=np.float64)
 
     def of_candidates(self, candidates: Sequence[Words]) -> Entries:
@@ -87,15 +87,15 @@ class Cider:
         return idf / np.where(norms > 0, norms, 1.0)[vector]
 
 
-def agreements(our_kinds: Ints, their_kinds: Ints) -> tuple[Ints, Ints, Floats]:
+def agreements(cand_kinds: Ints, ref_kinds: Ints) -> tuple[Ints, Ints, Floats]:
     """Each pair of kinds that share their n-gram, and how well they agree."""
-    ours, theirs = join(our_kinds[0], their_kinds[0])
-    return ours, theirs, _agreement(*our_kinds[1:, ours], *their_kinds[1:, theirs])
+    cand, ref = join(cand_kinds[0], ref_kinds[0])
+    return cand, ref, _agreement(*cand_kinds[1:, cand], *ref_kinds[1:, ref])
 
 
-def _agreement(times: np.ndarray, length: Ints, their_times: np.ndarray, their_length: Ints) -> Floats:
+def _agreement(times: np.ndarray, length: Ints, ref_times: np.ndarray, ref_length: Ints) -> Floats:
     """The clipped count, times the penalty for a difference in length."""
-    return np.minimum(times, their_times) * np.exp((length - their_length) ** 2 / (-2 * SIGMA**2))
+    return np.minimum(times, ref_times) * np.exp((length - ref_length) ** 2 / (-2 * SIGMA**2))
 
 
 def _bigrams(counts: Counts, captions: Ints | slice = slice(None)) -> Ints:

@@ -59,7 +59,7 @@ class Meteor(JavaMetric):
 
 
 def score(totals: Floats) -> Floats:
-    ours, theirs, our_size, their_size, chunks, matched = np.moveaxis(totals, -1, 0)
+    cand_matches, ref_matches, cand_size, ref_size, chunks, matched = np.moveaxis(totals, -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        mean = 1 / (_ALPHA * their_size / theirs + (1 - _ALPHA) * our_size / ours)
+        mean = 1 / (_ALPHA * ref_size / ref_matches + (1 - _ALPHA) * cand_size / cand_matches)
         return np.nan_to_num(mean * (1 - _GAMMA * (chunks / matched) ** _BETA))

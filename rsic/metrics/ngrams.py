@@ -39,9 +39,9 @@ class Matches(NamedTuple):
     """Of the candidates. An n-gram that no reference holds is UNSEEN."""
     images: Ints
     """The image of each candidate."""
-    ours: Ints
-    theirs: Ints
-    """Entry `ours[k]` of a candidate is the same n-gram as entry `theirs[k]` of one of its references."""
+    cand: Ints
+    ref: Ints
+    """Entry `cand[k]` of a candidate is the same n-gram as entry `ref[k]` of one of its references."""
 
 
 class References:
@@ -65,11 +65,11 @@ class References:
         """The candidates' entries, with n-grams under the references' numbers."""
         counts, gram_keys, _ = _count(candidates, self._numbers)
         numbers, known, offset = [], np.zeros(1, np.int64), 0
-        for ours, theirs in zip(gram_keys, self._gram_keys, strict=True):
+        for cand, ref in zip(gram_keys, self._gram_keys, strict=True):
             # An unseen beginning makes the key negative, so its continuations are unseen too.
-            known = _find(theirs, known[ours >> _WORD_BITS] << _WORD_BITS | ours & (1 << _WORD_BITS) - 1)
+            known = _find(ref, known[cand >> _WORD_BITS] << _WORD_BITS | cand & (1 << _WORD_BITS) - 1)
             numbers.append(np.where(known == UNSEEN, UNSEEN, known + offset))
-            offset += len(theirs)
+            offset += len(ref)
         return counts._replace(gram=np.concatenate(numbers)[counts.gram])
 
     def match(self, candidates: Sequence[Words], images: Sequence[int] | Ints | None = None) -> Matches:
@@ -85,8 +85,8 @@ def join(keys: Ints, sorted_keys: Ints) -> tuple[Ints, Ints]:
     """The places of every pair of equal keys, in the order of `keys`."""
     last = np.searchsorted(sorted_keys, keys, "right")
     matches = last - np.searchsorted(sorted_keys, keys, "left")
-    ours = np.repeat(np.arange(len(keys)), matches)
-    return ours, np.arange(len(ours)) + np.repeat(last - np.cumsum(matches), matches)
+    places = np.repeat(np.arange(len(keys)), matches)
+    return places, np.arange(len(places)) + np.repeat(last - np.cumsum(matches), matches)
 
 
 def _count(captions: Sequence[Words], known: Mapping[str, int]) -> tuple[Counts, list[Ints], dict[str, int]]:

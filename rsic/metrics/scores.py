@@ -44,16 +44,13 @@ class Measurement:
             return self
         order = np.argsort(self.groups, kind="stable")
         starts = np.unique(np.asarray(self.groups)[order], return_index=True)[1]
-        return Measurement(
-            {key: np.add.reduceat(rows[order], starts) for key, rows in self.statistics.items()}, self.reasons
-        )
+        sums = {key: np.add.reduceat(rows[order], starts) for key, rows in self.statistics.items()}
+        return Measurement(sums, self.reasons)
 
     def pooled_with(self, other: "Measurement") -> "Measurement":
         """As if each image had been captioned by both."""
-        shared = self.statistics.keys() & other.statistics.keys()
-        return Measurement(
-            {key: self.statistics[key] + other.statistics[key] for key in shared}, self.reasons | other.reasons
-        )
+        sums = {key: rows + other.statistics[key] for key, rows in self.statistics.items() if key in other.statistics}
+        return Measurement(sums, self.reasons | other.reasons)
 
 
 class Scorer:

@@ -20,7 +20,7 @@ from rsic.metrics.scores import Measurement, reasons_of
 LEVEL = 0.95
 RESAMPLES = 2_000
 
-_DRAWS_AT_ONCE = 250_000
+_SAMPLES_AT_ONCE = 250_000
 
 Intervals = dict[str, list[float] | None]
 
@@ -48,11 +48,11 @@ def intervals(runs: Sequence[Measurement]) -> Intervals:
 
 def _resamples(images: int) -> Iterator[Floats]:
     """A row for each resample: how often it contains each image."""
-    random, at_once = np.random.default_rng(0), max(_DRAWS_AT_ONCE // images, 16)
+    random, at_once = np.random.default_rng(0), max(_SAMPLES_AT_ONCE // images, 16)
     for done in range(0, RESAMPLES, at_once):
         rows = min(at_once, RESAMPLES - done)
-        draws = random.integers(images, size=(rows, images)) + images * np.arange(rows)[:, None]
-        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
+        samples = random.integers(images, size=(rows, images)) + images * np.arange(rows)[:, None]
+        yield np.bincount(samples.ravel(), minlength=samples.size).reshape(samples.shape).astype(np.float64)
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,8 @@ class Spice(JavaMetric):
             jar.start(packaged_file("spice/spice-1.0.jar"), "8G", "in.json", "-out", "out.json", "-silent")
             jar.finish(START_SECONDS + SECONDS_FOR_A_CAPTION * (len(candidates) + sum(map(len, references))))
             try:
-                scores = {
-                    row["image_id"]: row["scores"]["All"] for row in json.loads((jar.folder / "out.json").read_bytes())
-                }
+                rows = json.loads((jar.folder / "out.json").read_bytes())
+                scores = {row["image_id"]: row["scores"]["All"] for row in rows}
                 return np.array([[scores[row]["f"] or 0.0, 1.0] for row in range(len(images))])
             except (OSError, ValueError, KeyError) as error:
                 raise JavaError(

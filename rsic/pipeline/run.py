@@ -1,4 +1,4 @@
-"""A whole run: spec, dataset, features, trials, evaluation, results."""
+"""`rsic.run`: spec, dataset, features, trials, evaluation, results."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from rsic.errors import RsicError
-from rsic.evaluation.results import Results
+from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
@@ -25,11 +25,11 @@ from rsic.spec.schema import Spec
 from rsic.store import DEFAULT_STORE, Store
 from rsic.store.lease import Lease
 from rsic.store.runs import RunFolder, open_run_store
-from rsic.sweep.datasets import join
 from rsic.sweep.examples import store_examples
 from rsic.sweep.journal import Journal
+from rsic.sweep.multi_dataset import combine
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.results import Publisher
+from rsic.sweep.publisher import Publisher
 from rsic.sweep.stages import Sweep
 
 
@@ -48,14 +48,14 @@ def run(
     """
     shown, specs = progress or Progress(), load_specs(spec, overrides)
     refuse_a_store_in_the_job(opened := open_run_store(store))
-    declared_workers()  # a mistake in it shows before any work
+    declared_workers()  # refuses a bad RSIC_WORKERS before any work
     if len(specs) > 1:
-        return _run_each(specs, opened, shown, fresh, verbose)
+        return to_json(_run_each(specs, opened, shown, fresh, verbose))
     return to_json(_run(specs[""], opened, shown, fresh, verbose))
 
 
-def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> dict[str, Any]:
-    """One dataset after another, once all are checked."""
+def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> CombinedResults:
+    """Check every dataset, and then run one after another."""
     folder = RunFolder(store, next(iter(specs.values())).name.rpartition(".")[0])
     parts: dict[str, Results | None] = dict.fromkeys(specs)
     with Lease(store, folder.name, shown.note) as lease:
@@ -66,23 +66,24 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
         store.check_writable()
         lease.take()
         if "datasets" not in (folder.read_results() or {}):
-            join(folder, parts, "running")
+            combine(folder, parts, "running")
+
+        def publish() -> CombinedResults:
+            lease.check()
+            combined = combine(folder, parts)
+            write_page(folder)
+            _note_older_models(folder, shown)
+            return combined
+
         try:
             for number, (name, spec) in enumerate(specs.items(), 1):
                 shown.stage(f"Dataset {number} of {len(specs)}: {name}, as the run {spec.name}")
                 parts[name] = _run(spec, store, shown, fresh, verbose)
         except BaseException:
             with suppress(RsicError):
-                lease.check()
-                join(folder, parts)
-                write_page(folder)
-                _note_older_models(folder, shown)
+                publish()
             raise
-        lease.check()
-        joined = join(folder, parts)
-        write_page(folder)
-        _note_older_models(folder, shown)
-        return to_json(joined)
+        return publish()
 
 
 def _note_older_models(folder: RunFolder, progress: Progress) -> None:
@@ -130,7 +131,10 @@ def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) 
         if reason := store_examples(sweep, results):
             journal.note(f"the report has no examples: {reason}")
         write_page(folder)
-        journal.log(_outcome(sweep, results))
+        outcome = f"The run is {results.status}."
+        if best := results.best:
+            outcome += f" Best: {sweep.schedule.label(best.trial)}, val CIDEr {results.ranking[0].score('val'):.3f}"
+        journal.log(outcome)
         return results
 
 
@@ -153,7 +157,7 @@ def executor_for(sweep: Sweep, verbose: bool) -> Iterator[Executor]:
 
 
 def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> Plan:
-    """Without joining the cluster, so only what it declares is known of it."""
+    """The plan of a dry run. It does not join the cluster, so it knows only the declared workers."""
     plan = make_plan(spec, store, progress, fresh, dry_run=True)
     if not has_cluster():
         return plan
@@ -172,10 +176,3 @@ def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
             return plan
         has_gpus = nodes.min_request.gpus > 0
     return plan.on_other_machines(has_gpus)
-
-
-def _outcome(sweep: Sweep, results: Results) -> str:
-    if not results.best:
-        return f"The run is {results.status}."
-    best = sweep.schedule.label(results.best.trial)
-    return f"The run is {results.status}. Best: {best}, val CIDEr {results.ranking[0].score('val'):.3f}"

@@ -24,7 +24,7 @@ from rsic.vision.images import decode
 
 FORMAT = 1
 FILE = "examples.json"
-DRAWN, WORST, EXPLAINED = 6, 3, 2
+SAMPLED, WORST, EXPLAINED = 6, 3, 2
 LIKELIEST = 3
 PICTURE_SIDE = 224
 MOST_REFERENCES = 5
@@ -60,13 +60,13 @@ class _Examples:
         self._sweep, self._plan, self._results = sweep, sweep.plan, results
         self._name = "test" if sweep.plan.spec.test else "val"
         self._split = sweep.plan.splits[self._name]
-        self._drawn = np.random.default_rng(0).permutation(len(self._split.rows))[:DRAWN].tolist()
+        self._sampled = np.random.default_rng(0).permutation(len(self._split.rows))[:SAMPLED].tolist()
 
     def gathered(self, best: Trial) -> Json:
         scored = [trial for trial in self._results.trials if trial.val]
         captions = self._captions(best)
         scores = Cider(self._split.captions).scores(captions)
-        images = [*self._drawn, *np.argsort(scores, kind="stable")[:WORST].tolist()]
+        images = [*self._sampled, *np.argsort(scores, kind="stable")[:WORST].tolist()]
         training = {words for image in self._plan.splits["train"].captions for words in image}
         cases = [
             self._picture(self._split.rows[image])
@@ -78,8 +78,8 @@ class _Examples:
         attending = [t for t in trained if t.config["features"] == "grid" and t.config["model"] != "nic"]
         return {
             "split": self._name,
-            "drawn": cases[: len(self._drawn)],
-            "worst": cases[len(self._drawn) :],
+            "drawn": cases[: len(self._sampled)],
+            "worst": cases[len(self._sampled) :],
             "explained": [self._explained(trial) for trial in {t.id: t for t in trained[:1] + attending[:1]}.values()],
         }
 
@@ -105,7 +105,7 @@ class _Examples:
 
     def _explained(self, trial: Trial) -> Json:
         """The decoding steps of the first sampled images, with the attention weights if the model has a grid."""
-        captioning, images = self._captioning(trial), self._drawn[:EXPLAINED]
+        captioning, images = self._captioning(trial), self._sampled[:EXPLAINED]
         inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._captions(trial)
         explained = captioning.best_trial(Hardware("cpu")).explain(
             inputs,

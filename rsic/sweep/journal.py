@@ -1,4 +1,4 @@
-"""What a run does, kept in its folder as it goes: the log, `status.json` and the curves."""
+"""A run's log, `status.json` and TensorBoard curves, which are written to its folder while it runs."""
 
 import io
 import re
@@ -23,11 +23,12 @@ LOG_PART_BYTES = 256 * 1024
 _TAGS = {"train_loss": "loss", "reward": "reward", "val_cider": "val_cider"}
 
 
-class Journal(Progress):
+class Journal(Progress, ExitStack):
     """Stores all progress, and passes it on to `shown`. It reads the sweep that it follows, and never changes it."""
 
     def __init__(self, folder: RunFolder, shown: Progress, lease: Lease, keeps_refusals: bool) -> None:
         """With `keeps_refusals`, the log is stored even if the run fails before it begins."""
+        super().__init__()
         self._folder, self._shown, self._lease, self._keeps_refusals = folder, shown, lease, keeps_refusals
         self._sweep: Sweep | None = None
         self._stage = ""
@@ -35,16 +36,12 @@ class Journal(Progress):
         self._log_name = f"logs/{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"
         self._log_part, self._log = 1, b""
         self._lines: list[str] = []
-        self._drawn: dict[str, int] = {}
+        self._curve_epochs: dict[str, int] = {}
         """How many epochs each trial's curves have."""
         self._flushing = threading.Lock()
-        self._stack = ExitStack()
+        self.push(self._log_ending)
 
-    def __enter__(self) -> "Journal":
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._stack.close()
+    def _log_ending(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if error is not None:
             self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else f"error: {explain(error)}")
         if not isinstance(error, LeaseLost) and (self._sweep or self._keeps_refusals):
@@ -54,7 +51,7 @@ class Journal(Progress):
     def follow(self, sweep: Sweep) -> None:
         """Start writing to the store."""
         self._sweep = sweep
-        self._stack.enter_context(every(FLUSH_SECONDS, self.flush))
+        self.enter_context(every(FLUSH_SECONDS, self.flush))
 
     def log(self, text: str) -> None:
         self._lines.append(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}\n")
@@ -68,7 +65,7 @@ class Journal(Progress):
         self._shown.stage(text)
 
     def waiting(self, text: str | None) -> None:
-        """In the lease, since a run that has not begun writes no status."""
+        """The text goes into the lease, because a run that has not begun writes no status."""
         self._lease.announce(text)
         if text:
             self.log(text)
@@ -84,17 +81,14 @@ class Journal(Progress):
             self.log(epoch)
         self._shown.trials(rows, epoch)
 
-    def decided(self) -> None:
-        self._write_status()
-
-    def _write_status(self) -> None:
+    def save_status(self) -> None:
         with self._flushing:
             self._lease.check()
             if self._sweep:
                 self._folder.write_status(self._sweep.status() | {"stage": self._stage, "updated": time.time()})
 
     def flush(self) -> None:
-        self._write_status()
+        self.save_status()
         with self._flushing:
             self._write_log()
         if self._sweep:
@@ -111,20 +105,20 @@ class Journal(Progress):
             log = self._log + "".join(lines).encode(errors="backslashreplace")
             self._folder.store.grow(self._folder.file(f"{self._log_name}-{self._log_part:04}.log"), log)
             del self._lines[: len(lines)]
-            self._log_part, self._log = (
-                (self._log_part + 1, b"") if len(log) > LOG_PART_BYTES else (self._log_part, log)
-            )
+            self._log = log
+            if len(log) > LOG_PART_BYTES:
+                self._log_part, self._log = self._log_part + 1, b""
 
     def _write_tensorboard(self, sweep: Sweep) -> None:
         schedule = sweep.schedule
         for key in list(schedule.status):
-            if (record := schedule.records[key]).epochs > self._drawn.get(key, 0):
+            if (record := schedule.records[key]).epochs > self._curve_epochs.get(key, 0):
                 settings = schedule.labels.settings(schedule.tasks[key].config.as_dict())
                 file = self._folder.file(events_file(schedule.label(key), key))
                 is_complete = record.epochs >= schedule.tasks[key].config.stage_epochs
                 with self._flushing:
                     self._folder.store.grow(file, events(record, settings, sweep.started, is_complete))
-                self._drawn[key] = record.epochs
+                self._curve_epochs[key] = record.epochs
 
 
 def events_file(label: str, key: str) -> str:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,8 @@ from rsic.spec.schema import Spec
 from rsic.spec.settings import TrialConfig, what_is_set
 from rsic.store import Bucket, Json, Store, key_of
 from rsic.store.runs import DATASETS, RunFolder
-from rsic.sweep.features import obtain_backbones, plan_features, request_backbones
-from rsic.sweep.splits import (
-    default_length,
-    splits_for,
-    trials_at_length,
-)
+from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
+from rsic.sweep.splits import default_length, splits_for, trials_at_length
 from rsic.training.fine_tuning import FineTuning
 from rsic.training.jobs import TrainingData
 from rsic.training.records import Task
@@ -56,12 +52,11 @@ class Plan:
     features: dict[str, FeatureSet]
     fine_tunings: dict[str, FineTuning]
     """Both by the trials' `vision`: the backbone's name, with its fine-tuning if any."""
-    tasks: list[Task]
-    """In a search, these are the two ends of each range. They show what the trials will need, and are not run."""
-    keyed: Callable[[list[TrialConfig]], list[Task]]
-    """Computes the keys of other configurations, such as those that a search samples."""
+    components: dict[str, Component]
+    """The models and losses, by name."""
+    captions_key: str
     made_splits: dict[str, Any] | None
-    """The contents of `splits.json`, if the run drew splits."""
+    """The contents of `splits.json`, if the run made random splits."""
     training_files: list[str]
     auto_precision: str
     usual_words: int
@@ -70,6 +65,11 @@ class Plan:
     """How many training captions a `max_words` that the user gave truncates."""
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """In a search, these are the two ends of each range. They show what the trials will need, and are not run."""
+        return self._tasks_of(self.spec)
 
     @property
     def fingerprint(self) -> str:
@@ -84,16 +84,28 @@ class Plan:
         return {name: each.low for name, each in ranges}, {name: each.high for name, each in ranges}
 
     def tasks_at(self, point: Point) -> list[Task]:
-        return self.keyed(_trials_of(self.spec.at(point), self.auto_precision, self.usual_words))
+        return self._tasks_of(self.spec.at(point))
+
+    def _tasks_of(self, spec: Spec) -> list[Task]:
+        """Of several configurations with one key, only the first is kept."""
+        tasks: dict[str, Task] = {}
+        for task in map(self._task_of, _trials_of(spec, self.auto_precision, self.usual_words)):
+            tasks.setdefault(task.key, task)
+        return list(tasks.values())
+
+    def _task_of(self, config: TrialConfig) -> Task:
+        model, loss, train = self.components[config.model], self.components.get(config.loss or ""), self.splits["train"]
+        keys = {role: self.features[config.vision].kinds[kind].key for role, kind in config.kinds.items()}
+        pooled, *others = keys.values()
+        folds = [train.groups] if config.folds and train.groups else []
+        settings = _what_matters(config, model, loss)
+        key = key_of(TRAINING_VERSION, settings, pooled, self.captions_key, self.salt, *others, *folds)
+        first_stage = self._task_of(config.first_stage).key if config.first_stage else None
+        return Task(key, config, model, loss, keys, train.key, first_stage)
 
     def on_other_machines(self, has_gpus: bool) -> "Plan":
         """For trials that do not run on this machine, whose hardware therefore says nothing about `precision: auto`."""
-        if "auto" not in self.spec.precision:
-            return self
-        precision = "bf16" if has_gpus else "fp32"
-        return replace(
-            self, auto_precision=precision, tasks=self.keyed(_trials_of(self.spec, precision, self.usual_words))
-        )
+        return replace(self, auto_precision="bf16" if has_gpus else "fp32") if "auto" in self.spec.precision else self
 
     @property
     def held_out(self) -> HeldOut:
@@ -109,15 +121,12 @@ class Plan:
             | {"features": f.keys["pooled"], "kinds": f.keys, "backbone": f.backbone.as_dict()}
             for name, f in self.features.items()
         }
-        models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
-        rendering = self.images.rendering.as_dict()
-        pictures = pictures_file(self.images.digests, self.images.rendering)
         return {
             "train": self.splits["train"].key,
-            "models": models,
+            "models": {task.config.model: {"code": task.model.identity} for task in self.tasks},
             "backbones": backbones,
-            "rendering": rendering,
-            "pictures": pictures,
+            "rendering": self.images.rendering.as_dict(),
+            "pictures": pictures_file(self.images.digests, self.images.rendering),
         }
 
     @cached_property
@@ -159,8 +168,8 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
 
     files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
     grouping = Grouping(store, files, dataset.images, dry_run)
-    drawn_splits = splits_for(dataset, grouping, spec, earlier, progress)
-    dataset = with_splits(dataset, drawn_splits)
+    made_splits = splits_for(dataset, grouping, spec, earlier, progress)
+    dataset = with_splits(dataset, made_splits)
     splits = {name: Split.of(dataset.split(name), grouping.row_of) for name in SPLITS}
     if spec.folds:
         splits["train"] = with_fold_groups(splits["train"], grouping.groups(dataset.split("train")), max(spec.folds))
@@ -172,7 +181,6 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     backbones = obtain_backbones(spec, requests, store, progress, dry_run)
     features, fine_tunings = plan_features(store, configs, backbones, files, splits["train"], salt)
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
-    keyed = partial(_tasks, components, features, splits["train"], captions_key, salt)
     plan = Plan(
         spec,
         store,
@@ -182,9 +190,9 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         ScoringTokenizer.of(dataset),
         features,
         fine_tunings,
-        keyed(configs),
-        keyed,
-        drawn_splits,
+        components,
+        captions_key,
+        made_splits,
         [image.file for image in dataset.split("train")],
         auto_precision,
         usual_words,
@@ -193,7 +201,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if (repeats := len(configs) - len(plan.tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
     _check_budget(plan)
-    _rehearse_user_code(plan)
+    _check_user_code(plan)
     return plan if dry_run else _audited(plan, dataset, grouping, progress)
 
 
@@ -210,11 +218,11 @@ def _note_rendering(spec: Spec, rendering: Rendering, progress: Progress) -> Non
     if rendering.has_rgb and rendering.spares_rgb:
         progress.note("bands applies to the multispectral files. The RGB files beside them keep their colours.")
     for kind, (low, high) in () if spec.stretch else rendering.stretches.items():
-        progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch sets other ends.")
+        progress.note(f"{kind} images are stretched from {low:g} (black) to {high:g} (white); stretch changes this.")
 
 
 def _audited(plan: Plan, dataset: Dataset, grouping: Grouping, progress: Progress) -> Plan:
-    """With the audit, and with the groups of held-out images that confidence intervals resample."""
+    """Add the audit, and the groups of held-out images that confidence intervals resample."""
     audit = stored_audit(dataset, grouping, progress)
     if plan.made_splits and audit["overlap_unchecked"]:
         progress.note(UNSEEN_OVERLAP)
@@ -223,29 +231,6 @@ def _audited(plan: Plan, dataset: Dataset, grouping: Grouping, progress: Progres
     for note in notes_on_groups(grouped):
         progress.note(note)
     return replace(plan, audit=audit, splits=plan.splits | grouped)
-
-
-def _tasks(
-    components: dict[str, Component],
-    features: dict[str, FeatureSet],
-    train: Split,
-    captions_key: str,
-    salt: str,
-    configs: list[TrialConfig],
-) -> list[Task]:
-    def task_of(config: TrialConfig) -> Task:
-        model, loss = components[config.model], components.get(config.loss or "")
-        keys = {role: features[config.vision].kinds[kind].key for role, kind in config.kinds.items()}
-        pooled, *others = keys.values()
-        folds = [train.groups] if config.folds and train.groups else []
-        key = key_of(TRAINING_VERSION, _what_matters(config, model, loss), pooled, captions_key, salt, *others, *folds)
-        first_stage = task_of(config.first_stage).key if config.first_stage else None
-        return Task(key, config, model, loss, keys, train.key, first_stage)
-
-    tasks: dict[str, Task] = {}
-    for task in map(task_of, configs):
-        tasks.setdefault(task.key, task)
-    return list(tasks.values())
 
 
 def _what_matters(config: TrialConfig, model: Component, loss: Component | None) -> dict[str, object]:
@@ -280,8 +265,8 @@ def _precision_here(spec: Spec) -> str:
     return "bf16" if is_for_another_machine or has_bf16(device) else "fp32"
 
 
-def _rehearse_user_code(plan: Plan) -> None:
-    # Backbones and seeds multiply a sweep without asking anything new of the code.
+def _check_user_code(plan: Plan) -> None:
+    # Trials that differ only in their backbone or seed need one check.
     distinct = {
         repr((task.model, task.loss, task.config.model_args, task.config.loss_args, task.config.features)): task
         for task in plan.tasks
@@ -296,7 +281,7 @@ def _rehearse_user_code(plan: Plan) -> None:
 
 
 def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) -> Spec:
-    """A relative path with nothing at it is looked for in the store, by its folder's name."""
+    """A relative path that does not exist is looked up among the store's uploads, by its folder's name."""
     found = {}
     for key, given in (("dataset", spec.dataset), ("images", spec.images), ("bottom_up", spec.bottom_up)):
         if not given or "://" in given or (path := Path(given).expanduser()).is_absolute() or path.exists():

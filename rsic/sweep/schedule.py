@@ -10,7 +10,8 @@ earlier run count too.
 
 import math
 import statistics
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -68,20 +69,18 @@ class Schedule:
         """For the first seed of each configuration, the keys of all its seeds."""
         self.placed: set[str] = set()
         """The running trials that have a worker. The others are handed to Ray, and wait for room."""
-        self.revived: set[str] = set()
-        """Stopped controls that a later draw needs, and whose captions are therefore out of date."""
         self._tested_against: dict[str, list[str]] = {}
         self._firsts: dict[str, str] = {}
         self._first_of: dict[str, str] = {}
         self._competitors: set[str] = set()
         self._second_stages: dict[str, list[str]] = {}
         self._order: list[str] = []
-        self._deaths: dict[tuple[str, int], int] = {}
+        self._deaths: Counter[tuple[str, int]] = Counter()
         self._labels: dict[str, str] = {}
         self.add(tasks, records, stopped_before)
 
     def add(self, tasks: list[Task], records: Mapping[str, TrialRecord], stopped_before: Collection[str]) -> None:
-        """Each configuration comes with all its seeds."""
+        """`tasks` must hold all the seeds of each of its configurations."""
         for task in tasks:
             self.tasks[task.key], self.records[task.key] = task, records[task.key]
             self.status[task.key] = Status.WAITING
@@ -96,19 +95,16 @@ class Schedule:
             elif first == task.key and task.config.epochs:
                 self._competitors.add(first)
         # Controls go first, to set the bar for the rest.
-        self._order += [
-            t.key for t in sorted(tasks, key=lambda t: (t.key not in self._competitors, not t.config.is_control))
-        ]
+        in_order = sorted(tasks, key=lambda task: (task.key not in self._competitors, not task.config.is_control))
+        self._order += [task.key for task in in_order]
         self._find_controls()
         # A stored control is judged after the trials that are tested against it, which may be controls themselves.
-        unjudged = {task.key for task in tasks}
-        for key in TopologicalSorter(
-            {task.key: self._tested_against.get(task.key, []) for task in tasks}
-        ).static_order():
+        unjudged = {task.key: self._tested_against.get(task.key, []) for task in tasks}
+        for key in TopologicalSorter(unjudged).static_order():
             if key in unjudged and self.status[key] is Status.WAITING:
                 self._judge(key, key in stopped_before)
+        # A stopped control resumes if a newly sampled configuration is tested against it.
         while needed := [key for key in self.having(Status.STOPPED) if self._is_exempt(key)]:
-            self.revived |= set(needed)
             self.status |= {each: Status.WAITING for key in needed for each in self._seeds_and_stages_of(key)}
 
     @cached_property
@@ -142,13 +138,13 @@ class Schedule:
         scores += [f"greedy val CIDEr {last['val_cider']:.3f}"] if last else []
         return ", ".join([f"{self.label(key)}: epoch {record.epochs}/{config.stage_epochs}", *scores, self.status[key]])
 
-    def start_next(self, suits: Callable[[Task], bool] | None = None) -> Task | None:
-        """The next trial that suits the caller, or None if none can start yet."""
+    def start_next(self, accepts: Callable[[Task], bool] | None = None) -> Task | None:
+        """Start the next trial that `accepts` allows. Returns None if no trial can start yet."""
         for key in (key for key in self._order if self.status[key] is Status.WAITING):
             first, stage = self._first_of[key], self.tasks[key].first_stage
             is_undecided = self._rungs(first) and self.status[first] in (Status.WAITING, Status.RUNNING)
             is_ready = (key == first or not is_undecided) and (not stage or self.status[stage] is Status.COMPLETE)
-            if is_ready and (suits is None or suits(self.tasks[key])):
+            if is_ready and (accepts is None or accepts(self.tasks[key])):
                 self.status[key] = Status.RUNNING
                 return self.tasks[key]
         return None
@@ -161,7 +157,7 @@ class Schedule:
     def lose(self, key: str) -> bool:
         """Queue a trial whose process died. Machines come and go, so it gives up only after several in one epoch."""
         place = key, self.records[key].epochs
-        self._deaths[place] = self._deaths.get(place, 0) + 1
+        self._deaths[place] += 1
         self.status[key] = Status.WAITING
         self.placed.discard(key)
         if self._deaths[place] >= MOST_DEATHS:
@@ -180,9 +176,9 @@ class Schedule:
         if len(curve) >= self.tasks[key].config.stage_epochs:
             self.status[key] = Status.COMPLETE
         elif len(curve) in self._rungs(key) and not self._is_exempt(key):
+            rivals = self._rivals_at(key, len(curve))
             # Later trials move the median. An earlier stop remains valid if any rival was ahead.
-            remains = was_stopped and any(s > max(curve) for s in scores_at(self._rivals(key), len(curve)))
-            if remains or is_behind(curve, self._rivals(key)):
+            if rivals and max(curve) < (max(rivals) if was_stopped else statistics.median(rivals)):
                 self.status |= dict.fromkeys(self._seeds_and_stages_of(key), Status.SKIPPED) | {key: Status.STOPPED}
                 self.placed.discard(key)
 
@@ -199,8 +195,10 @@ class Schedule:
         tested = self._tested_against.get(key, [])
         return any(self.status[each] not in (Status.STOPPED, Status.FAILED) for each in tested)
 
-    def _rivals(self, key: str) -> Iterator[list[float]]:
-        return (self.records[first].curve for first in self._competitors if first != key)
+    def _rivals_at(self, key: str, epoch: int) -> list[float]:
+        """The best score up to `epoch` of each other trial that has come that far. One epoch's score is too noisy."""
+        curves = (self.records[first].curve for first in self._competitors if first != key)
+        return [max(curve[:epoch]) for curve in curves if len(curve) >= epoch]
 
     def _rungs(self, key: str) -> list[int]:
         competes = self._spec.early_stopping == "asha" and key in self._competitors
@@ -211,13 +209,3 @@ def rungs(epochs: int, grace_epochs: int | None) -> list[int]:
     """The epochs after which a trial is judged: the grace period and its doublings, short of the last epoch."""
     grace = grace_epochs or math.ceil(min(max(GRACE_SHARE * epochs, LEAST_GRACE), MOST_GRACE_SHARE * epochs))
     return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]
-
-
-def scores_at(rivals: Iterable[Sequence[float]], epoch: int) -> list[float]:
-    """The best score so far, at `epoch`, of each rival that has come that far. One epoch's score is too noisy."""
-    return [max(curve[:epoch]) for curve in rivals if len(curve) >= epoch]
-
-
-def is_behind(curve: Sequence[float], rivals: Iterable[Sequence[float]]) -> bool:
-    scores = scores_at(rivals, len(curve))
-    return bool(scores) and max(curve) < statistics.median(scores)

@@ -1,4 +1,4 @@
-"""A hyperparameter search. At each sampled point (a draw), the grid of the spec's lists runs, within a budget."""
+"""A hyperparameter search. It samples points within a budget, and runs the grid of the spec's lists at each."""
 
 import statistics
 from collections.abc import Callable, Iterable
@@ -12,11 +12,11 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.training.records import Task, TrialRecord
 
 DEFAULT_TRIALS = 20
-MOST_DRAWS = 1_000
+MOST_POINTS = 1_000
 # A range of integers can run out of new points.
 MOST_REPEATS = 25
 
-RANDOM_DRAWS = 6
+RANDOM_POINTS = 6
 
 
 class Search:
@@ -24,7 +24,7 @@ class Search:
         """`seconds` returns the time that the run's trials have taken."""
         self._plan, self._schedule, self._seconds = plan, schedule, seconds
         self.ranges = plan.spec.ranges
-        self.draws: list[Point] = []
+        self.points: list[Point] = []
         self._trials_of: list[list[str]] = []
         self._repeats = 0
         budget = plan.spec.budget
@@ -32,39 +32,39 @@ class Search:
         self.trials = (budget.trials if budget else None) or (None if self.minutes else DEFAULT_TRIALS)
 
     @cached_property
-    def _added_by_a_draw(self) -> int:
-        """A control that uses no searched setting is shared by all draws."""
+    def _trials_per_point(self) -> int:
+        """A control that uses no searched setting is shared by all points."""
         low, high = ({task.key for task in self._plan.tasks_at(end)} for end in self._plan.ends)
         return len(high - low)
 
-    def add(self, draws: Iterable[Point], stopped_before: Iterable[str] = ()) -> None:
+    def add(self, points: Iterable[Point], stopped_before: Iterable[str] = ()) -> None:
         new: dict[str, Task] = {}
-        for point in draws:
+        for point in points:
             tasks = self._plan.tasks_at(point)
             unknown = {task.key: task for task in tasks if task.key not in self._schedule.tasks and task.key not in new}
             self._repeats = 0 if unknown else self._repeats + 1
             self._trials_of.append([task.key for task in tasks])
-            self.draws.append(point)
+            self.points.append(point)
             new |= unknown
         records = {key: TrialRecord.to_resume(self._plan.store, task) for key, task in new.items()}
         self._schedule.add(list(new.values()), records, set(stopped_before))
 
     def sample(self) -> None:
-        self.add([next_point(self.ranges, self.outcomes(), seed=len(self.draws))])
+        self.add([next_point(self.ranges, self.outcomes(), seed=len(self.points))])
 
     def is_open(self) -> bool:
-        """Whether there is room for another draw."""
-        if not self.draws:
+        """Whether there is room for another point."""
+        if not self.points:
             return bool(self.ranges)
-        has_trials = len(self._schedule.tasks) + self._added_by_a_draw <= (self.trials or MOST_TRIALS)
+        has_trials = len(self._schedule.tasks) + self._trials_per_point <= (self.trials or MOST_TRIALS)
         has_time = self.minutes is None or self._seconds() < 60 * self.minutes
-        has_points = self._added_by_a_draw > 0 and self._repeats < MOST_REPEATS and len(self.draws) < MOST_DRAWS
+        has_points = self._trials_per_point > 0 and self._repeats < MOST_REPEATS and len(self.points) < MOST_POINTS
         return has_trials and has_time and has_points
 
     def outcomes(self) -> list[tuple[Point, float]]:
-        """For each finished draw, the first seed's validation score, averaged over the draw's configurations."""
+        """For each finished point, the first seed's validation score, averaged over the point's configurations."""
         schedule, found = self._schedule, []
-        for point, keys in zip(self.draws, self._trials_of, strict=True):
+        for point, keys in zip(self.points, self._trials_of, strict=True):
             firsts = [key for key in keys if key in schedule.seeds_of and schedule.status[key] is not Status.SKIPPED]
             if all(schedule.status[key] not in (Status.WAITING, Status.RUNNING) for key in firsts):
                 found.append((point, statistics.fmean(schedule.records[key].merit or 0 for key in firsts)))
@@ -88,7 +88,7 @@ def next_point(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], se
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = {name: distribution(each) for name, each in ranges.items()}
-    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_DRAWS)
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_POINTS)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.add_trials(optuna.create_trial(params=point, distributions=space, value=cider) for point, cider in outcomes)
     sampled = study.ask(space).params

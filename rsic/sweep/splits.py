@@ -1,8 +1,7 @@
-"""Drawing the splits that a dataset lacks (seeded, 80/10/10, each group in one split), and the default `max_words`."""
+"""Random splits for a dataset that lacks them (seeded, 80/10/10, each group in one split), and default `max_words`."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,54 +20,46 @@ from rsic.vision.groups import Grouping
 HELD_OUT_SHARE = 0.1
 FEWEST_HELD_OUT = 2
 # Large groups cannot give the usual shares. Under these, a split is too small to represent the data.
-LEAST_OF_ITS_DUE, LEAST_TRAINING_SHARE = 0.25, 0.3
-_OF_THE_DRAW = ("split_seed", "split_by", "validate_on", "test_on", "bands", "stretch", "weights")
+LEAST_SHARE_OF_TARGET, LEAST_TRAINING_SHARE = 0.25, 0.3
+_SPLIT_SETTINGS = ("split_seed", "split_by", "validate_on", "test_on", "bands", "stretch", "weights")
 
 # A stray paragraph among thousands of sentences would make every untrained model decode for that long.
-WHOLE_SHARE = 0.999
+UNCUT_SHARE = 0.999
 
 
 def splits_for(dataset: Dataset, grouping: Grouping, spec: Spec, earlier: Json, progress: Progress) -> Json | None:
     """The contents of `splits.json`, or None if the dataset has its own. `earlier` is the run's last results."""
-    if not _lacking(dataset, spec):
-        return None
-    return _kept(earlier, dataset, grouping, spec, progress) or _draw(dataset, grouping, spec, progress)
-
-
-def _lacking(dataset: Dataset, spec: Spec) -> list[str]:
     lacking = {*splits_to_make(dataset), *["val"] * (spec.validate_on == "train")}
-    return [name for name in ("val", "test") if name in lacking]
+    if not (wanted := [name for name in ("val", "test") if name in lacking]):
+        return None
+    return _kept(earlier, dataset, grouping, spec, progress) or _new_splits(dataset, grouping, spec, wanted, progress)
 
 
-def _draw(dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> dict[str, Any]:
+def _new_splits(dataset: Dataset, grouping: Grouping, spec: Spec, wanted: Sequence[str], progress: Progress) -> Json:
     """The result depends on the images' bytes and on `split_by` alone."""
     progress.stage("Splitting the dataset")
-    seed, wanted = spec.split_seed, _lacking(dataset, spec)
     free = [image for image in dataset.images if image.split in FREE_SPLITS]
-    groups, digests = grouping.groups(free), grouping.files.rows.digests
-    drawn = _assign([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
-    split_of = {image.id: split for image, split in zip(free, drawn, strict=True)}
+    groups, digests, seed = grouping.groups(free), grouping.files.rows.digests, spec.split_seed
+    assigned = _assign([digests[grouping.row_of[image.id]] + image.group for image in free], groups, wanted, seed)
+    split_of = {image.id: split for image, split in zip(free, assigned, strict=True)}
     splits = {name: [i.id for i in dataset.images if split_of.get(i.id, i.split) == name] for name in SPLITS}
 
-    sizes, largest = Counter(drawn), max(Counter(groups).values())
-    fewest = max(FEWEST_HELD_OUT, LEAST_OF_ITS_DUE * HELD_OUT_SHARE * len(free))
-    if min(sizes[name] for name in wanted) < fewest or sizes["train"] < max(
-        FEWEST_HELD_OUT, LEAST_TRAINING_SHARE * len(free)
-    ):
+    sizes, largest = Counter(assigned), max(Counter(groups).values())
+    fewest = max(FEWEST_HELD_OUT, LEAST_SHARE_OF_TARGET * HELD_OUT_SHARE * len(free))
+    fewest_to_train = max(FEWEST_HELD_OUT, LEAST_TRAINING_SHARE * len(free))
+    if min(sizes[name] for name in wanted) < fewest or sizes["train"] < fewest_to_train:
         raise InputError(f"{dataset.address} has {count(len(free), 'image')} to split, {_why_not(groups, spec)}")
-    cause = (
-        "validate_on is train"
-        if spec.validate_on == "train"
-        else f"{dataset.address} has no {' or '.join(wanted)} split"
-    )
-    drew = ", ".join(f"{len(ids):,} {name}" for name, ids in splits.items())
-    whole = f", from {count(len(set(groups)), 'group')} that each stay in one split" * (largest > 1)
-    progress.note(f"{cause}, so split_seed {seed} drew {drew}{whole}. The run keeps them in {DRAWN_FILE}.")
+    cause = f"{dataset.address} has no {' or '.join(wanted)} split"
+    if spec.validate_on == "train":
+        cause = "validate_on is train"
+    made = ", ".join(f"{len(ids):,} {name}" for name, ids in splits.items())
+    grouped = f", from {count(len(set(groups)), 'group')} that each stay in one split" * (largest > 1)
+    progress.note(f"{cause}, so split_seed {seed} chose {made}{grouped}. The run keeps them in {DRAWN_FILE}.")
     return {"format": DRAWN_FORMAT, "seed": seed, **splits}
 
 
 def _kept(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
-    """A stored run keeps its splits for as long as it keeps its trials, however rsic would draw them today."""
+    """A stored run keeps its splits for as long as it keeps its trials, even if rsic would now split differently."""
     folder = RunFolder(grouping.store, spec.name)
     if "inputs" not in earlier or not (made := folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT)):
         return None
@@ -76,23 +67,23 @@ def _kept(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progr
     train = Split.of(with_splits(dataset, made).split("train"), grouping.row_of)
     digests = stored_digests(folder.store, next(iter(inputs["backbones"].values()))["features"])
     if (
-        spec.split_by  # the draw follows the column as it is now
-        or any(getattr(then, key) != getattr(spec, key) for key in _OF_THE_DRAW)
+        spec.split_by  # the column may have changed
+        or any(getattr(then, key) != getattr(spec, key) for key in _SPLIT_SETTINGS)
         or (train.key, digests or grouping.files.rows.digests) != (inputs["train"], grouping.files.rows.digests)
         or not {*made["val"], *made["test"]} <= grouping.row_of.keys()
         or trials_at_length(then, words := default_length(train)) != trials_at_length(spec, words)
     ):
         return None
-    progress.note(f"the run keeps the splits that it drew, in {DRAWN_FILE}. --fresh draws them again.")
+    progress.note(f"the run keeps its random splits, which are in {DRAWN_FILE}. --fresh makes new ones.")
     return made
 
 
 def _assign(names: list[str], groups: list[int], wanted: Sequence[str], seed: int) -> list[str]:
     """Each image's split. Groups are ordered by their own hash, so adding images moves few of the others."""
     sizes, name_of = Counter(groups), {group: name for name, group in sorted(zip(names, groups, strict=True))[::-1]}
-    due = max(round(HELD_OUT_SHARE * len(groups)), FEWEST_HELD_OUT)
+    target = max(round(HELD_OUT_SHARE * len(groups)), FEWEST_HELD_OUT)
     order = sorted(sizes, key=lambda group: key_of(seed, name_of[group]))
-    room, split_of = dict.fromkeys(reversed(wanted), due), dict[int, str]()
+    room, split_of = dict.fromkeys(reversed(wanted), target), dict[int, str]()
     for group in order:
         if split := next((name for name in room if room[name] >= sizes[group]), None):
             room[split] -= sizes[group]
@@ -100,7 +91,7 @@ def _assign(names: list[str], groups: list[int], wanted: Sequence[str], seed: in
     # A split that large groups left half empty takes the smallest of them. The largest always trains.
     left = sorted((group for group in order if group not in split_of), key=sizes.__getitem__)[:-1]
     for split in room:
-        if left and 2 * room[split] > due:
+        if left and 2 * room[split] > target:
             split_of[left.pop(0)] = split
     return [split_of.get(group, "train") for group in groups]
 
@@ -121,13 +112,8 @@ def _why_not(groups: list[int], spec: Spec) -> str:
 
 
 def default_length(train: Split) -> int:
-    return min(
-        max(
-            int(np.quantile([len(words) for image in train.captions for words in image], WHOLE_SHARE, method="higher")),
-            USUAL_WORDS,
-        ),
-        MOST_WORDS,
-    )
+    lengths = [len(words) for image in train.captions for words in image]
+    return int(np.clip(np.quantile(lengths, UNCUT_SHARE, method="higher"), USUAL_WORDS, MOST_WORDS))
 
 
 def trials_at_length(spec: Spec, default: int) -> list[TrialConfig]:

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from rsic.errors import count
+from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.jobs import Executor, Outcome, Work
+from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
 from rsic.spec.expansion import MOST_TRIALS
 from rsic.spec.registry import recipe_of
@@ -19,6 +21,8 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.search import Search
 from rsic.training.jobs import Captioning, Captions, Training
 from rsic.training.records import Task, TrialRecord
+
+_ENDED = Status.COMPLETE, Status.STOPPED
 
 
 class Clock:
@@ -49,13 +53,13 @@ class Sweep:
         self.folder = RunFolder(plan.store, plan.spec.name)
         earlier = self.folder.read_results() or {}
         self.replaces_results = bool(earlier) and earlier["fingerprint"] != plan.fingerprint
-        self.resumed = {} if self.replaces_results else earlier
-        """The results of an earlier attempt of this same run."""
+        resumed = {} if self.replaces_results else earlier
+        self.was_complete = resumed.get("status") == "complete"
         # After a kill, status.json is newer than results.json.
         last = self.folder.read_status() or {}
         stopped = {t["id"] for each in (earlier, last) for t in each.get("trials", []) if t["status"] == Status.STOPPED}
         last = last if last.get("fingerprint") == plan.fingerprint else {}
-        latest = last if last and self.resumed.get("status", "running") == "running" else self.resumed
+        latest = last if last and resumed.get("status", "running") == "running" else resumed
         self.started: float = last.get("started", time.time())
         self.clock, self.work = Clock(latest.get("seconds", {})), Work(**latest.get("work", {}))
 
@@ -64,16 +68,18 @@ class Sweep:
         self.schedule = Schedule(plan.spec, tasks, records, stopped)
         self.search = Search(plan, self.schedule, lambda: self.clock.seconds()["trials"])
         self.search.add(latest.get("draws", []), stopped)
-        self._captions: dict[str, Captions] = {}
+        self._captions: dict[tuple[str, int], Captions] = {}
+        """By trial and best epoch, since a stopped control may resume."""
 
     @classmethod
     def claim(cls, plan: Plan, lease: Lease, progress: Progress) -> "Sweep":
         """Wait until no other process computes what this sweep lacks. Then read the store, which may have it now."""
         lease.wait_to_claim(lambda: cls(plan).missing(), progress.stage)
         sweep = cls(plan, progress)
-        for key in (key for key, record in sweep.schedule.records.items() if record.was_lost):
-            label = sweep.schedule.label(key)
-            progress.note(f"{label} (trials/{key}) has lost its weights, so it trains again from the start.")
+        for key, record in sweep.schedule.records.items():
+            if record.was_lost:
+                label = sweep.schedule.label(key)
+                progress.note(f"{label} (trials/{key}) has lost its weights, so it trains again from the start.")
         return sweep
 
     def run(self, executor: Executor) -> None:
@@ -106,9 +112,8 @@ class Sweep:
 
     def needs_workers(self) -> bool:
         """Whether any remaining job is too heavy for the driver."""
-        captioning = self.uncaptioned().values()
-        jobs = (job for job in [*self.plan.feature_jobs(), *captioning] if not job.is_light)
-        return any(job.missing() for job in jobs) or self.has_heavy_trials()
+        jobs = [*self.plan.feature_jobs(), *self.uncaptioned().values()]
+        return any(not job.is_light and job.missing() for job in jobs) or self.has_heavy_trials()
 
     def has_heavy_trials(self) -> bool:
         waiting = [self.schedule.tasks[key] for key in self.schedule.having(Status.WAITING)]
@@ -120,31 +125,32 @@ class Sweep:
         unsampled = (self.search.trials or MOST_TRIALS) - len(self.schedule.tasks) if self.search.is_open() else 0
         return max(stages.values(), default=0) + unsampled
 
-    def captions(self) -> dict[str, Captions]:
-        """Of the trials that have ended."""
-        self.uncaptioned()
-        return self._captions
+    def captions(self, key: str) -> Captions | None:
+        """The stored captions of a trial's best epoch. They are read once, as a bucket answers slowly."""
+        place = key, self.schedule.records[key].best_epoch
+        if place not in self._captions and (stored := self.captioning(key).stored()):
+            self._captions[place] = stored
+        return self._captions.get(place)
 
     def uncaptioned(self) -> dict[str, Captioning]:
-        """Read the stored captions of the trials that have ended, and return the jobs of those that have none."""
-        while self.schedule.revived:
-            self._captions.pop(self.schedule.revived.pop(), None)
-        ended = [key for key in self.schedule.having(Status.COMPLETE, Status.STOPPED) if key not in self._captions]
-        jobs = {key: self.captioning(key) for key in ended}
-        self._captions |= {key: captions for key, job in jobs.items() if (captions := job.stored())}
-        return {key: job for key, job in jobs.items() if key not in self._captions}
+        """The jobs of the trials that have ended, but have no captions."""
+        return {key: self.captioning(key) for key in self.schedule.having(*_ENDED) if not self.captions(key)}
+
+    def scoreboard(self, java: JavaMetrics) -> Scoreboard:
+        # Without the features, the baselines and the saved model could not be made.
+        ended = [] if self.plan.lacks_features() else self.schedule.having(*_ENDED)
+        captions = {key: stored for key in ended if (stored := self.captions(key))}
+        held_out, tasks = self.plan.held_out, self.schedule.tasks.values()
+        return Scoreboard(held_out, captions, java, kept_first_stages(held_out, tasks, captions))
 
     def captioning(self, key: str) -> Captioning:
         return self.plan.training_data.captioning(self.schedule.tasks[key], self.schedule.records[key])
 
-    def effort(self) -> Json:
-        """What a resumed run continues from. Both `status.json` and `results.json` hold it."""
-        return {"seconds": self.clock.seconds(), "work": asdict(self.work), "draws": list(self.search.draws)}
-
     def status(self) -> Json:
         """The contents of `status.json`."""
         run = {"name": self.plan.spec.name, "fingerprint": self.plan.fingerprint, "started": self.started}
-        return run | self.effort() | {"trials": self.schedule.rows()}
+        spent = {"seconds": self.clock.seconds(), "work": asdict(self.work), "draws": list(self.search.points)}
+        return run | spent | {"trials": self.schedule.rows()}
 
     # An executor calls the rest while it trains: see `rsic.jobs.Trials`.
 
@@ -159,26 +165,27 @@ class Sweep:
     def start_next(self, only_light: bool = False) -> tuple[str, Training] | None:
         if not (task := self.schedule.start_next(_is_light if only_light else None)):
             return None
+        self.schedule.placed.add(task.key)
         return task.key, Training(self.plan.training_data, task, self.schedule.records[task.key].epochs)
 
     def sample(self) -> bool:
         if not self.search.is_open():
             return False
         self.search.sample()
-        self.progress.decided()  # or a killed driver might sample another point, and lose this one's epochs
+        self.progress.save_status()  # or a killed driver might sample another point, and lose this one's epochs
         return True
 
     def report(self, key: str, outcome: Outcome) -> bool:
         if outcome.error:
-            record = TrialRecord.read(self.plan.store, key)
-            if is_trained := record.epochs >= self.schedule.tasks[key].config.stage_epochs:
+            task = self.schedule.tasks[key]
+            record = TrialRecord.to_resume(self.plan.store, task)
+            if is_trained := record.epochs >= task.config.stage_epochs:
                 self.schedule.report(record)
             self.fail(key, "evaluation failed: " * is_trained + outcome.error, outcome.trace)
             return False
         self.work.ran_on(outcome.processor)
-        self.schedule.placed.add(key)
         if (status := self.schedule.report(outcome.result)) is Status.STOPPED:
-            self.progress.decided()
+            self.progress.save_status()
         self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
         return status is Status.RUNNING
 

@@ -5,8 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rsic.errors import InputError, suggestion
-from rsic.evaluation.ranking import without_partial_bests
-from rsic.evaluation.results import CombinedResults, Results, Trial
+from rsic.evaluation.results import CombinedResults, Results, Trial, without_partial_bests
 from rsic.evaluation.results_file import read_results
 from rsic.spec.labels import Labels
 from rsic.spec.settings import TrialConfig

@@ -18,7 +18,7 @@ from rsic.store import DEFAULT_STORE
 from rsic.store.lease import at_work
 from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
 from rsic.sweep.plan import Plan, make_plan
-from rsic.sweep.results import score, unscored_trial
+from rsic.sweep.publisher import unscored_trial
 from rsic.sweep.stages import Sweep
 
 
@@ -57,7 +57,7 @@ def train(
         sweep = Sweep.claim(plan, lease, progress)
         _record(plan)
         sweep.run(Executor(progress, hardware, for_trials, raises=True))
-        board = score(sweep, java)
+        board = sweep.scoreboard(java)
     for note in board.notes():
         progress.note(note)
     key = plan.tasks[-1].key

@@ -82,12 +82,21 @@ def test_held_out_splits_are_called_unlike_only_if_they_are(tmp_path, test_words
     assert any("test splits differ" in finding for finding in audit["findings"]) == unlike
 
 
-def test_the_public_datasets(tmp_path):
-    ucm, sydney = (rsic.audit(real_data(name)) for name in ("ucm", "sydney"))
-    rsicd = rsic.audit(shutil.copy(real_data("rsicd/dataset.json"), tmp_path))
+@pytest.mark.soak  # it decodes 2,100 images, and the tests above check each finding on small datasets
+def test_ucm():
+    ucm = rsic.audit(real_data("ucm"))
     assert round(ucm["by_split"]["test"]["share_seen_in_training"], 2) == 0.55
     assert (ucm["identical_within_a_split"], ucm["identical_images"], ucm["near_identical_images"]) == (1, [], [])
     assert ucm["raw_against_tokens"]["examples"][0]["tokens"].endswith("formland")
-    assert (len(sydney["missing_images"]), rsicd["wordless_captions"]) == (613, 3)
-    unlike = [any(gap["unlike"] for gap in audit["held_out"].values()) for audit in (ucm, sydney, rsicd)]
-    assert unlike == [False, False, True]
+    assert not any(gap["unlike"] for gap in ucm["held_out"].values())
+
+
+@pytest.mark.soak
+def test_rsicd(tmp_path):
+    rsicd = rsic.audit(shutil.copy(real_data("rsicd/dataset.json"), tmp_path))
+    assert rsicd["wordless_captions"] == 3 and any(gap["unlike"] for gap in rsicd["held_out"].values())
+
+
+def test_sydney():
+    sydney = rsic.audit(real_data("sydney"))
+    assert len(sydney["missing_images"]) == 613 and not any(gap["unlike"] for gap in sydney["held_out"].values())

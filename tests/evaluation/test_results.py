@@ -9,14 +9,16 @@ from rsic.cli.results import print_results
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.evaluation.baselines import HeldOut
-from rsic.evaluation.ranking import ranked
 from rsic.evaluation.results import Configuration, Evaluation, Results, Trial
 from rsic.evaluation.results_file import from_json, to_json
 from rsic.evaluation.scoreboard import Scoreboard
+from rsic.jobs import Work
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.significance import holm
 from rsic.store import open_store
-from rsic.sweep.results import build_results
+from rsic.store.runs import RunFolder
+from rsic.sweep.publisher import build_results
+from rsic.sweep.stages import Clock
 from tests.sweep.test_schedule import resumed, sweep
 
 TEXTS = [f"w{i} x{i} y{i} z{i}" for i in range(40)]
@@ -40,8 +42,9 @@ def results_of(tmp_path, right, stopped=(), **settings):
     schedule = resumed({key: [0] * 2 if key in stopped else [1] * 5 for key in right}, **settings)
     plan = SimpleNamespace(lookups=list, spec=sweep(**settings)[0], splits={}, fingerprint="", salt="", inputs={})
     plan.tasks, plan.made_splits, plan.cut_captions, plan.store = [], None, None, open_store(tmp_path)
-    effort = {"seconds": {}, "work": {}, "draws": []}
-    results = to_json(build_results(plan, schedule, board_of(tmp_path, right), effort, "complete"))
+    ended = SimpleNamespace(plan=plan, schedule=schedule, folder=RunFolder(plan.store, plan.spec.name))
+    ended.clock, ended.work, ended.search = Clock({}), Work(), SimpleNamespace(points=[])
+    results = to_json(build_results(ended, board_of(tmp_path, right), "complete"))
     return results | {"images": {"val": 40, "test": 40}}
 
 
@@ -93,7 +96,7 @@ def test_a_run_whose_only_trial_failed_prints_no_ranking(tmp_path, capsys):
 def test_another_dataset_keeps_the_source_runs_order(tmp_path, capsys):
     results = from_json(Results, results_of(tmp_path, {"None/0": (20, 20), "0.1/0": (30, 30)}, gamma=0.1))
     board = board_of(tmp_path, {"None/0": (40, 40), "0.1/0": (4, 4)})
-    again, kept = (ranked(results.ranking, results.trials, board, keeps_order=keeps) for keeps in (False, True))
+    again, kept = (board.leaderboard(results.ranking, results.trials, keeps) for keeps in (False, True))
     assert [row.config["loss"] for row in again.ranking + kept.ranking] == ["pce", "tce", "tce", "pce"]
     settings = results.spec | {"max_words": None}
     evaluation = to_json(Evaluation(**vars(kept), settings=settings, features={}, ranked_by="the source run"))
@@ -143,7 +146,7 @@ def compared(tmp_path, seeds, *configs):
     plain = {"backbone": "resnet18", "min_word_count": 1, "max_words": 30}
     rows = [Configuration(config=plain | c, status="complete", trials=k) for c, k in zip(configs, keys, strict=True)]
     trials = [Trial(id=key, status="complete", config={}) for each in keys for key in each]
-    return [row.against_ablation for row in ranked(rows, trials, board, keeps_order=True).ranking]
+    return [row.against_ablation for row in board.leaderboard(rows, trials, keeps_order=True).ranking]
 
 
 def test_a_fit_keeps_its_verdict_and_is_corrected_for_no_gap_that_lacks_one(tmp_path):

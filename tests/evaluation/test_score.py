@@ -52,7 +52,7 @@ def test_the_scores_are_pycocoevalcaps():
     assert re.fullmatch(r"rsic:[\d.]+\|tokeniser:ptb\|references:\w{16}\|images:3", result["signature"])
 
 
-@pytest.mark.parametrize("pair", ["coco_fakecap", "rsicd"])
+@pytest.mark.parametrize("pair", ["coco_fakecap", pytest.param("rsicd", marks=pytest.mark.soak)])
 def test_real_files_score_as_with_the_jar_and_pycocoevalcap(pair):
     files = [real_data(f"scoring/{pair}_{kind}.json") for kind in ("predictions", "references")]
     guess, truth = map(read_json, files)

@@ -66,6 +66,7 @@ def test_meteor_equals_pycocoevalcap(jars, seed):
     assert 0.05 < assert_equals_oracle(jars, candidates, references) < 0.9
 
 
+@pytest.mark.soak  # the test above compares with the same reference implementation
 def test_meteor_gives_the_published_coco_score(jars):
     images = read_dataset(str(real_data("scoring/coco_fakecap_references.json"))).images
     texts = {row["image_id"]: row["caption"] for row in read_json(real_data("scoring/coco_fakecap_predictions.json"))}

@@ -38,7 +38,13 @@ def test_long_captions_and_tokens_with_a_no_break_space_equal_pycocoevalcap(pair
 
 
 @pytest.mark.parametrize(
-    "name", ["ucm", "sydney", pytest.param("rsicd", marks=pytest.mark.soak), "formats/sydney_coco.json"]
+    "name",
+    [
+        pytest.param("ucm", marks=pytest.mark.soak),
+        "sydney",
+        pytest.param("rsicd", marks=pytest.mark.soak),
+        "formats/sydney_coco.json",
+    ],
 )
 def test_every_real_image_scores_as_in_pycocoevalcap(name):
     references = [image.captions for image in read_dataset(str(real_data(name))).images]

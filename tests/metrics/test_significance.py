@@ -26,7 +26,7 @@ def cider(values):
     return Measurement({"cider": rows}, others)
 
 
-@pytest.mark.parametrize("metric", ["cider", "bleu4", "rouge_l"])
+@pytest.mark.parametrize("metric", ["cider", "bleu4", pytest.param("rouge_l", marks=pytest.mark.soak)])
 def test_equal_systems_are_called_different_about_5_percent_of_the_time(population, metric):
     assert 0.035 < called_different(population, 58, 4000, metric) < 0.065
 

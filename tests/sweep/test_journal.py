@@ -12,7 +12,7 @@ from rsic.store.runs import RunFolder
 from rsic.sweep import journal
 from rsic.sweep.journal import Journal
 from rsic.sweep.plan import make_plan
-from rsic.sweep.results import Publisher
+from rsic.sweep.publisher import Publisher
 from rsic.sweep.schedule import Status
 from rsic.sweep.stages import Sweep
 from rsic.sweep.status import read_log

@@ -109,7 +109,7 @@ def test_a_later_draw_revives_the_control_that_it_needs():
     schedule = Schedule(spec, [task for task in tasks if task.key in curves], records)
     assert schedule.having(Status.STOPPED) == ["None/0"]
     schedule.add([task for task in tasks if task.key not in curves], records, ())
-    assert (schedule.having(Status.WAITING), schedule.revived) == (["None/0", "0.1/0"], {"None/0"})
+    assert schedule.having(Status.WAITING) == ["None/0", "0.1/0"]
 
 
 @pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda job: job.stem)

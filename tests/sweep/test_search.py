@@ -10,7 +10,7 @@ from rsic.spec.loading import load_spec
 from rsic.spec.ranges import Range
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.sweep.search import RANDOM_DRAWS, next_point
+from rsic.sweep.search import RANDOM_POINTS, next_point
 from rsic.sweep.stages import Sweep
 from rsic.training.records import TrialRecord
 from tests.helpers import read_json, tiny_model_spec, tiny_spec
@@ -29,14 +29,14 @@ def test_optuna_closes_in_on_the_best_value():
         outcomes.append((point, -abs(math.log10(point["learning_rate"]) + 4)))
     blind = [abs(math.log10(next_point(ranges, [], seed)["learning_rate"]) + 4) for seed in range(10, 40)]
     assert statistics.fmean(-score for _, score in outcomes[10:]) < statistics.fmean(blind) / 1.5
-    assert next_point(ranges, outcomes[:RANDOM_DRAWS], RANDOM_DRAWS) == outcomes[RANDOM_DRAWS][0]
+    assert next_point(ranges, outcomes[:RANDOM_POINTS], RANDOM_POINTS) == outcomes[RANDOM_POINTS][0]
 
 
 def test_the_budget_counts_trials_and_draws_share_their_control(own_scenes, tmp_path):
     state = state_of(own_scenes, tmp_path, **GAMMAS, seed=[0, 1], budget={"trials": 9})
     while state.search.is_open():
-        state.search.add([{"gamma": 0.1 * (len(state.search.draws) + 1)}])
-    assert (len(state.search.draws), len(state.schedule.tasks)) == (3, 2 + 3 * 2)
+        state.search.add([{"gamma": 0.1 * (len(state.search.points) + 1)}])
+    assert (len(state.search.points), len(state.schedule.tasks)) == (3, 2 + 3 * 2)
     with pytest.raises(InputError, match="make 4 trials for each"):
         state_of(own_scenes, tmp_path, **GAMMAS, seed=[0, 1], budget={"trials": 3})
 
@@ -49,8 +49,8 @@ def test_time_ends_a_search_and_a_small_range_runs_out(own_scenes, tmp_path):
         assert not timed.search.is_open()
     small = state_of(own_scenes, tmp_path, batch_size={"integers": [1, 2]}, budget={"minutes": 60})
     while small.search.is_open():
-        small.search.add([{"batch_size": 1 + len(small.search.draws) % 2}])
-    assert len(small.schedule.tasks) == 2 and len(small.search.draws) < 30
+        small.search.add([{"batch_size": 1 + len(small.search.points) % 2}])
+    assert len(small.schedule.tasks) == 2 and len(small.search.points) < 30
 
 
 def test_optuna_hears_of_a_draw_when_its_first_seeds_have_ended(own_scenes, tmp_path):

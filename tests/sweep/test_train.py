@@ -7,7 +7,7 @@ import torch
 import rsic
 from rsic.progress import Progress
 from rsic.store import lease, open_store
-from tests.helpers import finished_run, tiny_spec
+from tests.helpers import finished_run, tiny_spec, write_json
 
 
 class Threads(Progress):
@@ -123,3 +123,18 @@ def test_a_complete_trial_needs_no_checkpoint(own_scenes, store):
     first = rsic.train(spec := tiny_spec(own_scenes), store)
     next(store.glob("trials/*/state-*")).unlink()
     assert rsic.train(spec, store) == first
+
+
+def test_a_run_refuses_its_damaged_results(own_scenes, tmp_path):
+    results = finished_run(spec := tiny_spec(own_scenes, epochs=1), tmp_path)
+    write_json(tmp_path / "runs/tiny/results.json", results | {"ranking": [{}]})
+    with pytest.raises(rsic.InputError, match=r"results\.json is damaged"):
+        finished_run(spec, tmp_path)
+
+
+def test_a_trial_that_lost_its_weights_and_cannot_start_has_no_epochs(own_scenes, tmp_path, monkeypatch):
+    trial = rsic.train(spec := tiny_spec(own_scenes, epochs=1), tmp_path)
+    (tmp_path / "trials" / trial["id"] / "best-1.safetensors").unlink()
+    monkeypatch.setattr("rsic.training.jobs.Training.resume", lambda *_: 1 / 0)
+    (failed,) = finished_run(spec, tmp_path)["trials"]
+    assert (failed["status"], failed["epochs"]) == ("failed", 0) and "evaluation failed" not in failed["error"]

@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import partial
 
 from rsic.evaluation.results import Best, CombinedResults, DatasetRun, Results, Trial
-from rsic.evaluation.results_file import read_results, write_results
+from rsic.evaluation.results_file import read_results, to_json
 from rsic.store import key_of
 from rsic.store.best_folder import BEST
 from rsic.store.runs import RunFolder
 
 
-def join(folder: RunFolder, parts: Mapping[str, Results | None], status: str | None = None) -> CombinedResults:
+def combine(folder: RunFolder, parts: Mapping[str, Results | None], status: str | None = None) -> CombinedResults:
     """Write the combined results of the datasets that have results, and copy their models and predictions."""
     ended = {name: results for name, results in parts.items() if results}
     is_complete = all(results and results.status == "complete" for results in parts.values())
     seconds = Counter(dict.fromkeys(("features", "trials", "evaluation"), 0.0))
     for results in ended.values():
         seconds.update(results.seconds)
-    joined = CombinedResults(
+    combined = CombinedResults(
         name=folder.name,
         status=status or ("complete" if is_complete else "incomplete"),
         seconds=dict(seconds),
@@ -29,17 +29,17 @@ def join(folder: RunFolder, parts: Mapping[str, Results | None], status: str | N
         fingerprint=key_of(list(parts)),
     )
     earlier = read_results(folder)
-    if earlier and earlier.fingerprint != joined.fingerprint:
+    if earlier and earlier.fingerprint != combined.fingerprint:
         folder.move_to_history()
     if status != "running":
         _copy_models(folder, parts)
     if is_complete:
         folder.models.keep_only([f"{BEST}/{name}" for name in parts])
-    if joined != earlier:
+    if combined != earlier:
         for name in ended:
-            _copy_predictions(RunFolder(folder.store, f"{folder.name}.{name}"), folder, name)
-        write_results(folder, joined)
-    return joined
+            _copy_predictions(combined.folders(folder)[name], folder, name)
+        folder.write_results(to_json(combined))
+    return combined
 
 
 def _summary(run: str, dataset: str, results: Results | None) -> DatasetRun:

@@ -1,4 +1,4 @@
-"""What a run publishes: `results.json` and the best model."""
+"""Writing a sweep's outputs into its run's folder: the predictions, the best model and `results.json`."""
 
 import time
 from collections.abc import Iterable
@@ -9,20 +9,17 @@ from importlib.metadata import version
 from rsic.data.dataset import Known, known_dataset
 from rsic.data.splits import DRAWN_FILE
 from rsic.errors import InputError
-from rsic.evaluation.ranking import ranked
 from rsic.evaluation.rerun import seeds_command
 from rsic.evaluation.results import Best, Configuration, Results, Trial
-from rsic.evaluation.results_file import from_json, write_results
-from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
+from rsic.evaluation.results_file import read_results, to_json
+from rsic.evaluation.scoreboard import Scoreboard
 from rsic.inference.saved_model import FORMAT as MODEL_FORMAT
 from rsic.inference.saved_model import save_model
 from rsic.inference.scale import Extent, Scale
 from rsic.inference.screening import Signs, limits_for, signs_of
-from rsic.jobs import Work
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.store import Json
 from rsic.store.best_folder import BEST, INCOMPLETE
-from rsic.store.runs import RunFolder
 from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.stages import Sweep
@@ -35,24 +32,14 @@ from rsic.vision.rendering import BadImage
 SAMPLE_IMAGES = 256
 
 
-def score(sweep: Sweep, java: JavaMetrics) -> Scoreboard:
-    plan = sweep.plan
-    captions = {} if plan.lacks_features() else sweep.captions()  # the baselines and the saved model need the features
-    kept = kept_first_stages(plan.held_out, list(sweep.schedule.tasks.values()), captions)
-    return Scoreboard(plan.held_out, captions, java, kept)
-
-
 class Publisher:
-    """Writes a sweep's files into its run's folder."""
-
     def __init__(self, sweep: Sweep, java: JavaMetrics) -> None:
         self._sweep, self._java, self._folder = sweep, java, sweep.folder
-        resumed = from_json(Results, sweep.resumed) if sweep.resumed else None
-        self._complete = resumed if resumed and resumed.status == "complete" else None
+        self._complete = read_results(sweep.folder) if sweep.was_complete else None
         """The results of an earlier attempt of this run, if it was complete."""
         self.has_begun = False
         self.notes: list[str] = []
-        """About the captions that were last scored."""
+        """Warnings about the captions that were last scored."""
 
     def begin(self) -> None:
         """Move another run's results out of the way, and mark this run as running."""
@@ -87,9 +74,9 @@ class Publisher:
 
     def _write(self, java: JavaMetrics, status: str) -> Results:
         sweep, started = self._sweep, time.perf_counter()
-        board = score(sweep, java)
+        board = sweep.scoreboard(java)
         self.notes = board.notes()
-        results = build_results(sweep.plan, sweep.schedule, board, sweep.effort(), status)
+        results = build_results(sweep, board, status)
         if sweep.clock.has_run:  # a rerun leaves the results as they were
             results.seconds["evaluation"] += time.perf_counter() - started
         board.write_predictions(self._folder.file(""))
@@ -97,7 +84,7 @@ class Publisher:
             results.best = None
         elif best := results.best:
             self._save_model(best, board.kept.get(best.trial, best.trial), status)
-        write_results(self._folder, results)
+        self._folder.write_results(to_json(results))
         return results
 
     def _save_model(self, best: Best, key: str, status: str) -> None:
@@ -107,16 +94,16 @@ class Publisher:
         if status != "complete" and any(origin["is_complete"] for origin in models.origins().values()):
             best.path = INCOMPLETE
         is_saved = self._complete and self._complete.best == best
-        if not (is_saved and has_current_model(plan, self._folder.file(best.path))):
+        if not (is_saved and _has_current_model(plan, self._folder.file(best.path))):
             task, record = schedule.tasks[key], schedule.records[key]
-            models.replace(best.path, lambda folder: save_best(plan, folder, task, record))
+            models.replace(best.path, lambda folder: _save_best(plan, folder, task, record))
         if best.path == BEST:
             models.keep_only([BEST])
 
 
-def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, effort: Json, status: str) -> Results:
-    """`effort` comes from `Sweep.effort`."""
-    scores = ranked(_configurations(schedule), [unscored_trial(schedule, key) for key in schedule.tasks], board)
+def build_results(sweep: Sweep, board: Scoreboard, status: str) -> Results:
+    plan, schedule = sweep.plan, sweep.schedule
+    scores = board.leaderboard(_configurations(schedule), [unscored_trial(schedule, key) for key in schedule.tasks])
     scores.name, scores.cut_captions = plan.spec.name, plan.cut_captions
     scores.images = {name: len(split.rows) for name, split in plan.splits.items()}  # with the training split
     leaders = scores.ranking[0].trials if scores.ranking and scores.ranking[0].val else []
@@ -125,9 +112,9 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, effort: Jso
     results = Results(
         **vars(scores),
         status=status,
-        seconds=effort["seconds"],
-        work=Work(**effort["work"]),
-        draws=effort["draws"],
+        seconds=sweep.clock.seconds(),
+        work=sweep.work,
+        draws=sweep.search.points,
         best=Best(best.id, BEST) if best else None,
         skipped=[schedule.tasks[key].config.as_dict() for key in schedule.having(Status.SKIPPED)],
         indexes=_indexes(plan),
@@ -138,7 +125,7 @@ def build_results(plan: Plan, schedule: Schedule, board: Scoreboard, effort: Jso
         fingerprint=plan.fingerprint,
         salt=plan.salt,
     )
-    results.add_seeds = seeds_command(RunFolder(plan.store, plan.spec.name), results)
+    results.add_seeds = seeds_command(sweep.folder, results)
     return results
 
 
@@ -186,7 +173,7 @@ def _status(schedule: Schedule, key: str) -> str:
     return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
-def has_current_model(plan: Plan, folder: str) -> bool:
+def _has_current_model(plan: Plan, folder: str) -> bool:
     """Whether saving the same trial again would change nothing."""
     with suppress(InputError):  # another format
         saved = plan.store.read_record(f"{folder}/model.json", MODEL_FORMAT) or {}
@@ -194,16 +181,15 @@ def has_current_model(plan: Plan, folder: str) -> bool:
     return False
 
 
-def save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
+def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
     backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
     rows, images = plan.splits["train"].rows, plan.images
     memory = replace(task.lookup(plan.store).memory(), digests=[images.digests[row] for row in rows])
     if plan.spec.keep_training_data:
         memory = replace(memory, files=plan.training_files)
     else:  # an id may be a file's name
-        memory = replace(
-            memory, image_ids=[], captions=memory.captions if needs_training_captions(task.config, decoding) else []
-        )
+        captions = memory.captions if needs_training_captions(task.config, decoding) else []
+        memory = replace(memory, image_ids=[], captions=captions)
     scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows, known_dataset(plan.audit))
     save_model(plan.store, folder, task, record, backbone, images.rendering, memory, decoding, scale, limits)
 
