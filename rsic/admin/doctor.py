@@ -22,7 +22,7 @@ from rsic.spec.loading import SpecLike, load_specs
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import Spec
 from rsic.store import DEFAULT_STORE, Store, StoreError, open_store
-from rsic.sweep.features import request_backbones
+from rsic.sweep.feature_plan import request_backbones
 from rsic.sweep.plan import with_uploaded_data
 from rsic.vision.backbones import BackboneRequest
 from rsic.vision.features import read_pixels

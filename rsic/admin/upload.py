@@ -15,7 +15,7 @@ from rsic.store import DEFAULT_STORE, Entry, Store, open_store
 from rsic.store.base import read_ahead
 from rsic.store.bucket import ONE_PART_BYTES
 from rsic.store.runs import DATASETS, open_run_store
-from rsic.sweep.features import obtain_backbones, request_backbones
+from rsic.sweep.feature_plan import obtain_backbones, request_backbones
 
 THREADS = 16
 

@@ -79,7 +79,7 @@ class Display(Progress):
 
 def trials_table(rows: Sequence[Json], most_rows: int | None = None) -> Table:
     """Show `Schedule.rows`. If not all fit, running trials are kept first, and then those with the best scores."""
-    from rsic.evaluation.ranking import without_partial_bests
+    from rsic.evaluation.results import without_partial_bests
     from rsic.reporting.wording import number
 
     rows = without_partial_bests(rows)

@@ -6,9 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rsic.evaluation.audit import FORMAT as AUDIT_FORMAT
-from rsic.evaluation.ranking import partial_statuses, without_partial_scores
 from rsic.evaluation.rerun import seeds_command
-from rsic.evaluation.results import CombinedResults, Configuration, Results, Trial
+from rsic.evaluation.results import (
+    CombinedResults,
+    Configuration,
+    Results,
+    Trial,
+    partial_statuses,
+    without_partial_scores,
+)
 from rsic.evaluation.results_file import read_results
 from rsic.spec.labels import Labels
 from rsic.spec.settings import TrialConfig

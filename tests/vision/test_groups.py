@@ -133,7 +133,7 @@ def test_a_stored_run_keeps_splits_that_leak_and_a_new_run_does_not(tmp_path, mo
 
     assert rsic.run(spec, tmp_path)["trials"][0]["test"] == then["trials"][0]["test"]
     assert read_json(tmp_path / "runs/tiny/splits.json") == stored
-    assert "overlapping images across splits" in caplog.text and "--fresh draws them again" in caplog.text
+    assert "overlapping images across splits" in caplog.text and "--fresh makes new ones" in caplog.text
     changed = splits_of(tmp_path / "data", tmp_path, epochs=2)
     assert not places_in(changed["test"]) & places_in(changed["train"])
 
