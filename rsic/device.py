@@ -7,14 +7,12 @@ import gc
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from rsic.errors import InputError, RsicError, count
 
@@ -136,27 +134,17 @@ def _set_gpu_numerics() -> None:
 @contextmanager
 def full_gpu_reported() -> Iterator[None]:
     """Turn a GPU out-of-memory error into a message with advice. It also decorates a function."""
-    import torch
-
     try:
         yield
     except RuntimeError as error:
+        import torch
+
         if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
             raise
         raise RsicError(
             f"the GPU's memory is full.\n{_FREE_IT} In a run, lower batch_size, or raise gpus_per_trial so that "
             "fewer trials share a GPU. With caption or evaluate, pass --device cpu."
         ) from error
-
-
-def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:
-    """Copy arrays of one dtype to the device in one transfer. Pinned memory makes the transfer asynchronous."""
-    import torch
-
-    joined = torch.from_numpy(np.concatenate(arrays, axis=None))
-    moved = (joined.pin_memory() if device.type == "cuda" else joined).to(device, non_blocking=True)
-    parts = moved.split([array.size for array in arrays])
-    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
 def processor_name(device: torch.device) -> str:

@@ -27,31 +27,24 @@ def log_note(text: str) -> None:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A "Did you mean" sentence with a leading space, if the word is a misspelling or the start of a choice."""
-    typed, by_letters = _letters(word), {_letters(choice): choice for choice in choices}
-    # difflib is only a quick filter: by its measure, "wandb" is close to "bands".
+    typed, by_letters = letters_of(word), {letters_of(choice): choice for choice in choices}
+    # The similarity ratio is only a first filter: by that measure, "wandb" is close to "bands".
     similar = difflib.get_close_matches(typed, by_letters, n=10)
-    edits = {each: _edit_distance(typed, each) for each in similar}
+    edits = {each: _edits(typed, each) for each in similar}
     typos = [each for each in similar if edits[each] <= min(max(len(typed) // 4, len(each) // 4, 1), 3)]
     longer = [each for each in by_letters if len(typed) >= 4 and each.startswith(typed)]
     nearest = min(typos, key=edits.__getitem__) if typos else min(longer, key=len, default=None)
     return "" if nearest is None else f' Did you mean "{by_letters[nearest]}"?'
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[-_\s]", "", name.casefold())
+def letters_of(name: object) -> str:
+    """A name without its letter case and separators."""
+    return re.sub(r"[-_\s]", "", str(name).casefold())
 
 
-def _edit_distance(a: str, b: str) -> int:
-    """The number of insertions, deletions, substitutions and swaps of neighbours that turn `a` into `b`."""
-    rows = [list(range(len(b) + 1))]
-    for i, letter in enumerate(a, 1):
-        row = [i]
-        for j, other in enumerate(b, 1):
-            row.append(min(row[-1] + 1, rows[-1][j] + 1, rows[-1][j - 1] + (letter != other)))
-            if i > 1 and j > 1 and (a[i - 2], letter) == (other, b[j - 2]):
-                row[j] = min(row[j], rows[-2][j - 2] + 1)
-        rows = [rows[-1], row]
-    return rows[-1][-1]
+def _edits(a: str, b: str) -> int:
+    """How many letters of the longer word have no match in the other. Two swapped letters count once."""
+    return max(len(a), len(b)) - sum(block.size for block in difflib.SequenceMatcher(a=a, b=b).get_matching_blocks())
 
 
 def listing(lines: Sequence[str]) -> str:

@@ -13,10 +13,8 @@ from rsic.data.tokenizer import Tokenizer
 from rsic.models.base import Model, State, select
 
 
-def greedy(
-    model: Model, encoded: State, images: Tensor, tokenizer: Tokenizer, max_tokens: int, no_repeat_ngram: int = 0
-) -> Tensor:
-    return sample(model, encoded, images, tokenizer, max_tokens, 0.0, no_repeat_ngram)
+def greedy(model: Model, encoded: State, images: Tensor, tokenizer: Tokenizer, max_tokens: int) -> Tensor:
+    return sample(model, encoded, images, tokenizer, max_tokens, temperature=0.0)
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ Shapes: I images, B captions, N target tokens, P prefixes, D distinct tokens, C 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,11 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rsic.device import send
 from rsic.metrics.ngrams import Ints
 
 State = tuple[Any, ...]
 """Tensors or `PerImage`s, with one row for each caption. Decoding only selects and reorders the rows."""
+
+
+def send(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """Copy arrays of one dtype to the device in one transfer. Pinned memory makes the transfer asynchronous."""
+    joined = torch.from_numpy(np.concatenate(arrays, axis=None))
+    moved = (joined.pin_memory() if device.type == "cuda" else joined).to(device, non_blocking=True)
+    parts = moved.split([array.size for array in arrays])
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from rsic.errors import InputError, count
 from rsic.metrics.cider import Cider, Entries, agreements
 from rsic.metrics.ngrams import Floats, Ints
 from rsic.retrieval.memory import Memory, Vectors, unit_length
-from rsic.spec.settings import Decoding, TrialConfig
+from rsic.spec.settings import Decoding, TrialConfig, model_arguments
 
 # The exact solve takes 8 * T**2 bytes. With more images, each new image is regressed on its nearest neighbours only.
 MAX_EXACT = 20_000
@@ -126,11 +126,6 @@ def _table(entries: Entries, rows: int) -> csr_array:
     return csr_array((entries.value, (entries.row, entries.kind)), (rows, entries.kinds.shape[1]))
 
 
-def fold_of_each(images: int, folds: int) -> Ints:
-    """Runs of consecutive images are assigned to the folds in turn."""
-    return np.arange(images) // min(RUN_OF_IMAGES, images // folds) % folds
-
-
 def with_fold_groups(train: Split, groups: list[int], folds: int) -> Split:
     """Add the groups to the split, if they are common enough to inflate a cross-validated score."""
     distinct, images = len(set(groups)), len(groups)
@@ -144,14 +139,16 @@ def with_fold_groups(train: Split, groups: list[int], folds: int) -> Split:
 
 def cross_validated_cider(memory: Memory, config: TrialConfig, groups: list[int] | None) -> float:
     """The CIDEr-D of all training images, each captioned by a model that was fitted without its fold."""
-    assert config.folds and config.kernel_scale and config.ridge
+    assert config.folds
     groups = groups or list(range(len(memory.captions)))
-    fold_of, captions = fold_of_each(max(groups) + 1, config.folds)[groups], dict[int, Words]()
+    # Runs of consecutive groups are assigned to the folds in turn.
+    fold_of = np.array(groups) // min(RUN_OF_IMAGES, (max(groups) + 1) // config.folds) % config.folds
+    captions: dict[int, Words] = {}
     for fold in range(config.folds):
         held_out, rest = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
         training = Memory([], [memory.captions[image] for image in rest.tolist()], memory.features[rest])
         tokenizer = WordTokenizer.of((words for image in training.captions for words in image), config.min_word_count)
-        model = Consensus(training, config.kernel_scale, config.ridge)
+        model = Consensus(training, **model_arguments(config))
         chosen = model.choose(memory.features[held_out], tokenizer, Decoding(config.max_words))
         captions |= zip(held_out.tolist(), chosen, strict=True)
     return float(Cider(memory.captions).scores([captions[image] for image in range(len(captions))]).mean())

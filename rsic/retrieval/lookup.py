@@ -21,8 +21,6 @@ from rsic.vision.features import open_arrays
 FORMAT = 1
 RECALL_IMAGES = 1_000
 
-_ROLES = ("pooled", "sketches")
-
 
 @dataclass(frozen=True)
 class Lookup(SerialJob):
@@ -34,9 +32,7 @@ class Lookup(SerialJob):
     """For each role, the key of the features that hold the training images."""
     search: str | None
 
-    @property
-    def title(self) -> str:
-        return "Finding each image's nearest training image"
+    title = "Finding each image's nearest training image"
 
     def missing(self) -> list[str]:
         return [] if self.store.exists(file := self._nearest_file(self.features)) else [file]
@@ -52,7 +48,8 @@ class Lookup(SerialJob):
 
     @property
     def folder(self) -> str:
-        return f"indexes/{key_of(FORMAT, self.train_key, [self.features.get(role) for role in _ROLES], self.search)}"
+        searched = self.features.get("pooled"), self.features.get("sketches")
+        return f"indexes/{key_of(FORMAT, self.train_key, searched, self.search)}"
 
     def report(self) -> dict[str, Any] | None:
         """The size and recall of the approximate index, or None if it is not built."""
@@ -60,9 +57,8 @@ class Lookup(SerialJob):
 
     def memory(self) -> Memory:
         arrays = open_arrays(self.store, self.features)
-        features, sketches = (arrays[role][self.train.rows] if role in arrays else None for role in _ROLES)
-        assert features is not None
-        memory = Memory(self.train.image_ids, self.train.captions, features, sketches)
+        sketches = arrays["sketches"][self.train.rows] if "sketches" in arrays else None
+        memory = Memory(self.train.image_ids, self.train.captions, arrays["pooled"][self.train.rows], sketches)
         if self.search != "approximate":
             return memory
         if self.report() is None:

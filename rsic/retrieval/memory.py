@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import Words
 from rsic.errors import InputError
-from rsic.store import Json, Store
+from rsic.store import Store
 
 FORMAT = 2
 """Format 1 always had the ids and the captions, and no digests."""
@@ -48,22 +47,12 @@ class Memory:
 
     @classmethod
     def load(cls, store: Store) -> "Memory":
-        if not (store.exists("index.safetensors") and (record := read_since_first(store, "index.json", FORMAT))):
+        if not (store.exists("index.safetensors") and (record := store.read_record("index.json", 1, FORMAT))):
             raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the complete folder.")
         captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
         arrays = safetensors.numpy.load(store.read("index.safetensors"))
         ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
         return cls(ids, captions, files=files, digests=digests, **arrays)
-
-
-def read_since_first(store: Store, name: str, version: int) -> Json | None:
-    """Read a record of this format, or of format 1, which the released version wrote."""
-    try:
-        return store.read_record(name, version)
-    except InputError:
-        with suppress(InputError):
-            return store.read_record(name, 1)
-        raise
 
 
 def need_faiss() -> None:

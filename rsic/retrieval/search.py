@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rsic.metrics.ngrams import Ints
 from rsic.retrieval.memory import Memory, Vectors, need_faiss, unit_length
@@ -137,15 +136,12 @@ class Index:
             pending = np.flatnonzero((found == NOTHING) & (hits >= 0))  # faiss pads a short result with -1
             if not len(pending):
                 break
-            is_copy = self._are_copies(queries[pending], None if sketches is None else sketches[pending], hits[pending])
-            found[pending[~is_copy]] = hits[pending[~is_copy]]
+            rows = hits[pending]
+            is_copy = np.linalg.norm(queries[pending] - self._vectors[rows], axis=1) < _SAME_DISTANCE
+            if sketches is not None and self._sketches is not None:
+                is_copy[~is_copy] = are_copies(sketches[pending[~is_copy]], self._sketches[rows[~is_copy]])
+            found[pending[~is_copy]] = rows[~is_copy]
         return found
-
-    def _are_copies(self, queries: Vectors, sketches: Vectors | None, rows: Ints) -> NDArray[np.bool_]:
-        is_same = np.linalg.norm(queries - self._vectors[rows], axis=1) < _SAME_DISTANCE
-        if sketches is not None and self._sketches is not None:
-            is_same[~is_same] = are_copies(sketches[~is_same], self._sketches[rows[~is_same]])
-        return is_same
 
 
 def find_centroids(features: Vectors) -> Vectors:

@@ -19,24 +19,24 @@ from rsic.spec.settings import TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
 MOST_TRIALS = 10_000
 
 Axes = Mapping[str, Any]
-"""The spec's list for each field of `TrialConfig`. An empty list means the default."""
+"""The spec's values. Each field of `TrialConfig` has a list, which is empty for the default."""
 
 _KEYS, _STRUCTURAL = list(TRIAL_SETTINGS), having(Trait.STRUCTURAL, TRIAL_SETTINGS)
 
 
-def expand(axes: Axes, preset: str, chosen: Mapping[str, Any] = {}, place: int = 0) -> Iterator[TrialConfig]:
+def expand(axes: Axes, chosen: Mapping[str, Any] = {}) -> Iterator[TrialConfig]:
     chosen = dict(chosen)
-    for position, key in enumerate(_KEYS[place:], place):
-        values = _values(key, axes, chosen, preset)
+    for key in _KEYS[len(chosen) :]:
+        values = _values(key, axes, chosen)
         if len(values) > 1:
             for value in values:
-                yield from expand(axes, preset, chosen | {key: value}, position + 1)
+                yield from expand(axes, chosen | {key: value})
             return
         chosen[key] = values[0]
     yield TrialConfig(**chosen)
 
 
-def _values(key: str, axes: Axes, trial: Values, preset: str) -> Sequence[Any]:
+def _values(key: str, axes: Axes, trial: Values) -> Sequence[Any]:
     """The values that a setting takes, given the earlier settings of the trial."""
     setting, listed = TRIAL_SETTINGS[key], axes[key]
     if isinstance(listed, dict):
@@ -46,7 +46,9 @@ def _values(key: str, axes: Axes, trial: Values, preset: str) -> Sequence[Any]:
     if key == "max_words":  # the plan replaces it once the training captions are read
         return listed or [USUAL_WORDS]
     if key not in _STRUCTURAL:
-        return (listed or [setting.default_for(trial["model"], preset)]) if setting.is_used(trial) else [setting.unset]
+        if not setting.is_used(trial):
+            return [setting.unset]
+        return listed or [setting.default_for(trial["model"], axes["preset"])]
     supported = [value for value in listed if not conflict(key, value, trial)] if listed else [_fallback(key, trial)]
     if not supported or supported == [None]:
         raise ValueError(_unsupported(key, (listed or [setting.default])[0], trial, is_mixed=len(axes["model"]) > 1))

@@ -93,7 +93,8 @@ def load_specs(
     if isinstance(source, Mapping):
         given = _with_plain_keys(source, origin)
     else:
-        origin, given = str(source), {"name": _name_from(Path(source)), **_read(Path(source))}
+        name = re.sub(r"[^\w.-]+", "-", Path(source).stem).strip("._-")
+        origin, given = str(source), {"name": name, **_read(Path(source))}
     # Dotted keys are applied last, because they change one entry of a value that another override may replace.
     for dotted, value in sorted((overrides or {}).items(), key=lambda override: "." in override[0]):
         key, _, inner = dotted.partition(".")
@@ -102,7 +103,7 @@ def load_specs(
         if not inner and str(value).lower() == "default" and key in SETTINGS and key not in ("name", "dataset"):
             del given[key]
     specs = {}
-    for name, part in by_dataset(given, origin).items():
+    for name, part in _by_dataset(given, origin).items():
         spec = _checked(part, overrides, origin)
         specs[name] = _checked(part | {"name": f"{spec.name}.{name}"}, overrides, origin) if name else spec
     if isinstance(source, Mapping):
@@ -226,10 +227,6 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
     return spec.model_copy(update=paths)
 
 
-def _name_from(path: Path) -> str:
-    return re.sub(r"[^\w.-]+", "-", path.stem).strip("._-")
-
-
 def _plain(key: object) -> str:
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
@@ -269,7 +266,7 @@ def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
     return f"{flag}{place}: {shown[:120]} {message}{'' if message.endswith(('.', '?')) else '.'}{hint}"
 
 
-def by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any]]:
+def _by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, Any]]:
     """Unvalidated settings by dataset name. A single dataset has the name "", and its run keeps the spec's name."""
     listed = given.get("dataset")
     if not isinstance(listed, list | tuple | Mapping):

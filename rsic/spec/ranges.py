@@ -1,12 +1,11 @@
 """Search ranges, which replace a setting's list, such as `gamma: {uniform: [0, 0.5]}`."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rsic.errors import suggestion
+from rsic.errors import letters_of, suggestion
 from rsic.spec.declaration import Trait, having
 from rsic.spec.settings import TRIAL_SETTINGS
 
@@ -56,11 +55,9 @@ def as_limits(key: str, value: Any) -> Any:
 
 def kinds_in(given: Mapping[str, Any]) -> dict[str, str]:
     """The kind of each range in settings that have been validated."""
-    return {
-        name: _plain(next(iter(value)))
-        for name, value in sorted(_searchable_values(given))
-        if isinstance(value, Mapping)
-    }
+    values = {key: given.get(key) for key in _SEARCHABLE}
+    values |= {f"{key}.{name}": value for key in _ARGUMENTS for name, value in given.get(key, {}).items()}
+    return {name: letters_of(next(iter(value))) for name, value in sorted(values.items()) if isinstance(value, Mapping)}
 
 
 def value_of(settings: Mapping[str, Any], name: str) -> Any:
@@ -78,17 +75,11 @@ def replaced(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str
     return changed
 
 
-def _searchable_values(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    yield from ((key, given.get(key)) for key in _SEARCHABLE)
-    for key in _ARGUMENTS:
-        yield from ((f"{key}.{name}", value) for name, value in given.get(key, {}).items())
-
-
 def _limits(given: Mapping[Any, Any], kinds: tuple[str, ...]) -> list[float]:
     kind, limits = next(iter(given.items()), ("", None))
-    if len(given) != 1 or (kind := _plain(kind)) not in kinds:
+    if len(given) != 1 or (kind := letters_of(kind)) not in kinds:
         forms = " or ".join(f"{{{name}: [LOW, HIGH]}}" for name in kinds)
-        raise ValueError(f"is not a valid range for this setting. Write {forms}.{suggestion(_plain(kind), kinds)}")
+        raise ValueError(f"is not a valid range for this setting. Write {forms}.{suggestion(kind, kinds)}")
     types, noun = ((int,), "integers") if kind == "integers" else ((int, float), "numbers")
     if not (isinstance(limits, list | tuple) and len(limits) == 2 and all(type(end) in types for end in limits)):
         raise ValueError(f"needs two {noun}, such as {{{kind}: [LOW, HIGH]}}.")
@@ -97,7 +88,3 @@ def _limits(given: Mapping[Any, Any], kinds: tuple[str, ...]) -> list[float]:
     if kind == "loguniform" and limits[0] <= 0:
         raise ValueError("must start above 0. Write the values themselves, such as [1e-5, 1e-2], not their exponents.")
     return list(limits)
-
-
-def _plain(kind: object) -> str:
-    return re.sub(r"[-_\s]", "", str(kind).lower())

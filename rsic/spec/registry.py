@@ -156,11 +156,3 @@ def are_zhaos(models: list[str]) -> bool:
     """Whether all trained models are from Zhao et al. The sweep then takes their vocabulary and beam defaults."""
     trained = [recipe_of(model) for model in models if is_trained(model)]
     return bool(trained) and all(recipe.is_zhaos for recipe in trained)
-
-
-def defaults(trial: Mapping[str, Any], preset: str) -> dict[str, Any]:
-    """The default of each hyperparameter that a trial uses, given its model and its structural settings."""
-    from rsic.spec.settings import HYPERPARAMETERS  # that module imports this one
-
-    used = ((name, each) for name, each in HYPERPARAMETERS.items() if each.is_used(trial))
-    return {name: each.default_for(trial["model"], preset) for name, each in used}

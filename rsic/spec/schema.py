@@ -39,18 +39,12 @@ class Spec(_Fields):
         if are_zhaos(self.model):
             vars(self).update({key: [v] if key in TRIAL_SETTINGS else v for key, v in self._zhao_defaults().items()})
 
-    @model_validator(mode="before")
-    @classmethod
-    def _spread_weights(cls, given: Any) -> Any:
-        return with_weights_spread(given)
-
     @model_validator(mode="wrap")
     @classmethod
-    def _check(cls, given: Any, validate: Callable[[Any], "Spec"]) -> "Spec":
-        spec = validate(given)
-        if isinstance(given, Mapping):
-            spec._ranged = ranges.kinds_in(given)
-        trials = list(itertools.islice(expansion.expand(vars(spec), spec.preset), MOST_TRIALS + 1))
+    def _check(cls, given: Mapping[str, Any], validate: Callable[[Any], "Spec"]) -> "Spec":
+        spec = validate(with_weights_spread(given))
+        spec._ranged = ranges.kinds_in(given)
+        trials = list(itertools.islice(expansion.expand(vars(spec)), MOST_TRIALS + 1))
         if len(trials) > MOST_TRIALS:
             raise ValueError(f"the lists make more than {MOST_TRIALS:,} trials. Shorten them or split the sweep.")
         expansion.check_all_used(vars(spec), trials)
@@ -99,7 +93,7 @@ class Spec(_Fields):
 
     def trials(self) -> list[TrialConfig]:
         """Each SCST trial comes after its first stage. A range contributes its two limits."""
-        return expansion.without(list(expansion.expand(vars(self), self.preset)), self.exclude)
+        return expansion.without(list(expansion.expand(vars(self))), self.exclude)
 
     def decoding(self, max_words: int) -> Decoding:
         used = (key for key, each in DECODING_SETTINGS.items() if not each.is_optional or each.is_used(vars(self)))
@@ -113,7 +107,7 @@ class Spec(_Fields):
 
     def unused(self) -> list[str]:
         """Notes on settings that some or all trials ignore. They are not errors, as `--set` often narrows a sweep."""
-        trials = list(expansion.expand(vars(self), self.preset))
+        trials = list(expansion.expand(vars(self)))
         with_weights = set(self.backbone) - {BOTTOM_UP}
         notes = [
             f"weights.{name} has no effect: no trial loads them." for name in self.weights if name not in with_weights

@@ -198,11 +198,15 @@ class Decoding:
 
 
 TRIAL_SETTINGS, DECODING_SETTINGS = declared(TrialConfig), declared(Decoding)
-HYPERPARAMETERS = {
-    name: each
-    for name, each in TRIAL_SETTINGS.items()
-    if each.unset not in (REQUIRED, {}) and STRUCTURAL not in each.traits
-}
+
+
+def defaults(trial: Values, preset: str) -> dict[str, Any]:
+    """The default of each hyperparameter that a trial uses, given its model and its structural settings."""
+    return {
+        name: each.default_for(trial["model"], preset)
+        for name, each in TRIAL_SETTINGS.items()
+        if each.unset not in (REQUIRED, {}) and STRUCTURAL not in each.traits and each.is_used(trial)
+    }
 
 
 def what_is_set(settings: TrialConfig | Decoding) -> dict[str, Any]:

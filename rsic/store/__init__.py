@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 
 from rsic.errors import InputError
-from rsic.store.base import CannotLock, DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
+from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
 from rsic.store.bucket import Bucket, open_bucket
 from rsic.store.folder import Folder, cache_folder
 
 __all__ = [
     "DEFAULT_STORE",
     "Bucket",
-    "CannotLock",
     "DiskFull",
     "Entry",
     "Folder",
@@ -38,7 +37,7 @@ def open_store(address: str | os.PathLike[str]) -> Store:
     if scheme.lower() != "s3" or not bucket or set(bucket) & set("@:") or "?" in rest:
         # The address is not repeated: it may contain credentials.
         raise InputError(
-            f"this {scheme}:// address is not supported. Give a folder or s3://BUCKET/PREFIX; "
+            f"this {scheme}:// address is not supported. Use a folder or s3://BUCKET/PREFIX; "
             "credentials and AWS_ENDPOINT_URL go in the environment."
         )
     return open_bucket(bucket, prefix.strip("/"))

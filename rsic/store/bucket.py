@@ -223,8 +223,11 @@ class Bucket(Store):
 def open_bucket(name: str, prefix: str) -> Bucket:
     """The environment is read here, so that workers reach the bucket as the driver does."""
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    signed = Bucket(name, prefix, endpoint, requester_pays=s3_client.requester_pays())
-    may_be_public = s3_client.allows_unsigned_reads()
+    # These two variables follow GDAL. boto3 reads neither.
+    may_be_public = os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() not in ("", "no", "false", "off", "0")
+    if (payer := os.environ.get("AWS_REQUEST_PAYER", "").lower()) not in ("", "requester"):
+        raise InputError('AWS_REQUEST_PAYER can only be "requester". Set it to that, or unset it.')
+    signed = Bucket(name, prefix, endpoint, requester_pays=bool(payer))
     s3_client.check_reachable(endpoint, name, not may_be_public)
     return _unsigned_if_public(signed) if may_be_public else signed
 

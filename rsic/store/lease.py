@@ -14,16 +14,13 @@ import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
 from rsic.errors import InputError, RsicError
-from rsic.store import CannotLock, Store, StoreError
-
-if TYPE_CHECKING:
-    from rsic.progress import Progress
-
+from rsic.progress import Progress
+from rsic.store.base import CannotLock, Store, StoreError
 
 FORMAT = 1
 RENEW_SECONDS = 5.0
@@ -62,7 +59,7 @@ def unnamed_work(name: str) -> str | None:
 
 
 @contextmanager
-def at_work(store: Store, kind: str, progress: "Progress") -> Iterator["Lease"]:
+def at_work(store: Store, kind: str, progress: Progress) -> Iterator["Lease"]:
     """Hold a lease for a command that is not a run. It waits for any prune, and no prune starts until it ends."""
     name = f"_{kind}-{uuid.uuid4().hex}"
     try:

@@ -22,10 +22,9 @@ _BESIDE_RESULTS = (
     "trials/",
 )
 
-DATASETS = "datasets"
-
+# The store's folders for uploaded datasets, and for the records of `rsic.train`.
+DATASETS, TRAINED = "datasets", "trained"
 TRAINED_FORMAT = 1
-TRAINED = "trained"
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def open_run_store(address: str | os.PathLike[str]) -> Store:
     store = open_store(address)
     where = store.address().rstrip("/")
     if os.path.isfile(where):  # noqa: PTH113  # Path.is_file raises if a parent folder is unreadable
-        raise InputError(f"{where} is a file. Give --store the folder that holds runs/.")
+        raise InputError(f"{where} is a file. Set --store to the folder that holds runs/.")
     if "/runs/" in where and store.exists("results.json") and not store.folders("runs"):
         raise InputError(f"{where} is a run's folder. Give its store: --store {where.rpartition('/runs/')[0]}")
     return store
@@ -103,7 +102,7 @@ def locate_run(run: str | os.PathLike[str], store: str | os.PathLike[str]) -> Ru
         return RunFolder(open_run_store(store), run)
     root, marker, name = open_store(run).address().rstrip("/").rpartition("/runs/")
     if not marker or "/" in name:
-        raise InputError(f"{open_store(run).address()} is not a run's folder. Give STORE/runs/NAME, inside its store.")
+        raise InputError(f"{open_store(run).address()} is not a run's folder. Use STORE/runs/NAME, inside its store.")
     return RunFolder(open_store(root), name)
 
 

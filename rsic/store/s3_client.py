@@ -1,6 +1,5 @@
 """The clients of an S3 server: how they sign, who pays, and how long they wait."""
 
-import os
 import time
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -15,17 +14,6 @@ RETRY_SECONDS = 120
 _PAUSE_SECONDS = 2
 # R2 answers a second write to one key within a second with 429, which boto3 does not retry by its status.
 _TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
-
-
-def allows_unsigned_reads() -> bool:
-    """This variable and AWS_REQUEST_PAYER follow GDAL. boto3 reads neither."""
-    return os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() not in ("", "no", "false", "off", "0")
-
-
-def requester_pays() -> bool:
-    if (payer := os.environ.get("AWS_REQUEST_PAYER", "").lower()) not in ("", "requester"):
-        raise InputError('AWS_REQUEST_PAYER can only be "requester". Set it to that, or unset it.')
-    return bool(payer)
 
 
 @cache

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from rsic.data.dataset import Words
 from rsic.data.tokenizer import Tokenizer
-from rsic.device import send
 from rsic.metrics.ngrams import Ints
-from rsic.models.base import Batch, Cells, Images
+from rsic.models.base import Batch, Cells, Images, send
 from rsic.vision.features import Array
 
 RETRIEVED_CAPTIONS = 5

@@ -11,7 +11,7 @@ from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
 from rsic.metrics.cider import Cider
 from rsic.retrieval.consensus import Consensus, cross_validated_cider
-from rsic.spec.settings import Decoding
+from rsic.spec.settings import Decoding, model_arguments
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
 
@@ -46,5 +46,4 @@ class ConsensusTrial(Trial):
 
     @cached_property
     def _fit(self) -> Consensus:
-        assert self.config.kernel_scale and self.config.ridge
-        return Consensus(self.memory, self.config.kernel_scale, self.config.ridge)
+        return Consensus(self.memory, **model_arguments(self.config))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,11 +17,9 @@ from rsic.decoding.captions import token_probabilities, write_candidates, write_
 from rsic.device import full_gpu_reported
 from rsic.models.attention import attention_maps
 from rsic.models.base import Model
-from rsic.spec.registry import defaults
-from rsic.spec.settings import Decoding
+from rsic.spec.settings import Decoding, defaults
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint
-from rsic.training.loop import Trainer, build_model, plain_loss
+from rsic.training.loop import Trainer, as_bytes, build_loss, build_model, load_checkpoint, save_checkpoint
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
 from rsic.vision.features import widths_of
@@ -120,7 +119,7 @@ def check_user_code(task: Task, train: Split, feature_size: int, cells: int) -> 
         if task.loss and task.loss.source is not None:
             with task.loss.blamed("fails on a toy batch, called as loss(logits, targets, **loss_args)"):
                 # Label smoothing would broadcast a wrong shape into the right one.
-                losses = plain_loss(task.loss, task.config)(logits, batch.targets)
+                losses = build_loss(task.loss, replace(task.config, label_smoothing=0))(logits, batch.targets)
                 _check_result("one value for each token", losses, batch.targets.shape)
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +24,8 @@ from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows, read_pixels
 from rsic.vision.images import PREPROCESSING, READERS
 
-if TYPE_CHECKING:
-    import torch
-
 FORMAT = 1
-# Raise it with any change to what `fine_tune_epoch` computes.
+# Raise it with any change to what `FineTuning.step` computes.
 VERSION = 1
 
 BATCH_IMAGES = 32
@@ -41,29 +38,23 @@ WARMUP_SHARE = 0.1
 @dataclass(frozen=True)
 class FineTuning(SerialJob):
     store: Store
-    key: str
-    original: Backbone
+    pretrained: Backbone
     epochs: int
     learning_rate: float
     images: ImageRows = field(repr=False)
     train: Split = field(repr=False)
+    salt: str
 
-    @classmethod
-    def of(
-        cls,
-        store: Store,
-        original: Backbone,
-        epochs: int,
-        learning_rate: float,
-        images: ImageRows,
-        train: Split,
-        salt: str,
-    ) -> "FineTuning":
-        original = original.without_classifier()
-        examples = [images.digests[row] for row in train.rows], train.captions
-        network = original.component.identity, original.as_dict()
-        key = key_of(VERSION, network, epochs, learning_rate, examples, PREPROCESSING, salt, *images.rendering.key)
-        return cls(store, key, original, epochs, learning_rate, images, train)
+    @property
+    def original(self) -> Backbone:
+        return self.pretrained.without_classifier()
+
+    @cached_property
+    def key(self) -> str:
+        network = self.original.component.identity, self.original.as_dict()
+        examples = [self.images.digests[row] for row in self.train.rows], self.train.captions
+        pixels = PREPROCESSING, self.salt, *self.images.rendering.key
+        return key_of(VERSION, network, self.epochs, self.learning_rate, examples, *pixels)
 
     @property
     def backbone(self) -> Backbone:
@@ -77,9 +68,6 @@ class FineTuning(SerialJob):
     def missing(self) -> list[str]:
         return [] if self.store.exists(self.backbone.weights_file) else [self.key]
 
-    def step(self, hardware: Hardware) -> None:
-        fine_tune_epoch(self, hardware.claim())
-
     def history(self) -> list[dict[str, float]]:
         """The finished epochs. The list is empty if their checkpoint is missing."""
         history = (self.store.read_record(self.record_file, FORMAT) or {}).get("history", [])
@@ -92,55 +80,61 @@ class FineTuning(SerialJob):
     def record_file(self) -> str:
         return f"backbones/adapted-{self.key}.json"
 
+    @full_gpu_reported()
+    def step(self, hardware: Hardware) -> list[dict[str, float]]:
+        """Train one epoch, store its checkpoint, and return the history. Local imports keep the driver light."""
+        device = hardware.claim()
+        import safetensors.torch
+        import torch
+        import torch.nn.functional as F
+        from torch import nn
 
-@full_gpu_reported()
-def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, float]]:
-    """Resume from the checkpoint, store the next one, and return the history. Local imports keep the driver light."""
-    import safetensors.torch
-    import torch
-    import torch.nn.functional as F
-    from torch import nn
+        from rsic.training.loop import as_bytes, load_checkpoint, save_checkpoint, seeded
+        from rsic.vision.networks import look, normalised, rebuild_network
 
-    from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint, seeded
-    from rsic.vision.networks import look, normalised, rebuild_network
+        started, store, history = time.perf_counter(), self.store, self.history()
+        shares = torch.as_tensor(word_shares(self.train.captions))
+        network = rebuild_network(self.original)
+        network.load_state_dict(safetensors.torch.load(store.read(self.original.weights_file)))
+        head = nn.Linear(self.original.feature_size, shares.shape[1])
+        head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
+        model = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        optimizer = torch.optim.Adam([{"params": part.parameters()} for part in model])
+        if history:
+            load_checkpoint(model, optimizer, store.read(self.checkpoint_file(len(history))))
 
-    started, store, history = time.perf_counter(), job.store, job.history()
-    shares = torch.as_tensor(word_shares(job.train.captions))
-    network = rebuild_network(job.original)
-    network.load_state_dict(safetensors.torch.load(store.read(job.original.weights_file)))
-    head = nn.Linear(job.original.feature_size, shares.shape[1])
-    head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
-    model = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimizer = torch.optim.Adam([{"params": part.parameters()} for part in model])
-    if history:
-        load_checkpoint(model, optimizer, store.read(job.checkpoint_file(len(history))))
+        total, epoch = torch.zeros((), device=device), len(history) + 1
+        with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
+            # Batches of equal size, because batch norm cannot learn from a last batch of one image.
+            batches = np.array_split(random.permutation(len(shares)), math.ceil(len(shares) / BATCH_IMAGES))
+            for number, images in enumerate(batches):
+                rate = self.learning_rate * _lr_factor((epoch - 1 + (number + 0.5) / len(batches)) / self.epochs)
+                optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_LR_FACTOR * rate
+                views = [random_view(pixels, random) for pixels in pool.map(self._pixels, images)]
+                pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), self.original))
+                targets = shares[images].to(device)
+                loss = F.binary_cross_entropy_with_logits(head(pooled), targets, reduction="sum") / len(targets)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                total += loss.detach() * len(images)
+        if not math.isfinite(mean := total.item() / len(shares)):
+            raise RsicError(
+                f"the loss is {mean} in epoch {epoch} of fine-tuning the backbone. Lower adapt_learning_rate."
+            )
 
-    total, epoch = torch.zeros((), device=device), len(history) + 1
-    with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
-        # Batches of equal size, because batch norm cannot learn from a last batch of one image.
-        batches = np.array_split(random.permutation(len(shares)), math.ceil(len(shares) / BATCH_IMAGES))
-        for number, images in enumerate(batches):
-            rate = job.learning_rate * _lr_factor((epoch - 1 + (number + 0.5) / len(batches)) / job.epochs)
-            optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_LR_FACTOR * rate
-            views = [random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(job, image), images)]
-            pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), job.original))
-            targets = shares[images].to(device)
-            loss = F.binary_cross_entropy_with_logits(head(pooled), targets, reduction="sum") / len(targets)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            total += loss.detach() * len(images)
-    if not math.isfinite(mean := total.item() / len(shares)):
-        raise RsicError(f"the loss is {mean} in epoch {epoch} of fine-tuning the backbone. Lower adapt_learning_rate.")
+        history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
+        if epoch < self.epochs:
+            store.write(self.checkpoint_file(epoch), save_checkpoint(model, optimizer))
+        else:
+            store.write(self.backbone.weights_file, as_bytes(network.state_dict()))
+        store.write_json(self.record_file, {"format": FORMAT, "name": self.original.component.name, "history": history})
+        store.delete(self.checkpoint_file(epoch - 1))
+        return history
 
-    history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
-    if epoch < job.epochs:
-        store.write(job.checkpoint_file(epoch), save_checkpoint(model, optimizer))
-    else:
-        store.write(job.backbone.weights_file, as_bytes(network.state_dict()))
-    store.write_json(job.record_file, {"format": FORMAT, "name": job.original.component.name, "history": history})
-    store.delete(job.checkpoint_file(epoch - 1))
-    return history
+    def _pixels(self, image: int) -> NDArray[np.uint8]:
+        side, images = self.pretrained.side, self.images
+        return read_pixels(images.files, [images.names[self.train.rows[image]]], [side], images.rendering)[side][0]
 
 
 def word_shares(captions: Sequence[Sequence[Words]]) -> NDArray[np.float32]:
@@ -158,11 +152,6 @@ def word_shares(captions: Sequence[Sequence[Words]]) -> NDArray[np.float32]:
 def random_view(pixels: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
     """One of the eight flips and 90-degree rotations. An overhead image has no fixed orientation."""
     return np.rot90(pixels[::-1] if random.integers(2) else pixels, int(random.integers(4)))
-
-
-def _pixels(job: FineTuning, image: int) -> NDArray[np.uint8]:
-    side, images = job.original.side, job.images
-    return read_pixels(images.files, [images.names[job.train.rows[image]]], [side], images.rendering)[side][0]
 
 
 def _lr_factor(progress: float) -> float:

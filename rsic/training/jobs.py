@@ -53,7 +53,7 @@ class Training(SerialJob):
         return recipe_of(self._task.config.model).is_light
 
     def missing(self) -> list[str]:
-        return [self._task.key] * (TrialRecord.to_resume(self._store, self._task).epochs < self._epochs)
+        return [self._task.key] if TrialRecord.to_resume(self._store, self._task).epochs < self._epochs else []
 
     def step(self, hardware: Hardware) -> TrialRecord:
         trial = self.trial or self.resume(hardware)
@@ -69,7 +69,8 @@ class Training(SerialJob):
     def resume(self, hardware: Hardware) -> Trial:
         """Build the trial, and load its last checkpoint or its first stage's weights."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
-        trial = _build(store, task, Trial.class_of(task.config).new_tokenizer(task.config, train), hardware)
+        tokenizer = Trial.class_of(task.config).new_tokenizer(task.config, train)
+        trial = _build(store, task, task.features, tokenizer, hardware)
         trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
         self.record = TrialRecord.to_resume(store, task)
         if self.record.was_lost:
@@ -134,8 +135,9 @@ class Captioning(SerialJob):
         return captions if len(captions) == len(self.rows) else None
 
     def best_trial(self, hardware: Hardware) -> Trial:
-        config, stored = self.task.config, self.record.read_vocabulary(self.store)
-        trial = _build(self.store, self.task, Trial.class_of(config).load_tokenizer(config, stored), hardware)
+        config = self.task.config
+        tokenizer = Trial.class_of(config).load_tokenizer(config, self.record.read_vocabulary(self.store))
+        trial = _build(self.store, self.task, self.features, tokenizer, hardware)
         trial.load(self.store.read(self.record.best_file))
         return trial
 
@@ -157,8 +159,8 @@ class Captioning(SerialJob):
         return self.record.file(f"captions-{key}.json")
 
 
-def _build(store: Store, task: Task, tokenizer: Tokenizer, hardware: Hardware) -> Trial:
-    widths, memory = widths_of(open_arrays(store, task.features)), task.lookup(store).memory
+def _build(store: Store, task: Task, features: Mapping[str, str], tokenizer: Tokenizer, hardware: Hardware) -> Trial:
+    widths, memory = widths_of(open_arrays(store, features)), task.lookup(store).memory
     return Trial.class_of(task.config)(task.config, task.model, widths, tokenizer, memory, hardware)
 
 

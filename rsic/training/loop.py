@@ -1,11 +1,16 @@
-"""The training loop of a step-by-step decoder. It uses neither Ray nor the store."""
+"""The training loop of a step-by-step decoder. It uses neither Ray nor the store.
+
+Checkpoints and seeding make resumed training equal to uninterrupted training, bit for bit.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -20,7 +25,6 @@ from rsic.models.base import Batch, Model, ModelSizes
 from rsic.spec.registry import LOSSES, MODELS, Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig, model_arguments
 from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
-from rsic.training.checkpoints import seeded
 from rsic.training.losses import Loss, smoothed
 from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
@@ -29,13 +33,9 @@ from rsic.vision.features import widths_of
 _VALIDATION_BATCH = 256
 
 
-def plain_loss(loss: Component, config: TrialConfig) -> Loss:
-    gamma = {} if config.gamma is None else {"gamma": config.gamma}
-    return partial(loss.load(LOSSES), **gamma, **config.loss_args)
-
-
 def build_loss(loss: Component, config: TrialConfig) -> Loss:
-    plain = plain_loss(loss, config)
+    gamma = {} if config.gamma is None else {"gamma": config.gamma}
+    plain = partial(loss.load(LOSSES), **gamma, **config.loss_args)
     return partial(smoothed, loss=plain, share=config.label_smoothing) if config.label_smoothing else plain
 
 
@@ -78,7 +78,7 @@ class TeacherForcing:
     def __init__(self, config: TrialConfig, captions: TrainingCaptions, loss: Loss) -> None:
         assert config.batch_size and config.learning_rate
         self._config, self._captions, self._loss, self._batch_size = config, captions, loss, config.batch_size
-        self._rate, self._batches = config.learning_rate, -(-len(captions) // config.batch_size)
+        self._rate, self._batches = config.learning_rate, math.ceil(len(captions) / config.batch_size)
 
     def learning_rate(self, epoch: int, batch: int) -> float:
         """Linear warm-up, then constant. Epochs and batches count from 1."""
@@ -140,3 +140,40 @@ class Trainer:
         """CIDEr-D of the greedy captions on the validation split."""
         captions = write_captions(self.model, self._val, self._tokenizer, Decoding(self._config.max_words))
         return float(self._cider.scores(captions).mean())
+
+
+def as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    # The tensors are copied because safetensors refuses tied weights.
+    return safetensors.torch.save({key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})
+
+
+def save_checkpoint(model: nn.Module, optimizer: Optimizer) -> bytes:
+    """The weights and the optimizer's state, as one safetensors file."""
+    state = optimizer.state_dict()["state"]
+    return as_bytes(
+        {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+        | {f"adam/{index}/{name}": tensor for index, tensors in state.items() for name, tensor in tensors.items()}
+    )
+
+
+def load_checkpoint(model: nn.Module, optimizer: Optimizer, checkpoint: bytes) -> None:
+    weights: dict[str, Tensor] = {}
+    state: dict[int, dict[str, Tensor]] = {}
+    for path, tensor in safetensors.torch.load(checkpoint).items():
+        owner, _, name = path.partition("/")
+        if owner == "model":
+            weights[name] = tensor
+        else:
+            index, _, name = name.partition("/")
+            state.setdefault(int(index), {})[name] = tensor.clone()
+    model.load_state_dict(weights)
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
+@contextmanager
+def seeded(seed: int, epoch: int, device: torch.device) -> Iterator[np.random.Generator]:
+    """Each epoch has its own random streams, so a checkpoint needs no generator state."""
+    random = np.random.default_rng([seed, epoch])
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(int(random.integers(2**63)))
+        yield random

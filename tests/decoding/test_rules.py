@@ -1,14 +1,15 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
 
-from rsic.decoding.search import beam, forbid, greedy, sample
+from rsic.decoding.search import beam, forbid, sample
 from tests.plain_retrieval import plain_beam
 from tests.zoo import END, START, TOKENIZER, UNKNOWN, WORDS, build, features_of, forced, until_end
 
 DECODERS = {
-    "greedy": greedy,
+    "greedy": partial(sample, temperature=0),
     "sample": sample,
     "beam": lambda *what, **rules: beam(*what, width=3, **rules)[0].flatten(0, 1),
 }
@@ -61,7 +62,7 @@ def test_no_decoder_writes_a_banned_token_or_a_blocked_n_gram(model, decoder):
 def test_blocking_equals_a_plain_search_that_skips_repeats(model, n):
     features = features_of("lstm", 3)
     what = model, model.encode(features), torch.arange(3), TOKENIZER, 7
-    for width, found in [(1, greedy(*what, n)[:, None]), (3, beam(*what, 3, 0, n)[0])]:
+    for width, found in [(1, sample(*what, 0, n)[:, None]), (3, beam(*what, 3, 0, n)[0])]:
         for image, rows in enumerate(found.tolist()):
 
             def next_log_p(prefixes, image=image):

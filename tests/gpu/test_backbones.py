@@ -6,7 +6,8 @@ import safetensors.numpy
 import torch
 
 from rsic.admin.gpu_check import TRAIN, convolutions, differences
-from rsic.training.fine_tuning import FineTuning, fine_tune_epoch
+from rsic.device import Hardware
+from rsic.training.fine_tuning import FineTuning
 from rsic.vision.detector import faster_rcnn, find_regions
 from rsic.vision.extraction import FeatureSet
 from rsic.vision.features import open_arrays
@@ -54,8 +55,8 @@ def test_a_backbone_is_fine_tuned_as_on_the_cpu(gpu, tmp_path):
     store, backbone = stored_backbone(tmp_path, f"{OWN}:backbone")
 
     def fine_tuned(device):
-        job = FineTuning.of(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
-        *_, history = (fine_tune_epoch(job, device) for _ in range(3))
+        job = FineTuning(store, backbone, 3, 1e-2, images, TRAIN, salt=device.type)
+        *_, history = (job.step(Hardware(str(device))) for _ in range(3))
         before, after = (safetensors.numpy.load(store.read(b.weights_file)) for b in (backbone, job.backbone))
         assert np.abs(after["1.weight"] - before["1.weight"]).min() > 0
         return {"losses": np.array([epoch["loss"] for epoch in history]), "scales": after["1.weight"]}

@@ -120,7 +120,7 @@ def test_approximate_search_misses_some_and_finds_most():
     assert 0.7 < (exact == rough).mean() < 1
 
 
-@pytest.mark.parametrize("modules", ["faiss, torch", "torch, faiss"])
+@pytest.mark.parametrize("modules", [pytest.param("faiss, torch", marks=pytest.mark.soak), "torch, faiss"])
 def test_faiss_and_torch_share_a_process_in_either_order(modules):
     script = f"""import {modules}
 rows = torch.randn(900, 64)

@@ -1,4 +1,6 @@
-"""The stages before and after a trial's own: fine-tuning the backbone, and SCST."""
+"""The stages before and after the main training: fine-tuning the backbone, and SCST."""
+
+import shutil
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
-from rsic.training.fine_tuning import fine_tune_epoch, random_view, word_shares
+from rsic.training.fine_tuning import random_view, word_shares
 from rsic.training.jobs import Training
 from rsic.training.loop import TeacherForcing
 from tests.helpers import CPU, OWN, edit_images, tiny_model_spec, tiny_spec, write_json
@@ -18,9 +20,21 @@ def plan_of(spec, store):
     return make_plan(load_spec(spec), open_store(store), Progress())
 
 
+@pytest.fixture(scope="module")
+def first_stage(scenes, tmp_path_factory):
+    return rsic.train(tiny_spec(scenes), store := tmp_path_factory.mktemp("first_stage")), store
+
+
+@pytest.fixture
+def first(first_stage, tmp_path):
+    """The first stage's trial, with a copy of its store in `tmp_path`."""
+    trial, store = first_stage
+    shutil.copytree(store, tmp_path, dirs_exist_ok=True)
+    return trial
+
+
 @pytest.mark.parametrize("form", ["beam", "sample"])
-def test_scst_goes_on_from_the_stored_first_stage_and_raises_its_score(scenes, tmp_path, form):
-    first = rsic.train(tiny_spec(scenes), tmp_path)
+def test_scst_goes_on_from_the_stored_first_stage_and_raises_its_score(scenes, first, tmp_path, form):
     stored = (tmp_path / "trials" / first["id"] / "trial.json").stat().st_mtime_ns
     second = rsic.train(tiny_spec(scenes, scst=form, scst_epochs=4, scst_learning_rate=5e-3), tmp_path)
     assert (first["stage"], second["stage"], second["first_stage"]) == ("xe", "scst", first["id"])
@@ -28,13 +42,13 @@ def test_scst_goes_on_from_the_stored_first_stage_and_raises_its_score(scenes, t
     assert second["val"]["cider"] > first["val"]["cider"]
 
 
-def test_the_first_stages_model_is_kept_if_scst_lowers_validation(scenes, tmp_path):
-    first = rsic.train(tiny_spec(scenes), tmp_path)
+def test_the_first_stages_model_is_kept_if_scst_lowers_validation(scenes, first, tmp_path):
     second = rsic.train(tiny_spec(scenes, scst="sample", scst_epochs=2, scst_learning_rate=3), tmp_path)
     assert max(epoch["val_cider"] for epoch in second["history"]) < first["val"]["cider"]
     assert (second["best_epoch"], second["predictions"], second["val"]) == (0, first["predictions"], first["val"])
 
 
+@pytest.mark.usefixtures("first")
 def test_it_is_kept_too_where_only_the_runs_own_decoding_falls(scenes, tmp_path):
     spec = tiny_spec(scenes, scst="sample", scst_epochs=4, scst_learning_rate=5e-3)
     second = rsic.train(spec, tmp_path)
@@ -47,8 +61,8 @@ def test_it_is_kept_too_where_only_the_runs_own_decoding_falls(scenes, tmp_path)
     assert (second["best_epoch"], second["test"]) == (0, first["test"])
 
 
-def test_empty_captions_get_a_note(scenes, tmp_path, caplog):
-    trial = rsic.train(tiny_spec(scenes, epochs=1, learning_rate=1e-6, beam_width=200), tmp_path)
+def test_empty_captions_get_a_note(twenty_scenes, tmp_path, caplog):
+    trial = rsic.train(tiny_spec(twenty_scenes, epochs=1, learning_rate=1e-6, beam_width=200), tmp_path)
     assert trial["captions"]["val"]["empty"] and "1 trial wrote empty captions" in caplog.text
 
 
@@ -87,7 +101,7 @@ def test_fine_tuning_learns_and_is_shared_by_a_sweeps_trials(scenes, tmp_path):
     assert (len(plan.tasks), len({task.features["pooled"] for task in plan.tasks})) == (8, 2)
     for _ in range(3):
         assert fine_tuning.missing()
-        history = fine_tune_epoch(fine_tuning, CPU.claim())
+        history = fine_tuning.step(CPU)
     assert history[0]["loss"] > history[1]["loss"] > history[2]["loss"]
     assert plan.store.read(fine_tuning.backbone.weights_file) != plan.store.read(fine_tuning.original.weights_file)
     assert not list(tmp_path.glob("backbones/*state*"))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -34,17 +36,19 @@ def test_the_validation_loss_is_cross_entropy_whatever_the_loss(own_scenes, tmp_
     assert stored == pytest.approx(sum(losses) / len(losses), rel=1e-5)
 
 
-def test_the_seed_alone_sets_the_captions(scenes, tmp_path):
-    first = rsic.train(tiny_spec(scenes), tmp_path / "a")
+def test_the_seed_alone_sets_the_captions(twenty_scenes, tmp_path):
+    first = rsic.train(spec := tiny_spec(twenty_scenes), tmp_path / "a")
     torch.rand(5)
-    assert outcome(rsic.train(tiny_spec(scenes), tmp_path / "b")) == outcome(first)
-    assert outcome(rsic.train(tiny_spec(scenes, seed=1), tmp_path / "b"))[0] != outcome(first)[0]
+    assert outcome(rsic.train(spec, tmp_path / "b")) == outcome(first)
+    assert outcome(rsic.train(spec | {"seed": 1}, tmp_path / "b"))[0] != outcome(first)[0]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=["lstm", "own model with dropout"])
 @pytest.mark.parametrize("broken_file", ["state-2.safetensors", "trial.json"])
-def test_a_trial_cut_short_while_storing_resumes_to_the_same_result(scenes, tmp_path, monkeypatch, model, broken_file):
-    spec, upload = tiny_spec(scenes, **model), Folder.upload
+def test_a_trial_cut_short_while_storing_resumes_to_the_same_result(
+    twenty_scenes, tmp_path, monkeypatch, model, broken_file
+):
+    spec, upload = tiny_spec(twenty_scenes, **model), Folder.upload
 
     def fill_the_disk_in_epoch_two(store, name, source):
         if name.endswith(broken_file) and list(store.root.glob("trials/*/trial.json")):
@@ -76,6 +80,14 @@ def test_the_scored_model_is_the_best_epochs_and_not_the_last(scenes, tmp_path, 
     assert trial["val"]["cider"] == pytest.approx(curve[trial["best_epoch"] - 1]) == max(curve)
     kept = sorted(path.name for path in tmp_path.glob("trials/*/*.safetensors"))
     assert kept == [f"best-{trial['best_epoch']}.safetensors", "state-8.safetensors"]
+
+
+def test_captioning_other_images_needs_no_training_features(twenty_scenes, tmp_path):
+    rsic.train(spec := tiny_spec(twenty_scenes, epochs=1), tmp_path)
+    plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
+    job = plan.training_data.captioning(task := plan.tasks[0], TrialRecord.read(plan.store, task.key))
+    trial = replace(job, task=replace(task, features={"pooled": "deleted"})).best_trial(CPU)
+    assert trial.caption(job.inputs(job.rows["val"]), job.decoding) == job.stored()["val"]
 
 
 def test_the_vocabulary_comes_from_the_training_split_alone(own_scenes, tmp_path):
