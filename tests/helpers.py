@@ -18,8 +18,8 @@ import rsic
 from rsic.cli.main import app
 from rsic.device import Hardware
 from rsic.jobs import Executor
-from rsic.spec.registry import REGION_BACKBONES, defaults, recipe_of
-from rsic.spec.settings import TrialConfig
+from rsic.spec.registry import REGION_BACKBONES, recipe_of
+from rsic.spec.settings import TrialConfig, defaults
 
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"

@@ -9,7 +9,8 @@ import torch
 from rsic.data.tokenizer import WordTokenizer
 from rsic.models.base import Batch, Cells
 from rsic.spec.loading import load_spec
-from rsic.spec.registry import RECIPES, Component, defaults, is_trained
+from rsic.spec.registry import RECIPES, Component, is_trained
+from rsic.spec.settings import defaults
 from rsic.training.loop import build_model
 
 TOKENIZER = WordTokenizer.of([tuple("abcd")], 1)

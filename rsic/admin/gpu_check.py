@@ -11,11 +11,10 @@ from torch.overrides import TorchFunctionMode
 
 from rsic.data.splits import Split
 from rsic.decoding.captions import write_captions
-from rsic.spec.registry import Component, defaults, recipe_of
-from rsic.spec.settings import Decoding, TrialConfig
+from rsic.spec.registry import Component, recipe_of
+from rsic.spec.settings import Decoding, TrialConfig, defaults
 from rsic.training.batching import Inputs, Retrieved
-from rsic.training.checkpoints import seeded
-from rsic.training.loop import Trainer
+from rsic.training.loop import Trainer, seeded
 from rsic.training.records import Task
 
 # Relative to a result's largest value. fp32 rounding errors are far smaller.

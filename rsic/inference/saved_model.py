@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from rsic.errors import InputError, describe, some
 from rsic.inference.scale import Scale
 from rsic.inference.screening import Signs
-from rsic.retrieval.memory import Memory, read_since_first
+from rsic.retrieval.memory import Memory
 from rsic.retrieval.search import Similarity
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
@@ -55,7 +55,7 @@ class SavedModel:
     def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
         """Open the model's folder, or its run's folder. This runs none of the code that the model may contain."""
         store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
-        saved = read_since_first(store, "model.json", FORMAT) or {}
+        saved = store.read_record("model.json", 1, FORMAT) or {}
         keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, so the key omits it
         with _reporting_damage(store):
             model, config = Component(**saved["model"]), TrialConfig(**saved["config"])

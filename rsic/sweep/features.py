@@ -66,7 +66,7 @@ def plan_features(
             files.regions if files.regions and first.backbone == BOTTOM_UP else (backbones[first.backbone], files.rows)
         )
         if first.adapt_learning_rate:
-            fine_tunings[name] = FineTuning.of(
+            fine_tunings[name] = FineTuning(
                 store, backbone, first.adapt_epochs, first.adapt_learning_rate, rows, train, salt
             )
             backbone = fine_tunings[name].backbone

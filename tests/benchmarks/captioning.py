@@ -39,7 +39,7 @@ print(max(rates))
 """
 OWN_BACKBONE = """
 import sys, time, numpy, rsic
-from rsic.pipeline.worker import keep_freed_memory
+from rsic.device import keep_freed_memory
 keep_freed_memory()
 extract, images = rsic.load(sys.argv[1])._extract, numpy.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), "u1")
 extract(images)

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from rsic.data.splits import Split
 from rsic.device import Hardware, choose_device, has_bf16, processor_name
 from rsic.models.base import ModelSizes
-from rsic.spec.registry import Component, defaults
-from rsic.spec.settings import TrialConfig
+from rsic.spec.registry import Component
+from rsic.spec.settings import TrialConfig, defaults
 from rsic.training.batching import Inputs
 from rsic.training.loop import Trainer
 from rsic.training.records import Task

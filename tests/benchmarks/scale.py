@@ -18,6 +18,7 @@ from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding
 from rsic.store import Folder
 from rsic.training.jobs import Training, TrainingData
+from rsic.training.loop import optimizer_step
 from rsic.training.records import Task
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import SHARD_IMAGES, Features, ImageRows
@@ -71,7 +72,7 @@ def main():
         trainer = Training(TrainingData(store, splits, {}, Decoding(30)), task).resume(Hardware("cpu")).trainer
         peak = before = private_memory()
         for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
-            trainer.optimizer.descend(measures["loss"], config.learning_rate)
+            optimizer_step(trainer.optimizer, measures["loss"], config.learning_rate)
             peak = max(peak, private_memory())
     size = 4 * IMAGES * REGIONS * VALUES
     print(f"A trial on {size / GIB:.1f} GiB of regions: {before:.2f} GiB of its own, {peak:.2f} in {BATCHES} batches")
