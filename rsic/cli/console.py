@@ -126,7 +126,7 @@ class Display(Progress, AbstractContextManager["Display"]):
             self._say(f"{work}: {done:,}/{total:,} {units}{left}")
 
     def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
-        from rsic.evaluation.ranking import without_partial_bests
+        from rsic.evaluation.results import without_partial_bests
 
         if self._console.is_terminal:
             self._show(trials_table(without_partial_bests(rows()), most_rows=max(self._console.height - 5, 1)))
