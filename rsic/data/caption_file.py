@@ -77,18 +77,10 @@ class CaptionFile:
         return self.files.address(self.name)
 
 
-def captioned(
-    identity: int | str,
-    file: str,
-    split: str,
-    captions: Sequence[Words],
-    place: str,
-    raw_and_tokens: Sequence[tuple[str, Words]] = (),
-    group: str = "",
-) -> CaptionedImage:
-    """Empty captions are counted and left out."""
+def captioned(identity: int | str, file: str, split: str, captions: Sequence[Words], **details: Any) -> CaptionedImage:
+    """Empty captions are counted and left out. `details` are the other fields of the image."""
     kept = tuple(filter(None, captions))
-    return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), tuple(raw_and_tokens), place, group)
+    return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), **details)
 
 
 def image_id(value: Any) -> int | str:

@@ -26,7 +26,7 @@ def locate(address: str) -> tuple[Store, str]:
     return open_store(folder + slash), name
 
 
-def read_bytes(files: Store, name: str, if_absent: str = "Check the path.") -> bytes:
+def read_text(files: Store, name: str, if_absent: str = "Check the path.") -> str:
     where = files.address(name)
     try:
         size = files.size(name)
@@ -34,21 +34,16 @@ def read_bytes(files: Store, name: str, if_absent: str = "Check the path.") -> b
             raise InputError(f"{where} is empty. Copy it again.")
         if size and size > MAX_BYTES:
             raise InputError(f"{where} is larger than 1 GiB, the limit for a caption file. Split the dataset.")
-        return files.read(name)
+        data = files.read(name)
+        return data.decode(json.detect_encoding(data))
     except FileNotFoundError:
         raise InputError(f"{where} does not exist. {if_absent}") from None
     except StoreError as error:
         raise InputError(f"{error}\nCheck the address, and that you have permission to read it.") from error
-
-
-def read_text(files: Store, name: str, if_absent: str = "Check the path.") -> str:
-    data = read_bytes(files, name, if_absent)
-    try:
-        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         in_excel = ', which Excel calls "CSV UTF-8"' * name.lower().endswith(".csv")
-        raise InputError(f"{files.address(name)}, line {line}: not UTF-8. Save it as UTF-8{in_excel}.") from None
+        raise InputError(f"{where}, line {line}: not UTF-8. Save it as UTF-8{in_excel}.") from None
 
 
 def is_json_lines(name: str) -> bool:

@@ -15,14 +15,13 @@ from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, log_note
-from rsic.inference.reader import ImageReader, Record, View
-from rsic.inference.saved_model import SavedModel
+from rsic.inference.reader import ImageReader, ModelInput, Record
+from rsic.inference.saved_model import SavedModel, reporting_damage
 from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
 from rsic.inference.sources import Paths
 from rsic.retrieval.memory import need_faiss
 from rsic.retrieval.search import Index, Similarity
-from rsic.spec.settings import Decoding
 from rsic.training.trial import ImageInputs, Trial
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 
@@ -115,16 +114,16 @@ class Captioner:
         if size := None if tile is None else TileSize.of(tile):
             self.reader.check_reads_pixels()
         suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
-        views = self.reader.views(sources := self.reader.sources(images, suffixes), size)
-        return Records(self._records(views, Details(confidence, words, nearest)), len(sources))
+        inputs = self.reader.inputs(sources := self.reader.sources(images, suffixes), size)
+        return Records(self._records(inputs, Details(confidence, words, nearest)), len(sources))
 
-    def describe_views(self, views: Sequence[View], details: Details) -> list[Record]:
-        with self.saved.reporting_damage():
+    def describe_inputs(self, images: Sequence[ModelInput], details: Details) -> list[Record]:
+        with reporting_damage(self.saved.store):
             extract, trial, similarity = self._extract, self._trial, self._similarity
-        found = extract([view.values for view in views])
+        found = extract([image.values for image in images])
         arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
         retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
-        inputs = ImageInputs(arrays, np.arange(len(views)), retrieved, [view.digest for view in views])
+        inputs = ImageInputs(arrays, np.arange(len(images)), retrieved, [image.digest for image in images])
         captions = trial.caption(inputs, self.decoding)
         records: list[Record] = [{"caption": as_text(words_of(caption))} for caption in captions]
         if details.confidence or details.words:
@@ -133,8 +132,8 @@ class Captioner:
                 record |= {"confidence": round(confidence, 4)} if details.confidence else {}
                 record |= {"steps": steps} if details.words else {}
         rows, cosines = similarity.nearest(arrays["pooled"], max(details.nearest, 1))
-        for record, view, near, alike in zip(records, views, rows.tolist(), cosines.tolist(), strict=True):
-            reason = view.reason or (UNLIKE if alike[0] < self.saved.least_familiar else None)
+        for record, image, near, alike in zip(records, images, rows.tolist(), cosines.tolist(), strict=True):
+            reason = image.reason or (UNLIKE if alike[0] < self.saved.least_familiar else None)
             if reason == BLANK:
                 nothing = {"caption": "", "confidence": 0.0, "steps": []}
                 record |= {key: value for key, value in nothing.items() if key in record}
@@ -143,12 +142,12 @@ class Captioner:
             record |= {"nearest": list(map(self._training_image, near, alike))} if details.nearest else {}
         return records
 
-    def _records(self, views: Iterator[tuple[Record, View | None]], details: Details) -> Iterator[Record]:
-        while batch := list(islice(views, SHARD_IMAGES)):
-            readable = [view for _, view in batch if view]
-            described = iter(self.describe_views(readable, details) if readable else ())
-            for start, view in batch:
-                yield start | (next(described) if view else {})
+    def _records(self, inputs: Iterator[tuple[Record, ModelInput | None]], details: Details) -> Iterator[Record]:
+        while batch := list(islice(inputs, SHARD_IMAGES)):
+            readable = [image for _, image in batch if image]
+            described = iter(self.describe_inputs(readable, details) if readable else ())
+            for start, image in batch:
+                yield start | (next(described) if image else {})
 
     def _training_image(self, row: int, cosine: float) -> Record:
         memory = self.saved.memory
@@ -206,7 +205,12 @@ def load(
     saved = SavedModel.open(address, trust_code)
     if saved.config.search == "approximate":
         need_faiss()
-    decoding = saved.decoding if beam_width is None else _with_beam(saved, asked.beam_width)
+    decoding, has_beam = saved.decoding, asked.beam_width > 1
+    if has_beam and not saved.config.is_trained:
+        raise InputError("beam_width: this model does not generate word by word, so it has no beam search. Remove it.")
+    if beam_width is not None:  # beam search replaces the run's sampling
+        rerank = decoding.rerank if has_beam else "none"
+        decoding = replace(decoding, beam_width=asked.beam_width, temperature=0.0, rerank=rerank)
     rendering = saved.rendering.changed(asked.bands, asked.stretch)
     if bands is None and not saved.limits and rendering.bands != (1, 2, 3) and sorted(rendering.bands) == [1, 2, 3]:
         note(
@@ -215,12 +219,3 @@ def load(
         )
     chosen = replace(saved, decoding=decoding, rendering=rendering)
     return Captioner(replace(chosen, any_scale=any_scale, are_bands_given=bands is not None), note, device)
-
-
-def _with_beam(saved: SavedModel, width: int) -> Decoding:
-    """Beam search replaces the run's sampling."""
-    if width > 1 and not saved.config.is_trained:
-        raise InputError("beam_width: this model does not generate word by word, so it has no beam search. Remove it.")
-    return replace(
-        saved.decoding, beam_width=width, temperature=0.0, rerank=saved.decoding.rerank if width > 1 else "none"
-    )

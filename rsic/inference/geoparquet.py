@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from rsic.errors import InputError
-from rsic.inference.scenes import Feature, Tally
+from rsic.inference.scenes import Feature, SceneCounts
 from rsic.inference.sources import Source
 from rsic.store import Store, key_of
 
@@ -55,7 +55,7 @@ class Archive:
                 "cloud and noise. To flag those scenes too, set --output to a new folder."
             )
 
-    def stored(self, scene: Source, revision: str) -> Tally | None:
+    def stored(self, scene: Source, revision: str) -> SceneCounts | None:
         """The counts of a finished scene. None if the scene has not been captioned, or has changed since."""
         try:
             with self.store.open(_file_of(scene)) as file:
@@ -68,7 +68,7 @@ class Archive:
                 "Move it, or set --output to a new folder."
             )
         record = json.loads(metadata[b"rsic"])
-        return Tally(**record["tally"]) if record["revision"] == revision else None
+        return SceneCounts(**record["tally"]) if record["revision"] == revision else None
 
     def others(self, current: Sequence[Source]) -> list[str]:
         """The files that belong to none of these scenes."""
@@ -81,8 +81,8 @@ class Archive:
         return {name for name in self.store.files("") if name.endswith(".parquet")}
 
 
-def as_geoparquet(features: Sequence[Feature], tally: Tally, revision: str) -> bytes:
-    record = {"format": FORMAT, "revision": revision, "tally": asdict(tally)}
+def as_geoparquet(features: Sequence[Feature], counts: SceneCounts, revision: str) -> bytes:
+    record = {"format": FORMAT, "revision": revision, "tally": asdict(counts)}
     schema = pa.schema(_COLUMNS | {"geometry": pa.binary()}, {"geo": json.dumps(_GEO), "rsic": json.dumps(record)})
     rows = [feature["properties"] | {"geometry": _well_known_binary(feature["geometry"])} for feature in features]
     pyarrow.parquet.write_table(pa.Table.from_pylist(rows, schema), buffer := io.BytesIO())

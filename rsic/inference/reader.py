@@ -14,7 +14,7 @@ from PIL import Image
 from rsic.errors import InputError
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE, Extent, TileSize
-from rsic.inference.screening import reason_against, signs_of
+from rsic.inference.screening import pixel_statistics, unfamiliar_reason
 from rsic.inference.sources import Paths, Source, find_sources
 from rsic.store.base import read_ahead
 from rsic.vision.bottom_up import regions_of_size
@@ -22,14 +22,14 @@ from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.images import computing_readers, decode, for_files, inspect_file, is_rgb, resize
 from rsic.vision.rendering import BadImage
 
-if TYPE_CHECKING:  # `tiles` imports rasterio, which ordinary images do not need
-    from rsic.inference.tiles import Tile
+if TYPE_CHECKING:  # `rasters` and `tiles` import rasterio, which ordinary images do not need
+    from rsic.vision.rasters import Tile
 
 Record = dict[str, Any]
 T = TypeVar("T")
 
 
-class View(NamedTuple):
+class ModelInput(NamedTuple):
     """One image, ready for the model."""
 
     values: NDArray[Any]
@@ -52,7 +52,7 @@ class ImageReader:
             self.saved = replace(self.saved, rendering=for_files(rendering, [are_all_rgb]))
         return sources
 
-    def views(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, View | None]]:
+    def inputs(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, ModelInput | None]]:
         """Yield the first fields of each record, and the image or tile to caption. It is None after an `error`."""
         with ThreadPoolExecutor(computing_readers(source.files for source in sources)) as pool:
             read = [None] * len(sources) if size else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
@@ -64,14 +64,15 @@ class ImageReader:
                         yield {"image": source.label}, found
                     for tile in () if found else self._tiles(source, size):
                         name = f"{source.label}#xywh={','.join(map(str, tile.place.values()))}"
-                        yield {"image": name, "scene": source.label, **tile.place}, self.view(tile.image)
+                        yield {"image": name, "scene": source.label, **tile.place}, self.prepare(tile.image)
                 except BadImage as error:
                     yield {"image": source.label, "error": str(error)}, None
 
-    def view(self, image: Image.Image, data: bytes | None = None) -> View:
+    def prepare(self, image: Image.Image, data: bytes | None = None) -> ModelInput:
         """`data` is the image's file, which seeds sampling. A tile has no file, so its pixels are the seed."""
-        pixels, reason = resize(image, self.saved.backbone.side), reason_against(signs_of(image), self.saved.limits)
-        return View(pixels, self._sampling_digest(data or pixels), reason)
+        pixels = resize(image, self.saved.backbone.side)
+        reason = unfamiliar_reason(pixel_statistics(image), self.saved.limits)
+        return ModelInput(pixels, self._sampling_digest(data or pixels), reason)
 
     def tile_for(self, extent: Extent, size: TileSize | None) -> tuple[int, int]:
         """The width and height of a scene's tiles, in pixels."""
@@ -93,7 +94,7 @@ class ImageReader:
         """The hash that seeds an image's sampled caption. It is not computed if the model does not sample."""
         return hashlib.sha256(content).hexdigest() if self.saved.decoding.temperature else ""
 
-    def _read(self, source: Source) -> View | BadImage | None:
+    def _read(self, source: Source) -> ModelInput | BadImage | None:
         """Return None for a scene, which is read tile by tile."""
         found = _inspected(source, self._input)
         if isinstance(found, BadImage) and self.saved.scale and source.name.lower().endswith((".tif", ".tiff")):
@@ -103,21 +104,21 @@ class ImageReader:
                 return None if self._is_scene(extent_of(scene)) else found
         return found
 
-    def _input(self, data: bytes) -> View | None:
+    def _input(self, data: bytes) -> ModelInput | None:
         if (backbone := self.saved.backbone).is_precomputed:
-            return View(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
+            return ModelInput(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
         image = decode(data, self.saved.rendering, self.note)
         if scale := self.saved.scale:
             if self._is_scene(extent := Extent.of(data, image)):
                 return None
             if not self.saved.any_scale:
-                scale.check_whole(extent)
+                scale.check_untiled(extent)
                 if extent.steps and not scale.resolution:
                     self.note(
                         "the training images had no georeferencing, so the ground resolution of these images is not "
                         "checked. The model only suits images that cover about as much ground as they did."
                     )
-        return self.view(image, data)
+        return self.prepare(image, data)
 
     def _is_scene(self, extent: Extent) -> bool:
         return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))

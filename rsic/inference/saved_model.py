@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 
 from rsic.errors import InputError, describe, some
 from rsic.inference.scale import Scale
-from rsic.inference.screening import Signs
-from rsic.retrieval.memory import Memory, read_since_first
+from rsic.inference.screening import PixelStatistics
+from rsic.retrieval.memory import Memory
 from rsic.retrieval.search import Similarity
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
@@ -44,7 +44,7 @@ class SavedModel:
     """An image whose similarity to every training image is below this is flagged as unfamiliar."""
     keeps_training_data: bool
     scale: Scale | None
-    limits: Signs
+    limits: PixelStatistics
     """The thresholds on pixel statistics that flag an image."""
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
@@ -55,9 +55,9 @@ class SavedModel:
     def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
         """Open the model's folder, or its run's folder. This runs none of the code that the model may contain."""
         store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
-        saved = read_since_first(store, "model.json", FORMAT) or {}
+        saved = store.read_record("model.json", 1, FORMAT) or {}
         keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, so the key omits it
-        with _reporting_damage(store):
+        with reporting_damage(store):
             model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
             backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
             opened = cls(
@@ -89,19 +89,16 @@ class SavedModel:
 
     @cached_property
     def memory(self) -> Memory:
-        with self.reporting_damage():
+        with reporting_damage(self.store):
             memory = Memory.load(self.store)
             if self.keeps_training_data and len(memory.image_ids) != len(memory.features):
                 raise ValueError("index.json does not match model.json")
             return memory
 
-    def reporting_damage(self) -> AbstractContextManager[None]:
-        """Report an error in building something from the files as a damaged model."""
-        return _reporting_damage(self.store)
-
 
 @contextmanager
-def _reporting_damage(store: Store) -> Iterator[None]:
+def reporting_damage(store: Store) -> Iterator[None]:
+    """Report an error in building something from the files as a damaged model."""
     try:
         yield
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -113,11 +110,8 @@ def _folder_of_model(address: str) -> Store:
     for store in (given, open_store(given.address("best"))):
         if store.exists("model.json"):
             return store
-        if datasets := [
-            store.address(name)
-            for name in store.folders("")[:100]
-            if store.exists(f"{name}/model.json") and name != "best"
-        ]:
+        names = [name for name in store.folders("")[:100] if name != "best"]
+        if datasets := [store.address(name) for name in names if store.exists(f"{name}/model.json")]:
             raise InputError(f"{store.address()} holds several models. Choose one: {some(datasets)}.")
     raise InputError(f"{given.address('model.json')} does not exist. Name a run's best/ folder before the images.")
 
@@ -132,7 +126,7 @@ def save_model(
     memory: Memory,
     decoding: Decoding,
     scale: Scale | None = None,
-    limits: Signs | None = None,
+    limits: PixelStatistics | None = None,
 ) -> None:
     """`model.json` is deleted first and written last, so it never describes other weights. All of `memory` is saved."""
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):

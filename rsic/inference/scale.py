@@ -116,11 +116,8 @@ class Scale:
         side, georeferenced = Span.of([each.side for each in extents]), [each for each in extents if each.steps]
         if 2 * len(georeferenced) < len(extents):
             return cls(side)
-        return cls(
-            side,
-            Span.of([each.resolution for each in georeferenced]),
-            Span.of([each.footprint for each in georeferenced]),
-        )
+        resolutions = [each.resolution for each in georeferenced]
+        return cls(side, Span.of(resolutions), Span.of([each.footprint for each in georeferenced]))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Scale":
@@ -134,7 +131,7 @@ class Scale:
         size, training, _ = self._compared(extent)
         return _is_far(size, training.most)
 
-    def check_whole(self, extent: Extent) -> None:
+    def check_untiled(self, extent: Extent) -> None:
         """Raise BadImage if the image cannot be captioned in one piece."""
         self._check_resolution(extent)
         if self.is_scene(extent):

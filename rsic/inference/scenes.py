@@ -7,22 +7,22 @@ from itertools import islice
 from typing import Any
 
 from rsic.inference.captioner import Captioner, Details
-from rsic.inference.reader import View
+from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.scale import Extent, TileSize
 from rsic.inference.sources import Paths, Source
-from rsic.inference.tiles import Tile, footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
+from rsic.inference.tiles import footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
 from rsic.vision.features import SHARD_IMAGES
+from rsic.vision.rasters import Tile
 from rsic.vision.rendering import BadImage
 
+FORMAT = 1
 SUFFIXES = (".tif", ".tiff")
 
 Feature = dict[str, Any]
 
-FORMAT = 1
-
 
 @dataclass
-class Tally:
+class SceneCounts:
     """The counts of one scene's tiles, or the error that stopped it."""
 
     scene: str
@@ -44,41 +44,44 @@ def caption_scene(
     captioner: Captioner,
     scene: Source,
     size: TileSize | None,
-    tally: Tally,
+    counts: SceneCounts,
     advance: Callable[[int, int], None] = lambda *_: None,
 ) -> Iterator[Feature]:
     """A GeoJSON feature for each tile that is not empty. `advance` receives the finished and the total tile count."""
     try:
         with opened_scene(scene) as source:
             pixels = captioner.reader.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
-            views = _views(captioner, tiles_of_scene(source, captioner.saved.rendering, pixels, captioner.note), tally)
-            while batch := list(islice(views, SHARD_IMAGES)):
-                places, properties, seen = zip(*batch, strict=True)
-                records = captioner.describe_views(seen, Details(confidence=True))
-                for record, where, footprint in zip(records, properties, footprints(source, places), strict=True):
-                    tally.captioned += 1
+            tiles = tiles_of_scene(source, captioner.saved.rendering, pixels, captioner.note)
+            inputs = _inputs(captioner.reader, tiles, counts)
+            while batch := list(islice(inputs, SHARD_IMAGES)):
+                windows, properties, images = zip(*batch, strict=True)
+                records = captioner.describe_inputs(images, Details(confidence=True))
+                for record, where, footprint in zip(records, properties, footprints(source, windows), strict=True):
+                    counts.captioned += 1
                     if reason := record["reason"]:
-                        tally.unfamiliar += 1
-                        tally.reasons[reason] = tally.reasons.get(reason, 0) + 1
+                        counts.unfamiliar += 1
+                        counts.reasons[reason] = counts.reasons.get(reason, 0) + 1
                     yield {"type": "Feature", "geometry": footprint, "properties": record | where}
-                advance(tally.captioned + tally.empty, tile_count(source, *pixels))
+                advance(counts.captioned + counts.empty, tile_count(source, *pixels))
     except BadImage as error:
-        tally.error = str(error)
+        counts.error = str(error)
 
 
-def _views(captioner: Captioner, tiles: Iterator[Tile], tally: Tally) -> Iterator[tuple[Any, dict[str, Any], View]]:
+def _inputs(
+    reader: ImageReader, tiles: Iterator[Tile], counts: SceneCounts
+) -> Iterator[tuple[Any, Record, ModelInput]]:
     """Each tile's window, properties and model input. Its full-size pixels are not kept."""
     for tile in tiles:
         if tile.is_flat:
-            tally.empty += 1
+            counts.empty += 1
         else:
-            properties = {"coverage": round(tile.coverage, 4), "scene": tally.scene, **tile.place}
-            yield tile.window, properties, captioner.reader.view(tile.image)
+            properties = {"coverage": round(tile.coverage, 4), "scene": counts.scene, **tile.place}
+            yield tile.window, properties, reader.prepare(tile.image)
 
 
-def geojson_lines(features: Iterable[Feature], tallies: Sequence[Tally]) -> Iterator[str]:
-    """`tallies` are read last, because iterating over `features` fills them in."""
+def geojson_lines(features: Iterable[Feature], scenes: Sequence[SceneCounts]) -> Iterator[str]:
+    """`scenes` are read last, because iterating over `features` fills them in."""
     yield '{"type": "FeatureCollection", "features": ['
     for number, feature in enumerate(features):
         yield f"{',' * bool(number)}\n{json.dumps(feature, allow_nan=False)}"
-    yield f'\n], "rsic": {json.dumps({"format": FORMAT, "scenes": list(map(asdict, tallies))})}}}\n'
+    yield f'\n], "rsic": {json.dumps({"format": FORMAT, "scenes": list(map(asdict, scenes))})}}}\n'

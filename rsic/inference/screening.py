@@ -13,11 +13,11 @@ SIDE = 128
 USUAL_SHARE = 0.99
 BLANK, EMPTY, CLOUD, NOISE = "blank", "nearly empty", "cloud", "noise"
 
-Signs = dict[str, float]
+PixelStatistics = dict[str, float]
 """Statistics of one image, or their thresholds. The higher each is, the less the image looks like ground."""
 
 # Each statistic's reason, and a threshold that real imagery seldom exceeds, chosen on UCM and RSICD training images.
-_SIGNS = {
+_THRESHOLDS = {
     "one value": (BLANK, 0.0),
     "one colour": (EMPTY, 0.7),
     "colour noise": (NOISE, 0.15),
@@ -39,7 +39,7 @@ _BANDS = [np.flatnonzero(_CYCLES.clip(*ends) == _CYCLES) for ends in ((52, 64), 
 Planes = NDArray[np.float32]
 
 
-def signs_of(image: Image.Image) -> Signs:
+def pixel_statistics(image: Image.Image) -> PixelStatistics:
     """The statistics of an RGB image."""
     colours = _planes(image, SIDE, Image.Resampling.BOX)
     grey, darkest = 0.299 * colours[0] + 0.587 * colours[1] + 0.114 * colours[2], colours.min(axis=0)
@@ -71,19 +71,19 @@ def signs_of(image: Image.Image) -> Signs:
     }
 
 
-def limits_for(training: Sequence[Signs]) -> Signs:
+def limits_for(training: Sequence[PixelStatistics]) -> PixelStatistics:
     """Thresholds that accept what is usual in training, such as snow or open water. A blank image is never accepted."""
     return {
-        name: max(limit, float(np.quantile([signs[name] for signs in training], USUAL_SHARE)))
-        for name, (reason, limit) in _SIGNS.items()
+        name: max(limit, float(np.quantile([statistics[name] for statistics in training], USUAL_SHARE)))
+        for name, (reason, limit) in _THRESHOLDS.items()
         if training and reason != BLANK
     }
 
 
-def reason_against(signs: Signs, limits: Mapping[str, float]) -> str | None:
+def unfamiliar_reason(statistics: PixelStatistics, limits: Mapping[str, float]) -> str | None:
     """The reason of the first statistic above its threshold. `limits` is empty if the model was saved without any."""
-    for name, (reason, limit) in _SIGNS.items():
-        if signs[name] > (limits or _CAUTIOUS).get(name, limit):
+    for name, (reason, limit) in _THRESHOLDS.items():
+        if statistics[name] > (limits or _CAUTIOUS).get(name, limit):
             return reason
     return None
 

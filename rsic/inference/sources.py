@@ -18,8 +18,8 @@ from rsic.data.json_file import locate
 from rsic.errors import InputError, count, some
 from rsic.store import Folder, Store, open_store
 
-Picture = Image.Image | NDArray[Any]
-Paths = Iterable[str | os.PathLike[str] | Picture] | str | os.PathLike[str] | Picture
+InMemory = Image.Image | NDArray[Any]
+Paths = Iterable[str | os.PathLike[str] | InMemory] | str | os.PathLike[str] | InMemory
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], 
     return sources
 
 
-def _as_file(picture: object) -> bytes:
+def _as_file(image: object) -> bytes:
     """Encode an image in memory, so that it is checked and decoded like a file."""
-    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] in ((), (3,), (4,)):
-        picture = Image.fromarray(picture) if picture.ndim > 1 and picture.size else picture
-    if not isinstance(picture, Image.Image):
-        kind = f"{picture.dtype} {picture.shape}" if isinstance(picture, np.ndarray) else type(picture).__name__
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
+        image = Image.fromarray(image) if image.ndim > 1 and image.size else image
+    if not isinstance(image, Image.Image):
+        kind = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
         raise InputError(f"caption takes paths, PIL images and uint8 arrays of (height, width, 3), and not {kind}.")
-    upright, buffer = ImageOps.exif_transpose(picture), io.BytesIO()
+    upright, buffer = ImageOps.exif_transpose(image), io.BytesIO()
     upright.save(buffer, "PNG" if "transparency" in upright.info else "TIFF", compression="raw")
     return buffer.getvalue()
 

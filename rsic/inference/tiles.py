@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise, product
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import rasterio
 from PIL import Image
@@ -16,7 +16,7 @@ from rsic.inference.scale import Extent
 from rsic.inference.sources import Source
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
 from rsic.vision.overlap import earth_centred
-from rsic.vision.rasters import Raster, gdal_errors
+from rsic.vision.rasters import Raster, Tile, gdal_errors
 from rsic.vision.rendering import BadImage, Rendering
 
 MOST_TILES = 1_000_000
@@ -28,18 +28,6 @@ _USE_CSV = "or pass --csv for a table instead of a map"
 
 _WGS84 = "EPSG:4326"
 _DECIMALS = 7  # a centimetre
-
-
-class Tile(NamedTuple):
-    window: Window
-    image: Image.Image
-    coverage: float = 1.0
-    """The share of its pixels that have data."""
-    is_flat: bool = False
-
-    @property
-    def place(self) -> dict[str, int]:
-        return dict(zip(("left", "top", "width", "height"), self.window.flatten(), strict=True))
 
 
 @contextmanager
@@ -102,11 +90,8 @@ def tiles_of_scene(
 ) -> Iterator[Tile]:
     """`note` is called if the stretch may not suit the scene."""
     raster = Raster(source, rendering)
-    for window in windows(source, *size):
-        part = raster.read(window)
-        yield Tile(window, Image.fromarray(part.pixels), part.coverage, part.is_flat)
-    if warning := raster.warning():
-        note(warning)
+    yield from map(raster.read, windows(source, *size))
+    raster.check_stretch(note)
 
 
 def tiles_of_image(image: Image.Image, size: tuple[int, int]) -> Iterator[Tile]:
@@ -133,8 +118,7 @@ def _normalised(geometry: dict[str, Any]) -> dict[str, Any]:
     for ring, *_ in [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]:
         is_clockwise = sum((b[0] - a[0]) * (b[1] + a[1] - 2 * ring[0][1]) for a, b in pairwise(ring)) > 0
         turn = 360 * round(sum(x for x, _ in ring) / len(ring) / 360)  # some grids run from 0 to 360
-        polygons.append(
-            [[[round(x - turn, _DECIMALS), round(y, _DECIMALS)] for x, y in ring[:: -1 if is_clockwise else 1]]]
-        )
+        points = [[round(x - turn, _DECIMALS), round(y, _DECIMALS)] for x, y in ring]
+        polygons.append([points[::-1] if is_clockwise else points])
     kind, coordinates = ("MultiPolygon", polygons) if polygons[1:] else ("Polygon", polygons[0])
     return {"type": kind, "coordinates": coordinates}

@@ -112,7 +112,7 @@ class BackboneRequest:
             size = detector.REGION_SIZE
         else:
             with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
-                _, size = networks.look(network, torch.zeros(1, 3, side, side))[0].shape
+                _, size = networks.run_network(network, torch.zeros(1, 3, side, side))[0].shape
         parts = {"backbone": _as_bytes(trunk := network.state_dict())}
         digest, architecture = hashlib.sha256(parts["backbone"]).hexdigest(), networks.architecture_of(self.component)
         backbone = Backbone(self.component, digest, side, mean, std, size, architecture=architecture)
@@ -127,9 +127,8 @@ class BackboneRequest:
                 "class scores. Choose other weights or another backbone."
             )
         parts["classifier"] = _as_bytes(head)
-        return replace(
-            backbone, classifier_digest=hashlib.sha256(parts["classifier"]).hexdigest(), classes=classes
-        ), parts
+        classifier_digest = hashlib.sha256(parts["classifier"]).hexdigest()
+        return replace(backbone, classifier_digest=classifier_digest, classes=classes), parts
 
     def _network(self, state: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
         from rsic.vision import networks

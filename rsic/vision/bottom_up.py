@@ -5,7 +5,6 @@ import io
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -14,7 +13,7 @@ from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import NameIndex
 from rsic.errors import InputError, count, listing
 from rsic.store import Store
-from rsic.vision.features import MOST_REGIONS, Array, regions_and_their_mean
+from rsic.vision.features import CHANGED, MOST_REGIONS, Array, regions_and_their_mean
 from rsic.vision.images import inspect_files
 from rsic.vision.rendering import BadImage
 
@@ -66,12 +65,15 @@ def checked_digests(folder: Store, names: Sequence[str]) -> tuple[list[str], int
     return [usable[name][0] for name in names], size
 
 
-def read_regions(folder: Store, names: Sequence[str], size: int) -> dict[str, Array]:
+def read_regions(folder: Store, names: Sequence[str], size: int, digests: Sequence[str]) -> dict[str, Array]:
+    found = inspect_files(folder, names, lambda data: (hashlib.sha256(data).hexdigest(), regions_of_size(size, data)))
     images = []
-    for name, found in zip(names, inspect_files(folder, names, partial(regions_of_size, size)), strict=True):
-        if isinstance(found, BadImage):
-            raise InputError(f"{folder.address(name)} {found}.")
-        images.append(found)
+    for name, digest, result in zip(names, digests, found, strict=True):
+        if isinstance(result, BadImage):
+            raise InputError(f"{folder.address(name)} {result}.")
+        if result[0] != digest:
+            raise InputError(f"{folder.address(name)} {CHANGED}.")
+        images.append(result[1])
     return regions_and_their_mean(images)
 
 
@@ -97,10 +99,7 @@ def _naming(folder: Store, index: NameIndex[str], images: Sequence[CaptionedImag
 
 def _regions(data: bytes) -> Array:
     """The regions with the highest scores, or the first ones if there are no scores. Pickled entries are never read."""
-    arrays = _arrays(data)
-    values, scores, boxes = (
-        next((arrays[k] for k in keys if k in arrays), None) for keys in (_VALUES, _SCORES, _BOXES)
-    )
+    values, scores, boxes = _arrays(data)
     if values is None:
         raise BadImage(f"has no array named {', '.join(_VALUES[:-1])} or {_VALUES[-1]}")
     if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
@@ -120,14 +119,15 @@ def _regions(data: bytes) -> Array:
     return values
 
 
-def _arrays(data: bytes) -> dict[str, np.ndarray]:
+def _arrays(data: bytes) -> list[np.ndarray | None]:
+    """The file's values, scores and boxes, each under the first of its usual names."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            wanted = {m.filename.lower().removesuffix(".npy"): m for m in archive.infolist()}
-            wanted = {key: member for key, member in wanted.items() if key in (*_VALUES, *_SCORES, *_BOXES)}
-            if sum(member.file_size for member in wanted.values()) > MOST_BYTES:
+            members = {member.filename.lower().removesuffix(".npy"): member for member in archive.infolist()}
+            wanted = [next((members[k] for k in keys if k in members), None) for keys in (_VALUES, _SCORES, _BOXES)]
+            if sum(member.file_size for member in wanted if member) > MOST_BYTES:
                 raise BadImage("unpacks to more than 256 MiB, the limit for one image's regions")
-            return {key: np.lib.format.read_array(archive.open(member)) for key, member in wanted.items()}
+            return [np.lib.format.read_array(archive.open(member)) if member else None for member in wanted]
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as error:
         raise BadImage(f"is truncated, or is not a .npz file of plain arrays ({error})") from error
 

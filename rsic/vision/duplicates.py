@@ -12,11 +12,12 @@ from PIL import Image
 
 from rsic.store import Store
 from rsic.vision import overlap
-from rsic.vision.images import computing_readers, examine, inspect_files
+from rsic.vision.images import computing_readers, decode_with_values, inspect_files
 from rsic.vision.overlap import Corners, Rows, overlapping
 from rsic.vision.rendering import BadImage, Rendering
 
 Pairs = tuple[Rows, Rows]
+Sketches = NDArray[np.float32]
 _FLAT = 1e-3
 
 SKETCH_SIDE = 16
@@ -36,39 +37,39 @@ class Duplicate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pictures:
+class Fingerprints:
     """What is needed to find duplicates. Each array has a row for each image, and is stored under its field's name."""
 
     pixels: overlap.Hashes
     """A hash of the pixels, so a lossless copy in another format has the same one."""
-    sketches: NDArray[np.float32]
+    sketches: Sketches
     blocks: overlap.Hashes
     corners: Corners
 
     @classmethod
-    def read(cls, files: Store, names: Sequence[str], rendering: Rendering) -> tuple["Pictures", dict[str, str]]:
+    def read(cls, files: Store, names: Sequence[str], rendering: Rendering) -> tuple["Fingerprints", dict[str, str]]:
         """The rows of the readable files, in order, and what is wrong with each of the other files."""
-        found = inspect_files(files, names, partial(_picture, rendering), computing_readers([files]))
+        found = inspect_files(files, names, partial(_fingerprint, rendering), computing_readers([files]))
         problems = {name: str(each) for name, each in zip(names, found, strict=True) if isinstance(each, BadImage)}
-        return cls.joined([NO_PICTURES, *(each for each in found if isinstance(each, Pictures))]), problems
+        return cls.joined([NO_FINGERPRINTS, *(each for each in found if isinstance(each, Fingerprints))]), problems
 
     @classmethod
-    def joined(cls, parts: Sequence["Pictures"]) -> "Pictures":
+    def joined(cls, parts: Sequence["Fingerprints"]) -> "Fingerprints":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def __getitem__(self, rows: Any) -> "Pictures":
-        return Pictures(*(array[rows] for array in vars(self).values()))
+    def __getitem__(self, rows: Any) -> "Fingerprints":
+        return Fingerprints(*(array[rows] for array in vars(self).values()))
 
-    def twins_among(self, others: "Pictures") -> list[Duplicate | None]:
+    def duplicates_among(self, others: "Fingerprints") -> list[Duplicate | None]:
         """Each image's duplicate in `others`. There is at most one, or 1,000 blank tiles would make a million pairs."""
         if not (len(self) and len(others)):
             return [None] * len(self)
         row_of = {pixels: row for row, pixels in enumerate(others.pixels.tolist())}
         nearest, correlations = closest(self.sketches, others.sketches)
-        overlapped = Pictures.joined([others, self]).first_overlapped()[len(others) :]
+        overlapped = Fingerprints.joined([others, self]).first_overlapped()[len(others) :]
 
         def duplicate(pixels: int, near: int, correlation: float, overlap: int) -> Duplicate | None:
             if pixels in row_of:
@@ -141,15 +142,15 @@ def groups_of(images: int, links: Iterable[Pairs]) -> Rows:
     return np.unique(firsts(groups), return_inverse=True)[1]
 
 
-def _picture(rendering: Rendering, data: bytes) -> Pictures:
-    image, values, corners = examine(data, rendering)
+def _fingerprint(rendering: Rendering, data: bytes) -> Fingerprints:
+    image, values, corners = decode_with_values(data, rendering)
     digest = hashlib.sha256(str(values.shape).encode())
     digest.update(np.ascontiguousarray(values).data)
     pixels = np.frombuffer(digest.digest(), np.uint64, 1)
-    return Pictures(pixels, sketch(image)[None], overlap.block_hashes(values)[None], corners[None])
+    return Fingerprints(pixels, sketch(image)[None], overlap.block_hashes(values)[None], corners[None])
 
 
-NO_PICTURES = Pictures(
+NO_FINGERPRINTS = Fingerprints(
     np.zeros(0, np.uint64),
     np.zeros((0, SKETCH_SIDE, SKETCH_SIDE), np.float32),
     np.zeros((0, overlap.BLOCKS), np.uint64),
@@ -157,7 +158,7 @@ NO_PICTURES = Pictures(
 )
 
 
-def sketch(image: Image.Image) -> NDArray[np.float32]:
+def sketch(image: Image.Image) -> Sketches:
     """A high-pass filtered grey thumbnail, with unit norm. Without the filter, all coasts would look the same."""
     grey = np.asarray(image.convert("L").convert("F").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BOX))
     padded = np.pad(grey, 1, "edge")
@@ -166,9 +167,7 @@ def sketch(image: Image.Image) -> NDArray[np.float32]:
     return detail / np.sqrt((detail**2).sum() + _FAINT)
 
 
-def closest(
-    sketches: NDArray[np.float32], others: NDArray[np.float32]
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def closest(sketches: Sketches, others: Sketches) -> tuple[Rows, NDArray[np.float64]]:
     """For each sketch, the row of the most similar of `others` in any flip or rotation, and their correlation."""
     rows, similarity = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
     for start in range(0, len(sketches), _AT_ONCE):
@@ -185,7 +184,7 @@ def closest(
     return rows, similarity
 
 
-def _near_pairs(sketches: NDArray[np.float32]) -> Iterator[Pairs]:
+def _near_pairs(sketches: Sketches) -> Iterator[Pairs]:
     """The pairs of rows whose sketches are near-identical in some flip or rotation, in batches."""
     for start in range(0, len(sketches), _AT_ONCE):
         views = _orientations(sketches[start : start + _AT_ONCE])
@@ -195,14 +194,12 @@ def _near_pairs(sketches: NDArray[np.float32]) -> Iterator[Pairs]:
             yield start + left, first + right
 
 
-def are_copies(sketches: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.bool_]:
+def are_copies(sketches: Sketches, others: Sketches) -> NDArray[np.bool_]:
     """Whether each sketch is near-identical to the same row of `others`, in any flip or rotation."""
-    return (
-        np.max([np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in _orientations(sketches)], axis=0)
-        >= NEAR
-    )
+    correlations = [np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in _orientations(sketches)]
+    return np.max(correlations, axis=0) >= NEAR
 
 
-def _orientations(sketches: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+def _orientations(sketches: Sketches) -> list[Sketches]:
     flips = sketches, sketches[:, ::-1]
     return [np.rot90(flip, turns, (1, 2)).reshape(-1, SKETCH_SIDE**2) for flip in flips for turns in range(4)]

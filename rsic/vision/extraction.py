@@ -11,7 +11,7 @@ from rsic.jobs import Arrays, ShardedJob
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
-from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, read_pixels
+from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, is_complete, read_pixels
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class FeatureSet:
         return {kind: features.key for kind, features in self.kinds.items()}
 
     def missing(self) -> list[Features]:
-        return [features for features in self.kinds.values() if not features.is_stored()]
+        return [features for features in self.kinds.values() if not is_complete(self.store, features.key)]
 
 
 def extractions(sets: Iterable[FeatureSet]) -> list["Extraction"]:
@@ -59,14 +59,11 @@ class Shard:
 class Extraction(ShardedJob):
     sets: Sequence[FeatureSet]
     """They all read the same files."""
+    title = "Extracting features"
 
     @property
     def is_light(self) -> bool:
         return self.sets[0].backbone.is_precomputed
-
-    @property
-    def title(self) -> str:
-        return "Extracting features"
 
     @property
     def images(self) -> int:
@@ -93,11 +90,12 @@ class Extraction(ShardedJob):
 
     def read(self, shard: Shard) -> Arrays:
         images = self.sets[0].images
-        names = [images.names[row] for row in shard.rows]
+        names, digests = [images.names[row] for row in shard.rows], [images.file_digests[row] for row in shard.rows]
         if self.is_light:
-            return read_regions(images.files, names, self.sets[0].backbone.feature_size)
+            return read_regions(images.files, names, self.sets[0].backbone.feature_size, digests)
         sides = {features.backbone.side for features in self._wanted}
-        return {str(side): pixels for side, pixels in read_pixels(images.files, names, sides, images.rendering).items()}
+        pixels = read_pixels(images.files, names, sides, images.rendering, digests)
+        return {str(side): array for side, array in pixels.items()}
 
     def worker(self, hardware: Hardware) -> Callable[[Shard, Arrays], float]:
         by_backbone: dict[str, list[Features]] = {}

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from rsic.vision.backbones import Backbone
 from rsic.vision.detector import find_regions
 from rsic.vision.duplicates import sketch
 from rsic.vision.features import Array, regions_and_their_mean
-from rsic.vision.networks import grid_of, look, normalised, rebuild_network
+from rsic.vision.networks import grid_of, normalised, rebuild_network, run_network
 from rsic.vision.winograd import use_winograd
 
 # On a CPU, a larger batch does not fit in the cache, and a smaller one waits for the last layers' weights to load.
@@ -39,7 +40,7 @@ class Extractor:
             self._with_classifier.load_state_dict(trunk | safetensors.torch.load(weights["classifier"]))
         if backbone.component.name != DETECTOR:
             probe = torch.randn(1, 3, backbone.side, backbone.side, generator=torch.Generator().manual_seed(0))
-            network = fold_batch_norm(network, lambda candidate: look(candidate, probe)[0])
+            network = fold_batch_norm(network, lambda candidate: run_network(candidate, probe)[0])
         if device.type == "cpu":
             use_winograd(network)
         self._batch_size = max(BATCH_PIXELS[device.type] // backbone.side**2, 1)
@@ -49,10 +50,8 @@ class Extractor:
     @torch.inference_mode()
     def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, Array]:
         """Turn pixels, [B, S, S, 3], into B rows of each kind of features."""
-        batches = (
-            normalised(part, self._backbone)
-            for part in torch.tensor(pixels, device=self._device).split(self._batch_size)
-        )
+        on_device = torch.tensor(pixels, device=self._device)
+        batches = (normalised(part, self._backbone) for part in on_device.split(self._batch_size))
         if self._backbone.component.name == DETECTOR:
             regions = (find_regions(self._network, image) for images in batches for image in images)
             found = regions_and_their_mean([values.cpu().numpy() for values in regions])
@@ -64,8 +63,8 @@ class Extractor:
         return {kind: found[kind] for kind in self._kinds}
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
-        pooled, maps = look(self._network, images)
-        others = (look(self._network, view(images, number))[0] for number in range(1, self._backbone.views or 1))
+        pooled, maps = run_network(self._network, images)
+        others = (run_network(self._network, orient(images, n))[0] for n in range(1, self._backbone.views or 1))
         found = {"pooled": torch.stack([pooled, *others]).mean(dim=0)}
         if "classes" in self._kinds:
             found["classes"] = self._with_classifier.forward_head(maps)
@@ -76,7 +75,7 @@ class Extractor:
         return found
 
 
-def view(images: Tensor, number: int) -> Tensor:
+def orient(images: Tensor, number: int) -> Tensor:
     """Apply one of a square's eight rotations and flips. The first two, four and eight each form a group."""
     turned = images.rot90((0, 2, 1, 3)[number % 4], dims=(2, 3))
     return (turned.flip(3) if number >= 4 else turned).contiguous(memory_format=torch.channels_last)
@@ -86,7 +85,7 @@ def view(images: Tensor, number: int) -> Tensor:
 def grid_side(backbone: Backbone) -> int:
     """The number of cells along one side of the backbone's feature map, or 0 if it has no feature map."""
     network = rebuild_network(backbone)
-    grid = grid_of(network, look(network, torch.zeros(1, 3, backbone.side, backbone.side))[1])
+    grid = grid_of(network, run_network(network, torch.zeros(1, 3, backbone.side, backbone.side))[1])
     return 0 if grid is None else min(grid.shape[2:])
 
 
@@ -94,31 +93,24 @@ def grid_side(backbone: Backbone) -> int:
 def fold_batch_norm(network: nn.Module, run: Callable[[nn.Module], Tensor]) -> nn.Module:
     """Merge each batch norm into the convolution before it. `run` applies a network to a test image."""
     folded = copy.deepcopy(network)
-    expected, pairs = _find_pairs(folded, run)
-    for convolution_name, norm_name in pairs.items():
-        convolution, norm = folded.get_submodule(convolution_name), folded.get_submodule(norm_name)
-        folded.set_submodule(convolution_name, nn.utils.fuse_conv_bn_eval(convolution, norm))  # type: ignore[type-var,arg-type]
-        folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms include the activation
-    # Hooks cannot see that a convolution's output also feeds something else, as in pre-activation networks.
-    error = (run(folded) - expected).abs().max()
-    return folded if error <= 1e-4 * expected.abs().max() else network
-
-
-def _find_pairs(network: nn.Module, run: Callable[[nn.Module], Tensor]) -> tuple[Tensor, dict[str, str]]:
-    """The network's output, and for each convolution the norm that reads its output directly."""
-    names = {module: name for name, module in network.named_modules()}
-    made_by: dict[Tensor, str] = {}
-    pairs: dict[str, str] = {}
+    names = {module: name for name, module in folded.named_modules()}
+    convolution_of: dict[Tensor, nn.Module] = {}
+    norm_after: dict[Any, Any] = {}
 
     def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if type(module) is nn.Conv2d:
-            made_by[output] = names[module]
-        elif inputs[0] in made_by and module.track_running_stats:
-            pairs[made_by[inputs[0]]] = names[module]
+            convolution_of[output] = module
+        elif inputs[0] in convolution_of and module.track_running_stats:
+            norm_after[convolution_of[inputs[0]]] = module
 
-    hooked = (module for module in names if type(module) is nn.Conv2d or isinstance(module, nn.BatchNorm2d))
-    hooks = [module.register_forward_hook(record) for module in hooked]
-    output = run(network)
-    for hook in hooks:
-        hook.remove()
-    return output, pairs
+    with ExitStack() as hooks:
+        for module in names:
+            if type(module) is nn.Conv2d or isinstance(module, nn.BatchNorm2d):
+                hooks.enter_context(module.register_forward_hook(record))
+        expected = run(folded)
+    for convolution, norm in norm_after.items():
+        folded.set_submodule(names[convolution], nn.utils.fuse_conv_bn_eval(convolution, norm))
+        folded.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))  # timm's norms include the activation
+    # Hooks cannot see that a convolution's output also feeds something else, as in pre-activation networks.
+    error = (run(folded) - expected).abs().max()
+    return folded if error <= 1e-4 * expected.abs().max() else network

@@ -4,6 +4,7 @@ An image's row is its position among the dataset's distinct files, sorted by dig
 renaming or reordering images, or editing captions, changes no key.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
-from rsic.store import Json, Store, StoreError, key_of
+from rsic.store import Json, Store, key_of
 from rsic.store.base import read_ahead
 from rsic.vision.backbones import Backbone
 from rsic.vision.images import PLAIN, PREPROCESSING, READERS, decode, resize
@@ -29,24 +30,28 @@ ONE_FILE_FORMAT = 1
 """rsic 0.1.0 stored all of a dataset's rows in `features.npy`. That format is read, and never written."""
 SHARD_IMAGES = 64
 MOST_REGIONS = 17
+# The features of a changed file would be stored under its old digest, where every later run would find them.
+CHANGED = "has changed since the run began, or differs between nodes. Run the same command again with the final files"
 
 Array = NDArray[np.float32]
 
 
 def read_pixels(
-    files: Store, names: Sequence[str], sides: Iterable[int], rendering: Rendering = PLAIN
+    files: Store, names: Sequence[str], sides: Iterable[int], rendering: Rendering = PLAIN, digests: Sequence[str] = ()
 ) -> dict[int, NDArray[np.uint8]]:
-    """Decode each image once, and resize it once for each side."""
+    """Decode each image once, and resize it once for each side. If `digests` are given, the files must match them."""
     pixels = {side: np.empty((len(names), side, side, 3), np.uint8) for side in sides}
     with ThreadPoolExecutor(READERS) as pool:
         contents = read_ahead(pool, files.read, names, READERS)
         for position, name in enumerate(names):
             try:
-                image = decode(next(contents), rendering)
+                image = decode(data := next(contents), rendering)
             except FileNotFoundError:
                 raise InputError(f"{files.address(name)} does not exist. Check the path.") from None
             except BadImage as error:
                 raise InputError(f"{files.address(name)} {error}. Restore it, or leave it out.") from None
+            if digests and hashlib.sha256(data).hexdigest() != digests[position]:
+                raise InputError(f"{files.address(name)} {CHANGED}.")
             for side, array in pixels.items():
                 array[position] = resize(image, side)
     return pixels
@@ -70,6 +75,11 @@ class ImageRows:
     ) -> "ImageRows":
         name_of = dict(sorted(zip(digests, names, strict=True)))
         return cls(files, list(name_of.values()), list(name_of), rendering)
+
+    @property
+    def file_digests(self) -> list[str]:
+        """The digest of each of `names`, by which shards are indexed."""
+        return self.region_digests or self.digests
 
 
 def rows_by_id(images: Sequence[CaptionedImage], digests: Sequence[str], among: Sequence[str]) -> dict[int | str, int]:
@@ -130,17 +140,12 @@ class Features:
     @classmethod
     def of(cls, store: Store, backbone: Backbone, kind: str, images: ImageRows, salt: str) -> "Features":
         code, network = backbone.component.identity, backbone if kind == "classes" else backbone.without_classifier()
-        rendering = images.rendering
-        key = key_of(
-            VERSION, kind, "upright", images.digests, (code, network.as_dict()), PREPROCESSING, salt, *rendering.key
-        )
+        rendering, identity = images.rendering, (code, network.as_dict())
+        key = key_of(VERSION, kind, "upright", images.digests, identity, PREPROCESSING, salt, *rendering.key)
         if images.region_digests:  # this `weights_digest` hashes all of the dataset's region files
             network = replace(network, weights_digest="")
         shared = key_of(VERSION, kind, code, network.as_dict(), PREPROCESSING, salt, rendering.as_dict())
         return cls(store, backbone, kind, images, key, Collection(store, shared))
-
-    def is_stored(self) -> bool:
-        return is_complete(self.store, self.key)
 
     def begin(self) -> None:
         """Record which collection the extraction uses, so that `rsic prune` keeps what an interrupted one needs."""
@@ -148,30 +153,21 @@ class Features:
         self.store.write_json(_file(self.key, "extracting.json"), record)
 
     def missing_rows(self) -> list[int]:
-        stored = self.collection.locate(self._digests)
-        return [row for row, digest in enumerate(self._digests) if digest not in stored]
+        stored = self.collection.locate(self.images.file_digests)
+        return [row for row, digest in enumerate(self.images.file_digests) if digest not in stored]
 
     def write_shard(self, rows: Sequence[int], values: Array) -> None:
         if self.kind != "regions" and not np.isfinite(values).all():  # a bad region shows in the regions' mean
             name = self.backbone.component.name
             raise InputError(f"{name} returned features that are not finite. Check its weights.")
-        self.collection.write([self._digests[row] for row in rows], values)
+        self.collection.write([self.images.file_digests[row] for row in rows], values)
 
     def write_manifest(self) -> None:
-        stored = self.collection.locate(self._digests)
-        if not stored.keys() >= set(self._digests):
-            folder = self.store.address(self.collection.folder)
-            raise StoreError(f"files in {folder} were deleted during extraction. Run the same command again.")
         view = f"mean of {self.backbone.views}" if self.backbone.views and self.kind == "pooled" else "upright"
         record: Json = {"format": FORMAT, "kind": self.kind, "view": view, "backbone": self.backbone.component.name}
-        record |= {"images": self.images.digests}
-        record |= Manifest.of(self.collection, [stored[digest] for digest in self._digests]).as_dict()
+        record |= {"images": self.images.digests, **self.collection.manifest(self.images.file_digests)}
         self.store.write_json(_file(self.key, "features.json"), record | {"checksum": key_of(record)})
         self.store.delete(_file(self.key, "extracting.json"))
-
-    @property
-    def _digests(self) -> list[str]:
-        return self.images.region_digests or self.images.digests
 
 
 def is_complete(store: Store, key: str) -> bool:
@@ -216,5 +212,7 @@ def _read_manifest(store: Store, key: str) -> Manifest | None:
 @lru_cache(maxsize=32)
 def _manifest_at(store: Store, key: str, revision: str) -> Manifest | None:
     """A manifest is rewritten after it loses a shard, so the cache depends on the file's revision."""
-    record = _read_record(store, key)
-    return Manifest.from_dict(store, record) if record["format"] == FORMAT else None
+    if (record := _read_record(store, key))["format"] == ONE_FILE_FORMAT:
+        return None
+    rows = np.array(record["rows"], np.int64).T
+    return Manifest(Collection(store, record["collection"]), record["shape"], record["shards"], rows)

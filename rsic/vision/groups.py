@@ -15,27 +15,24 @@ from rsic.data.dataset import CaptionedImage
 from rsic.data.splits import Split
 from rsic.errors import count
 from rsic.store import Store, key_of
-from rsic.vision.duplicates import Pictures, firsts, groups_of
+from rsic.vision.duplicates import Fingerprints, firsts, groups_of
 from rsic.vision.features import rows_by_id
 from rsic.vision.image_files import ImageFiles, cached_record
 from rsic.vision.images import unusable_images
 from rsic.vision.rendering import Rendering
 
-# Increase it with any change to what `Pictures` holds or links.
+# Increase it with any change to what `Fingerprints` holds or links.
 FORMAT = 1
 FEW_GROUPS = 10
 
 
-def pictures_file(digests: Sequence[str], rendering: Rendering) -> str:
+def fingerprints_file(digests: Sequence[str], rendering: Rendering) -> str:
     """The key leaves out the stretch, which is fitted after the splits are made."""
     return f"audits/pictures-{key_of(FORMAT, digests, *rendering.unstretched.key)}.safetensors"
 
 
-def read_pictures(store: Store, file: str) -> Pictures | None:
-    if not store.exists(file):
-        return None
-    arrays = safetensors.numpy.load(store.read(file))
-    return Pictures(*(arrays[name] for name in Pictures.__annotations__))
+def read_fingerprints(store: Store, file: str) -> Fingerprints | None:
+    return Fingerprints(**safetensors.numpy.load(store.read(file))) if store.exists(file) else None
 
 
 @dataclass(frozen=True)
@@ -48,23 +45,23 @@ class Grouping:
 
     @cached_property
     def file(self) -> str:
-        return pictures_file(self.files.rows.digests, self.files.rows.rendering)
+        return fingerprints_file(self.files.rows.digests, self.files.rows.rendering)
 
     @cached_property
     def row_of(self) -> dict[int | str, int]:
         return rows_by_id(self.images, self.files.digests, among=self.files.rows.digests)
 
     @cached_property
-    def pictures(self) -> Pictures:
+    def fingerprints(self) -> Fingerprints:
         """A row for each distinct file. Every image is decoded, so a damaged one raises an error here."""
-        if (pictures := read_pictures(self.store, self.file)) is None:
+        if (fingerprints := read_fingerprints(self.store, self.file)) is None:
             rows = self.files.rows
-            pictures, problems = Pictures.read(rows.files, rows.names, rows.rendering.unstretched)
+            fingerprints, problems = Fingerprints.read(rows.files, rows.names, rows.rendering.unstretched)
             if problems:
                 raise unusable_images(rows.files, problems)
             if not self.dry_run:
-                self.store.write(self.file, safetensors.numpy.save(vars(pictures), {"format": str(FORMAT)}))
-        return pictures
+                self.store.write(self.file, safetensors.numpy.save(vars(fingerprints), {"format": str(FORMAT)}))
+        return fingerprints
 
     def groups(self, images: Sequence[CaptionedImage]) -> list[int]:
         """Each image's group, numbered from 0 in order of first appearance."""
@@ -78,7 +75,8 @@ class Grouping:
     def _linked(self, members: list[tuple[int, str]]) -> list[int]:
         rows, values = np.array([row for row, _ in members]), np.array([value for _, value in members])
         named = np.flatnonzero(is_named := values != "")
-        alike = self.pictures[rows].links(is_named) if self.files.has_pixels else [(np.arange(len(rows)), firsts(rows))]
+        same_file = [(np.arange(len(rows)), firsts(rows))]
+        alike = self.fingerprints[rows].links(is_named) if self.files.has_pixels else same_file
         return groups_of(len(rows), chain([(named, named[firsts(values[named])])], alike)).tolist()
 
 

@@ -39,7 +39,7 @@ PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear re
 
 _USE_TILES = "cut it into tiles, as `rsic caption --tile` does"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
-_FORMAT_LIST = f"{', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}"
+_UNKNOWN_FORMAT = "is truncated, or is not JPEG, PNG, TIFF, BMP, WEBP or GIF; convert other formats with gdal_translate"
 _TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_USE_TILES}"
 _PNG_DEPTH = 24
 _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
@@ -51,26 +51,25 @@ def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None
     image = _open(data)
     if image is None:
         with _raster(data, rendering) as raster:
-            pixels = raster.read().pixels
-            if warning := raster.warning():
-                note(warning)
-            return Image.fromarray(pixels)
+            image = raster.read().image
+            raster.check_stretch(note)
+            return image
     with _decoding_errors():
         ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image, PLAIN if rendering.spares_rgb and _is_ordinary(image) else rendering)
 
 
-def examine(data: bytes, rendering: Rendering) -> tuple[Image.Image, NDArray[Any], Corners]:
+def decode_with_values(data: bytes, rendering: Rendering) -> tuple[Image.Image, NDArray[Any], Corners]:
     """The image as RGB, its values before any stretch, and its footprint."""
     if _open(data) is not None:
         return (image := decode(data, rendering)), np.asarray(image), NOWHERE
     with _raster(data, rendering) as raster:
-        pixels = raster.read().pixels
-        return Image.fromarray(pixels), raster.values() if raster.is_deep else pixels, corners_of(raster.source)
+        image = raster.read().image
+        return image, raster.values() if raster.is_deep else np.asarray(image), corners_of(raster.source)
 
 
 def is_rgb(data: bytes) -> bool:
-    """Whether a file is an ordinary RGB picture, with no bands to choose from."""
+    """Whether a file is an ordinary RGB image, with no bands to choose from."""
     if (image := _open(data)) is not None:
         with _decoding_errors():
             return _is_ordinary(image)
@@ -140,15 +139,10 @@ def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
     by_problem: dict[str, list[str]] = {}
     for name, problem in problems.items():
         by_problem.setdefault(problem if problem.endswith((".", "?")) else f"{problem}.", []).append(name)
-    lines = [
-        line
-        for problem, names in by_problem.items()
-        for line in (
-            [f"each of {len(names):,} images {problem} They are {some(names)}."]
-            if len(names) > 20
-            else [f"{name} {problem}" for name in names]
-        )
-    ]
+    lines = []
+    for problem, names in by_problem.items():
+        summary = f"each of {len(names):,} images {problem} They are {some(names)}."
+        lines += [summary] if len(names) > 20 else [f"{name} {problem}" for name in names]
     return InputError(
         f"{files.address()}: {count(len(problems), 'image')} cannot be used. "
         f"Repair these files, or remove them from the caption file.{listing(lines)}"
@@ -233,9 +227,7 @@ def _open(data: bytes) -> Image.Image | None:
         if is_tiff:
             return None
         if isinstance(error, UnidentifiedImageError):
-            raise BadImage(
-                f"is truncated, or is not {_FORMAT_LIST}; convert other formats with gdal_translate"
-            ) from None
+            raise BadImage(_UNKNOWN_FORMAT) from None
         raise BadImage(f"is truncated or damaged ({error})") from error
     if image.width * image.height > MOST_PIXELS:
         raise BadImage(_TOO_LARGE)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -20,9 +20,6 @@ from rsic.spec.registry import BACKBONES, BOTTOM_UP, Component, is_transformers_
 from rsic.vision.backbones import Backbone
 
 _HUGGING_FACE = "rsic.vision.hugging_face"
-
-InputFormat = tuple[int, list[float], list[float]]
-"""The image size in pixels, and each band's mean and standard deviation, that a network expects."""
 
 
 def check_name(backbone: Component) -> None:
@@ -46,7 +43,7 @@ def build_network(backbone: Component, pretrained: bool, classes: int | None = 0
         if backbone.source is not None or backbone.name in BACKBONES:
             return backbone.load(BACKBONES)(pretrained, *(() if classes == 0 else (classes,))).eval()
         if parts := parts_of(backbone.name):
-            return _concatenated([build_network(Component(part), pretrained) for part in parts])
+            return Concatenated([build_network(Component(part), pretrained) for part in parts]).eval()
         if is_transformers_model(backbone.name):
             return _hugging_face().build(architecture_of(backbone), backbone.name if pretrained else None)
         return timm.create_model(backbone.name, pretrained=pretrained, num_classes=classes).eval()
@@ -59,7 +56,7 @@ def rebuild_network(backbone: Backbone, classes: int | None = 0) -> nn.Module:
     if "parts" in stored:
         names = parts_of(backbone.component.name)
         parts = (replace(backbone, component=Component(name), architecture=stored["parts"][name]) for name in names)
-        return _concatenated(list(map(rebuild_network, parts)))
+        return Concatenated(list(map(rebuild_network, parts))).eval()
     if "transformers" in stored:
         return _hugging_face().build(stored)
     arguments = stored["arguments"] | {"pretrained": False, "pretrained_cfg": stored["config"], "num_classes": classes}
@@ -78,7 +75,8 @@ def architecture_of(backbone: Component) -> dict[str, Any] | None:
     return json.loads(json.dumps({"name": name, "config": config, "arguments": arguments}))
 
 
-def input_of(network: nn.Module) -> InputFormat:
+def input_of(network: nn.Module) -> tuple[int, list[float], list[float]]:
+    """The image size in pixels, and each band's mean and standard deviation, that a network expects."""
     config = _config(network)
     side = config.get("input_size", (3, 224, 224))[-1]
     return side, list(config.get("mean", IMAGENET_DEFAULT_MEAN)), list(config.get("std", IMAGENET_DEFAULT_STD))
@@ -91,7 +89,7 @@ def normalised(pixels: Tensor, backbone: Backbone) -> Tensor:
     return ((pixels.flatten(2) - mean) / std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
-def look(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+def run_network(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
     """Run [B, 3, S, S] through a network. Returns the pooled features, [B, F], and the last block's output."""
     if network.forward.__module__ == _HUGGING_FACE:
         return network(images)
@@ -154,10 +152,6 @@ def load_weights(network: nn.Module, state: Mapping[str, Tensor], name: str, pat
         )
 
 
-def _concatenated(parts: list[nn.Module]) -> nn.Module:
-    return Concatenated(parts, list(map(input_of, parts)), lambda part, images: look(part, images)[0]).eval()
-
-
 def _hugging_face() -> Any:
     """Importing transformers takes seconds, so only its own backbones import it."""
     return import_module(_HUGGING_FACE)
@@ -179,19 +173,18 @@ def _config(network: nn.Module) -> dict[str, Any]:
 class Concatenated(nn.Module):
     """The backbone `A+B`, which concatenates the pooled features of its parts."""
 
-    def __init__(
-        self, parts: Sequence[nn.Module], formats: Sequence[InputFormat], pool: Callable[[nn.Module, Tensor], Tensor]
-    ) -> None:
+    def __init__(self, parts: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.parts, self._formats, self._pool = nn.ModuleList(parts), formats, pool
-        side = max(side for side, _, _ in formats)
+        self.parts = nn.ModuleList(parts)
+        side = max(input_of(part)[0] for part in parts)
         self.pretrained_cfg = {"input_size": (3, side, side), "mean": (0.0,) * 3, "std": (1.0,) * 3}
 
     def forward(self, images: Tensor) -> Tensor:
         """Turn [B, 3, S, S], with values from 0 to 1, into [B, F]."""
         pooled = []
-        for part, (side, mean, std) in zip(self.parts, self._formats, strict=True):
+        for part in self.parts:
+            side, mean, std = input_of(part)
             sized = images if side == images.shape[3] else F.interpolate(images, side, mode="bilinear", antialias=True)
             shift, scale = (images.new_tensor(values)[:, None, None] for values in (mean, std))
-            pooled.append(self._pool(part, (sized - shift) / scale))
+            pooled.append(run_network(part, (sized - shift) / scale)[0])
         return torch.cat(pooled, dim=1)

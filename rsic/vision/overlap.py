@@ -1,6 +1,6 @@
 """Finding images that show the same ground: by shared blocks of pixels, or by their footprints.
 
-Blocks are chosen by their content, so two crops of one picture choose the same ones. Flips and rotations do not change
+Blocks are chosen by their content, so two crops of one image choose the same ones. Flips and rotations do not change
 a block's hash. Footprints are in metres from the Earth's centre, so they can be compared between any coordinate
 systems, and across the antimeridian.
 """
@@ -65,7 +65,7 @@ def block_hashes(values: NDArray[Any]) -> Hashes:
     return found
 
 
-def sharing_a_block(hashes: Hashes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def sharing_a_block(hashes: Hashes) -> tuple[Rows, Rows]:
     """From [images, BLOCKS], pairs of rows: each image that holds a block, and the first that holds it."""
     order = np.argsort(hashes, axis=None)
     marked = hashes.ravel()[order]
@@ -76,14 +76,12 @@ def sharing_a_block(hashes: Hashes) -> tuple[NDArray[np.int64], NDArray[np.int64
     blocks, block_of = np.unique(marked >> _PLACE_BITS, return_inverse=True)
     places, times = np.unique(marked, return_counts=True)
     starts, spread = np.unique(places >> _PLACE_BITS, return_index=True, return_counts=True)[1:]
-    is_picture = ((spread > 1) & (np.maximum.reduceat(times, starts) <= MAX_AT_ONE_PLACE))[block_of]
+    is_ground = ((spread > 1) & (np.maximum.reduceat(times, starts) <= MAX_AT_ONE_PLACE))[block_of]
     np.minimum.at(first := np.full(len(blocks), len(hashes)), block_of, rows)
-    return rows[is_picture], first[block_of][is_picture]
+    return rows[is_ground], first[block_of][is_ground]
 
 
-def _chosen_blocks(
-    values: NDArray[Any], top: int
-) -> tuple[NDArray[np.uint32], Hashes, NDArray[np.int64], NDArray[np.int64]]:
+def _chosen_blocks(values: NDArray[Any], top: int) -> tuple[NDArray[np.uint32], Hashes, Rows, Rows]:
     """The rank, hash, row and column of the blocks whose four middle pixels hash lowest."""
     pixels = _pixel_hashes(values)
     middle = pixels[BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2, BLOCK_SIDE // 2 - 1 : 1 - BLOCK_SIDE // 2]
@@ -104,7 +102,6 @@ def _chosen_blocks(
 
 
 def _pixel_hashes(values: NDArray[Any]) -> NDArray[np.uint32]:
-    """A hash of each pixel."""
     mixed = np.ones(values.shape[:2], np.uint32)
     for band in np.moveaxis(values, 2, 0):
         bits = band.astype(np.float32).view(np.uint32) if band.dtype.kind == "f" else band.view(f"u{band.itemsize}")

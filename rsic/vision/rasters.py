@@ -1,19 +1,20 @@
 """Reading with GDAL what Pillow would misread: GeoTIFF, multispectral images, and more than 8 bits per band."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
+from PIL import Image
 from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 from rasterio.windows import Window
 
-from rsic.vision.rendering import BadImage, Rendering, is_transparency, stretch_of, stretched
+from rsic.vision.rendering import ANY_TYPE, BadImage, Rendering, is_transparency, stretch_of, stretched
 
 SAMPLE_SIDE = 1024
 _ALPHA_SIDE = 64
@@ -40,12 +41,18 @@ def opened_source(data: bytes) -> Iterator[Any]:
         yield source
 
 
-class Part(NamedTuple):
-    pixels: NDArray[np.uint8]
-    """[H, W, 3], black where there is no data."""
-    coverage: float
-    is_flat: bool
+class Tile(NamedTuple):
+    window: Window
+    image: Image.Image
+    """In RGB, and black where there is no data."""
+    coverage: float = 1.0
+    """The share of its pixels that have data."""
+    is_flat: bool = False
     """It has no data, or one value throughout. This is judged before the stretch, which may clip real ground flat."""
+
+    @property
+    def place(self) -> dict[str, int]:
+        return dict(zip(("left", "top", "width", "height"), self.window.flatten(), strict=True))
 
 
 class Raster:
@@ -65,7 +72,7 @@ class Raster:
             colours = source.colormap(self._bands[0])
             self._palette = np.array([colours[value][:3] for value in range(len(colours))], np.uint8)
         self.is_deep = self.number_type != "uint8" and self._palette is None
-        self._stretch = self._given = rendering.stretch_for(self.number_type)
+        self._stretch = self._given = rendering.stretches.get(ANY_TYPE) or rendering.stretches.get(self.number_type)
         self._clipped = self._stretched = 0
 
     def sample(self, side: int = SAMPLE_SIDE) -> NDArray[Any]:
@@ -77,7 +84,7 @@ class Raster:
         """[H, W, bands], as stored."""
         return self.source.read(self._bands).transpose(1, 2, 0)
 
-    def read(self, window: Window | None = None) -> Part:
+    def read(self, window: Window | None = None) -> Tile:
         values = self._read(window=window)
         has_data = ~np.logical_and.reduce(np.ma.getmaskarray(values))
         bands = values.data
@@ -92,22 +99,21 @@ class Raster:
         for colour in range(3):
             np.multiply(bands[colour % len(bands)], has_data, out=pixels[..., colour])
         is_flat = not has_data.any() or (has_data.all() and (values.data == values.data[:, :1, :1]).all())
-        return Part(pixels, float(has_data.mean()), bool(is_flat))
+        return Tile(window, Image.fromarray(pixels), float(has_data.mean()), bool(is_flat))
 
-    def warning(self) -> str | None:
-        """A warning if the stretch may not suit the pixels that have been read."""
+    def check_stretch(self, note: Callable[[str], None]) -> None:
+        """Call `note` if the stretch may not suit the pixels that have been read."""
         if self.is_deep and not self._given:
-            return (
+            note(
                 f"the model was trained on no {self.number_type} images, so each is stretched by its own values. "
                 "Pass --stretch LOW,HIGH to use one stretch for all."
             )
-        if self._given and self._clipped > self._stretched / 2:
+        elif self._given and self._clipped > self._stretched / 2:
             low, high = self._given
-            return (
+            note(
                 f"an image's values are mostly outside the stretch, {low:g} to {high:g}, so it turns black or white. "
                 "If it is from another sensor, pass --stretch LOW,HIGH."
             )
-        return None
 
     def _read(self, **part: Any) -> np.ma.MaskedArray:
         values = np.ma.asarray(self.source.read(self._bands, masked=self._has_mask, **part))

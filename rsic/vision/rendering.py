@@ -41,9 +41,8 @@ class Rendering:
 
     def as_dict(self) -> dict[str, Any]:
         stretches = {kind: list(ends) for kind, ends in self.stretches.items()}
-        return {"bands": list(self.bands), "stretches": stretches} | (
-            {"reorders_rgb": True} if self.reorders_rgb else {}
-        )
+        reorders = {"reorders_rgb": True} if self.reorders_rgb else {}
+        return {"bands": list(self.bands), "stretches": stretches, **reorders}
 
     def changed(self, bands: Sequence[int] | None, stretch: Sequence[float] | None) -> "Rendering":
         """A copy with other bands or another stretch. None keeps the present value."""
@@ -64,9 +63,6 @@ class Rendering:
         """The rendering's part of a stored key. It is empty for plain images."""
         spared = {"RGB files": "as they are"} if self.has_rgb and self.spares_rgb else {}
         return [replace(self, reorders_rgb=False).as_dict() | spared] if self.bands or self.stretches else []
-
-    def stretch_for(self, number_type: str) -> Stretch | None:
-        return self.stretches.get(ANY_TYPE) or self.stretches.get(number_type)
 
     def check_bands(self, count: int) -> None:
         if max(self.bands, default=0) > count:

@@ -80,6 +80,16 @@ class Collection:
                         found[digest] = Location(shard, offset, index["checksums"][row], index["shape"])
         return found
 
+    def manifest(self, digests: Sequence[str]) -> Json:
+        """The fields of a `Manifest` for these images, as they are stored."""
+        if len(found := self.locate(digests)) < len(set(digests)):
+            folder = self.store.address(self.folder)
+            raise StoreError(f"files in {folder} were deleted during extraction. Run the same command again.")
+        shards, offsets, checksums, shapes = zip(*(found[digest] for digest in digests), strict=True)
+        numbers = {shard: number for number, shard in enumerate(dict.fromkeys(shards))}
+        rows = [[numbers[shard] for shard in shards], offsets, checksums]
+        return {"collection": self.key, "shape": shapes[0], "shards": list(numbers), "rows": rows}
+
     def _index(self, shard: str) -> Json:
         """Empty if it is absent or altered. The shard's images are then extracted again."""
         index = self.store.read_record(self.index_file(shard), FORMAT)
@@ -89,26 +99,11 @@ class Collection:
 @dataclass(frozen=True)
 class Manifest:
     collection: Collection
-    shape: tuple[int, ...]
+    shape: list[int]
     """Of one image's features."""
     shards: list[str]
     rows: NDArray[np.int64]
     """[images, 3]: each image's position in `shards`, its offset and its checksum."""
-
-    @classmethod
-    def of(cls, collection: Collection, locations: Sequence[Location]) -> "Manifest":
-        numbers = {shard: number for number, shard in enumerate(dict.fromkeys(each.shard for each in locations))}
-        rows = np.array([(numbers[each.shard], each.offset, each.checksum) for each in locations], np.int64)
-        return cls(collection, tuple(locations[0].shape), list(numbers), rows)
-
-    @classmethod
-    def from_dict(cls, store: Store, record: Json) -> "Manifest":
-        rows = np.array(record["rows"], np.int64).T
-        return cls(Collection(store, record["collection"]), tuple(record["shape"]), record["shards"], rows)
-
-    def as_dict(self) -> Json:
-        rows = self.rows.T.tolist()
-        return {"collection": self.collection.key, "shape": self.shape, "shards": self.shards, "rows": rows}
 
     def has_every_shard(self) -> bool:
         return self.collection.shards().issuperset(self.shards)

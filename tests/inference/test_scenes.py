@@ -15,7 +15,7 @@ from rasterio import Affine, MemoryFile
 import rsic
 from rsic.inference.geoparquet import Archive, as_geoparquet
 from rsic.inference.scale import TileSize
-from rsic.inference.scenes import Tally
+from rsic.inference.scenes import SceneCounts
 from rsic.inference.sources import Source
 from rsic.inference.tiles import extent_of, footprints, windows
 from rsic.store import open_store
@@ -131,7 +131,7 @@ def test_a_map_and_an_archive_say_why_a_tile_is_flagged(model, scenes, tmp_path)
     done = call_rsic("caption", model, tmp_path / "scene.tif", "--tile", 128)
     assert "Unfamiliar: 1 cloud, 1 nearly empty, 1 noise." in done.stderr
     features = json.loads(done.stdout)["features"]
-    (tmp_path / "tiles.parquet").write_bytes(as_geoparquet(features, Tally("scene.tif"), ""))
+    (tmp_path / "tiles.parquet").write_bytes(as_geoparquet(features, SceneCounts("scene.tif"), ""))
     for table in (geopandas.GeoDataFrame.from_features(features), geopandas.read_parquet(tmp_path / "tiles.parquet")):
         assert table.unfamiliar.tolist() == [False, True, True, True]
         assert table.reason.tolist()[1:] == ["cloud", "nearly empty", "noise"]
@@ -144,7 +144,7 @@ def test_an_archive_replaces_no_file_of_the_users(model, scene, tmp_path):
         assert done.exit_code == 2 and message in done.stderr and mine.read_text() == "mine"
 
     archive, source = Archive(open_store(tmp_path / "tiles")), Source("scene.tif", open_store(scene.parent), scene.name)
-    archive.keep(source, as_geoparquet([], Tally("scene.tif"), "1"))
+    archive.keep(source, as_geoparquet([], SceneCounts("scene.tif"), "1"))
     (file,) = tmp_path.glob("tiles/*")
     geopandas.read_parquet(file).assign(checked=True).to_parquet(file)
     with pytest.raises(rsic.InputError, match="was saved by another program"):

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import rsic
-from rsic.inference.screening import limits_for, reason_against, signs_of
+from rsic.inference.screening import limits_for, pixel_statistics, unfamiliar_reason
 from tests.helpers import finished_run, real_data, tiny_spec
 from tests.spoilt import KINDS, files_of, flagged_shares
 
@@ -34,18 +34,20 @@ def test_a_detectors_stripes_are_noise(model, axis):
 
 
 def test_what_is_usual_in_training_is_let_through_but_a_blank_image_never_is(scenes):
-    snowy = [signs_of(Image.open(file).point(lambda value: 200 + value // 5)) for file in files_of(scenes, "train")]
+    snowy = [
+        pixel_statistics(Image.open(file).point(lambda value: 200 + value // 5)) for file in files_of(scenes, "train")
+    ]
     limits = limits_for(snowy[:80])
-    assert {reason_against(signs, {}) for signs in snowy[80:]} <= {"cloud", "nearly empty"}
-    assert sum(bool(reason_against(signs, limits)) for signs in snowy[80:]) <= 4
-    blank = signs_of(Image.new("RGB", (64, 64), "white"))
-    assert reason_against(blank, limits_for([blank] * 9)) == "blank"
+    assert {unfamiliar_reason(signs, {}) for signs in snowy[80:]} <= {"cloud", "nearly empty"}
+    assert sum(bool(unfamiliar_reason(signs, limits)) for signs in snowy[80:]) <= 4
+    blank = pixel_statistics(Image.new("RGB", (64, 64), "white"))
+    assert unfamiliar_reason(blank, limits_for([blank] * 9)) == "blank"
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (3, 2), (1000, 700)])
 def test_one_speck_is_not_blank_at_any_size(size):
     image = Image.new("RGB", size, "navy")
-    assert reason_against(signs_of(image), {}) == "blank"
+    assert unfamiliar_reason(pixel_statistics(image), {}) == "blank"
     image.putpixel((0, 0), (255, 255, 255))
-    assert np.isfinite(list((signs := signs_of(image)).values())).all()
-    assert (reason_against(signs, {}) == "blank") == (size == (1, 1))
+    assert np.isfinite(list((signs := pixel_statistics(image)).values())).all()
+    assert (unfamiliar_reason(signs, {}) == "blank") == (size == (1, 1))

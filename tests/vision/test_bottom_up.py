@@ -26,7 +26,10 @@ IMAGES = [CaptionedImage(number, f"images/{number + 1}.jpg", "train", ()) for nu
 )
 def test_each_tools_layout_gives_the_17_most_confident_regions(tmp_path, arrays):
     np.savez_compressed(tmp_path / "a.npz", **arrays)
-    found = bottom_up.read_regions(open_store(tmp_path), ["a.npz"], 6)
+    digests, _ = bottom_up.checked_digests(folder := open_store(tmp_path), ["a.npz"])
+    with pytest.raises(InputError, match="has changed since the run began"):
+        bottom_up.read_regions(folder, ["a.npz"], 6, ["another digest"])
+    found = bottom_up.read_regions(folder, ["a.npz"], 6, digests)
     assert found["regions"][0].tolist() == VALUES[:17].tolist()
 
 

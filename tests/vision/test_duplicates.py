@@ -10,7 +10,7 @@ from rasterio.warp import transform
 
 from rsic.store import open_store
 from rsic.vision import overlap
-from rsic.vision.duplicates import Pictures, groups_of
+from rsic.vision.duplicates import Fingerprints, groups_of
 from rsic.vision.rendering import Rendering
 from tests.helpers import real_data
 from tests.places import ground
@@ -20,7 +20,7 @@ from tests.rasters import from_origin, geotiff
 def groups(folder, files):
     for number, data in enumerate(files):
         (folder / str(number)).write_bytes(data)
-    pictures, problems = Pictures.read(open_store(folder), list(map(str, range(len(files)))), Rendering())
+    pictures, problems = Fingerprints.read(open_store(folder), list(map(str, range(len(files)))), Rendering())
     assert not problems
     return groups_of(len(files), pictures.links(np.zeros(len(files), bool))).tolist()
 

@@ -23,7 +23,7 @@ from rsic.training.batching import Inputs
 from rsic.vision import shards
 from rsic.vision.backbones import Backbone, BackboneRequest
 from rsic.vision.extraction import Extraction, FeatureSet
-from rsic.vision.features import Features, ImageRows, open_arrays, open_features, stored_digests
+from rsic.vision.features import Features, ImageRows, is_complete, open_arrays, open_features, stored_digests
 from rsic.vision.rendering import Rendering
 from tests.helpers import CPU, OWN, finished_run, tiny_model_spec, tiny_spec
 from tests.s3_providers import provider
@@ -110,6 +110,14 @@ def test_only_new_or_changed_region_files_are_copied(own_scenes, store, tmp_path
     grown, fresh = (rsic.train(spec, folder) for folder in (store.root, tmp_path / "fresh"))
     assert sorted(len(np.load(file)) for file in store.root.glob("shards/*/*.npy")) == [11, 20]
     assert grown["history"][0]["loss"] == fresh["history"][0]["loss"]
+
+
+def test_an_image_that_changes_before_extraction_is_not_stored_under_its_old_digest(store, own_scenes):
+    wanted = feature_set(store, own_scenes, range(3))
+    shutil.copy(own_scenes / "images/9.png", own_scenes / "images/1.png")
+    with pytest.raises(rsic.InputError, match=r"1\.png has changed since the run began"):
+        extract(wanted)
+    assert not list(store.root.glob("shards/*/*.npy"))
 
 
 def test_retried_and_overlapping_shards_are_harmless(store, scenes, tmp_path):
@@ -206,7 +214,7 @@ def test_on_s3_a_node_downloads_each_shard_once_and_replaces_a_damaged_copy(s3, 
         downloads = Counter(path for method, path in requests if method == "GET" and path.endswith(".npy"))
         assert list(downloads.values()) == [1, 1, 1]
         requests.clear()
-        assert features.is_stored() and len(requests) == 2
+        assert is_complete(store, features.key) and len(requests) == 2
 
         first, second, _ = tmp_path.glob("cache/**/*.npy")
         shutil.copy(first, second)

@@ -41,7 +41,7 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
         captions[key].append(tokenise(text))
     groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
     return [
-        captioned(one, name, split, captions[key], place, group=groups.get(key, ""))
+        captioned(one, name, split, captions[key], place=place, group=groups.get(key, ""))
         for key, (one, name, split, place) in images.items()
     ]
 

@@ -42,9 +42,7 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
         fields = sentence if isinstance(sentence, dict) else {}
         try:
             raw = None if fields.get("raw") is None else caption_text(fields["raw"])
-            tokens = (
-                _tokens(fields.get("tokens")) if tokeniser == "tokens" or fields.get("tokens") is not None else None
-            )
+            tokens = None if fields.get("tokens") is None and tokeniser == "ptb" else _tokens(fields.get("tokens"))
             if raw is None and tokeniser == "ptb":
                 raise ValueError('there is no "raw" text. Write {"raw": "A road."}.')
         except ValueError as error:
@@ -52,7 +50,8 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
         captions.append(tokenise(raw or "") if tokeniser == "ptb" else tokens or ())
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
-    return captioned(identity, name, split, captions, f"images[{position}]", both, group_in(entry, file.split_by))
+    place, group = f"images[{position}]", group_in(entry, file.split_by)
+    return captioned(identity, name, split, captions, raw_and_tokens=tuple(both), place=place, group=group)
 
 
 def _tokens(tokens: Any) -> Words:

@@ -39,36 +39,37 @@ class Columns:
     id: str | None
     group: str | None = None
 
-    @classmethod
-    def among(cls, names: Collection[str], named: Mapping[str, list[str]]) -> "Columns":
-        """Find the column for each role. `named` is the spec's `columns`. Raises ValueError."""
-        listed = f"The columns are: {some([name for name in names if name])}."
 
-        def find(role: str, usual: Iterable[str]) -> list[str]:
-            wanted = named.get(role)
-            found = {key: [name for name in names if plain_name(name) == plain_name(key)] for key in wanted or usual}
-            if absent := [key for key in wanted or () if not found[key]]:
-                raise ValueError(f'no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
-            if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
-                raise ValueError(f'the column "{twice[0]}" appears twice. Remove one.')
-            return list(dict.fromkeys(name for same in found.values() for name in same))
+def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
+    """Find the column for each role, by the spec's `columns` and `split_by`, or else by the usual names."""
+    file.column_names = [name for name in names if name]
+    named = {**file.columns, **({"group": [file.split_by]} if file.split_by else {})}
+    where, listed = file.address, f"The columns are: {some(file.column_names)}."
 
-        kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(plain_name(name)))}
-        images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
-        if not (images and captions):
-            lacking = [role for role, found in {"image": images, "caption": captions}.items() if not found]
-            raise ValueError(
-                f"no column {', and none '.join(_ROLES[role] for role in lacking)}. {listed} Rename them, or "
-                f"name them in the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
-                f"For `rsic audit`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
-            )
-        if "caption" not in named and len(set(kinds.values())) > 1:
-            raise ValueError(
-                f"the columns {some(captions)} could each hold the captions. Rename the others, or choose in the spec: "
-                f"columns: {{caption: {captions[0]}}}."
-            )
-        others = (("split", _SPLITS), ("id", _IDS), ("group", ()))
-        return cls(images[0], captions, *(next(iter(find(*each)), None) for each in others))
+    def find(role: str, usual: Iterable[str]) -> list[str]:
+        wanted = named.get(role)
+        found = {key: [name for name in names if plain_name(name) == plain_name(key)] for key in wanted or usual}
+        if absent := [key for key in wanted or () if not found[key]]:
+            raise InputError(f'{where}: no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
+        if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
+            raise InputError(f'{where}: the column "{twice[0]}" appears twice. Remove one.')
+        return list(dict.fromkeys(name for same in found.values() for name in same))
+
+    kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(plain_name(name)))}
+    images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
+    if lacking := [role for role, found in {"image": images, "caption": captions}.items() if not found]:
+        raise InputError(
+            f"{where}: no column {', and none '.join(_ROLES[role] for role in lacking)}. {listed} Rename them, or "
+            f"name them in the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
+            f"For `rsic audit`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
+        )
+    if "caption" not in named and len(set(kinds.values())) > 1:
+        raise InputError(
+            f"{where}: the columns {some(captions)} could each hold the captions. Rename the others, or choose in "
+            f"the spec: columns: {{caption: {captions[0]}}}."
+        )
+    others = (("split", _SPLITS), ("id", _IDS), ("group", ()))
+    return Columns(images[0], captions, *(next(iter(find(*each)), None) for each in others))
 
 
 def is_column(name: str, named: Mapping[str, list[str]]) -> bool:
@@ -100,15 +101,7 @@ def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = 
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, file.split)
     file.problems.add_repeats(columns.id or "name", (str(image.id) for image in images.values()))
-    return [captioned(i.id, name, i.split, i.captions, i.place, group=i.group) for name, i in images.items()]
-
-
-def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
-    file.column_names = [name for name in names if name]
-    try:
-        return Columns.among(names, {**file.columns, **({"group": [file.split_by]} if file.split_by else {})})
-    except ValueError as error:
-        raise InputError(f"{file.address}: {error}") from None
+    return [captioned(i.id, name, i.split, i.captions, place=i.place, group=i.group) for name, i in images.items()]
 
 
 def _detect_split_column(rows: Iterator[Row], columns: Columns, file: CaptionFile) -> tuple[Iterable[Row], Columns]:
