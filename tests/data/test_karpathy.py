@@ -10,7 +10,11 @@ from tests.helpers import edit_images, real_data
 
 @pytest.mark.parametrize(
     ("name", "sizes", "wordless"),
-    [("ucm", [1680, 210, 210], 0), ("sydney", [497, 58, 58], 0), ("rsicd", [8734, 1094, 1093], 3)],
+    [
+        ("ucm", [1680, 210, 210], 0),
+        ("sydney", [497, 58, 58], 0),
+        pytest.param("rsicd", [8734, 1094, 1093], 3, marks=pytest.mark.soak),
+    ],
 )
 def test_the_public_datasets_load(name, sizes, wordless):
     dataset = load_dataset(str(real_data(name)))

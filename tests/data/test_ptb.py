@@ -78,9 +78,10 @@ def texts_in(node):
     return [node] if isinstance(node, str) else []
 
 
-def test_real_captions_match_the_jar():
+@pytest.mark.parametrize("datasets", [("ucm", "sydney"), pytest.param(("rsicd",), marks=pytest.mark.soak)])
+def test_real_captions_match_the_jar(datasets):
     captions = []
-    for name in ("ucm", "sydney", "rsicd"):
+    for name in datasets:
         for image in read_json(real_data(f"{name}/dataset.json"))["images"]:
             captions += [text for one in image["sentences"] for text in (one["raw"], " ".join(one["tokens"]))]
     for path in sorted([*real_data("scoring").iterdir(), *real_data("formats").iterdir()]):
@@ -101,13 +102,18 @@ def test_written_cases_match_the_jar(kind, jar_answers):
     assert [tokenise(caption) for caption in CASES[kind]] == [jar_answers[caption] for caption in CASES[kind]]
 
 
-def test_generated_captions_match_the_jar():
-    captions = generated_captions(seed=1, how_many=6000)
+HOW_MANY = [1500, pytest.param(6000, marks=pytest.mark.soak)]
+
+
+@pytest.mark.parametrize("how_many", HOW_MANY)
+def test_generated_captions_match_the_jar(how_many):
+    captions = generated_captions(seed=1, how_many=how_many)
     assert differences(captions, jar_tokens(captions)) == []
 
 
-def test_short_cuts_change_nothing():
-    captions = generated_captions(seed=2, how_many=6000)
+@pytest.mark.parametrize("how_many", HOW_MANY)
+def test_short_cuts_change_nothing(how_many):
+    captions = generated_captions(seed=2, how_many=how_many)
     assert differences(captions, map(lex, captions)) == []
 
 

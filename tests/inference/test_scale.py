@@ -15,6 +15,8 @@ from rsic.vision.rendering import BadImage
 from tests.helpers import call_rsic, edit_images, finished_run, read_json, run_rsic, tiny_spec
 from tests.rasters import from_origin, geotiff
 
+SOAK = pytest.mark.soak
+
 
 def placed(path, pixels, metres, west=500_000):
     path.write_bytes(geotiff(np.asarray(pixels), transform=from_origin(west, 5_600_000, metres, metres)))
@@ -49,7 +51,7 @@ def test_a_model_stores_the_scale_of_its_training_images(knowing, model):
     assert read_json(model / "model.json")["scale"] == {"side": {"least": 128, "usual": 128, "most": 128}}
 
 
-@pytest.mark.parametrize(("which", "finer"), [("model", 1), ("knowing", 1), ("knowing", 4)])
+@pytest.mark.parametrize(("which", "finer"), [("model", 1), pytest.param("knowing", 1, marks=SOAK), ("knowing", 4)])
 def test_a_scene_is_tiled_as_the_training_images_were_in_every_form(request, chips, mosaic, tmp_path, which, finer):
     model, side = request.getfixturevalue(which), 128 * finer
     scene = placed(tmp_path / "scene.tif", mosaic.repeat(finer, 0).repeat(finer, 1), 0.5 / finer)
@@ -78,7 +80,7 @@ def test_a_scene_too_large_to_read_whole_is_tiled(knowing, mosaic, tmp_path, mon
     assert len(list(rsic.load(knowing).describe(placed(tmp_path / "scene.tif", mosaic, 0.5)))) == 8
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("suffix", [pytest.param("png", marks=SOAK), "tif"])
 def test_a_large_image_with_no_georeferencing_is_refused_with_flags_that_work(knowing, chips, mosaic, tmp_path, suffix):
     Image.fromarray(mosaic).save(file := tmp_path / f"mosaic.{suffix}")
     done = call_rsic("caption", knowing, file)
