@@ -102,12 +102,12 @@ def write_scenes(
     display: Display,
 ) -> int:
     """Write GeoJSON or GeoParquet. Return the number of scenes that failed."""
-    from rsic.inference.scenes import Feature, Tally, caption_scene, find_scenes, geojson_lines  # imports rasterio
+    from rsic.inference.scenes import Feature, SceneCounts, caption_scene, find_scenes, geojson_lines  # imports GDAL
 
     size, output = TileSize.of(tile) if tile else None, target.address
-    scenes, tallies = find_scenes(captioner, paths), list[Tally]()
+    scenes, tallies = find_scenes(captioner, paths), list[SceneCounts]()
 
-    def ended(tally: Tally) -> None:
+    def ended(tally: SceneCounts) -> None:
         tallies.append(tally)
         if tally.error:
             kept = f" Its first {count(tally.captioned, 'tile')} are in the output."
@@ -118,7 +118,7 @@ def write_scenes(
     def features() -> Iterator[Feature]:
         advance = partial(display.counted, "Captioning", "tiles") if len(scenes) == 1 else lambda *_: None
         for scene in scenes:
-            yield from caption_scene(captioner, scene, size, tally := Tally(scene.label), advance)
+            yield from caption_scene(captioner, scene, size, tally := SceneCounts(scene.label), advance)
             ended(tally)
 
     if distributed and output:

@@ -22,7 +22,7 @@ from rsic.evaluation.caption_statistics import (
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
 from rsic.store import key_of, open_store
-from rsic.vision.duplicates import NO_PICTURES, Pictures
+from rsic.vision.duplicates import NO_FINGERPRINTS, Fingerprints
 from rsic.vision.groups import Grouping
 from rsic.vision.image_files import cached_record
 from rsic.vision.images import MISSING, for_files, which_are_rgb
@@ -59,13 +59,13 @@ def audit(
     names, rendering = [image.file for image in found.images if image.file], Rendering.of(spec.bands)
     if rendering.spares_rgb:
         rendering = for_files(rendering, which_are_rgb(found.files, names))
-    report = audit_dataset(found, *Pictures.read(found.files, names, rendering))
+    report = audit_dataset(found, *Fingerprints.read(found.files, names, rendering))
     # The report lists the missing images already, so add only the lines that have a hint.
     hints = [f"{name} {line}" for name, line in found.unfound.items() if not line.endswith(").")][:3]
     return report | {"findings": [*found.notes, *report["findings"], *hints]}
 
 
-def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping[str, str] = {}) -> dict[str, Any]:
+def audit_dataset(dataset: Dataset, pictures: Fingerprints | None, problems: Mapping[str, str] = {}) -> dict[str, Any]:
     """`pictures` has a row for each image with a readable file. It is None if the images were not read."""
     splits = {name: images for name in (*SPLITS, UNSPLIT) if (images := dataset.split(name))}
     training = set(captions_of(dataset.split("train")))
@@ -86,7 +86,9 @@ def audit_dataset(dataset: Dataset, pictures: Pictures | None, problems: Mapping
         "raw_against_tokens": raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
-        **audit_images([i for i in named if pictures and i.file not in problems], pictures or NO_PICTURES, problems),
+        **audit_images(
+            [i for i in named if pictures and i.file not in problems], pictures or NO_FINGERPRINTS, problems
+        ),
         "overlap_unchecked": 2 * lossy > len(named) and not any(i.group for i in named),
         "groups_across_splits": groups_across_splits(dataset.images),
     }
@@ -100,7 +102,7 @@ def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> di
     def compute() -> dict[str, Any]:
         progress.stage("Auditing the dataset")
         rows = [grouping.row_of[image.id] for image in dataset.images]
-        return audit_dataset(dataset, grouping.pictures[rows] if files.has_pixels else None)
+        return audit_dataset(dataset, grouping.fingerprints[rows] if files.has_pixels else None)
 
     audit = cached_record(store, file, FORMAT, compute)
     for finding in audit["findings"]:
@@ -146,14 +148,16 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def audit_images(images: Sequence[CaptionedImage], pictures: Pictures, problems: Mapping[str, str]) -> dict[str, Any]:
+def audit_images(
+    images: Sequence[CaptionedImage], pictures: Fingerprints, problems: Mapping[str, str]
+) -> dict[str, Any]:
     """`pictures` has a row for each of `images`, and `problems` says why each other file could not be read."""
     rows_of = {name: [row for row, i in enumerate(images) if i.split == name] for name in {i.split for i in images}}
     splits = {name: pictures[rows] for name, rows in rows_of.items()}
 
     pairs: dict[str, list[dict[str, Any]]] = {field: [] for field in DUPLICATE_KINDS.values()}
     for earlier, later in combinations([name for name in SPLITS if name in splits], 2):
-        for row, copy in zip(rows_of[later], splits[later].twins_among(splits[earlier]), strict=True):
+        for row, copy in zip(rows_of[later], splits[later].duplicates_among(splits[earlier]), strict=True):
             if copy:
                 pair = {"image": images[row].file, "split": later}
                 pair |= {"twin": images[rows_of[earlier][copy.row]].file, "twin_split": earlier}

@@ -25,10 +25,10 @@ from rsic.spec.schema import Spec
 from rsic.store import open_store
 from rsic.store.runs import RunFolder, locate_run
 from rsic.vision.backbones import Backbone
-from rsic.vision.duplicates import Pictures
+from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import Array, open_features, rows_by_id, stored_digests
-from rsic.vision.groups import Grouping, notes_on_groups, read_pictures, with_groups
+from rsic.vision.groups import Grouping, notes_on_groups, read_fingerprints, with_groups
 from rsic.vision.image_files import ImageFiles
 from rsic.vision.rendering import Rendering
 
@@ -143,7 +143,7 @@ def held_out_of(
         kept = splits
     else:
         if training := _training_pictures(stored, progress) if files.has_pixels else None:
-            copies = grouping.pictures.twins_among(training)
+            copies = grouping.fingerprints.duplicates_among(training)
             is_seen |= [copies[grouping.row_of[image.id]] is not None for image in images]
         else:
             name, rows = next(iter(pooled)), [row_of[image.id] for image in images]
@@ -162,17 +162,17 @@ def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
     return {(name, signed.partition("|")[2]) for name, signed in signatures.items()}
 
 
-def _training_pictures(stored: StoredRun, progress: Progress) -> Pictures | None:
+def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | None:
     """From the store. Release 0.1.0 did not store them, so they then come from the run's dataset if it is unchanged."""
     store, inputs = stored.folder.store, stored.results.inputs
-    if pictures := read_pictures(store, inputs["pictures"]) if "pictures" in inputs else None:
+    if pictures := read_fingerprints(store, inputs["pictures"]) if "pictures" in inputs else None:
         return pictures[stored.train.rows]
     spec = Spec.model_validate(stored.results.spec)
     with suppress(InputError):
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
         files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands))
         if files.rows.digests == stored.digests:
-            return Grouping(store, files, dataset.images).pictures[stored.train.rows]
+            return Grouping(store, files, dataset.images).fingerprints[stored.train.rows]
     progress.note(
         f"the training images are no longer in {spec.dataset}, so only copies with the same pixels are found. "
         "Put them back to find resized copies and overlapping tiles too."

@@ -15,7 +15,7 @@ from rsic.inference.captioner import Captioner
 from rsic.inference.geoparquet import Archive, as_geoparquet
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE, TileSize
-from rsic.inference.scenes import Tally, caption_scene
+from rsic.inference.scenes import SceneCounts, caption_scene
 from rsic.inference.sources import Source
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
 from rsic.pipeline.resources import Wording
@@ -52,7 +52,7 @@ def caption_archive(
     output: Store,
     ray: RayOptions,
     progress: Progress,
-) -> Iterator[Tally]:
+) -> Iterator[SceneCounts]:
     """Yield each scene's result, stored scenes first. A failed scene is not stored, so the next run tries it again."""
     refuse_a_store_in_the_job(output)
     saved, archive = captioner.saved, Archive(output)
@@ -66,10 +66,10 @@ def caption_archive(
         captioner.note,
     )
 
-    def look_up(scene: Source) -> tuple[str, Tally | None]:
+    def look_up(scene: Source) -> tuple[str, SceneCounts | None]:
         with suppress(FileNotFoundError):
             return (revision := scene.files.revision(scene.name)), archive.stored(scene, revision)
-        return "", Tally(scene.label, error=MISSING)
+        return "", SceneCounts(scene.label, error=MISSING)
 
     todo, done = [], list[Source]()
     with ThreadPoolExecutor(READERS) as pool:
@@ -98,7 +98,7 @@ def caption_archive(
 
 def _on_ray(
     saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, spec: Spec, progress: Progress
-) -> Iterator[tuple[int, Tally, bytes]]:
+) -> Iterator[tuple[int, SceneCounts, bytes]]:
     from rsic.pipeline.nodes import Nodes
     from rsic.pipeline.ray_data import map_on_actors
 
@@ -109,7 +109,7 @@ def _on_ray(
             summary = json.loads(row["summary"])
             for text in summary["notes"]:
                 progress.note(text)
-            yield row["item"], Tally(**summary["tally"]), row["table"]
+            yield row["item"], SceneCounts(**summary["tally"]), row["table"]
 
 
 class _SceneWorker:
@@ -132,7 +132,7 @@ class _SceneWorker:
         import pyarrow
 
         scene, revision = self._scenes[number := int(columns["item"][0])]
-        features = list(caption_scene(self._captioner, scene, self._size, tally := Tally(scene.label)))
+        features = list(caption_scene(self._captioner, scene, self._size, tally := SceneCounts(scene.label)))
         if tally.error and not scene.files.exists(scene.name):
             tally.error = "is not visible from every node; put it on S3 or in a shared folder"
         summary = json.dumps({"tally": asdict(tally), "notes": self._notes})

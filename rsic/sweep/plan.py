@@ -37,7 +37,7 @@ from rsic.training.jobs import TrainingData
 from rsic.training.records import Task
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import MOST_REGIONS, ImageRows
-from rsic.vision.groups import Grouping, notes_on_groups, pictures_file, with_groups
+from rsic.vision.groups import Grouping, fingerprints_file, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
 from rsic.vision.rendering import Rendering
 
@@ -111,7 +111,7 @@ class Plan:
         }
         models = {task.config.model: {"code": task.model.identity} for task in self.tasks}
         rendering = self.images.rendering.as_dict()
-        pictures = pictures_file(self.images.digests, self.images.rendering)
+        pictures = fingerprints_file(self.images.digests, self.images.rendering)
         return {
             "train": self.splits["train"].key,
             "models": models,

@@ -17,7 +17,7 @@ from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.inference.saved_model import FORMAT as MODEL_FORMAT
 from rsic.inference.saved_model import save_model
 from rsic.inference.scale import Extent, Scale
-from rsic.inference.screening import Signs, limits_for, signs_of
+from rsic.inference.screening import PixelStatistics, limits_for, pixel_statistics
 from rsic.jobs import Work
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.store import Json
@@ -208,14 +208,14 @@ def save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
     save_model(plan.store, folder, task, record, backbone, images.rendering, memory, decoding, scale, limits)
 
 
-def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[Scale | None, Signs]:
+def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[Scale | None, PixelStatistics]:
     """The scale of a sample of these images, and the range of their pixel statistics."""
 
-    def survey(data: bytes) -> tuple[Extent, Signs]:
+    def survey(data: bytes) -> tuple[Extent, PixelStatistics]:
         extent = Extent.of(data, image := decode(data, images.rendering))
         if known and known.footprint and not extent.steps:
             extent = extent._replace(steps=(known.footprint / extent.side,) * 2)
-        return extent, signs_of(image)
+        return extent, pixel_statistics(image)
 
     names = [images.names[row] for row in sorted(set(rows))[:SAMPLE_IMAGES]]  # rows are sorted by hash
     surveyed = inspect_files(images.files, names, survey, computing_readers([images.files]))

@@ -102,7 +102,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
     from torch import nn
 
     from rsic.training.checkpoints import as_bytes, load_checkpoint, save_checkpoint, seeded
-    from rsic.vision.networks import look, normalised, rebuild_network
+    from rsic.vision.networks import normalised, rebuild_network, run_network
 
     started, store, history = time.perf_counter(), job.store, job.history()
     shares = torch.as_tensor(word_shares(job.train.captions))
@@ -123,7 +123,7 @@ def fine_tune_epoch(job: FineTuning, device: "torch.device") -> list[dict[str, f
             rate = job.learning_rate * _lr_factor((epoch - 1 + (number + 0.5) / len(batches)) / job.epochs)
             optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_LR_FACTOR * rate
             views = [random_view(pixels, random) for pixels in pool.map(lambda image: _pixels(job, image), images)]
-            pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), job.original))
+            pooled, _ = run_network(network, normalised(torch.as_tensor(np.stack(views), device=device), job.original))
             targets = shares[images].to(device)
             loss = F.binary_cross_entropy_with_logits(head(pooled), targets, reduction="sum") / len(targets)
             optimizer.zero_grad()

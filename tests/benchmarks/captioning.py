@@ -16,7 +16,7 @@ import rasterio
 from PIL import Image
 from rasterio.windows import Window
 
-from rsic.inference.screening import signs_of
+from rsic.inference.screening import pixel_statistics
 from tests.rasters import UTM
 from tests.spoilt import files_of, flagged_shares
 
@@ -149,7 +149,7 @@ def unfamiliar(model, images, _):
         print(f"Flagged, of {name}: {share:.1%}")
     started = time.perf_counter()
     for picture in pictures:
-        signs_of(picture)
+        pixel_statistics(picture)
     print(f"The pixel statistics take {(time.perf_counter() - started) / len(pictures) * 1000:.1f} ms an image")
 
 
