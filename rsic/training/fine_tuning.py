@@ -90,7 +90,7 @@ class FineTuning(SerialJob):
         from torch import nn
 
         from rsic.training.loop import as_bytes, load_checkpoint, save_checkpoint, seeded
-        from rsic.vision.networks import look, normalised, rebuild_network
+        from rsic.vision.networks import normalised, rebuild_network, run_network
 
         started, store, history = time.perf_counter(), self.store, self.history()
         shares = torch.as_tensor(word_shares(self.train.captions))
@@ -111,7 +111,9 @@ class FineTuning(SerialJob):
                 rate = self.learning_rate * _lr_factor((epoch - 1 + (number + 0.5) / len(batches)) / self.epochs)
                 optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, HEAD_LR_FACTOR * rate
                 views = [random_view(pixels, random) for pixels in pool.map(self._pixels, images)]
-                pooled, _ = look(network, normalised(torch.as_tensor(np.stack(views), device=device), self.original))
+                pooled, _ = run_network(
+                    network, normalised(torch.as_tensor(np.stack(views), device=device), self.original)
+                )
                 targets = shares[images].to(device)
                 loss = F.binary_cross_entropy_with_logits(head(pooled), targets, reduction="sum") / len(targets)
                 optimizer.zero_grad()
