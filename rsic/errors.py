@@ -5,11 +5,13 @@ import errno
 import logging
 import re
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 
 MOST_LISTED = 200
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+Note = Callable[[str], None]
+"""Receives each note: a message about something that was left out, changed or moved."""
 
 
 class RsicError(Exception):

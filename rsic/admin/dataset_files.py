@@ -7,7 +7,7 @@ import statistics
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -18,7 +18,7 @@ from rsic.data.file_names import IMAGE_SUFFIXES, NameIndex, image_stem, is_hidde
 from rsic.data.formats.parquet import ParquetImages
 from rsic.data.layout import caption_files, find_images, is_caption_file, listed_names
 from rsic.data.loading import read_dataset, table_columns
-from rsic.errors import InputError, count, some
+from rsic.errors import InputError, Note, count, some
 from rsic.store import Folder
 from rsic.vision.images import TIFF_MARKS
 
@@ -35,7 +35,7 @@ _CAPTION_NAME = re.compile(r"caption|annotation|^dataset", re.IGNORECASE)
 
 
 def used_files(
-    folder: Path, files: Mapping[str, Path], include: Sequence[str], note: Callable[[str], None]
+    folder: Path, files: Mapping[str, Path], include: Sequence[str], note: Note
 ) -> tuple[set[str], set[str]]:
     """The caption files, and the other files to upload, by their names within `folder`."""
     scan, included = _FolderScan(folder, files), _included_paths(folder, files, include)

@@ -5,7 +5,7 @@ import os
 import platform
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from functools import cache, partial
@@ -18,10 +18,10 @@ from rsic.errors import InputError, RsicError, count, describe
 from rsic.metrics.java import JavaError, java_release
 from rsic.pipeline.cluster import has_cluster, ray_cluster, refuse_a_store_in_the_job
 from rsic.progress import Progress
-from rsic.spec.loading import SpecLike, load_specs
+from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import Spec
-from rsic.store import DEFAULT_STORE, Store, StoreError, open_store
+from rsic.store import DEFAULT_STORE, Store, StoreError, StrPath, open_store
 from rsic.sweep.feature_plan import request_backbones
 from rsic.sweep.plan import with_uploaded_data
 from rsic.vision.backbones import BackboneRequest
@@ -207,8 +207,8 @@ def _store(store: Store, probe: str | None, is_driver: bool) -> str:
 
 def doctor(
     spec: SpecLike | None = None,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     progress: Progress | None = None,
 ) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from rsic.data.splits import Split
 from rsic.decoding.captions import write_captions
@@ -69,8 +68,7 @@ def training(config: TrialConfig, device: torch.device) -> Results:
 
     for name, weights in trainer.model.named_parameters():
         weights.register_hook(partial(keep, name))
-    with NoiseFromTheCpu():
-        losses = [trainer.train_epoch(epoch)["loss"] for epoch in (1, 2)]
+    losses = [trainer.train_epoch(epoch)["loss"] for epoch in (1, 2)]
     joined = torch.cat([gradients[name] for name in sorted(gradients)])
     return {"captions": captions, "losses": np.array(losses), "gradients": joined.cpu().numpy()}
 
@@ -105,15 +103,3 @@ def quick_differences(device: torch.device) -> list[str]:
     works: dict[str, Callable[[torch.device], Results]] = {"a backbone's layers": convolutions}
     works |= {model: partial(training, toy_config(model)) for model in QUICK_MODELS}
     return [f"{name}: {line}" for name, work in works.items() for line in differences(work, device)]
-
-
-class NoiseFromTheCpu(TorchFunctionMode):
-    """A GPU has its own random stream. In this mode, `hard` and SCST use the CPU's stream on any device."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is torch.rand:
-            return func(*args, **kwargs | {"device": "cpu"}).to(kwargs.get("device"))
-        if func is Tensor.exponential_:
-            return args[0].copy_(func(torch.empty(args[0].shape), *args[1:], **kwargs))
-        return func(*args, **kwargs)

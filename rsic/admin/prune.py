@@ -1,10 +1,9 @@
 """`rsic prune`: deleting what no run or `rsic.train` uses. Runs, uploads, downloaded weights and small caches stay."""
 
-import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -12,11 +11,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rsic.errors import InputError, count, log_note, some
+from rsic.errors import InputError, Note, count, log_note, some
 from rsic.evaluation.stored_run import feature_keys
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Store, StoreAway, StoreError
+from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Store, StoreAway, StoreError, StrPath
 from rsic.store.bucket import MultipartUpload
 from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_work
 from rsic.store.runs import DATASETS, FORMAT, TRAINED, open_run_store, trained_records
@@ -38,11 +37,11 @@ _RUN_RECORD = re.compile(r"(history/\d+/)?(results\.json|status\.json|evaluation
 
 
 def prune(
-    store: str | os.PathLike[str] = DEFAULT_STORE,
+    store: StrPath = DEFAULT_STORE,
     *,
     dry_run: bool = False,
     unrecorded: bool = False,
-    note: Callable[[str], None] = log_note,
+    note: Note = log_note,
 ) -> dict[str, dict[str, int]]:
     """Delete unused results. Returns the `files` and `bytes` freed in each folder, in `PROBES` and in `UPLOADS`.
 
@@ -88,7 +87,7 @@ def _lock_out_runs(store: Store, lease: Lease) -> None:
         raise InputError(f"this store is in use by {some(running)}. Prune after that has ended.")
 
 
-def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool, note: Callable[[str], None]) -> list[MultipartUpload]:
+def _abort_uploads(bucket: Bucket, lease: Lease, dry_run: bool, note: Note) -> list[MultipartUpload]:
     """This needs extra permissions, so a refusal is only a note and the rest of the prune succeeds."""
     aborted = []
     try:
@@ -126,7 +125,7 @@ def _is_idle(modified: float | None) -> bool:
     return modified is not None and time.time() - modified > IDLE_SECONDS
 
 
-def _unused_files(store: Store, unrecorded: bool, note: Callable[[str], None]) -> dict[str, int]:
+def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
     referenced = set(_referenced(store))
     sizes = {f"{top}/{name}": entry.size for top in _FOLDERS for name, entry in store.entries(top).items()}
     read_trial = cache(partial(TrialRecord.read, store))
@@ -154,7 +153,7 @@ def _unused_files(store: Store, unrecorded: bool, note: Callable[[str], None]) -
     return {name: size for name, size in sizes.items() if is_unused(name)}
 
 
-def _unrecorded(store: Store, unreferenced: Collection[str], note: Callable[[str], None]) -> set[str]:
+def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[str]:
     """The trials that may be results of 0.1.0's `rsic.train`, and everything that they may need."""
     trials = {}
     for owner in sorted(owner for owner in unreferenced if owner.startswith("trials/")):

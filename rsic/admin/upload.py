@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from rsic.admin.dataset_files import used_files
-from rsic.errors import InputError, count, listing, log_note, some
+from rsic.errors import InputError, Note, count, listing, log_note, some
 from rsic.progress import Progress
-from rsic.spec.loading import SpecLike, load_specs
-from rsic.store import DEFAULT_STORE, Entry, Store, open_store
+from rsic.spec.loading import Overrides, SpecLike, load_specs
+from rsic.store import DEFAULT_STORE, Entry, Store, StrPath, open_store
 from rsic.store.base import read_ahead
 from rsic.store.bucket import ONE_PART_BYTES
 from rsic.store.runs import DATASETS, open_run_store
@@ -21,13 +21,13 @@ THREADS = 16
 
 
 def upload(
-    folder: str | os.PathLike[str],
+    folder: StrPath,
     destination: str | None = None,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
+    store: StrPath = DEFAULT_STORE,
     *,
     replace: bool = False,
     include: Sequence[str] = (),
-    note: Callable[[str], None] = log_note,
+    note: Note = log_note,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Upload a dataset, by default to `STORE/datasets/`. Returns its `address`, and the counts `sent` and `unchanged`.
@@ -115,8 +115,8 @@ def _send(path: Path, target: Store, name: str) -> None:
 
 def fetch(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     progress: Progress | None = None,
 ) -> dict[str, str]:

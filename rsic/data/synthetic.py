@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from rsic.data.file_names import is_hidden
 from rsic.errors import InputError, describe, some
+from rsic.store import StrPath
 
 SIDE = 128
 
@@ -85,7 +85,7 @@ def drawn_files(images: int, seed: int = 0) -> Iterator[tuple[str, bytes]]:
     yield "dataset.json", json.dumps({"dataset": "synthetic", "images": entries}).encode()
 
 
-def demo_spec(folder: str | os.PathLike[str]) -> dict[str, Any]:
+def demo_spec(folder: StrPath) -> dict[str, Any]:
     """Write the demo's dataset to `folder`, and return the spec of the demo's sweep."""
     try:
         _write_demo(Path(folder))

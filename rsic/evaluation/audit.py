@@ -1,6 +1,5 @@
 """`rsic audit`: finding broken images, leakage between splits and repeated captions in a dataset."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -21,7 +20,7 @@ from rsic.evaluation.caption_statistics import (
 )
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
-from rsic.store import key_of, open_store
+from rsic.store import StrPath, key_of, open_store
 from rsic.vision.duplicates import NO_FINGERPRINTS, Fingerprints
 from rsic.vision.groups import Grouping
 from rsic.vision.image_files import cached_record
@@ -44,8 +43,8 @@ DUPLICATE_KINDS |= {"overlapping": "overlapping_images"}
 
 
 def audit(
-    dataset: str | os.PathLike[str],
-    images: str | os.PathLike[str] | None = None,
+    dataset: StrPath,
+    images: StrPath | None = None,
     *,
     text: str = "tokens",
     columns: Mapping[str, str | list[str]] | None = None,

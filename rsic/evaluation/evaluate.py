@@ -1,6 +1,5 @@
 """Scoring a run's stored models again, in this process. Nothing is trained, and the run's own results do not change."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,12 +16,12 @@ from rsic.evaluation.stored_run import StoredRun, held_out_of, splits_to_score
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
-from rsic.retrieval.memory import need_faiss
-from rsic.spec.loading import load_spec, plain_keys
+from rsic.retrieval.search import need_faiss
+from rsic.spec.loading import Overrides, load_spec, plain_keys
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import EVALUATE_KEYS, Spec
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, key_of, open_store
+from rsic.store import DEFAULT_STORE, StrPath, key_of, open_store
 from rsic.store.lease import at_work
 from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
@@ -33,11 +32,11 @@ _DECODING_METHODS = {"temperature", "beam_width"}
 
 
 def evaluate(
-    run: str | os.PathLike[str],
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    run: StrPath,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
-    dataset: str | os.PathLike[str] | None = None,
+    dataset: StrPath | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from rsic.data.file_names import NameIndex, image_file, is_image
 from rsic.data.formats.coco import read_pairs
 from rsic.data.json_file import locate, parse_json, read_json
 from rsic.errors import InputError, count, some
+from rsic.store import StrPath
 
-Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
+Source = StrPath | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
 """A file's address, or the parsed contents of such a file."""
 
 GROUP = "image_group"

@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.loading import dataset_of, read_dataset
 from rsic.data.ptb import ScoringTokenizer
-from rsic.errors import InputError, count, log_note, some
+from rsic.errors import InputError, Note, count, log_note, some
 from rsic.evaluation.predictions import GROUP, Predictions, Source, as_read
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.registry import METRICS
@@ -21,8 +21,6 @@ FEW_IMAGES = 20
 
 _SPECIAL_TOKENS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
 _VERDICTS = {"better": "A is better", "worse": "B is better"}
-
-Note = Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A finished run as `evaluate` opens it, and the images and features that it is scored on."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +21,7 @@ from rsic.progress import Progress
 from rsic.retrieval.search import nearest_rows
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
-from rsic.store import open_store
+from rsic.store import StrPath, open_store
 from rsic.store.runs import RunFolder, locate_run
 from rsic.vision.backbones import Backbone
 from rsic.vision.duplicates import Fingerprints
@@ -46,7 +45,7 @@ class StoredRun:
     """The image of each row of those features."""
 
     @classmethod
-    def open(cls, run: str | os.PathLike[str], store: str | os.PathLike[str]) -> "StoredRun":
+    def open(cls, run: StrPath, store: StrPath) -> "StoredRun":
         """`run` is a name in `store`, or the address of a run's folder."""
         folder = locate_run(run, store)
         if (results := read_results(folder)) is None:

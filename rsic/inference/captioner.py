@@ -1,6 +1,5 @@
 """`rsic.load`, and the `Captioner` that it returns, which captions images with a saved model."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -14,14 +13,14 @@ from rsic.data.file_names import IMAGE_SUFFIXES
 from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.device import Hardware, check_device
-from rsic.errors import InputError, log_note
+from rsic.errors import InputError, Note, log_note
 from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.saved_model import SavedModel, reporting_damage
 from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
 from rsic.inference.sources import Paths
-from rsic.retrieval.memory import need_faiss
-from rsic.retrieval.search import Index, Similarity
+from rsic.retrieval.search import Index, Similarity, need_faiss
+from rsic.store import StrPath
 from rsic.training.trial import ImageInputs, Trial
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 
@@ -56,9 +55,7 @@ class Records:
 
 
 class Captioner:
-    def __init__(
-        self, saved: SavedModel, note: Callable[[str], None] = log_note, device: "str | torch.device" = "auto"
-    ) -> None:
+    def __init__(self, saved: SavedModel, note: Note = log_note, device: "str | torch.device" = "auto") -> None:
         """The weights are read when they are first needed."""
         self.note = cache(note)  # so that each note appears once
         self.reader = ImageReader(saved, self.note)
@@ -182,7 +179,7 @@ class Captioner:
 
 
 def load(
-    address: str | os.PathLike[str],
+    address: StrPath,
     trust_code: bool = False,
     *,
     beam_width: int | None = None,
@@ -190,7 +187,7 @@ def load(
     stretch: Sequence[float] | str | None = None,
     any_scale: bool = False,
     device: str = "auto",
-    note: Callable[[str], None] = log_note,
+    note: Note = log_note,
 ) -> Captioner:
     """Open a run's `best/` folder, on disk or on S3. A model that contains its author's code needs `trust_code`.
 

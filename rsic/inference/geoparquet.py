@@ -4,14 +4,14 @@ import io
 import json
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
 
-from rsic.errors import InputError
+from rsic.errors import InputError, Note
 from rsic.inference.scenes import Feature, SceneCounts
 from rsic.inference.sources import Source
 from rsic.store import Store, key_of
@@ -37,7 +37,7 @@ _POLYGON, _MULTIPOLYGON = 3, 6
 class Archive:
     store: Store
 
-    def claim(self, settings: dict[str, Any], note: Callable[[str], None]) -> None:
+    def claim(self, settings: dict[str, Any], note: Note) -> None:
         """Record the model and options in the folder, or check them, so that resuming never mixes different outputs."""
         wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
         if (found := self.store.read_record(SETTINGS, FORMAT)) is None:

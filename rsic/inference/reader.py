@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
-from rsic.errors import InputError
+from rsic.errors import InputError, Note
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE, Extent, TileSize
 from rsic.inference.screening import pixel_statistics, unfamiliar_reason
@@ -42,7 +42,7 @@ class ModelInput(NamedTuple):
 @dataclass
 class ImageReader:
     saved: SavedModel
-    note: Callable[[str], None]
+    note: Note
 
     def sources(self, paths: Paths, suffixes: tuple[str, ...]) -> list[Source]:
         """Find the files to caption, and decide whether the user's `bands` apply to the RGB files among them."""

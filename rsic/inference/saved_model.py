@@ -12,11 +12,10 @@ from safetensors import SafetensorError
 from rsic.errors import InputError, describe, some
 from rsic.inference.scale import Scale
 from rsic.inference.screening import PixelStatistics
-from rsic.retrieval.memory import Memory
-from rsic.retrieval.search import Similarity
+from rsic.retrieval.search import Memory, Similarity
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
-from rsic.store import Store, key_of, open_store
+from rsic.store import Store, StrPath, key_of, open_store
 from rsic.training.records import Task, TrialRecord
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import open_arrays, widths_of
@@ -52,7 +51,7 @@ class SavedModel:
     """Whether the user has overridden the run's bands."""
 
     @classmethod
-    def open(cls, address: str | os.PathLike[str], trust_code: bool) -> "SavedModel":
+    def open(cls, address: StrPath, trust_code: bool) -> "SavedModel":
         """Open the model's folder, or its run's folder. This runs none of the code that the model may contain."""
         store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
         saved = store.read_record("model.json", 1, FORMAT) or {}

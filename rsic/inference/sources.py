@@ -4,7 +4,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from PIL import Image, ImageOps
 
 from rsic.data.file_names import all_names, is_hidden
 from rsic.data.json_file import locate
-from rsic.errors import InputError, count, some
-from rsic.store import Folder, Store, open_store
+from rsic.errors import InputError, Note, count, some
+from rsic.store import Folder, Store, StrPath, open_store
 
 InMemory = Image.Image | NDArray[Any]
-Paths = Iterable[str | os.PathLike[str] | InMemory] | str | os.PathLike[str] | InMemory
+Paths = Iterable[StrPath | InMemory] | StrPath | InMemory
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Source:
     """The encoded image, if it was passed in memory."""
 
 
-def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Callable[[str], None]) -> list[Source]:
+def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Note) -> list[Source]:
     """The images in the order of `paths`, and by name within a folder. Missing files are an error only if all are."""
     is_one = isinstance(paths, str | bytes) or (isinstance(paths, np.ndarray) and paths.ndim in (2, 3))
     given: list[Any] = list(paths) if isinstance(paths, Iterable) and not is_one else [paths]
@@ -74,9 +74,7 @@ def _names_in(address: str, suffixes: tuple[str, ...]) -> list[str] | None:
     return None if address.lower().endswith(suffixes) else open_store(address).names("") or None
 
 
-def _folder_sources(
-    folder: str, names: list[str], suffixes: tuple[str, ...], note: Callable[[str], None]
-) -> list[Source]:
+def _folder_sources(folder: str, names: list[str], suffixes: tuple[str, ...], note: Note) -> list[Source]:
     files, visible = open_store(folder), [name for name in names if not (is_hidden(name) or name.endswith("/"))]
     images = sorted((name for name in visible if name.lower().endswith(suffixes)), key=_natural_order)
     if not images:

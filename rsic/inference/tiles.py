@@ -1,7 +1,7 @@
 """Cutting a scene into tiles. A TIFF is read one window at a time, so it need not fit in memory."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise, product
 from typing import Any, BinaryIO
@@ -12,6 +12,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.warp import transform_geom
 from rasterio.windows import Window
 
+from rsic.errors import Note
 from rsic.inference.scale import Extent
 from rsic.inference.sources import Source
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS, store_errors
@@ -85,9 +86,7 @@ def windows(source: Any, across: int, down: int) -> Iterator[Window]:
         yield Window(min(left, source.width - across), min(top, source.height - down), across, down)
 
 
-def tiles_of_scene(
-    source: Any, rendering: Rendering, size: tuple[int, int], note: Callable[[str], None]
-) -> Iterator[Tile]:
+def tiles_of_scene(source: Any, rendering: Rendering, size: tuple[int, int], note: Note) -> Iterator[Tile]:
     """`note` is called if the stretch may not suit the scene."""
     raster = Raster(source, rendering)
     yield from map(raster.read, windows(source, *size))

@@ -1,13 +1,13 @@
 """The metrics that need Java, for one command: which are available, why others are not, and their stored statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import copy
 
 import numpy as np
 
 from rsic.data.dataset import Words
-from rsic.errors import log_note
+from rsic.errors import Note, log_note
 from rsic.metrics.base import JavaMetric
 from rsic.metrics.java import JavaError
 from rsic.metrics.ngrams import Floats
@@ -24,7 +24,7 @@ class JavaMetrics(ExitStack):
         meteor: bool = True,
         spice: bool = True,
         store: Store | None = None,
-        note: Callable[[str], None] = log_note,
+        note: Note = log_note,
     ) -> None:
         """Check for Java and each metric's files, and report what is missing to `note`. No jar starts yet."""
         super().__init__()

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from rsic.models.attention import mean_cell
 from rsic.models.base import Cells, Model, ModelSizes, State
-from rsic.models.encoders import PlugIn
+from rsic.models.layers import PlugIn
 
 
 class Nic(Model[Tensor | Cells]):

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rsic.models.base import Batch, Cells, Model, ModelSizes, Output, PerImage, State
-from rsic.models.encoders import Denoiser, VisualEncoder
-from rsic.models.layers import Attention, FeedForward, Groups, sinusoids
+from rsic.models.layers import Attention, Denoiser, FeedForward, Groups, VisualEncoder, sinusoids
 from rsic.models.onednn import Linear
 
 

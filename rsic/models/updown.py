@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rsic.models.attention import AdditiveAttention, mean_cell, weighted
 from rsic.models.base import Cells, Model, ModelSizes, State
-from rsic.models.encoders import PlugIn
+from rsic.models.layers import PlugIn
 
 
 class UpDown(Model[Cells]):

@@ -1,11 +1,9 @@
 """Starting a nightly run, accepting it as the baseline, and checking that the schedule still works."""
 
 import os
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from rsic.admin.doctor import commit, versions
 from rsic.data.loading import read_dataset
@@ -27,9 +25,9 @@ from rsic.nightly.trend import read_bench
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
 from rsic.pipeline.run import run
 from rsic.progress import Progress
-from rsic.spec.loading import SpecLike, load_spec
+from rsic.spec.loading import Overrides, SpecLike, load_spec
 from rsic.spec.schema import Spec
-from rsic.store import DEFAULT_STORE, Json
+from rsic.store import DEFAULT_STORE, Json, StrPath
 from rsic.store.runs import RunFolder, open_run_store
 
 RECENT_HOURS = 26.0
@@ -38,10 +36,10 @@ ADVISED_SEEDS = 5
 
 def run_night(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
-    bench: str | os.PathLike[str] | None = None,
+    bench: StrPath | None = None,
     verbose: bool = False,
     progress: Progress | None = None,
 ) -> Json:
@@ -87,8 +85,8 @@ def run_night(
 
 def accept_night(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     run: str | None = None,
 ) -> Json:
@@ -109,8 +107,8 @@ def accept_night(
 
 def check_nights(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     hours: float = RECENT_HOURS,
     progress: Progress | None = None,
@@ -145,7 +143,7 @@ def _never_ended(record: Json) -> str:
     )
 
 
-def _load_benchmark(spec: SpecLike, overrides: Mapping[str, Any] | None, progress: Progress) -> Spec:
+def _load_benchmark(spec: SpecLike, overrides: Overrides, progress: Progress) -> Spec:
     """An invalid spec is posted too. Otherwise one bad commit would stop the nightly runs unnoticed."""
     webhook.check_address()
     try:

@@ -1,6 +1,5 @@
 """The trend page, a single HTML file without scripts, and the file from `make bench` that it also plots."""
 
-import os
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -9,7 +8,7 @@ from rsic.data.json_file import locate, read_text
 from rsic.errors import InputError
 from rsic.reporting.charts import Chart, Mark, Series
 from rsic.reporting.reports import render
-from rsic.store import Json
+from rsic.store import Json, StrPath
 
 BENCH_FORMAT = 1
 MOST_BENCH_BYTES = 64 * 1024
@@ -77,7 +76,7 @@ class _Bench(BaseModel):
     rows: list[_BenchRow] = Field(min_length=1)
 
 
-def read_bench(file: str | os.PathLike[str]) -> Json:
+def read_bench(file: StrPath) -> Json:
     advice, path = "Use the file that `make bench` writes.", Path(file)
     if path.is_dir():
         raise InputError(f"{file} is a folder. {advice}")

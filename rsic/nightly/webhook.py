@@ -4,14 +4,13 @@ import html
 import logging
 import os
 import ssl
-from collections.abc import Callable
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from rsic.errors import InputError
+from rsic.errors import InputError, Note
 
 VARIABLE = "RSIC_WEBHOOK"
 TIMEOUT_SECONDS = 10
@@ -30,7 +29,7 @@ def check_address() -> None:
         raise InputError(f"{VARIABLE} must begin with https:// or http://. Correct it, or unset it.")
 
 
-def post(verdict: dict[str, Any], note: Callable[[str], None]) -> None:
+def post(verdict: dict[str, Any], note: Note) -> None:
     """Use the format of Slack's incoming webhooks. `text` is escaped, as Slack reads < and > as mentions and links."""
     if not (address := os.environ.get(VARIABLE, "").strip()):
         return

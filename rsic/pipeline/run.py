@@ -1,7 +1,6 @@
 """`rsic.run`: spec, dataset, features, trials, evaluation, results."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -20,9 +19,9 @@ from rsic.pipeline.cluster import (
 from rsic.pipeline.resources import declared_workers, trial_request
 from rsic.progress import Progress
 from rsic.reporting.reports import write_page
-from rsic.spec.loading import SpecLike, load_specs
+from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.spec.schema import Spec
-from rsic.store import DEFAULT_STORE, Store
+from rsic.store import DEFAULT_STORE, Store, StrPath
 from rsic.store.lease import Lease
 from rsic.store.runs import RunFolder, open_run_store
 from rsic.sweep.examples import store_examples
@@ -35,8 +34,8 @@ from rsic.sweep.stages import Sweep
 
 def run(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     fresh: bool = False,
     verbose: bool = False,

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 import math
-import os
 from collections.abc import Callable
 from functools import cache
 
@@ -21,7 +20,7 @@ from rsic.reporting.formatting import AUDIT_ROWS, duration, number, printable, t
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import table_of
 from rsic.reporting.view import View, views_of
-from rsic.store import DEFAULT_STORE, Json
+from rsic.store import DEFAULT_STORE, Json, StrPath
 from rsic.store.runs import RunFolder, locate_run
 from rsic.sweep.status import status
 
@@ -29,7 +28,7 @@ _FORMAT_ALIASES = {"markdown": "md", "latex": "tex"}
 _DARKEST_MASK = 215
 
 
-def report(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE, format: str = "html") -> str:
+def report(run: StrPath, store: StrPath = DEFAULT_STORE, format: str = "html") -> str:
     """The text of a run's report, as `html`, `md`, `csv` or `tex`. It reads the store alone, and writes nothing."""
     write = FORMATS[format_named(format)]
     live, folder = status(run, store), locate_run(run, store)

@@ -16,7 +16,7 @@ from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.errors import InputError, count
 from rsic.metrics.cider import Cider, Entries, agreements
 from rsic.metrics.ngrams import Floats, Ints
-from rsic.retrieval.memory import Memory, Vectors, unit_length
+from rsic.retrieval.search import Memory, Vectors, unit_length
 from rsic.spec.settings import Decoding, TrialConfig, model_arguments
 
 # The exact solve takes 8 * T**2 bytes. With more images, each new image is regressed on its nearest neighbours only.

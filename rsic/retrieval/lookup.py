@@ -13,8 +13,7 @@ from rsic.device import Hardware
 from rsic.errors import InputError
 from rsic.jobs import SerialJob
 from rsic.metrics.ngrams import Ints
-from rsic.retrieval.memory import Memory
-from rsic.retrieval.search import Index, find_centroids
+from rsic.retrieval.search import Index, Memory, find_centroids
 from rsic.store import Store, key_of
 from rsic.vision.features import open_arrays
 

@@ -1,20 +1,32 @@
-"""Nearest-neighbour search by cosine similarity. Every exact search goes through `top_cosines`.
+"""The training images that a model retrieves from, and nearest-neighbour search among them by cosine similarity.
 
-Only a large or an approximate `Index` imports faiss: on macOS, a process crashes if it loads the OpenMP runtimes of
-both faiss and torch.
+No held-out image or caption is ever among them. Every exact search goes through `top_cosines`.
+Only a large or an approximate search imports faiss: on macOS, its OpenMP runtime and torch's crash a process that loads
+both.
 """
 
+import importlib.util
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
 
+from rsic.data.dataset import Words
+from rsic.errors import InputError
 from rsic.metrics.ngrams import Ints
-from rsic.retrieval.memory import Memory, Vectors, need_faiss, unit_length
+from rsic.store import Store
 from rsic.vision.duplicates import are_copies
 from rsic.vision.features import Array
+
+FORMAT = 2
+"""Format 1 always had the ids and the captions, and no digests."""
+
+Vectors = NDArray[np.float32]
 
 NOTHING = -1
 """The result for an image if every training image is a copy of it."""
@@ -30,6 +42,52 @@ UNFAMILIAR_SHARE, THRESHOLD_IMAGES = 0.002, 2_000
 _FIRST_HITS = 8
 _SAME_DISTANCE, _SAME_COSINE = 1e-5, 1 - 1e-5
 _ROWS_AT_ONCE, _HITS_AT_ONCE, _COSINES_AT_ONCE = 2**12, 2**16, 2**23
+
+
+@dataclass(frozen=True)
+class Memory:
+    image_ids: list[int | str]
+    captions: Sequence[Sequence[Words]]
+    """The ids and the captions are empty in a saved model that does not keep them."""
+    features: Vectors
+    """Pooled features, with a row for each image."""
+    sketches: Vectors | None = None
+    """Small summaries of the pixels, which identify copies. Precomputed regions have no pixels, and so have none."""
+    centroids: Vectors | None = None
+    """The centroids of an approximate index."""
+    files: list[str] | None = None
+    """Each image's name in its dataset."""
+    digests: list[str] | None = None
+    """The hash of each image's file."""
+
+    def save(self, store: Store, folder: str) -> None:
+        arrays = {
+            name: np.ascontiguousarray(value) for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        store.write(f"{folder}/index.safetensors", safetensors.numpy.save(arrays))
+        texts = [list(map(" ".join, image)) for image in self.captions]
+        lists = {"digests": self.digests, "image_ids": self.image_ids, "files": self.files, "captions": texts}
+        store.write_json(
+            f"{folder}/index.json", {"format": FORMAT} | {key: kept for key, kept in lists.items() if kept}
+        )
+
+    @classmethod
+    def load(cls, store: Store) -> "Memory":
+        if not (store.exists("index.safetensors") and (record := store.read_record("index.json", 1, FORMAT))):
+            raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the complete folder.")
+        captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
+        arrays = safetensors.numpy.load(store.read("index.safetensors"))
+        ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
+        return cls(ids, captions, files=files, digests=digests, **arrays)
+
+
+def need_faiss() -> None:
+    if importlib.util.find_spec("faiss") is None:
+        raise InputError("retrieval needs faiss. Install faiss-cpu or faiss-gpu, as rsic's extras cpu and gpu do.")
+
+
+def unit_length(vectors: NDArray[np.floating]) -> Vectors:
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)).astype(np.float32, copy=False)
 
 
 def top_cosines(queries: Vectors, blocks: Iterable[Vectors], k: int) -> tuple[Ints, Vectors]:

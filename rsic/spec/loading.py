@@ -16,11 +16,13 @@ from rsic.spec.registry import is_transformers_model, is_user_code, parts_of
 from rsic.spec.run_settings import Budget
 from rsic.spec.schema import SETTINGS, Spec, with_weights_spread
 from rsic.spec.settings import DECODING_SETTINGS
+from rsic.store import StrPath
 
 MOST_BYTES = 256 * 1024
 MOST_NESTING = 16
 
-SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
+SpecLike = Spec | Mapping[str, Any] | StrPath
+Overrides = Mapping[str, Any] | None
 
 _PATHS, _COMPONENTS = having(Trait.PATH, SETTINGS), having(Trait.COMPONENT, SETTINGS)
 _LITERAL = ("name", *_PATHS)  # not parsed as YAML, because a path may contain # or a colon
@@ -74,7 +76,7 @@ _Loader.add_constructor(
 )
 
 
-def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec") -> Spec:
+def load_spec(source: SpecLike, overrides: Overrides = None, origin: str = "the spec") -> Spec:
     """The spec, for a command that works on one dataset."""
     if len(specs := load_specs(source, overrides, origin)) > 1:
         raise InputError(
@@ -84,9 +86,7 @@ def load_spec(source: SpecLike, overrides: Mapping[str, Any] | None = None, orig
     return specs[""]
 
 
-def load_specs(
-    source: SpecLike, overrides: Mapping[str, Any] | None = None, origin: str = "the spec"
-) -> dict[str, Spec]:
+def load_specs(source: SpecLike, overrides: Overrides = None, origin: str = "the spec") -> dict[str, Spec]:
     """One spec for each dataset. An override may have a dotted key, or the value `default`."""
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
@@ -112,7 +112,7 @@ def load_specs(
     return {name: _with_paths_found(spec, Path(source), set(_paths_in(changed))) for name, spec in specs.items()}
 
 
-def _checked(given: dict[str, Any], overrides: Mapping[str, Any] | None, origin: str) -> Spec:
+def _checked(given: dict[str, Any], overrides: Overrides, origin: str) -> Spec:
     try:
         return Spec.model_validate(given)
     except ValidationError as error:

@@ -27,7 +27,7 @@ BACKBONES = {
     "alexnet": "rsic.vision.torchvision_backbones:alexnet",
     "vgg16": "rsic.vision.torchvision_backbones:vgg16",
     "googlenet": "rsic.vision.torchvision_backbones:googlenet",
-    DETECTOR: "rsic.vision.detector:faster_rcnn",
+    DETECTOR: "rsic.vision.torchvision_backbones:faster_rcnn",
 }
 
 

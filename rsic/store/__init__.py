@@ -1,10 +1,9 @@
 """A folder or an S3 bucket behind one interface."""
 
-import os
 from pathlib import Path
 
 from rsic.errors import InputError
-from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, key_of
+from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, StrPath, key_of
 from rsic.store.bucket import Bucket, open_bucket
 from rsic.store.folder import Folder, cache_folder
 
@@ -18,6 +17,7 @@ __all__ = [
     "Store",
     "StoreAway",
     "StoreError",
+    "StrPath",
     "cache_folder",
     "key_of",
     "open_store",
@@ -26,7 +26,7 @@ __all__ = [
 DEFAULT_STORE = "rsic-store"
 
 
-def open_store(address: str | os.PathLike[str]) -> Store:
+def open_store(address: StrPath) -> Store:
     """Open a folder or `s3://BUCKET/PREFIX`. Nothing is created until the first write."""
     scheme, is_url, rest = str(address).partition("://")
     if not is_url and str(address).lower().startswith("s3:"):

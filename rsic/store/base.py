@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import re
 import uuid
 from abc import ABC, abstractmethod
@@ -17,6 +18,7 @@ from typing import Any, BinaryIO, TypeVar
 from rsic.errors import InputError, RsicError, describe
 
 Json = dict[str, Any]
+StrPath = str | os.PathLike[str]
 
 _PROBE = re.compile(r"probe-[0-9a-f]{32}")
 

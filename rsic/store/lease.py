@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from rsic.errors import InputError, RsicError
+from rsic.errors import InputError, Note, RsicError
 from rsic.progress import Progress
 from rsic.store.base import CannotLock, Store, StoreError
 
@@ -72,7 +72,7 @@ def at_work(store: Store, kind: str, progress: Progress) -> Iterator["Lease"]:
 
 
 class Lease(ExitStack):
-    def __init__(self, store: Store, name: str, note: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, name: str, note: Note) -> None:
         super().__init__()
         self._store, self._name, self._note = store, name, note
         self._me = {"format": FORMAT, "holder": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
@@ -131,7 +131,7 @@ class Lease(ExitStack):
                     return name
         return None
 
-    def wait_to_claim(self, unfinished: Callable[[], Collection[str]], report: Callable[[str], None]) -> None:
+    def wait_to_claim(self, unfinished: Callable[[], Collection[str]], report: Note) -> None:
         """Wait until no prune is running, and no other process is computing what is still `unfinished`."""
         waited_for = None
         while rival := self.claim(unfinished()):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rsic.errors import InputError
 from rsic.store import Json, Store, open_store
+from rsic.store.base import StrPath
 from rsic.store.best_folder import BEST, BestFolder
 
 FORMAT = 1
@@ -84,7 +85,7 @@ class RunFolder:
         return self.address(target)
 
 
-def open_run_store(address: str | os.PathLike[str]) -> Store:
+def open_run_store(address: StrPath) -> Store:
     """Open the `--store`. It may be new, but it may not be a file or a run's folder."""
     store = open_store(address)
     where = store.address().rstrip("/")
@@ -95,7 +96,7 @@ def open_run_store(address: str | os.PathLike[str]) -> Store:
     return store
 
 
-def locate_run(run: str | os.PathLike[str], store: str | os.PathLike[str]) -> RunFolder:
+def locate_run(run: StrPath, store: StrPath) -> RunFolder:
     """`run` is a name in `store`, or the address of a run's folder."""
     run = str(run).removesuffix("/results.json").rstrip("/")
     if "/" not in run and run not in (".", "..", ""):

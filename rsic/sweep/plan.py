@@ -1,7 +1,6 @@
 """From a spec to its keyed features and trials. Every check of the user's input happens here, before costly work."""
 
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +11,14 @@ from rsic.data.layout import is_caption_file
 from rsic.data.loading import load_dataset
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split, roles_note, with_roles, with_splits
-from rsic.errors import InputError, count, suggestion
+from rsic.errors import InputError, Note, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, stored_audit
 from rsic.evaluation.baselines import HeldOut
 from rsic.jobs import Job
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
 from rsic.retrieval.lookup import Lookup
-from rsic.retrieval.memory import need_faiss
+from rsic.retrieval.search import need_faiss
 from rsic.spec.ranges import Point
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
@@ -280,7 +279,7 @@ def _check_user_code(plan: Plan) -> None:
         check_user_code(task, plan.splits["train"], plan.features[config.vision].backbone.feature_size, cells)
 
 
-def with_uploaded_data(spec: Spec, store: Store, note: Callable[[str], None]) -> Spec:
+def with_uploaded_data(spec: Spec, store: Store, note: Note) -> Spec:
     """A relative path that does not exist is looked up among the store's uploads, by its folder's name."""
     found = {}
     for key, given in (("dataset", spec.dataset), ("images", spec.images), ("bottom_up", spec.bottom_up)):

@@ -1,6 +1,5 @@
 """`rsic status` and `rsic runs`: the progress of runs, read from the store alone."""
 
-import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,14 +8,14 @@ from rsic.evaluation.results import CombinedResults, Results, Trial, without_par
 from rsic.evaluation.results_file import read_results
 from rsic.spec.labels import Labels
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Json, Store
+from rsic.store import DEFAULT_STORE, Json, Store, StrPath
 from rsic.store.lease import Record, holder_of, live_runs
 from rsic.store.runs import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
 from rsic.training.records import TrialRecord
 
 
-def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> Json:
+def status(run: StrPath, store: StrPath = DEFAULT_STORE) -> Json:
     """A running or finished run, by its name in `store` or by its folder."""
     folder = locate_run(run, store)
     leases = live_runs(folder.store)
@@ -28,7 +27,7 @@ def status(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_
     return _status_of(folder, leases)
 
 
-def runs(store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Json]:
+def runs(store: StrPath = DEFAULT_STORE) -> list[Json]:
     """The `status` of each run, without its trials. The most recent run comes last."""
     opened = open_run_store(store)
     leases = live_runs(opened)
@@ -56,7 +55,7 @@ def run_names(store: Store) -> list[str]:
     return sorted({*store.folders("runs"), *live_runs(store)})
 
 
-def read_log(run: str | os.PathLike[str], store: str | os.PathLike[str] = DEFAULT_STORE) -> str:
+def read_log(run: StrPath, store: StrPath = DEFAULT_STORE) -> str:
     """The logs of every attempt of the run, in order."""
     folder = locate_run(run, store)
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))

@@ -1,7 +1,5 @@
 """`rsic.train`: one trial in this process, with no Ray."""
 
-import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,8 +11,8 @@ from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Lines, Progress
-from rsic.spec.loading import SpecLike, load_spec
-from rsic.store import DEFAULT_STORE
+from rsic.spec.loading import Overrides, SpecLike, load_spec
+from rsic.store import DEFAULT_STORE, StrPath
 from rsic.store.lease import at_work
 from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
 from rsic.sweep.plan import Plan, make_plan
@@ -24,8 +22,8 @@ from rsic.sweep.stages import Sweep
 
 def train(
     spec: SpecLike,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
-    overrides: Mapping[str, Any] | None = None,
+    store: StrPath = DEFAULT_STORE,
+    overrides: Overrides = None,
     *,
     progress: Progress | None = None,
 ) -> dict[str, Any]:

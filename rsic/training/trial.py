@@ -14,7 +14,7 @@ from rsic.data.splits import Split
 from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.device import Hardware
 from rsic.metrics.ngrams import Ints
-from rsic.retrieval.memory import Memory
+from rsic.retrieval.search import Memory
 from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig
 from rsic.training.records import Task

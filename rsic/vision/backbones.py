@@ -102,14 +102,14 @@ class BackboneRequest:
         """Download, read or randomly initialize the weights, and test them on a blank image."""
         import torch
 
-        from rsic.vision import detector, networks
+        from rsic.vision import networks, torchvision_backbones
 
         is_file = self.weights not in ("pretrained", "random")
         state = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
         network = self._network(state, classes=0)
         side, mean, std = networks.input_of(network)
         if self.component.name == DETECTOR:
-            size = detector.REGION_SIZE
+            size = torchvision_backbones.REGION_SIZE
         else:
             with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
                 _, size = networks.run_network(network, torch.zeros(1, 3, side, side))[0].shape

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from rsic.device import full_gpu_reported
 from rsic.spec.registry import DETECTOR
 from rsic.vision.backbones import Backbone
-from rsic.vision.detector import find_regions
 from rsic.vision.duplicates import sketch
 from rsic.vision.features import Array, regions_and_their_mean
 from rsic.vision.networks import grid_of, normalised, rebuild_network, run_network
+from rsic.vision.torchvision_backbones import find_regions
 from rsic.vision.winograd import use_winograd
 
 # On a CPU, a larger batch does not fit in the cache, and a smaller one waits for the last layers' weights to load.

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from rsic.data.file_names import all_names, is_image
-from rsic.errors import InputError, count, listing, some
+from rsic.errors import InputError, Note, count, listing, some
 from rsic.store import Bucket, Store, StoreAway, StoreError
 from rsic.store.base import read_ahead
 from rsic.vision.overlap import NOWHERE, Corners, corners_of
@@ -46,7 +46,7 @@ _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform a
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
-def decode(data: bytes, rendering: Rendering = PLAIN, note: Callable[[str], None] = lambda _: None) -> Image.Image:
+def decode(data: bytes, rendering: Rendering = PLAIN, note: Note = lambda _: None) -> Image.Image:
     """The image in RGB. `note` is called if the stretch may not suit the image."""
     image = _open(data)
     if image is None:

@@ -1,7 +1,7 @@
 """Reading with GDAL what Pillow would misread: GeoTIFF, multispectral images, and more than 8 bits per band."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 from rasterio.windows import Window
 
+from rsic.errors import Note
 from rsic.vision.rendering import ANY_TYPE, BadImage, Rendering, is_transparency, stretch_of, stretched
 
 SAMPLE_SIDE = 1024
@@ -101,7 +102,7 @@ class Raster:
         is_flat = not has_data.any() or (has_data.all() and (values.data == values.data[:, :1, :1]).all())
         return Tile(window, Image.fromarray(pixels), float(has_data.mean()), bool(is_flat))
 
-    def check_stretch(self, note: Callable[[str], None]) -> None:
+    def check_stretch(self, note: Note) -> None:
         """Call `note` if the stretch may not suit the pixels that have been read."""
         if self.is_deep and not self._given:
             note(

@@ -12,7 +12,7 @@ import psutil
 from rsic.data.splits import Split
 from rsic.device import Hardware
 from rsic.retrieval.consensus import Consensus
-from rsic.retrieval.memory import Memory
+from rsic.retrieval.search import Memory
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding

@@ -5,8 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+from torch.overrides import TorchFunctionMode
 
+from rsic.admin import gpu_check
 from rsic.admin.gpu_check import toy_config
 from rsic.device import Hardware
 from rsic.jobs import Executor
@@ -63,3 +66,20 @@ def drawn_images(folder, count):
 
 def extract(features, device):
     Executor(Progress(), Hardware(str(device))).run(Extraction([features]))
+
+
+class NoiseFromTheCpu(TorchFunctionMode):
+    """A GPU has its own random stream. In this mode, `hard` and SCST use the CPU's stream on any device."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func is torch.rand:
+            return func(*args, **kwargs | {"device": "cpu"}).to(kwargs.get("device"))
+        if func is torch.Tensor.exponential_:
+            return args[0].copy_(func(torch.empty(args[0].shape), *args[1:], **kwargs))
+        return func(*args, **kwargs)
+
+
+def training(config, device):
+    with NoiseFromTheCpu():
+        return gpu_check.training(config, device)

@@ -8,9 +8,9 @@ import torch
 from rsic.admin.gpu_check import TRAIN, convolutions, differences
 from rsic.device import Hardware
 from rsic.training.fine_tuning import FineTuning
-from rsic.vision.detector import faster_rcnn, find_regions
 from rsic.vision.extraction import FeatureSet
 from rsic.vision.features import open_arrays
+from rsic.vision.torchvision_backbones import faster_rcnn, find_regions
 from tests.gpu.cases import OWN, Slow, drawn_images, extract, stored_backbone
 
 # TF32 is off by about 4e-4, and must not pass.

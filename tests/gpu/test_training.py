@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer, training
+from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer
 from rsic.device import has_bf16
 from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
 from rsic.training.loop import as_bytes, batch_loss, load_checkpoint, optimizer_step, save_checkpoint
 from rsic.training.losses import positive_cross_entropy
-from tests.gpu.cases import MODELS, Slow, config_of, slow_except
+from tests.gpu.cases import MODELS, Slow, config_of, slow_except, training
 
 
 @pytest.mark.parametrize("model", MODELS)

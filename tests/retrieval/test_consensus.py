@@ -8,7 +8,7 @@ from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
 from rsic.retrieval import consensus
 from rsic.retrieval.consensus import Consensus
-from rsic.retrieval.memory import Memory
+from rsic.retrieval.search import Memory
 from rsic.spec.settings import Decoding
 
 CAPTION = st.lists(st.sampled_from("abcde"), min_size=1, max_size=7).map(tuple)

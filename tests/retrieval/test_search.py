@@ -13,8 +13,7 @@ from PIL import Image
 from rsic.data.tokenizer import WordTokenizer
 from rsic.errors import InputError
 from rsic.retrieval import search
-from rsic.retrieval.memory import Memory
-from rsic.retrieval.search import NOTHING, Index, find_centroids, nearest_rows, top_cosines
+from rsic.retrieval.search import NOTHING, Index, Memory, find_centroids, nearest_rows, top_cosines
 from rsic.training.batching import Retrieved
 from rsic.vision.duplicates import sketch
 from tests.zoo import END, UNKNOWN

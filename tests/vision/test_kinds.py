@@ -12,10 +12,10 @@ from rsic.errors import InputError
 from rsic.spec.registry import Component
 from rsic.training.batching import Inputs
 from rsic.vision.backbones import BackboneRequest
-from rsic.vision.detector import find_regions
 from rsic.vision.extractor import Extractor
 from rsic.vision.features import Features, ImageRows, regions_and_their_mean
 from rsic.vision.networks import build_network, normalised
+from rsic.vision.torchvision_backbones import find_regions
 from tests.vision.test_backbones import with_lively_weights
 
 CPU = torch.device("cpu")
