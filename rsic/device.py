@@ -8,7 +8,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -172,6 +172,14 @@ def cpu_name() -> str:
 def collect_garbage_seldom() -> None:
     """At Python's default rate, collecting takes much of the time of importing torch or reading a caption file."""
     gc.set_threshold(100_000)
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(gc.enable if gc.isenabled() else gc.disable)
+        gc.disable()
+        yield
 
 
 def keep_freed_memory() -> None:

@@ -23,7 +23,6 @@ class InputError(RsicError):
 
 
 def log_note(text: str) -> None:
-    """Logs a note, for callers other than the command line."""
     logging.getLogger("rsic").warning(text)
 
 
@@ -40,7 +39,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def letters_of(name: object) -> str:
-    """A name without its letter case and separators."""
     return re.sub(r"[-_\s]", "", str(name).casefold())
 
 

@@ -38,8 +38,6 @@ class Job(ABC):
 
 
 class SerialJob(Job):
-    """A job that runs in one process, step by step."""
-
     @abstractmethod
     def step(self, hardware: Hardware) -> Any:
         """Compute and store the next part, such as one epoch."""
@@ -117,8 +115,6 @@ class Work:
 
 
 class Executor:
-    """Runs jobs in this process, one after another."""
-
     def __init__(
         self,
         progress: Progress,
@@ -141,7 +137,6 @@ class Executor:
             self._run_step(job)
 
     def run_each(self, jobs: Mapping[str, SerialJob]) -> Iterator[tuple[str, Outcome]]:
-        """Run independent jobs of one step each."""
         return ((key, self._attempt(job)) for key, job in jobs.items())
 
     def train(self, trials: Trials) -> None:

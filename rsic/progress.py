@@ -50,8 +50,6 @@ class Tenths:
 
 
 class Lines(Progress):
-    """Prints each step and epoch to standard error."""
-
     def __init__(self) -> None:
         self._tenths = Tenths()
 

@@ -13,8 +13,7 @@ import torch
 from hypothesis import settings
 
 from cluster.seaweed import Seaweed
-from rsic.data.synthetic import draw_dataset
-from tests.helpers import finished_run, need_seaweed, tiny_spec, without_ray
+from tests.helpers import draw_dataset, finished_run, need_seaweed, tiny_spec, without_ray
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("quick")

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import rsic
 from rsic.cli.main import app
+from rsic.data.synthetic import drawn_files
 from rsic.device import Hardware
 from rsic.jobs import Executor
 from rsic.spec.registry import REGION_BACKBONES, recipe_of
@@ -122,3 +123,10 @@ def tiny_model_spec(dataset, model, **changes):
     reads_cells = "pooled" not in recipe_of(model).reads or changes.get("plugin") in ("v", "vt")
     grid = {"grid_size": 2} if reads_cells and changes.get("backbone") not in REGION_BACKBONES else {}
     return kept | {"model": model, "backbone": backbone, "weights": "random"} | grid | changes
+
+
+def draw_dataset(folder, images, seed=0):
+    """Write `dataset.json` and `images/` in the Karpathy layout, split 80/10/10."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for name, data in drawn_files(images, seed):
+        (folder / name).write_bytes(data)

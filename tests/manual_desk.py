@@ -16,13 +16,12 @@ import torch
 from PIL import Image
 from torchvision.models import googlenet
 
-from rsic.data.synthetic import draw_dataset
 from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import is_trained, is_user_code
 from rsic.sweep.plan import make_plan
-from tests.helpers import ROOT, read_json, without_ray, write_json
+from tests.helpers import ROOT, draw_dataset, read_json, without_ray, write_json
 from tests.rasters import geotiff
 
 IMAGES = 20

@@ -1,4 +1,4 @@
-"""Stanford's tokeniser, run as pycocoevalcap runs it."""
+"""Stanford's tokenizer, run as pycocoevalcap runs it."""
 
 import subprocess
 from pathlib import Path

@@ -99,7 +99,6 @@ def differences(
 
 
 def quick_differences(device: torch.device) -> list[str]:
-    """The part that `rsic doctor` runs."""
     works: dict[str, Callable[[torch.device], Results]] = {"a backbone's layers": convolutions}
     works |= {model: partial(training, toy_config(model)) for model in QUICK_MODELS}
     return [f"{name}: {line}" for name, work in works.items() for line in differences(work, device)]

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from rsic.errors import InputError, Note, count, log_note, some
-from rsic.evaluation.stored_run import feature_keys
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Store, StoreAway, StoreError, StrPath
@@ -184,11 +183,10 @@ def _referenced(store: Store) -> Iterator[str]:
 
 def _inputs_of(store: Store, results: dict[str, Any]) -> Iterator[str]:
     train, backbones = results["inputs"]["train"], results["inputs"]["backbones"]
-    kinds = feature_keys(results["inputs"])
     yield f"splits/{train}"
-    for name, entry in backbones.items():
+    for entry in backbones.values():
         yield f"backbones/{entry['backbone']['weights_digest']}"
-        yield from (f"features/{key}" for key in kinds[name].values())
+        yield from (f"features/{key}" for key in entry["kinds"].values())
     for config in (TrialConfig(**trial["config"]) for trial in results["trials"]):
-        features = {role: kinds[config.vision][kind] for role, kind in config.kinds.items()}
+        features = {role: backbones[config.vision]["kinds"][kind] for role, kind in config.kinds.items()}
         yield Lookup(store, train, features, config.search).folder

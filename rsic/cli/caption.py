@@ -10,6 +10,7 @@ from rsic.cli import BandsOption, DeviceOption, JsonOption, VerboseOption
 from rsic.cli.console import Display, reported
 from rsic.device import keep_freed_memory
 from rsic.errors import InputError
+from rsic.store import Json
 
 _FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
 
@@ -69,16 +70,9 @@ def caption(
             target.check()
         keep_freed_memory()
         with Display() as display:
-            captioner = rsic.load(
-                model,
-                trust_code,
-                beam_width=beam_width,
-                bands=bands,
-                stretch=stretch,
-                any_scale=any_scale,
-                device="auto" if distributed else device,  # the driver of GPU workers needs no GPU
-                note=display.note,
-            )
+            options: Json = {"beam_width": beam_width, "bands": bands, "stretch": stretch, "any_scale": any_scale}
+            here = "auto" if distributed else device  # the driver of GPU workers needs no GPU
+            captioner = rsic.load(model, trust_code, **options, device=here, note=display.note)
             if not form.startswith("geo"):
                 records = captioner.describe(paths, confidence=confidence, words=words, nearest=nearest, tile=tile)
                 failures = write_records(records, form, target, display)
@@ -89,7 +83,6 @@ def caption(
 
 
 def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distributed: bool) -> str:
-    """The output format that the flags ask for."""
     named = _FORMS.get(PurePosixPath(output or "").suffix.lower())
     if distributed and (not output or named or as_json or as_csv):
         raise InputError("--distributed writes GeoParquet into a folder. Give --output FOLDER, and no other format.")

@@ -97,10 +97,11 @@ def write_scenes(
     display: Display,
 ) -> int:
     """Write GeoJSON or GeoParquet. Return the number of scenes that failed."""
-    from rsic.inference.scenes import Feature, SceneCounts, caption_scene, find_scenes, geojson_lines  # imports GDAL
+    from rsic.inference.scenes import SUFFIXES, Feature, SceneCounts, caption_scene, geojson_lines  # imports GDAL
 
     size, output = TileSize.of(tile) if tile else None, target.address
-    scenes, tallies = find_scenes(captioner, paths), list[SceneCounts]()
+    captioner.reader.check_reads_pixels()
+    scenes, tallies = captioner.reader.sources(paths, SUFFIXES), list[SceneCounts]()
 
     def ended(tally: SceneCounts) -> None:
         tallies.append(tally)

@@ -12,7 +12,7 @@ from rsic.evaluation.results_file import from_json
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
 from rsic.reporting.formatting import difference, interval, number, p_value
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.store import Json
 from rsic.store.runs import RunFolder
 
@@ -48,7 +48,6 @@ def print_outcome(folder: RunFolder, results: Json) -> None:
 
 
 def print_results(stored: Json) -> None:
-    """Print what `rsic.run` or `rsic.evaluate` returns."""
     results = from_json(Evaluation, stored) if "settings" in stored else from_json(Results, stored)
     labels, trials = Labels(trial.config for trial in results.trials), results.trial_by_id
     named = {f"{rank}. " * row.is_scored + labels(row.config): row for rank, row in enumerate(results.ranking, 1)}

@@ -66,7 +66,7 @@ class CaptionFile:
     # The reader fills in the rest.
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
-    tokeniser: str = "ptb"
+    tokenizer: str = "ptb"
     is_karpathy: bool = False
     column_names: list[str] = field(default_factory=list)
     embedded: dict[str, str] = field(default_factory=dict)

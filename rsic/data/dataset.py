@@ -38,11 +38,10 @@ class Dataset:
     address: str
     """The address of the caption file, or of the folder if each split has its own file."""
     images: tuple[CaptionedImage, ...]
-    tokeniser: str
+    tokenizer: str
     """`tokens` if the words are a Karpathy file's own tokens, or else `ptb`."""
     is_karpathy: bool = False
     notes: tuple[str, ...] = ()
-    """Notes for the user on how the dataset was read."""
     unfound: Mapping[str, str] = field(default_factory=dict)
     """For each image that matches no file or several, the rest of a sentence that begins with its name."""
 

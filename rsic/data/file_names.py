@@ -37,7 +37,6 @@ def is_hidden(name: str) -> bool:
 
 
 def image_stem(path: str) -> str:
-    """The file name in lower case, without its folder and its image suffix."""
     return _spellings(posixpath.basename(path))[-1]
 
 

@@ -21,7 +21,6 @@ _USUAL_KEYS |= {"coco_url", "flickr_url", "date_captured"}
 
 
 def locate(address: str) -> tuple[Store, str]:
-    """A file's folder or bucket, and its name there."""
     folder, slash, name = address.rpartition("/")
     return open_store(folder + slash), name
 

@@ -117,7 +117,6 @@ def with_listed_splits(dataset: Dataset, caption_file: str) -> Dataset:
 
 
 def listed_names(files: Store, path: str) -> dict[int, str]:
-    """The image names in a list of a split, by line number."""
     return {at: image_file(line) for at, line in enumerate(lines_of(read_text(files, path)), 1) if line.strip()}
 
 

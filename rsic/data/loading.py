@@ -1,9 +1,8 @@
 """Loading a dataset: `read_dataset` reads captions to score against, and `load_dataset` checks one for training."""
 
-import gc
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +13,7 @@ from rsic.data.formats import READERS
 from rsic.data.formats.json_jsonl import images_in, read_document
 from rsic.data.formats.parquet import ParquetImages
 from rsic.data.layout import caption_files, find_images, split_in, with_listed_splits
+from rsic.device import no_garbage_collection
 from rsic.errors import InputError
 from rsic.store import Folder, open_store
 
@@ -33,7 +33,7 @@ def read_dataset(
     _check_text(text)
     files, splits = caption_files(address, if_absent)
     parts, embedded = [], dict[str, str]()
-    with _no_garbage_collection():
+    with no_garbage_collection():  # it would scan the millions of new objects again and again
         for name, split in splits.items():
             file = CaptionFile(files, name, text, columns, split, split_by, is_table=bool(columns), embedded=embedded)
             parts.append(_dataset(file, _read(file)))
@@ -52,7 +52,6 @@ def table_columns(address: str) -> list[str]:
 
 
 def dataset_of(document: Any, name: str, text: str) -> Dataset:
-    """A dataset from the parsed contents of a JSON caption file."""
     _check_text(text)
     file = CaptionFile(Folder(Path()), name, text)
     return _dataset(file, images_in(document, file))
@@ -120,13 +119,13 @@ def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
     file.problems.raise_if_any(file.address)
     if not any(image.captions for image in images):
         raise InputError(f"{file.address} holds no captions. Pass a file that lists images with their captions.")
-    return Dataset(file.files, file.address, tuple(images), file.tokeniser, file.is_karpathy, tuple(file.notes))
+    return Dataset(file.files, file.address, tuple(images), file.tokenizer, file.is_karpathy, tuple(file.notes))
 
 
 def _joined(parts: dict[str, Dataset]) -> Dataset:
     """One dataset from several caption files. A file in a split's folder names images relative to that folder."""
     first, *others = parts.values()
-    if any(part.tokeniser != first.tokeniser for part in others):
+    if any(part.tokenizer != first.tokenizer for part in others):
         raise InputError(f'{first.files.address()}: only some caption files have "tokens". Set text: raw.')
     images: dict[tuple[str, str], CaptionedImage] = {}
     for name, part in parts.items():
@@ -145,15 +144,3 @@ def _joined(parts: dict[str, Dataset]) -> Dataset:
         joined = [replace(i, id=i.file if are_distinct else f"{i.split}/{i.file or i.id}") for i in joined]
         notes.append(f'the splits share ids, so each image\'s name is its id, such as "{joined[0].id}".')
     return replace(first, address=first.files.address(), images=tuple(joined), notes=tuple(notes))
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Reading creates millions of objects and no cycles, and the collector would scan them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

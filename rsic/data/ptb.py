@@ -37,7 +37,7 @@ _SPACE_IN_BRACKETS = re.compile(r"(?<=[(\[{]) | (?=[)\]}])")
 _AS_TOKENS = str.maketrans({bracket: f" {token} " for bracket, token in BRACKETS.items()})
 
 
-def tokenise(caption: str) -> Words:
+def tokenize(caption: str) -> Words:
     """Lower-case Penn Treebank tokens, without punctuation. A token such as `3 1/2` holds a no-break space."""
     chunks = caption.removesuffix(" .").split(" ")
     words = tuple(map(_known_plain_word, chunks))
@@ -52,7 +52,7 @@ def tokenise(caption: str) -> Words:
 
 
 def lex(caption: str) -> Words:
-    """The reference implementation of `tokenise`, with no fast path."""
+    """The reference implementation of `tokenize`, with no fast path."""
     text = caption.translate(_LINE_BREAKS) + _NEXT_LINE
     shape = text if text.isascii() else "".join(map(outline, text))
     tokens, start = [], 0
@@ -100,7 +100,7 @@ def as_text(words: Words) -> str:
     if (spaced := _BRACKET_TOKEN.sub(lambda token: _BRACKET_OF[token[0]], joined)) == joined:
         return joined
     closed_up = _SPACE_IN_BRACKETS.sub("", spaced)
-    return closed_up if tokenise(closed_up) == tokenise(joined) else spaced
+    return closed_up if tokenize(closed_up) == tokenize(joined) else spaced
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,13 @@ class ScoringTokenizer:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "ScoringTokenizer":
-        captions = [words for image in dataset.images for words in image.captions if dataset.tokeniser == "tokens"]
+        captions = [words for image in dataset.images for words in image.captions if dataset.tokenizer == "tokens"]
         # RSICD has a few stray full stops, which must not make the final one of every prediction a token.
         drops_full_stops = 2 * sum(words[-1] == "." for words in captions) < len(captions)
-        return cls(dataset.tokeniser, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
+        return cls(dataset.tokenizer, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
 
     def __call__(self, caption: str) -> Words:
         for text in (caption, caption.translate(_AS_TOKENS)) if self.own_tokens else ():
             if self.own_tokens.issuperset(words := text.split()):
                 return tuple(words)
-        return tokenise(caption)
+        return tokenize(caption)

@@ -60,13 +60,6 @@ _THINGS: dict[str, Callable[[ImageDraw.ImageDraw, random.Random], None]] = {
 }
 
 
-def draw_dataset(folder: Path, images: int, seed: int = 0) -> None:
-    """Write `dataset.json` and `images/` in the Karpathy layout, split 80/10/10."""
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    for name, data in drawn_files(images, seed):
-        (folder / name).write_bytes(data)
-
-
 def drawn_files(images: int, seed: int = 0) -> Iterator[tuple[str, bytes]]:
     """The name and the contents of each file, with the caption file last."""
     rng = random.Random(seed)

@@ -36,8 +36,6 @@ class Tokenizer(Protocol):
 
 
 class WordTokenizer(Tokenizer):
-    """One token for each word."""
-
     end, start = 0, 1
     unknown: int = 2
     banned = (start, unknown)

@@ -10,14 +10,8 @@ from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
 from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.errors import count, some
-from rsic.evaluation.caption_statistics import (
-    TRAITS,
-    captions_of,
-    compare_held_out,
-    describe_captions,
-    overlap,
-    raw_against_tokens,
-)
+from rsic.evaluation import caption_statistics
+from rsic.evaluation.caption_statistics import captions_of, compare_held_out, describe_captions, overlap
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
 from rsic.store import StrPath, key_of, open_store
@@ -78,11 +72,11 @@ def audit_dataset(dataset: Dataset, pictures: Fingerprints | None, problems: Map
         **describe_captions(dataset.images),
         "splits": {name: len(images) for name, images in splits.items()},
         "by_split": by_split,
-        "tokeniser": dataset.tokeniser,
+        "tokeniser": dataset.tokenizer,
         "wordless_captions": dataset.wordless_captions,
         "uncaptioned_images": [image.file or image.id for image in dataset.images if not image.captions],
         "unnamed_images": len(dataset.images) - len(named),
-        "raw_against_tokens": raw_against_tokens(dataset),
+        "raw_against_tokens": caption_statistics.raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
         **audit_images(
@@ -96,7 +90,7 @@ def audit_dataset(dataset: Dataset, pictures: Fingerprints | None, problems: Map
 
 def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> dict[str, Any]:
     store, files, images = grouping.store, grouping.files, list(map(vars, dataset.images))
-    file = f"audits/{key_of(FORMAT, images, dataset.tokeniser, files.digests, files.has_pixels, grouping.file)}.json"
+    file = f"audits/{key_of(FORMAT, images, dataset.tokenizer, files.digests, files.has_pixels, grouping.file)}.json"
 
     def compute() -> dict[str, Any]:
         progress.stage("Auditing the dataset")
@@ -136,7 +130,7 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _EXAMPLES)}."
     if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
         yield f"{seen:.0%} of the test captions are identical to a training caption, so copying scores well."
-    unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
+    unlike = {caption_statistics.TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
     if gaps := [f"{trait} {gap['val']:.2f} against {gap['test']:.2f}" for trait, gap in unlike.items()]:
         yield f"the val and test splits differ ({'; '.join(gaps)}). State the split with every score."
     if (texts := audit["raw_against_tokens"]) and texts["differ"]:
@@ -175,7 +169,6 @@ def audit_images(
 
 
 def groups_across_splits(images: Sequence[CaptionedImage]) -> list[str]:
-    """The values of the column `split_by` that occur in more than one split."""
     splits_of: dict[str, set[str]] = {}
     for image in images:
         if image.group and image.split in SPLITS:

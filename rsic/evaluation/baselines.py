@@ -33,7 +33,7 @@ class HeldOut:
     store: Store
     splits: dict[str, Split]
     """Validation, test or both."""
-    tokeniser: ScoringTokenizer
+    tokenizer: ScoringTokenizer
     features: dict[str, str]
     """For each backbone, the key of the pooled features that the rows of `splits` index."""
     train: Split

@@ -22,7 +22,6 @@ SEEDS = 3
 
 
 def given_settings(spec: Json) -> Json:
-    """A stored spec without its defaults."""
     plain = vars(Spec.model_construct(name="", dataset="", model=spec["model"], temperature=spec["temperature"]))
     return {key: value for key, value in spec.items() if key in ("model", "backbone") or value != plain.get(key, [])}
 

@@ -48,8 +48,6 @@ class Scored:
 
 @dataclass(kw_only=True)
 class Trial(Scored):
-    """One configuration with one seed."""
-
     id: str
     status: str
     config: Json
@@ -114,7 +112,6 @@ class Configuration(Scored):
 
     @property
     def is_finished(self) -> bool:
-        """Whether every seed has trained to its last epoch, and is scored."""
         return self.status == "complete" and self.seeds == len(self.trials)
 
     @property
@@ -195,8 +192,6 @@ class Results(Leaderboard):
 
 @dataclass(kw_only=True)
 class Evaluation(Leaderboard):
-    """What `rsic evaluate` stores."""
-
     format: int = FORMAT
     settings: Json
     features: dict[str, dict[str, str]]
@@ -256,7 +251,6 @@ def partial_statuses(statuses: Iterable[str]) -> tuple[str, ...]:
 
 
 def without_partial_bests(trials: Iterable[Json]) -> list[Json]:
-    """Apply `partial_statuses` to the trials of `status.json`."""
     rows = list(trials)
     hidden = partial_statuses(row["status"] for row in rows)
     return [row | {"best": None, "val_cider": None} if row["status"] in hidden else row for row in rows]

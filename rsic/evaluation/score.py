@@ -37,7 +37,6 @@ class Selection:
 def _select(
     systems: Sequence[Source], references: Source, split: str | None, subset: bool, text: str, note: Note
 ) -> Selection:
-    """Read the files, and find the images to score."""
     files = [Predictions.read(source) for source in systems]
     if isinstance(references, str | os.PathLike):
         dataset = read_dataset(str(references), text)
@@ -70,12 +69,12 @@ def _select(
         )
     _note_references(dataset, images, note)
 
-    tokeniser = ScoringTokenizer.of(dataset)
-    candidates = [[tokeniser(system[image.id]) for image in images] for system in captions]
+    tokenizer = ScoringTokenizer.of(dataset)
+    candidates = [[tokenizer(system[image.id]) for image in images] for system in captions]
     for file, system, words in zip(files, captions, candidates, strict=True):
         for remark in _about_predictions(images, system, words):
             note(f"{file.where}: {remark}")
-    signed = signature([image.captions for image in images], tokeniser.name, len(captioned))
+    signed = signature([image.captions for image in images], tokenizer.name, len(captioned))
     return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
 
 

@@ -34,7 +34,7 @@ class Scoreboard:
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
         """For each trial, its measurement on each split."""
         self.signatures = {
-            name: signature(split.captions, held_out.tokeniser.name, len(split.rows) + held_out.left_out.get(name, 0))
+            name: signature(split.captions, held_out.tokenizer.name, len(split.rows) + held_out.left_out.get(name, 0))
             for name, split in held_out.splits.items()
         }
 
@@ -57,7 +57,6 @@ class Scoreboard:
         )
 
     def trial(self, trial: Trial) -> Trial:
-        """The trial with its scores, and the paths of its predictions."""
         files = {name: _file(trial.id, name) for name in self.runs.get(trial.id, {})}
         return replace(
             trial,
@@ -108,7 +107,7 @@ class Scoreboard:
             if several := [image for image in split.captions if len(image) > 1]:
                 groups = [g for g, image in zip(split.groups or (), split.captions, strict=False) if len(image) > 1]
                 runs[name] = [replace(one_against_the_rest(several, self._java), groups=groups or None)]
-                signed = signature(several, self._held_out.tokeniser.name, len(split.captions))
+                signed = signature(several, self._held_out.tokenizer.name, len(split.captions))
                 signatures[name] = f"{signed}|one-left-out"
         reason = None if len(runs) == len(self._scorers) else "it needs images with two references or more."
         return Baseline(**vars(_scored(runs)), name="reference", signatures=signatures, reason=reason)
@@ -126,9 +125,9 @@ class Scoreboard:
         return self._means[tuple(keys)]
 
     def _measure(self, captions: Captions) -> dict[str, Measurement]:
-        """Tokenise the text as `rsic score` does, so that the two agree."""
-        tokeniser = self._held_out.tokeniser
-        return {name: scorer.measure(list(map(tokeniser, captions[name]))) for name, scorer in self._scorers.items()}
+        """Tokenize the text as `rsic score` does, so that the two agree."""
+        tokenizer = self._held_out.tokenizer
+        return {name: scorer.measure(list(map(tokenizer, captions[name]))) for name, scorer in self._scorers.items()}
 
     def _statistics(self, texts: list[str]) -> dict[str, float]:
         return caption_statistics(list(map(words_of, texts)), self._training)
@@ -156,6 +155,6 @@ def kept_first_stages(held_out: HeldOut, tasks: Iterable[Task], captions: Mappin
     cider = Cider(held_out.splits["val"].captions)
 
     def score(key: str) -> float:
-        return cider.scores(list(map(held_out.tokeniser, captions[key]["val"]))).mean()
+        return cider.scores(list(map(held_out.tokenizer, captions[key]["val"]))).mean()
 
     return {key: first for key, first in pairs.items() if first and score(key) <= score(first)}

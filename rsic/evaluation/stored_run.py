@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +57,7 @@ class StoredRun:
             runs = ", ".join(dataset.run for dataset in results.datasets.values())
             raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {runs}.")
         train = Split.read(folder.store, results.inputs["train"])
-        features = feature_keys(results.inputs)
+        features = {name: entry["kinds"] for name, entry in results.inputs["backbones"].items()}
         digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
         if not (train and all(digests) and any(trial.val for trial in results.trials)):
             raise InputError(
@@ -67,16 +66,10 @@ class StoredRun:
         return cls(folder, results, train, features, digests[0])
 
     def is_dataset(self, address: str) -> bool:
-        """Whether the run read its dataset from there."""
         return open_store(address).address() == open_store(self.results.spec["dataset"]).address()
 
     def model(self, name: str) -> Component:
         return _unchanged(name, self.results.inputs["models"][name]["code"])
-
-
-def feature_keys(inputs: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """From the `inputs` of a run's results: for each backbone, the key of each kind of features."""
-    return {name: entry["kinds"] for name, entry in inputs["backbones"].items()}
 
 
 def _unchanged(name: str, identity: str) -> Component:
@@ -112,7 +105,7 @@ def held_out_of(
     """The images to score, the keys of each kind of their features, and whether the dataset is the run's own."""
     progress = executor.progress
     store, images = stored.folder.store, [image for split in splits.values() for image in split]
-    trained, tokeniser = Rendering.from_dict(stored.results.inputs["rendering"]), ScoringTokenizer.of(dataset)
+    trained, tokenizer = Rendering.from_dict(stored.results.inputs["rendering"]), ScoringTokenizer.of(dataset)
     rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
     is_in_place = stored.is_dataset(spec.dataset)
     files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
@@ -128,7 +121,7 @@ def held_out_of(
     row_of = rows_by_id(images, files.digests, among=known)
     pooled, train_pooled = ({name: kinds["pooled"] for name, kinds in each.items()} for each in (keys, stored.features))
 
-    signatures = {name: signature([i.captions for i in split], tokeniser.name) for name, split in splits.items()}
+    signatures = {name: signature([i.captions for i in split], tokenizer.name) for name, split in splits.items()}
     has_moved = has_every_image and _references(stored.results.signatures) <= _references(signatures)
     grouping, trained_on = Grouping(store, files, images), {stored.digests[row] for row in stored.train.rows}
     is_seen = np.array([digest in trained_on for digest in files.digests])
@@ -149,7 +142,7 @@ def held_out_of(
     for note in notes_on_groups(located):
         progress.note(note)
     left_out = {name: len(split) - len(kept.get(name, ())) for name, split in splits.items()}
-    return HeldOut(store, located, tokeniser, pooled, stored.train, train_pooled, left_out), keys, is_own
+    return HeldOut(store, located, tokenizer, pooled, stored.train, train_pooled, left_out), keys, is_own
 
 
 def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:

@@ -32,15 +32,6 @@ UNLIKE = "unlike the training images"
 
 
 @dataclass(frozen=True)
-class Details:
-    """What a record includes besides the caption."""
-
-    confidence: bool = False
-    words: int = 0
-    nearest: int = 0
-
-
-@dataclass(frozen=True)
 class Records:
     """Records that are computed during one iteration. `len` counts files, and a scene has a record for each tile."""
 
@@ -112,9 +103,9 @@ class Captioner:
             self.reader.check_reads_pixels()
         suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
         inputs = self.reader.inputs(sources := self.reader.sources(images, suffixes), size)
-        return Records(self._records(inputs, Details(confidence, words, nearest)), len(sources))
+        return Records(self._records(inputs, confidence, words, nearest), len(sources))
 
-    def describe_inputs(self, images: Sequence[ModelInput], details: Details) -> list[Record]:
+    def describe_inputs(self, images: Sequence[ModelInput], confidence: bool, words: int, nearest: int) -> list[Record]:
         with reporting_damage(self.saved.store):
             extract, trial, similarity = self._extract, self._trial, self._similarity
         found = extract([image.values for image in images])
@@ -123,26 +114,26 @@ class Captioner:
         inputs = ImageInputs(arrays, np.arange(len(images)), retrieved, [image.digest for image in images])
         captions = trial.caption(inputs, self.decoding)
         records: list[Record] = [{"caption": as_text(words_of(caption))} for caption in captions]
-        if details.confidence or details.words:
-            explained = trial.explain(inputs, captions, self.decoding, details.words)
-            for record, (confidence, steps) in zip(records, explained, strict=True):
-                record |= {"confidence": round(confidence, 4)} if details.confidence else {}
-                record |= {"steps": steps} if details.words else {}
-        rows, cosines = similarity.nearest(arrays["pooled"], max(details.nearest, 1))
+        if confidence or words:
+            explained = trial.explain(inputs, captions, self.decoding, words)
+            for record, (value, steps) in zip(records, explained, strict=True):
+                record |= {"confidence": round(value, 4)} if confidence else {}
+                record |= {"steps": steps} if words else {}
+        rows, cosines = similarity.nearest(arrays["pooled"], max(nearest, 1))
         for record, image, near, alike in zip(records, images, rows.tolist(), cosines.tolist(), strict=True):
             reason = image.reason or (UNLIKE if alike[0] < self.saved.least_familiar else None)
             if reason == BLANK:
                 nothing = {"caption": "", "confidence": 0.0, "steps": []}
                 record |= {key: value for key, value in nothing.items() if key in record}
-            record |= {"similarity": round(alike[0], 4)} if details.confidence else {}
+            record |= {"similarity": round(alike[0], 4)} if confidence else {}
             record |= {"unfamiliar": bool(reason), "reason": reason}
-            record |= {"nearest": list(map(self._training_image, near, alike))} if details.nearest else {}
+            record |= {"nearest": list(map(self._training_image, near, alike))} if nearest else {}
         return records
 
-    def _records(self, inputs: Iterator[tuple[Record, ModelInput | None]], details: Details) -> Iterator[Record]:
+    def _records(self, inputs: Iterator[tuple[Record, ModelInput | None]], *details: Any) -> Iterator[Record]:
         while batch := list(islice(inputs, SHARD_IMAGES)):
             readable = [image for _, image in batch if image]
-            described = iter(self.describe_inputs(readable, details) if readable else ())
+            described = iter(self.describe_inputs(readable, *details) if readable else ())
             for start, image in batch:
                 yield start | (next(described) if image else {})
 

@@ -30,8 +30,6 @@ T = TypeVar("T")
 
 
 class ModelInput(NamedTuple):
-    """One image, ready for the model."""
-
     values: NDArray[Any]
     """Pixels at the backbone's input size, or precomputed region features."""
     digest: str

@@ -48,7 +48,6 @@ class SavedModel:
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
-    """Whether the user has overridden the run's bands."""
 
     @classmethod
     def open(cls, address: StrPath, trust_code: bool) -> "SavedModel":
@@ -97,7 +96,6 @@ class SavedModel:
 
 @contextmanager
 def reporting_damage(store: Store) -> Iterator[None]:
-    """Report an error in building something from the files as a damaged model."""
     try:
         yield
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

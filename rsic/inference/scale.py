@@ -31,7 +31,6 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes, image: Image.Image) -> "Extent":
-        """From a file's bytes and its decoded image."""
         if data.startswith(TIFF_MARKS):
             from rsic.inference.tiles import extent_of  # imports GDAL
             from rsic.vision.rasters import opened_source
@@ -72,7 +71,6 @@ class TileSize:
         )
 
     def in_pixels(self, extent: Extent) -> tuple[int, int]:
-        """The tile's width and height."""
         if not self.is_in_metres:
             return int(self.side), int(self.side)
         if not (steps := extent.steps):
@@ -103,8 +101,6 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
-    """The size and ground resolution of the training images."""
-
     side: Span
     """The longer side, in pixels."""
     resolution: Span | None = None
@@ -127,7 +123,6 @@ class Scale:
         return {name: span._asdict() for name, span in vars(self).items() if span}
 
     def is_scene(self, extent: Extent) -> bool:
-        """Whether an image is much larger than a training image."""
         size, training, _ = self._compared(extent)
         return _is_far(size, training.most)
 

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
-from rsic.inference.captioner import Captioner, Details
+from rsic.inference.captioner import Captioner
 from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.scale import Extent, TileSize
-from rsic.inference.sources import Paths, Source
+from rsic.inference.sources import Source
 from rsic.inference.tiles import footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
 from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.rasters import Tile
@@ -23,8 +23,6 @@ Feature = dict[str, Any]
 
 @dataclass
 class SceneCounts:
-    """The counts of one scene's tiles, or the error that stopped it."""
-
     scene: str
     captioned: int = 0
     """The tiles in the output."""
@@ -33,11 +31,6 @@ class SceneCounts:
     error: str | None = None
     reasons: dict[str, int] = field(default_factory=dict)
     """The number of unfamiliar tiles for each reason."""
-
-
-def find_scenes(captioner: Captioner, paths: Paths) -> list[Source]:
-    captioner.reader.check_reads_pixels()
-    return captioner.reader.sources(paths, SUFFIXES)
 
 
 def caption_scene(
@@ -55,7 +48,7 @@ def caption_scene(
             inputs = _inputs(captioner.reader, tiles, counts)
             while batch := list(islice(inputs, SHARD_IMAGES)):
                 windows, properties, images = zip(*batch, strict=True)
-                records = captioner.describe_inputs(images, Details(confidence=True))
+                records = captioner.describe_inputs(images, confidence=True, words=0, nearest=0)
                 for record, where, footprint in zip(records, properties, footprints(source, windows), strict=True):
                     counts.captioned += 1
                     if reason := record["reason"]:

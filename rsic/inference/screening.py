@@ -40,7 +40,6 @@ Planes = NDArray[np.float32]
 
 
 def pixel_statistics(image: Image.Image) -> PixelStatistics:
-    """The statistics of an RGB image."""
     colours = _planes(image, SIDE, Image.Resampling.BOX)
     grey, darkest = 0.299 * colours[0] + 0.587 * colours[1] + 0.114 * colours[2], colours.min(axis=0)
     blocks, (low, high) = _halved(_halved(colours)), _ends(grey)

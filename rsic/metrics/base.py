@@ -20,7 +20,7 @@ class MetricError(RsicError):
 
 @dataclass(frozen=True)
 class Corpus:
-    """The tokenised captions that a metric scores: a candidate and its references for each image."""
+    """The tokenized captions that a metric scores: a candidate and its references for each image."""
 
     candidates: Sequence[Words]
     references: Sequence[Sequence[Words]]

@@ -68,7 +68,6 @@ class Jar(ExitStack):
         self.callback(self._kill)
 
     def ask(self, line: str, seconds: float) -> str:
-        """Send one line, and read one."""
         requests, answers = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         with self._within(seconds), suppress(BrokenPipeError):
             requests.write(f"{line}\n".encode(errors="replace"))

@@ -58,7 +58,6 @@ class JavaMetrics(ExitStack):
         return statistics
 
     def stored_only(self, reason: str) -> "JavaMetrics":
-        """A copy that reads the store and never starts Java."""
         stored = copy(self)
         stored.reasons = dict.fromkeys(self._metrics, reason) | self.reasons
         return stored

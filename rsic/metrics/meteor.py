@@ -48,7 +48,7 @@ class Meteor(JavaMetric):
             if self._jar is None:
                 self._jar = self.enter_context(Jar())
                 self._jar.start(packaged_file(_JAR), "2G", "-", "-", "-stdio", "-l", "en", "-norm")
-            # The jar splits its line at |||. It tokenises each bar separately anyway, so this changes no score.
+            # The jar splits its line at |||. It tokenizes each bar separately anyway, so this changes no score.
             fields = (" ".join(words).replace("|", " | ") for words in captions)
             answer = self._jar.ask(" ||| ".join(["SCORE", *fields]), TIMEOUT_SECONDS)
             try:

@@ -89,7 +89,6 @@ def reasons_of(runs: Sequence[Measurement]) -> dict[str, str]:
 
 
 def mean_scores(runs: Sequence[Measurement]) -> Scores:
-    """Each metric's corpus score, averaged over runs such as seeds."""
     reasons = reasons_of(runs)
     scores: Scores = {}
     for metric in METRICS:
@@ -109,8 +108,8 @@ def spreads(runs: Sequence[Measurement]) -> dict[str, float | None]:
     }
 
 
-def signature(references: Sequence[Sequence[Words]], tokeniser: str, out_of: int | None = None) -> str:
+def signature(references: Sequence[Sequence[Words]], tokenizer: str, out_of: int | None = None) -> str:
     """`out_of` is the size of the set, if `references` is a subset. Ids, order and file format do not matter."""
     digest = key_of(sorted(sorted(map(" ".join, image)) for image in references))
     subset = f"|subset-of:{out_of}" if out_of and out_of > len(references) else ""
-    return f"rsic:{version('rsic')}|tokeniser:{tokeniser}|references:{digest}|images:{len(references)}{subset}"
+    return f"rsic:{version('rsic')}|tokeniser:{tokenizer}|references:{digest}|images:{len(references)}{subset}"

@@ -13,7 +13,7 @@ from rsic.evaluation.results import Configuration, Results, Trial
 from rsic.evaluation.results_file import from_json
 from rsic.nightly.regressions import BEST, no_verdict_note, verdict_of, why_no_verdict, why_one_seed
 from rsic.nightly.trend import trend_page
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.store import Json, Store
 from rsic.store.lease import Lease, live_leases
 from rsic.store.runs import RunFolder
@@ -142,7 +142,6 @@ def captions_of(folder: RunFolder, stored: Json) -> dict[str, list[Json]]:
 
 
 def groups_of(folder: RunFolder, stored: Json) -> list[int]:
-    """The group of each validation image."""
     predictions = _predictions(folder, from_json(Results, stored).trials[0])
     return [row.get(GROUP, -place) for place, row in enumerate(predictions, 1)]
 

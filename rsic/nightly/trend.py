@@ -25,7 +25,6 @@ def trend_page(name: str, records: list[Json], baseline: Json | None) -> str:
 
 
 def _values(record: Json | None) -> dict[str, float]:
-    """What is plotted of one run, by the chart's title."""
     if not (record and (measures := record["measures"])):
         return {}
     values = {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}

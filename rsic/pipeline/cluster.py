@@ -94,7 +94,6 @@ def worker_errors(work: str, advice: str) -> Iterator[None]:
 
 @contextmanager
 def _ray_output_hidden() -> Iterator[None]:
-    """`--verbose` shows this output."""
     level = (logger := logging.getLogger("ray")).level
     logger.setLevel(logging.CRITICAL)
     try:

@@ -86,7 +86,6 @@ class RayExecutor(Executor):
                 self.progress.note("feature extraction lost its workers. It resumes from the stored shards.")
 
     def _through_ray_data(self, job: ShardedJob, shards: Sequence[Sized]) -> Iterator[tuple[int, float, str]]:
-        """Tasks read the shards, and a pool of actors computes and stores them."""
         nodes = self._nodes
         retries = SHARD_RETRIES["one node" if nodes.is_one_machine else "several"]
         rows = map_on_actors(

@@ -1,6 +1,5 @@
 """The local Ray that a run starts when there is no cluster. It stays on this machine and leaves no process behind."""
 
-import gc
 import logging
 import os
 import secrets
@@ -16,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from rsic.device import no_garbage_collection
 from rsic.errors import InputError, RsicError, describe
 from rsic.pipeline import patches
 
@@ -94,13 +94,8 @@ def shut_down_ray() -> None:
     """
     import ray
 
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with no_garbage_collection():
         ray.shutdown()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _stop_local_ray(others: set[psutil.Process]) -> None:

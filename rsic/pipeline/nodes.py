@@ -14,18 +14,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rsic.errors import InputError, RsicError, count, describe
+from rsic.pipeline import resources
 from rsic.pipeline.cluster import cause_of
-from rsic.pipeline.resources import (
-    WORKERS_VARIABLE,
-    Capacity,
-    Node,
-    Request,
-    Wording,
-    at_full_size,
-    check_request_fits,
-    declared_workers,
-    trial_request,
-)
+from rsic.pipeline.resources import WORKERS_VARIABLE, Capacity, Node, Request, Wording, at_full_size, trial_request
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
 from rsic.store import Folder, Store, StoreError
@@ -92,7 +83,7 @@ class Nodes:
         self._checks_nodes, self._wording = checks_nodes, wording or Wording()
         self._alive, self._driver_node = alive_nodes(), ray.get_runtime_context().get_node_id()
         self.is_one_machine = len(self._alive) == 1 and bool(self.running[0].cpus) and _was_started_here()
-        self._declared = [] if self.is_one_machine else declared_workers()
+        self._declared = [] if self.is_one_machine else resources.declared_workers()
         self._last_usable = self.running
         """The last nodes that fitted a trial. An autoscaler may remove them between stages, and add similar ones."""
         self._busy_cpus = math.ceil(_busy_cpus() / max(sum(node.cpus > 0 for node in self.running), 1))
@@ -122,7 +113,7 @@ class Nodes:
         """Raises if a trial fits on no declared node. Without RSIC_WORKERS, waits for a node on which it fits."""
         if self._declared is not None:
             nodes = at_full_size(self._last_usable, self._declared)
-            check_request_fits(self.min_request, nodes, self._wording)
+            resources.check_request_fits(self.min_request, nodes, self._wording)
         elif not self.min_request.slots(nodes := self._last_usable):
             self.wait_for(self.min_request)
             nodes = self.running
@@ -132,7 +123,7 @@ class Nodes:
         """A pending task asks the autoscaler for a node. Unlike `request_resources`, it ends with this process."""
         if request.slots(self.running):
             return
-        demand = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus)(_nothing).remote()
+        demand = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus)(lambda: None).remote()
         try:
             while not request.slots(self.running):
                 time.sleep(POLL_SECONDS / 4)
@@ -244,7 +235,7 @@ def call_on(node: str, function: Callable[..., T], *arguments: object, **options
     """Call a function on one node. The task requests no CPU, so it also runs on a busy node."""
     placed = NodeAffinitySchedulingStrategy(node, soft=False)
     options |= {"num_cpus": 0, "max_retries": 0, "scheduling_strategy": placed}
-    return ray.remote(**options)(_call).remote(function, *arguments)
+    return ray.remote(**options)(lambda: function(*arguments)).remote()
 
 
 def ask_every_node(question: Callable[[int, bool], T]) -> tuple[str, T, dict[str, T | Exception]]:
@@ -263,14 +254,6 @@ def ask_every_node(question: Callable[[int, bool], T]) -> tuple[str, T, dict[str
         except ray.exceptions.RayError as error:
             answers[name_of(nodes[key])] = cause_of(error)
     return name_of(nodes[here]), own, answers
-
-
-def _call(function: Callable[..., T], *arguments: object) -> T:
-    return function(*arguments)
-
-
-def _nothing() -> None:
-    pass
 
 
 def _minutes(minutes: float) -> str:

@@ -76,7 +76,6 @@ def no_cloud_metadata_queries() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def faster_local_ray(verbose: bool) -> Iterator[None]:
-    """Leave out the work that a Ray on one machine does not need."""
     with (
         environment(LOCAL_SETTINGS),
         patched(f"{_NODE}.start_monitor", _skipped),  # the autoscaler, which takes seconds to start

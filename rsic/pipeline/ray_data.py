@@ -9,7 +9,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rsic.device import Hardware
 from rsic.pipeline.nodes import Nodes
-from rsic.pipeline.resources import Pool
 
 # The fraction of a core that an actor leaves free, so that Ray can always schedule the tasks that read for it.
 READER_CPUS = 0.01
@@ -31,35 +30,8 @@ def map_on_actors(
     If there is a `read(row, *arguments)`, it runs first, as a task, and its output is the actor's input.
     """
     pool = nodes.capacity().pool(items)
-    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    runner: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(DatasetRunner).remote()
-    try:
-        nodes.poll(pool.request)
-        nodes.get(runner.start.remote(pool, items, actor, arguments, read, in_flight, retries), pool.request)
-        while (row := nodes.get(runner.next_row.remote(), pool.request)) is not None:
-            yield row
-            nodes.poll(pool.request)
-    finally:
-        if ray.is_initialized():  # an abandoned generator can be closed later, and `ray.kill` would then start Ray
-            ray.kill(runner)
 
-
-class DatasetRunner:
-    """Runs the dataset in an actor on the driver's node, because Ray Data's iterator has no timeout and no cancel.
-
-    So the driver can watch the nodes while it waits, and killing this actor also frees the pool's actors.
-    """
-
-    def start(
-        self,
-        pool: Pool,
-        items: int,
-        actor: type,
-        arguments: tuple[Any, ...],
-        read: Callable[..., Row] | None,
-        in_flight: int,
-        retries: int,
-    ) -> None:
+    def run_dataset() -> Iterator[Row]:
         import ray.data
 
         rows = [{"item": number} for number in range(items)]
@@ -91,7 +63,29 @@ class DatasetRunner:
             max_task_retries=retries,
         )
         batches: Any = dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0)
-        self._rows = (row for batch in batches for row in batch.to_pylist())
+        return (row for batch in batches for row in batch.to_pylist())
+
+    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    runner: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(DatasetRunner).remote()
+    try:
+        nodes.poll(pool.request)
+        nodes.get(runner.start.remote(run_dataset), pool.request)
+        while (row := nodes.get(runner.next_row.remote(), pool.request)) is not None:
+            yield row
+            nodes.poll(pool.request)
+    finally:
+        if ray.is_initialized():  # an abandoned generator can be closed later, and `ray.kill` would then start Ray
+            ray.kill(runner)
+
+
+class DatasetRunner:
+    """Runs the dataset in an actor on the driver's node, because Ray Data's iterator has no timeout and no cancel.
+
+    So the driver can watch the nodes while it waits, and killing this actor also frees the pool's actors.
+    """
+
+    def start(self, rows: Callable[[], Iterator[Row]]) -> None:
+        self._rows = rows()
 
     def next_row(self) -> Row | None:
         return next(self._rows, None)

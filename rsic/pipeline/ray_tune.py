@@ -142,8 +142,6 @@ class _Halt(_NeverRestored, tune.Stopper):
 
 
 class _Searcher(_NeverRestored, Searcher):
-    """Passes the trials that the schedule starts to Tune."""
-
     def __init__(self, sweep: Sweep, train_light: Callable[[], None], monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
         self._sweep, self._train_light, self._monitor, self._halt = sweep, train_light, monitor, halt
@@ -181,8 +179,6 @@ class _Searcher(_NeverRestored, Searcher):
 
 
 class _Scheduler(_NeverRestored, FIFOScheduler):
-    """Reports each epoch to the sweep, which decides whether the trial continues."""
-
     def __init__(self, sweep: Sweep, monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
         self._sweep, self._schedule, self._monitor, self._halt = sweep, sweep.schedule, monitor, halt
@@ -227,7 +223,6 @@ class _Monitor(_NeverRestored, tune.Callback):
 
     @property
     def slots(self) -> int:
-        """The number of trials that fit on the running nodes."""
         return self._request.slots(self._nodes.running)
 
     def epoch_seconds(self, trial: TuneTrial) -> float:

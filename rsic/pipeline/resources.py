@@ -30,8 +30,6 @@ class Node:
 
 @dataclass(frozen=True)
 class Request:
-    """The resources that one process requests."""
-
     cpus: int
     gpus: float
 
@@ -39,7 +37,6 @@ class Request:
         return count(self.cpus, "CPU") + f" and {self.gpus:g} GPU" * bool(self.gpus)
 
     def slots(self, nodes: Sequence[Node]) -> int:
-        """The number of such processes that fit on these nodes."""
         return sum(min(n.cpus // self.cpus, int(n.gpus / self.gpus) if self.gpus else n.cpus) for n in nodes)
 
     def fitting(self, nodes: Sequence[Node]) -> list[Node]:
@@ -108,8 +105,6 @@ class Pool:
 
 @dataclass(frozen=True)
 class Capacity:
-    """The resources that a run can use."""
-
     min_request: Request
     """The minimum request of a trial."""
     nodes: list[Node]
@@ -139,7 +134,6 @@ class Capacity:
         return Pool(min(items, most), Request(self._cores_each(min(items, known)), 0), readers)
 
     def one_process(self) -> Request:
-        """The request of a stage that runs in a single process."""
         return Request(self._cores_each(1), int(self.min_request.gpus > 0))
 
     @property

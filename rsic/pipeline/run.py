@@ -9,13 +9,8 @@ from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.pipeline.cluster import (
-    has_cluster,
-    is_ray_job,
-    outside_the_jobs_folder,
-    ray_cluster,
-    refuse_a_store_in_the_job,
-)
+from rsic.pipeline import cluster
+from rsic.pipeline.cluster import has_cluster, is_ray_job, outside_the_jobs_folder, ray_cluster
 from rsic.pipeline.resources import declared_workers, trial_request
 from rsic.progress import Progress
 from rsic.reporting.reports import write_page
@@ -46,7 +41,7 @@ def run(
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
     shown, specs = progress or Progress(), load_specs(spec, overrides)
-    refuse_a_store_in_the_job(opened := open_run_store(store))
+    cluster.refuse_a_store_in_the_job(opened := open_run_store(store))
     declared_workers()  # refuses a bad RSIC_WORKERS before any work
     if len(specs) > 1:
         return to_json(_run_each(specs, opened, shown, fresh, verbose))
@@ -54,7 +49,6 @@ def run(
 
 
 def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> CombinedResults:
-    """Check every dataset, and then run one after another."""
     folder = RunFolder(store, next(iter(specs.values())).name.rpartition(".")[0])
     parts: dict[str, Results | None] = dict.fromkeys(specs)
     with Lease(store, folder.name, shown.note) as lease:
@@ -98,7 +92,6 @@ class _Silent(Progress):
 
 
 def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) -> Results:
-    """The run on one dataset: plan, compute, publish and report."""
     folder = RunFolder(store, spec.name)
     with ExitStack() as stack:
         lease = stack.enter_context(Lease(store, spec.name, shown.note))

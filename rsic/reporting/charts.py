@@ -146,7 +146,6 @@ def against_gamma(view: View) -> Figure | None:
 
 
 def against_ranges(view: View) -> Figure | None:
-    """For a search: the score against each sampled setting."""
     charts = []
     for name, kind in ranges.kinds_in(view.results.spec).items():
         sampled = [(row, ranges.value_of(row.config, name)) for row in view.ranked]

@@ -44,7 +44,6 @@ def format_named(name: str) -> str:
 
 
 def write_page(folder: RunFolder) -> None:
-    """Write `report.html` into the run's folder, after its results."""
     if views := views_of(folder):
         folder.store.write(folder.file("report.html"), run_page(folder.name, views).encode())
 

@@ -59,7 +59,6 @@ def _counts(view: View) -> str:
 
 
 def _verdict(view: View, row: Configuration) -> tuple[str, str]:
-    """The verdict on the chosen configuration, and its evidence."""
     if row.against_control:
         return _describe(view, row.against_control, "It", "the pce control")
     others = [(other, other.against_control) for other in view.ranking if other.against_control]

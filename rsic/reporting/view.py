@@ -16,7 +16,7 @@ from rsic.evaluation.results import (
     without_partial_scores,
 )
 from rsic.evaluation.results_file import read_results
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
 from rsic.store.runs import RunFolder
@@ -52,12 +52,10 @@ class View:
 
     @property
     def split(self) -> str:
-        """The split whose scores are shown."""
         return "test" if self.results.spec["test"] and not self.live else "val"
 
     @cached_property
     def ranked(self) -> list[Configuration]:
-        """The configurations that have scores."""
         return [row for row in self.ranking if row.val]
 
     @property

@@ -24,7 +24,6 @@ def why_untested(comparison: Comparison) -> str | None:
 
 
 def progress(row: Configuration, trials: Mapping[str, Trial]) -> str:
-    """How far a configuration has trained."""
     seeds = [trials[key] for key in row.trials]
     if row.status == "stopped":
         return f"stopped at epoch {seeds[0].epochs}"
@@ -33,7 +32,6 @@ def progress(row: Configuration, trials: Mapping[str, Trial]) -> str:
 
 
 def unranked(ranking: Sequence[Configuration]) -> list[str]:
-    """Why some rows have no scores."""
     statuses = [row.status for row in ranking if not row.is_scored]
     notes = []
     if stopped := statuses.count("stopped"):

@@ -58,7 +58,6 @@ class Memory:
     files: list[str] | None = None
     """Each image's name in its dataset."""
     digests: list[str] | None = None
-    """The hash of each image's file."""
 
     def save(self, store: Store, folder: str) -> None:
         arrays = {

@@ -82,7 +82,6 @@ def setting(default: Any, *traits: Trait, **options: Any) -> Any:
 
 
 def declared(settings: Any) -> dict[str, Setting]:
-    """The declarations in a dataclass, by name."""
     return {f.name: replace(f.metadata["setting"], type=f.type) for f in fields(settings) if f.metadata}
 
 

@@ -1,19 +1,12 @@
-"""Expands a spec's lists into trials. A list adds trials only for the models that use its setting."""
+"""Expands a spec's lists into trials, and labels them. A list adds trials only for the models that use its setting."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from rsic.spec import registry
 from rsic.spec.declaration import Trait, Values, having
-from rsic.spec.registry import (
-    RECIPES,
-    REGION_BACKBONES,
-    is_trained,
-    is_transformers_model,
-    is_user_code,
-    parts_of,
-    recipe_of,
-)
+from rsic.spec.registry import REGION_BACKBONES, is_trained, is_transformers_model, is_user_code, parts_of, recipe_of
 from rsic.spec.settings import TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
 
 MOST_TRIALS = 10_000
@@ -22,6 +15,9 @@ Axes = Mapping[str, Any]
 """The spec's values. Each field of `TrialConfig` has a list, which is empty for the default."""
 
 _KEYS, _STRUCTURAL = list(TRIAL_SETTINGS), having(Trait.STRUCTURAL, TRIAL_SETTINGS)
+
+_COMPONENTS = ("model", "backbone", "loss")
+_UNSET = {name: TRIAL_SETTINGS[name].unset for name in having(Trait.LABELLED, TRIAL_SETTINGS)}
 
 
 def expand(axes: Axes, chosen: Mapping[str, Any] = {}) -> Iterator[TrialConfig]:
@@ -72,7 +68,7 @@ def conflict(key: str, value: Any, trial: Values) -> str | None:
         ):
             return f"{model} reads the scores of a classifier, and this backbone has none"
         case "plugin", "v" | "vt" if not recipe.has_plugin:
-            others = ", ".join(name for name, other in RECIPES.items() if other.has_plugin)
+            others = ", ".join(name for name, other in registry.RECIPES.items() if other.has_plugin)
             return f"{model} takes no plug-in (these models do: {others})"
         case "features", "pooled" if trial["plugin"] != "none":
             return "a plug-in attends over a grid or regions, and pooled features have no cells"
@@ -196,3 +192,41 @@ def _describe_models(axes: Axes, trials: Sequence[TrialConfig]) -> str:
 def _raise_for(problems: list[str]) -> None:
     if problems:
         raise ValueError("\n  ".join(dict.fromkeys(problems)))
+
+
+class Labels:
+    """A label shows the `LABELLED` settings, the model unless all are `lstm`, and settings in which trials differ."""
+
+    def __init__(self, configs: Iterable[Values]) -> None:
+        settings = [_flat(config) for config in configs]
+        self._shown = [*_UNSET, *["model"] * any(row["model"] != "lstm" for row in settings)]
+        # A setting that follows from the earlier ones, such as a model's default, adds no information.
+        for name in dict.fromkeys(name for row in settings for name in row):
+            choices = [key for key in self._shown if any(isinstance(row.get(key), str) for row in settings)]
+            using = [row for row in settings if row.get(name) is not None]
+            if _distinguishes(name, settings, self._shown) or _distinguishes(name, using, choices):
+                self._shown.append(name)
+
+    def __call__(self, config: Values) -> str:
+        settings = self.settings(config)
+        names = [settings.pop(name) for name in _COMPONENTS if name in settings]
+        return " ".join([*names, *(f"{name}={value}" for name, value in settings.items())])
+
+    def settings(self, config: Values) -> dict[str, Any]:
+        return {
+            name: value.rpartition(":")[2] if name in _COMPONENTS else value
+            for name, value in _flat(config).items()
+            if name in self._shown and value not in (None, _UNSET.get(name))
+        }
+
+
+def _distinguishes(name: str, rows: list[dict[str, Any]], known: list[str]) -> bool:
+    def distinct(keys: list[str]) -> int:
+        return len({tuple(row.get(key) for key in keys) for row in rows})
+
+    return distinct([*known, name]) > distinct(known)
+
+
+def _flat(config: Values) -> dict[str, Any]:
+    flat = {name: value for name, value in config.items() if not isinstance(value, dict)}
+    return flat | config["model_args"] | config["loss_args"]

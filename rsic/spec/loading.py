@@ -77,7 +77,6 @@ _Loader.add_constructor(
 
 
 def load_spec(source: SpecLike, overrides: Overrides = None, origin: str = "the spec") -> Spec:
-    """The spec, for a command that works on one dataset."""
     if len(specs := load_specs(source, overrides, origin)) > 1:
         raise InputError(
             f"the spec lists the datasets {', '.join(specs)}, but this command takes one at a time. "
@@ -174,7 +173,6 @@ def _parse(text: bytes | str, origin: str) -> Any:
 
 
 def _paths_in(value: Any) -> Iterator[str]:
-    """Each string within a value that may be a path."""
     if isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _paths_in(each)

@@ -34,7 +34,6 @@ class Range:
 
 
 def kinds_for(key: str) -> tuple[str, ...]:
-    """The kinds of range that a setting of a trial accepts."""
     if key not in _SEARCHABLE:
         return KINDS if key in _ARGUMENTS else ()
     return KINDS[2:] if TRIAL_SETTINGS[key].type in (int, int | None) else KINDS[:2]

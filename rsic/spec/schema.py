@@ -86,7 +86,6 @@ class Spec(_Fields):
         return {name: Range(kind, *ranges.value_of(vars(self), name)) for name, kind in self._ranged.items()}
 
     def at(self, point: Point) -> "Spec":
-        """The spec with each range replaced by one sampled value."""
         grid = self.model_copy(update=ranges.replaced(vars(self), {name: [point[name]] for name in self._ranged}))
         grid._ranged = {}
         return grid

@@ -31,7 +31,6 @@ class BestFolder:
     run: str
 
     def paths(self, top: str = BEST) -> list[str]:
-        """The paths of the complete models below `top`."""
         files = (posixpath.split(f"{top}/{name}") for name in self.store.names(self._at(top)))
         return [path for path, name in files if name == _MODEL_JSON]
 
@@ -58,7 +57,6 @@ class BestFolder:
         self.store.drop_if_empty(self._at(staged))
 
     def copy(self, path: str, target: str) -> None:
-        """Copy a model to another folder of the store."""
         for name in self._files(path):
             self.store.write(f"{target}/{name}", self.store.read(self._at(path, name)))
 

@@ -150,7 +150,6 @@ class Bucket(Store):
 
     @property
     def _copies(self) -> Folder:
-        """The cache on this machine for the files that `local` downloads."""
         return cache_folder(key_of(self.endpoint, self.bucket, self.prefix))
 
     def multipart_uploads(self) -> list[MultipartUpload]:

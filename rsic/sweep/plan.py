@@ -47,7 +47,7 @@ class Plan:
     salt: str
     images: ImageRows
     splits: dict[str, Split]
-    tokeniser: ScoringTokenizer
+    tokenizer: ScoringTokenizer
     features: dict[str, FeatureSet]
     fine_tunings: dict[str, FineTuning]
     """Both by the trials' `vision`: the backbone's name, with its fine-tuning if any."""
@@ -110,7 +110,7 @@ class Plan:
     def held_out(self) -> HeldOut:
         splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
         keys = {name: features.keys["pooled"] for name, features in self.features.items()}
-        return HeldOut(self.store, splits, self.tokeniser, keys, self.splits["train"], keys)
+        return HeldOut(self.store, splits, self.tokenizer, keys, self.splits["train"], keys)
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -158,7 +158,6 @@ def _configurations(schedule: Schedule) -> Iterable[Configuration]:
 
 
 def _indexes(plan: Plan) -> list[Json]:
-    """The approximate search indexes, with their measured recall."""
     names = {task.lookup(plan.store).folder: task.config.vision for task in plan.tasks}
     reports = ((names[lookup.folder], lookup.report()) for lookup in plan.lookups())
     return [

@@ -11,14 +11,14 @@ earlier run count too.
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
 from rsic.evaluation.comparisons import tested_pairs
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.schema import Spec
 from rsic.spec.settings import TrialConfig
 from rsic.training.records import Task, TrialRecord
@@ -130,7 +130,6 @@ class Schedule:
         return [key for key, status in self.status.items() if status in statuses]
 
     def epoch_line(self, key: str) -> str:
-        """A trial's last epoch, for a log."""
         config, record = self.tasks[key].config, self.records[key]
         last = record.history[-1] if record.history and key not in self.errors else {}
         measure = "reward" if config.first_stage else "loss"
@@ -138,13 +137,13 @@ class Schedule:
         scores += [f"greedy val CIDEr {last['val_cider']:.3f}"] if last else []
         return ", ".join([f"{self.label(key)}: epoch {record.epochs}/{config.stage_epochs}", *scores, self.status[key]])
 
-    def start_next(self, accepts: Callable[[Task], bool] | None = None) -> Task | None:
-        """Start the next trial that `accepts` allows. Returns None if no trial can start yet."""
+    def start_next(self, only_light: bool = False) -> Task | None:
+        """Returns None if no trial can start yet."""
         for key in (key for key in self._order if self.status[key] is Status.WAITING):
             first, stage = self._first_of[key], self.tasks[key].first_stage
             is_undecided = self._rungs(first) and self.status[first] in (Status.WAITING, Status.RUNNING)
             is_ready = (key == first or not is_undecided) and (not stage or self.status[stage] is Status.COMPLETE)
-            if is_ready and (accepts is None or accepts(self.tasks[key])):
+            if is_ready and (self.tasks[key].is_light or not only_light):
                 self.status[key] = Status.RUNNING
                 return self.tasks[key]
         return None

@@ -53,7 +53,6 @@ class Search:
         self.add([next_point(self.ranges, self.outcomes(), seed=len(self.points))])
 
     def is_open(self) -> bool:
-        """Whether there is room for another point."""
         if not self.points:
             return bool(self.ranges)
         has_trials = len(self._schedule.tasks) + self._trials_per_point <= (self.trials or MOST_TRIALS)

@@ -12,7 +12,6 @@ from rsic.jobs import Executor, Outcome, Work
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
 from rsic.spec.expansion import MOST_TRIALS
-from rsic.spec.registry import recipe_of
 from rsic.store import Json
 from rsic.store.lease import Lease
 from rsic.store.runs import RunFolder
@@ -20,7 +19,7 @@ from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.search import Search
 from rsic.training.jobs import Captioning, Captions, Training
-from rsic.training.records import Task, TrialRecord
+from rsic.training.records import TrialRecord
 
 _ENDED = Status.COMPLETE, Status.STOPPED
 
@@ -111,13 +110,12 @@ class Sweep:
         return {*features, *[self.plan.fingerprint] * self.search.is_open(), *self.schedule.having(Status.WAITING)}
 
     def needs_workers(self) -> bool:
-        """Whether any remaining job is too heavy for the driver."""
         jobs = [*self.plan.feature_jobs(), *self.uncaptioned().values()]
         return any(not job.is_light and job.missing() for job in jobs) or self.has_heavy_trials()
 
     def has_heavy_trials(self) -> bool:
         waiting = [self.schedule.tasks[key] for key in self.schedule.having(Status.WAITING)]
-        return not all(map(_is_light, waiting + self.plan.tasks * self.search.is_open()))
+        return not all(task.is_light for task in waiting + self.plan.tasks * self.search.is_open())
 
     def most_at_once(self) -> int:
         """How many trials could run side by side, given the room. SCST runs after its first stage."""
@@ -133,7 +131,6 @@ class Sweep:
         return self._captions.get(place)
 
     def uncaptioned(self) -> dict[str, Captioning]:
-        """The jobs of the trials that have ended, but have no captions."""
         return {key: self.captioning(key) for key in self.schedule.having(*_ENDED) if not self.captions(key)}
 
     def scoreboard(self, java: JavaMetrics) -> Scoreboard:
@@ -163,7 +160,7 @@ class Sweep:
         self.progress.trials(self.schedule.rows)
 
     def start_next(self, only_light: bool = False) -> tuple[str, Training] | None:
-        if not (task := self.schedule.start_next(_is_light if only_light else None)):
+        if not (task := self.schedule.start_next(only_light)):
             return None
         self.schedule.placed.add(task.key)
         return task.key, Training(self.plan.training_data, task, self.schedule.records[task.key].epochs)
@@ -193,7 +190,3 @@ class Sweep:
         self.schedule.fail(key, error)
         self.progress.log(f"{self.schedule.label(key)} failed: {error}\n{trace}".rstrip())
         self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
-
-
-def _is_light(task: Task) -> bool:
-    return recipe_of(task.config.model).is_light

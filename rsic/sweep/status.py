@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from rsic.errors import InputError, suggestion
 from rsic.evaluation.results import CombinedResults, Results, Trial, without_partial_bests
 from rsic.evaluation.results_file import read_results
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Json, Store, StrPath
 from rsic.store.lease import Record, holder_of, live_runs
@@ -36,14 +36,8 @@ def runs(store: StrPath = DEFAULT_STORE) -> list[Json]:
         try:
             run = _status_of(RunFolder(opened, name), leases)
         except InputError as error:  # one damaged run must not hide the others
-            return {
-                "name": name,
-                "status": "unreadable",
-                "updated": None,
-                "counts": {},
-                "best": None,
-                "error": str(error),
-            }
+            nothing: Json = {"updated": None, "counts": {}, "best": None}
+            return {"name": name, "status": "unreadable", **nothing, "error": str(error)}
         return {key: value for key, value in run.items() if key != "trials"}
 
     with ThreadPoolExecutor(8) as pool:
@@ -56,7 +50,6 @@ def run_names(store: Store) -> list[str]:
 
 
 def read_log(run: StrPath, store: StrPath = DEFAULT_STORE) -> str:
-    """The logs of every attempt of the run, in order."""
     folder = locate_run(run, store)
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)

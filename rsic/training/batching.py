@@ -26,7 +26,6 @@ class Retrieved:
     nearest: Ints
     """For each row of the features, a training image, or a negative number if there is none."""
     captions: Sequence[Sequence[Words]]
-    """The captions of each training image."""
     tokenizer: Tokenizer
     max_words: int
 

@@ -19,9 +19,10 @@ from rsic.models.attention import attention_maps
 from rsic.models.base import Model
 from rsic.spec.settings import Decoding, defaults
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import Trainer, as_bytes, build_loss, build_model, load_checkpoint, save_checkpoint
+from rsic.training.loop import Trainer, build_loss, build_model, load_checkpoint, save_checkpoint
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
+from rsic.vision.backbones import as_bytes
 from rsic.vision.features import widths_of
 
 if TYPE_CHECKING:

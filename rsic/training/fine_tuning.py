@@ -20,7 +20,7 @@ from rsic.device import Hardware, full_gpu_reported
 from rsic.errors import RsicError
 from rsic.jobs import SerialJob
 from rsic.store import Store, key_of
-from rsic.vision.backbones import Backbone
+from rsic.vision.backbones import Backbone, as_bytes
 from rsic.vision.features import ImageRows, read_pixels
 from rsic.vision.images import PREPROCESSING, READERS
 
@@ -89,7 +89,7 @@ class FineTuning(SerialJob):
         import torch.nn.functional as F
         from torch import nn
 
-        from rsic.training.loop import as_bytes, load_checkpoint, save_checkpoint, seeded
+        from rsic.training.loop import load_checkpoint, save_checkpoint, seeded
         from rsic.vision.networks import normalised, rebuild_network, run_network
 
         started, store, history = time.perf_counter(), self.store, self.history()

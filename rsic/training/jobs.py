@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from rsic.data.tokenizer import Tokenizer
 from rsic.device import Hardware
 from rsic.errors import RsicError
 from rsic.jobs import SerialJob
-from rsic.spec.registry import recipe_of
 from rsic.spec.settings import Decoding, what_is_set
 from rsic.store import Store, key_of
 from rsic.training.records import Task, TrialRecord
@@ -21,7 +20,6 @@ from rsic.vision.features import open_arrays, stored_digests, widths_of
 CAPTIONS_FORMAT = 1
 Captions = dict[str, list[str]]
 """For each split, a caption of each image."""
-_IN_EVERY_KEY = ("beam_width", "length_penalty")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Training(SerialJob):
 
     @property
     def is_light(self) -> bool:
-        return recipe_of(self._task.config.model).is_light
+        return self._task.is_light
 
     def missing(self) -> list[str]:
         return [self._task.key] if TrialRecord.to_resume(self._store, self._task).epochs < self._epochs else []
@@ -67,7 +65,6 @@ class Training(SerialJob):
         return self.record
 
     def resume(self, hardware: Hardware) -> Trial:
-        """Build the trial, and load its last checkpoint or its first stage's weights."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
         tokenizer = Trial.class_of(task.config).new_tokenizer(task.config, train)
         trial = _build(store, task, task.features, tokenizer, hardware)
@@ -121,7 +118,7 @@ class Captioning(SerialJob):
 
     @property
     def is_light(self) -> bool:
-        return recipe_of(self.task.config.model).is_light
+        return self.task.is_light
 
     def missing(self) -> list[str]:
         return [file for split in self.rows if not self.store.exists(file := self._file(split))]
@@ -152,7 +149,8 @@ class Captioning(SerialJob):
                 self.store.write_json(file, {"format": CAPTIONS_FORMAT, "captions": captions})
 
     def _file(self, split: str) -> str:
-        decoding = what_is_set(self.decoding) | {key: asdict(self.decoding)[key] for key in _IN_EVERY_KEY}
+        always = {"beam_width": self.decoding.beam_width, "length_penalty": self.decoding.length_penalty}
+        decoding = what_is_set(self.decoding) | always
         seeding = ["seeded by image"] * bool(self.decoding.temperature)
         images = self.features["pooled"], self.rows[split]
         key = key_of(CAPTIONS_FORMAT, self.record.best_epoch, *images, decoding, *seeding)

@@ -28,6 +28,7 @@ from rsic.training.batching import Inputs, TrainingCaptions, mixed_precision
 from rsic.training.losses import Loss, smoothed
 from rsic.training.records import Task
 from rsic.training.scst import Reward, SelfCritical
+from rsic.vision.backbones import as_bytes
 from rsic.vision.features import widths_of
 
 _VALIDATION_BATCH = 256
@@ -142,13 +143,7 @@ class Trainer:
         return float(self._cider.scores(captions).mean())
 
 
-def as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
-    # The tensors are copied because safetensors refuses tied weights.
-    return safetensors.torch.save({key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})
-
-
 def save_checkpoint(model: nn.Module, optimizer: Optimizer) -> bytes:
-    """The weights and the optimizer's state, as one safetensors file."""
     state = optimizer.state_dict()["state"]
     return as_bytes(
         {f"model/{name}": tensor for name, tensor in model.state_dict().items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from rsic.data.tokenizer import Tokenizer
 from rsic.retrieval.lookup import Lookup
-from rsic.spec.registry import Component
+from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import TrialConfig
 from rsic.store import Store
 
@@ -16,8 +16,6 @@ RECORDED = "recorded"
 
 @dataclass(frozen=True)
 class Task:
-    """Everything that defines one trial."""
-
     key: str
     config: TrialConfig
     model: Component
@@ -28,6 +26,10 @@ class Task:
     """The key of the training split."""
     first_stage: str | None = None
     """The key of the trial that SCST starts from."""
+
+    @property
+    def is_light(self) -> bool:
+        return recipe_of(self.config.model).is_light
 
     def lookup(self, store: Store) -> Lookup:
         return Lookup(store, self.train, self.features, self.config.search)

@@ -58,7 +58,6 @@ class Trial(ABC):
 
     @classmethod
     def load_tokenizer(cls, config: TrialConfig, stored: Any) -> Tokenizer:
-        """The inverse of `Tokenizer.as_json`."""
         return WordTokenizer(stored)
 
     @cached_property

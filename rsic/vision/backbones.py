@@ -56,8 +56,6 @@ class Backbone:
 
 @dataclass(frozen=True)
 class BackboneRequest:
-    """A backbone as a spec names it."""
-
     component: Component
     weights: str
     """`pretrained`, `random` or a file."""
@@ -90,7 +88,6 @@ class BackboneRequest:
         return backbone if backbone and all(map(store.exists, backbone.files.values())) else None
 
     def fetch(self, store: Store) -> Backbone:
-        """Build the backbone and store it."""
         backbone, parts = self.build()
         for part, file in backbone.files.items():
             store.write(file, parts[part])
@@ -113,7 +110,7 @@ class BackboneRequest:
         else:
             with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
                 _, size = networks.run_network(network, torch.zeros(1, 3, side, side))[0].shape
-        parts = {"backbone": _as_bytes(trunk := network.state_dict())}
+        parts = {"backbone": as_bytes(trunk := network.state_dict())}
         digest, architecture = hashlib.sha256(parts["backbone"]).hexdigest(), networks.architecture_of(self.component)
         backbone = Backbone(self.component, digest, side, mean, std, size, architecture=architecture)
         if not self.with_classifier:
@@ -126,7 +123,7 @@ class BackboneRequest:
                 f"{self.component.name} has no classifier (weights: {self.weights}), and fc-att and sm-att need its "
                 "class scores. Choose other weights or another backbone."
             )
-        parts["classifier"] = _as_bytes(head)
+        parts["classifier"] = as_bytes(head)
         classifier_digest = hashlib.sha256(parts["classifier"]).hexdigest()
         return replace(backbone, classifier_digest=classifier_digest, classes=classes), parts
 
@@ -160,7 +157,8 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _as_bytes(tensors: "Mapping[str, Tensor]") -> bytes:
+def as_bytes(tensors: "Mapping[str, Tensor]") -> bytes:
     import safetensors.torch
 
-    return safetensors.torch.save({key: tensor.contiguous().clone() for key, tensor in tensors.items()})
+    # The tensors are copied because safetensors refuses tied weights.
+    return safetensors.torch.save({key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()})

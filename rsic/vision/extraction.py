@@ -16,8 +16,6 @@ from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, is_complete,
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """All the kinds of features that one backbone computes for one dataset."""
-
     store: Store
     backbone: Backbone
     images: ImageRows

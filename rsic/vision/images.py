@@ -86,7 +86,6 @@ def for_files(rendering: Rendering, are_rgb: Collection[bool], is_given: bool = 
 
 
 def which_are_rgb(files: Store, names: Sequence[str]) -> list[bool]:
-    """Whether each readable file is RGB."""
     return [found for found in inspect_files(files, names, is_rgb) if isinstance(found, bool)]
 
 

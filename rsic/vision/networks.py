@@ -121,7 +121,6 @@ def classes_in(state: Mapping[str, Tensor], network: nn.Module) -> int:
 
 
 def read_weights_file(name: str, path: Path) -> dict[str, Tensor]:
-    """Read a safetensors file or a torch state dict."""
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
         state: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)

@@ -32,8 +32,6 @@ _mapped: WeakSet[mmap.mmap] = WeakSet()
 
 
 class Location(NamedTuple):
-    """Where one image's features are."""
-
     shard: str
     offset: int
     """In bytes, from the start of the file."""
@@ -81,7 +79,6 @@ class Collection:
         return found
 
     def manifest(self, digests: Sequence[str]) -> Json:
-        """The fields of a `Manifest` for these images, as they are stored."""
         if len(found := self.locate(digests)) < len(set(digests)):
             folder = self.store.address(self.folder)
             raise StoreError(f"files in {folder} were deleted during extraction. Run the same command again.")

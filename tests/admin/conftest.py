@@ -3,8 +3,7 @@ import shutil
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
-from tests.helpers import tiny_model_spec
+from tests.helpers import draw_dataset, tiny_model_spec
 
 
 @pytest.fixture(scope="package")

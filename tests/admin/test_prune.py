@@ -8,12 +8,11 @@ import pytest
 
 import rsic
 from rsic.admin import prune
-from rsic.data.synthetic import draw_dataset
 from rsic.errors import InputError
 from rsic.progress import Progress
 from rsic.store import open_store
 from rsic.store.lease import Lease, at_work
-from tests.helpers import ROOT, call_rsic, read_json
+from tests.helpers import ROOT, call_rsic, draw_dataset, read_json
 from tests.s3_providers import DENIED, provider
 
 

@@ -51,14 +51,14 @@ print(512 / (time.perf_counter() - started))
 TIMED_READING = """
 import json, sys, time
 from rsic.data.loading import read_dataset
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 started = time.perf_counter()
 if sys.argv[2] == "rsic":
     found = [words for image in read_dataset(sys.argv[1]).images for words in image.captions]
 else:
     document = json.load(open(sys.argv[1]))
     rows = document.get("annotations") or [one for image in document["images"] for one in image["sentences"]]
-    found = [tokenise(row.get("caption") or row["raw"]) for row in rows]
+    found = [tokenize(row.get("caption") or row["raw"]) for row in rows]
 print(time.perf_counter() - started, len(found))
 """
 

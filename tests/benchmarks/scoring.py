@@ -63,7 +63,7 @@ def timed(work):
 
 def our_tokens(texts):
     importlib.reload(ptb)  # so that no word is remembered from the round before
-    return split([list(map(ptb.tokenise, image)) for image in texts])
+    return split([list(map(ptb.tokenize, image)) for image in texts])
 
 
 def their_tokens(texts):

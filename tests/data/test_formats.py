@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import rsic
 from rsic.data.dataset import SPLITS
 from rsic.data.loading import load_dataset, read_dataset, table_columns
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 from rsic.errors import InputError
 from rsic.store import open_store
 from tests.data.saving import WRITERS, Entry, entries_of, saved_as
@@ -56,7 +56,7 @@ CAPTIONS = st.lists(st.text("ab é'\",;|=#[]\\.", max_size=12).map("the {} road"
 @given(st.lists(CAPTIONS, min_size=3, max_size=5))
 def test_any_captions_come_back_from_every_format(captions):
     entries = [Entry(f"scene {n}.jpg", SPLITS[n % 3], texts) for n, texts in enumerate(captions)]
-    expected = {e.file: (e.split, tuple(map(tokenise, e.captions))) for e in entries}
+    expected = {e.file: (e.split, tuple(map(tokenize, e.captions))) for e in entries}
     for kind in WRITERS:
         with tempfile.TemporaryDirectory() as folder:
             images = read_dataset(saved_as(kind, entries, Path(folder))).images

@@ -42,11 +42,11 @@ def test_the_raw_text_is_a_choice_and_serves_where_there_are_no_tokens(own_scene
     sentence = {"raw": "It's a farmland.", "tokens": ["It's", "a", "formland"]}
     edit_images(own_scenes, lambda images: images[0].update(sentences=[sentence]))
     tokens, raw = (load_dataset(str(own_scenes), text) for text in ("tokens", "raw"))
-    assert (tokens.tokeniser, tokens.images[0].captions) == ("tokens", (("it's", "a", "formland"),))
-    assert (raw.tokeniser, raw.images[0].captions) == ("ptb", (("it", "'s", "a", "farmland"),))
+    assert (tokens.tokenizer, tokens.images[0].captions) == ("tokens", (("it's", "a", "formland"),))
+    assert (raw.tokenizer, raw.images[0].captions) == ("ptb", (("it", "'s", "a", "farmland"),))
     edit_images(own_scenes, lambda images: [one.pop("tokens") for image in images for one in image["sentences"]])
     only_raw = load_dataset(str(own_scenes))
-    assert (only_raw.tokeniser, only_raw.images[0].captions) == ("ptb", raw.images[0].captions)
+    assert (only_raw.tokenizer, only_raw.images[0].captions) == ("ptb", raw.images[0].captions)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rsic.data.ptb import lex, tokenise
+from rsic.data.ptb import lex, tokenize
 from tests.helpers import read_json, real_data
 from tests.ptb_jar import jar_tokens
 
@@ -67,7 +67,7 @@ def generated_captions(seed, how_many):
 
 def differences(captions, expected):
     pairs = zip(captions, expected, strict=True)
-    return [(caption, tokenise(caption), words) for caption, words in pairs if tokenise(caption) != words][:10]
+    return [(caption, tokenize(caption), words) for caption, words in pairs if tokenize(caption) != words][:10]
 
 
 def texts_in(node):
@@ -99,7 +99,7 @@ def jar_answers():
 
 @pytest.mark.parametrize("kind", CASES)
 def test_written_cases_match_the_jar(kind, jar_answers):
-    assert [tokenise(caption) for caption in CASES[kind]] == [jar_answers[caption] for caption in CASES[kind]]
+    assert [tokenize(caption) for caption in CASES[kind]] == [jar_answers[caption] for caption in CASES[kind]]
 
 
 HOW_MANY = [1500, pytest.param(6000, marks=pytest.mark.soak)]
@@ -118,19 +118,19 @@ def test_short_cuts_change_nothing(how_many):
 
 
 def test_a_mixed_fraction_is_one_token():
-    assert tokenise("It's 3 1/2 lanes (wide).") == ("it", "'s", "3\xa01/2", "lanes", "-lrb-", "wide", "-rrb-")
+    assert tokenize("It's 3 1/2 lanes (wide).") == ("it", "'s", "3\xa01/2", "lanes", "-lrb-", "wide", "-rrb-")
 
 
 @pytest.mark.parametrize("line_break", "\r\n\f\v\x85\u2028\u2029")
 def test_a_line_break_is_a_space(line_break):
     caption = "A road and 3 1/2 lanes, no. 5 me@example.com <a b> end"
-    assert tokenise(caption.replace(" ", line_break)) == tokenise(caption)
+    assert tokenize(caption.replace(" ", line_break)) == tokenize(caption)
 
 
 def test_lone_surrogates_are_dropped():
-    assert tokenise("a\ud83d road\udc00side") == ("a", "road", "side")
+    assert tokenize("a\ud83d road\udc00side") == ("a", "road", "side")
 
 
 @given(st.lists(st.sampled_from(PIECES) | st.characters(exclude_categories=())).map("".join))
 def test_no_token_is_empty_or_holds_a_space(caption):
-    assert all(token and " " not in token for token in tokenise(caption))
+    assert all(token and " " not in token for token in tokenize(caption))

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.store import open_store
-from tests.helpers import OWN, edit_images, read_json, tiny_spec, write_json
+from tests.helpers import OWN, draw_dataset, edit_images, read_json, tiny_spec, write_json
 
 
 def run(spec, store):

@@ -6,13 +6,12 @@ import shutil
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.evaluation.rerun import seeds_command
 from rsic.evaluation.results_file import read_results
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
-from tests.helpers import call_rsic, read_json, tiny_spec
+from tests.helpers import call_rsic, draw_dataset, read_json, tiny_spec
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rsic
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 from tests.helpers import read_json, real_data, write_json
 from tests.oracle import oracle_scores
 from tests.ptb_jar import jar_tokens
@@ -44,8 +44,8 @@ def renamed(name):
 
 def test_the_scores_are_pycocoevalcaps():
     result = score(per_image=True)
-    references = [list(map(tokenise, texts)) for _, texts in TEXTS.values()]
-    for metric, (corpus, each) in oracle_scores([tokenise(text) for text, _ in TEXTS.values()], references).items():
+    references = [list(map(tokenize, texts)) for _, texts in TEXTS.values()]
+    for metric, (corpus, each) in oracle_scores([tokenize(text) for text, _ in TEXTS.values()], references).items():
         low, high = result["intervals"][metric]
         assert low <= result["scores"][metric] == pytest.approx(corpus) and corpus <= high
         assert [row[metric] for row in result["per_image"]] == pytest.approx(each)
@@ -106,7 +106,7 @@ def test_other_ways_of_writing_references_give_the_same_scores_and_signature(tmp
     assert score(references=table | {"9": ["A river."]})["signature"] != score()["signature"]
 
 
-def test_a_karpathy_files_own_tokens_stay_whole_and_other_text_is_tokenised():
+def test_a_karpathy_files_own_tokens_stay_whole_and_other_text_is_tokenized():
     def rouge(caption):
         return score({7: caption, 8: "", 9: ""}, karpathy(train=["a . b"]), per_image=True)["per_image"][0]["rouge_l"]
 

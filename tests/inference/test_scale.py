@@ -9,10 +9,9 @@ from PIL import Image
 
 import rsic
 from rsic.data import dataset
-from rsic.data.synthetic import draw_dataset
 from rsic.inference.scale import Extent, Scale, TileSize
 from rsic.vision.rendering import BadImage
-from tests.helpers import call_rsic, edit_images, finished_run, read_json, run_rsic, tiny_spec
+from tests.helpers import call_rsic, draw_dataset, edit_images, finished_run, read_json, run_rsic, tiny_spec
 from tests.rasters import from_origin, geotiff
 
 SOAK = pytest.mark.soak

@@ -11,7 +11,7 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor as Oracle
 
 from rsic.data.loading import read_dataset
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 from rsic.metrics import meteor, spice
 from rsic.metrics.java import JavaError, packaged_file
 from rsic.metrics.java_metrics import JavaMetrics
@@ -20,7 +20,7 @@ from rsic.store import open_store
 from tests.helpers import need_java, read_json, real_data
 from tests.oracle import as_tables
 
-WORDS = tokenise("a the of it i house houses home road roads street near next to close big large café 3.5 two-way's")
+WORDS = tokenize("a the of it i house houses home road roads street near next to close big large café 3.5 two-way's")
 CANDIDATES, REFERENCES = [("a", "road"), ("a", "house")], [[("a", "street")], [("a", "house")]]
 
 
@@ -70,7 +70,7 @@ def test_meteor_equals_pycocoevalcap(jars, seed):
 def test_meteor_gives_the_published_coco_score(jars):
     images = read_dataset(str(real_data("scoring/coco_fakecap_references.json"))).images
     texts = {row["image_id"]: row["caption"] for row in read_json(real_data("scoring/coco_fakecap_predictions.json"))}
-    score = assert_equals_oracle(jars, [tokenise(texts[i.id]) for i in images], [i.captions for i in images])
+    score = assert_equals_oracle(jars, [tokenize(texts[i.id]) for i in images], [i.captions for i in images])
     assert round(score, 3) == 0.195
 
 
@@ -153,5 +153,5 @@ def test_spice_gives_the_published_coco_score():
         pytest.skip(f"SPICE: {java.reasons['spice']}")
     images = read_dataset(str(real_data("scoring/coco_fakecap_references.json"))).images
     texts = {row["image_id"]: row["caption"] for row in read_json(real_data("scoring/coco_fakecap_predictions.json"))}
-    run = Scorer([image.captions for image in images], java).measure([tokenise(texts[image.id]) for image in images])
+    run = Scorer([image.captions for image in images], java).measure([tokenize(texts[image.id]) for image in images])
     assert round(run.score("spice"), 3) == 0.133

@@ -7,10 +7,9 @@ from itertools import count
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.nightly.records import NightlyRecords
 from rsic.store import open_store
-from tests.helpers import call_rsic, read_json, tiny_spec, write_json, write_spec
+from tests.helpers import call_rsic, draw_dataset, read_json, tiny_spec, write_json, write_spec
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from rsic.data.loading import load_dataset
-from rsic.data.synthetic import draw_dataset
 from rsic.nightly.regressions import BEST, find_regressions
+from tests.helpers import draw_dataset
 
 
 @pytest.fixture(scope="module")

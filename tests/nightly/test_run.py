@@ -13,13 +13,21 @@ import numpy as np
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.errors import InputError
 from rsic.store import open_store
 from tests.benchmarks.measuring import Row
 from tests.benchmarks.speed import record_of
 from tests.cluster.browsing import browser_page
-from tests.helpers import call_rsic, read_json, rsic_command, run_rsic, tiny_model_spec, wait_for, write_spec
+from tests.helpers import (
+    call_rsic,
+    draw_dataset,
+    read_json,
+    rsic_command,
+    run_rsic,
+    tiny_model_spec,
+    wait_for,
+    write_spec,
+)
 
 SECRET = "planted-webhook-secret"
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from rsic.upkeep.environment import commit
 
 import rsic
-from rsic.admin.doctor import commit
 from rsic.data.synthetic import draw_dataset
 
 ARCHIVE = Path(__file__).resolve().with_name("store.tar.xz")

@@ -2,9 +2,8 @@ import shutil
 
 import pytest
 
-from rsic.data.synthetic import draw_dataset
 from tests.cluster.browsing import browser_page
-from tests.helpers import HOSTILE, edit_images, finished_run, tiny_spec
+from tests.helpers import HOSTILE, draw_dataset, edit_images, finished_run, tiny_spec
 
 
 @pytest.fixture(scope="session")

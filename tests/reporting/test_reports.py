@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import rsic
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.loading import load_spec
 from tests.helpers import HOSTILE, read_json, rsic_command, tiny_model_spec, write_json
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.loading import load_spec
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.spec.registry import RECIPES
 from rsic.store import open_store
-from tests.helpers import OWN, edit_images, read_json, tiny_model_spec
+from tests.helpers import OWN, draw_dataset, edit_images, read_json, tiny_model_spec
 
 VARIANTS = [{"model": model} for model in RECIPES] + [
     {"model": "updown", "plugin": "vt", "search": "approximate", "scst": "beam", "scst_epochs": 1},

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import rsic
 from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.ptb import ScoringTokenizer, as_text, tokenise
+from rsic.data.ptb import ScoringTokenizer, as_text, tokenize
 from rsic.data.splits import Split
 from rsic.sweep.splits import default_length
 from tests.helpers import edit_images, finished_run, read_json, tiny_model_spec
@@ -56,8 +56,8 @@ def test_brackets_are_shown_as_brackets(own_scenes, tmp_path):
 
 @given(st.lists(st.sampled_from([*"()[]{}", "a", "road", "123", "456-7890", "8", "'s", "=", "%"]), max_size=8))
 def test_the_text_scores_as_its_words_do(parts):
-    words = tokenise(" ".join(parts))
-    assert tokenise(as_text(words)) == tokenise(" ".join(words)) and "-lrb-" not in as_text(words)
+    words = tokenize(" ".join(parts))
+    assert tokenize(as_text(words)) == tokenize(" ".join(words)) and "-lrb-" not in as_text(words)
     words = tuple(word for word in words if "\xa0" not in word)  # a Karpathy file's tokens hold no space
     own = ScoringTokenizer.of(Dataset(None, "", (CaptionedImage(0, "", "test", ((*words, "ground."),)),), "tokens"))
     assert own(as_text((*words, "ground."))) == (*words, "ground.")

@@ -5,10 +5,9 @@ import re
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.spec.loading import load_specs, parse_overrides
 from tests.data.saving import entries_of, saved_as
-from tests.helpers import call_rsic, read_json, tiny_spec, write_spec
+from tests.helpers import call_rsic, draw_dataset, read_json, tiny_spec, write_spec
 
 
 @pytest.fixture

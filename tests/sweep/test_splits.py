@@ -6,13 +6,12 @@ from PIL import Image
 
 import rsic
 from rsic.data.dataset import SPLITS
-from rsic.data.synthetic import draw_dataset
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from tests.data.saving import entries_of
-from tests.helpers import finished_run, read_json, tiny_spec
+from tests.helpers import draw_dataset, finished_run, read_json, tiny_spec
 
 
 def listing(folder, names, split=None):

@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 import rsic
-from rsic.data.synthetic import draw_dataset
 from rsic.jobs import Executor, Work
 from rsic.progress import Progress
 from rsic.spec.registry import Component
@@ -25,7 +24,7 @@ from rsic.vision.backbones import Backbone, BackboneRequest
 from rsic.vision.extraction import Extraction, FeatureSet
 from rsic.vision.features import Features, ImageRows, is_complete, open_arrays, open_features, stored_digests
 from rsic.vision.rendering import Rendering
-from tests.helpers import CPU, OWN, finished_run, tiny_model_spec, tiny_spec
+from tests.helpers import CPU, OWN, draw_dataset, finished_run, tiny_model_spec, tiny_spec
 from tests.s3_providers import provider
 
 

@@ -10,12 +10,8 @@ from rsic.data.formats.json_jsonl import read_document
 from rsic.data.formats.parquet import read_parquet
 
 READERS: dict[str, Callable[[CaptionFile], list[CaptionedImage]]] = {
-    ".json": read_document,
-    ".jsonl": read_document,
-    ".ndjson": read_document,
-    ".csv": read_csv,
-    ".tsv": read_csv,
-    ".txt": read_lines,
-    ".token": read_lines,
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_document),
+    **dict.fromkeys((".csv", ".tsv"), read_csv),
+    **dict.fromkeys((".txt", ".token"), read_lines),
     ".parquet": read_parquet,
 }

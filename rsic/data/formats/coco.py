@@ -7,7 +7,7 @@ from typing import Any
 from rsic.data.caption_file import CaptionFile, Problems, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import image_file, is_image
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 
 _ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")
 _TEXT_KEYS = ("caption", "prediction", "text")
@@ -38,7 +38,7 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
     for identity, text in read_pairs(document, problems):
         if (key := str(identity)) not in images:
             images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
-        captions[key].append(tokenise(text))
+        captions[key].append(tokenize(text))
     groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
     return [
         captioned(one, name, split, captions[key], place=place, group=groups.get(key, ""))

@@ -7,7 +7,7 @@ from typing import Any
 from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage, Words
 from rsic.data.file_names import image_file
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 
 
 def has_tokens(entries: list[Any]) -> bool:
@@ -16,7 +16,7 @@ def has_tokens(entries: list[Any]) -> bool:
 
 
 def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]:
-    file.tokeniser = "tokens" if file.text == "tokens" and has_tokens(entries) else "ptb"
+    file.tokenizer = "tokens" if file.text == "tokens" and has_tokens(entries) else "ptb"
     file.is_karpathy = any(isinstance(entry, dict) and "split" in entry for entry in entries)
     images, problems = [], file.problems
     for position, entry in enumerate(entries):
@@ -31,7 +31,7 @@ def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]
 
 
 def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> CaptionedImage:
-    name, tokeniser = image_file(entry["filename"], entry.get("filepath")), file.tokeniser
+    name, tokenizer = image_file(entry["filename"], entry.get("filepath")), file.tokenizer
     split = split_name(entry.get("split")) if file.is_karpathy else file.split
     identity = image_id(entry.get("cocoid", entry.get("imgid", position)))
     sentences = entry.get("sentences") or []
@@ -42,12 +42,12 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
         fields = sentence if isinstance(sentence, dict) else {}
         try:
             raw = None if fields.get("raw") is None else caption_text(fields["raw"])
-            tokens = None if fields.get("tokens") is None and tokeniser == "ptb" else _tokens(fields.get("tokens"))
-            if raw is None and tokeniser == "ptb":
+            tokens = None if fields.get("tokens") is None and tokenizer == "ptb" else _tokens(fields.get("tokens"))
+            if raw is None and tokenizer == "ptb":
                 raise ValueError('there is no "raw" text. Write {"raw": "A road."}.')
         except ValueError as error:
             raise ValueError(f"sentences[{number}]: {error}") from None
-        captions.append(tokenise(raw or "") if tokeniser == "ptb" else tokens or ())
+        captions.append(tokenize(raw or "") if tokenizer == "ptb" else tokens or ())
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
     place, group = f"images[{position}]", group_in(entry, file.split_by)

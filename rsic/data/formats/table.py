@@ -11,7 +11,7 @@ from typing import Any
 from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, plain_name, split_name
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
 from rsic.data.file_names import image_file
-from rsic.data.ptb import tokenise
+from rsic.data.ptb import tokenize
 from rsic.errors import InputError, some, suggestion
 
 Row = tuple[str, Any]
@@ -143,7 +143,7 @@ def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, sp
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
     image.group = image.group or group
     texts = [text for column in columns.captions for text in _texts(cells.get(column))]
-    image.captions += map(tokenise, texts or [""])
+    image.captions += map(tokenize, texts or [""])
 
 
 def _id(cell: Any) -> int | str:
