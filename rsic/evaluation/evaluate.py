@@ -8,7 +8,7 @@ from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
-from rsic.evaluation.rerun import seeds_command
+from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
@@ -46,7 +46,8 @@ def evaluate(
     """
     check_device(device)
     progress, stored = progress or Progress(), StoredRun.open(run, store)
-    spec, max_words = _settings(stored, {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})})
+    changes = {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})}
+    spec, max_words = _settings(stored, changes)
     for note in spec.unused_among(given := plain_keys(overrides or {})):
         progress.note(note)
     trials = [trial for trial in stored.results.trials if trial.val]
@@ -97,7 +98,8 @@ def evaluate(
         name = key_of(decoding_settings, held_out.features, [split.key for split in held_out.splits.values()])
         folder = stored.folder.file(f"evaluations/{name}")
         scores.name, scores.cut_captions = stored.folder.name, stored.results.cut_captions
-        scores.add_seeds = seeds_command(stored.folder, stored.results)
+        if add_seeds := seeds_command(stored.folder, stored.results):  # the run does not keep these changes
+            scores.add_seeds = f"{add_seeds} && {command_line('evaluate', scores.name, stored.folder.store, changes)}"
         evaluation = Evaluation(**vars(scores), settings=settings, features=features)
         if not is_own:
             evaluation.ranked_by, evaluation.left_out = "the source run", held_out.left_out

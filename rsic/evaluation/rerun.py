@@ -81,7 +81,7 @@ def command_line(command: str, run: str, store: Store, changes: Json) -> str:
     is_default = "RSIC_STORE" not in os.environ and store.address() == open_store(DEFAULT_STORE).address()
     words = ["rsic", command, run, *(() if is_default else ("--store", store.address()))]
     for key, value in changes.items():
-        words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+        words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}"]
     return shlex.join(words)
 
 

@@ -85,7 +85,7 @@ def _groups(files: list[Predictions], dataset: Dataset, images: list[CaptionedIm
         numbers: dict[object, int] = {}
         found.append([numbers.setdefault(named.get(image.id, row), len(numbers)) for row, image in enumerate(images)])
     if groups := min(found, key=max, default=None):
-        note(f"intervals and tests resample the {count(max(groups) + 1, 'group')} that {GROUP} makes of these images.")
+        note(f"the field {GROUP} puts these images in {count(max(groups) + 1, 'group')}. Each is resampled as a whole.")
     return groups
 
 

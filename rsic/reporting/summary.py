@@ -73,7 +73,7 @@ def _verdict(view: View, row: Configuration) -> tuple[str, str]:
     if any(comparison.reason == STOPPED for _, comparison in others):
         evidence = f"The other losses were stopped early, so none is tested. {wording.FINISH}"
         return "The pce control ranks first.", evidence
-    return "", "It is the pce control, and no configuration with another loss has finished."
+    return "", "It uses ordinary cross entropy (pce), and there is no result of another loss to test against it."
 
 
 def _describe(view: View, comparison: Comparison, subject: str, other: str) -> tuple[str, str]:

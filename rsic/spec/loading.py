@@ -117,7 +117,8 @@ def _checked(given: dict[str, Any], overrides: Overrides, origin: str) -> Spec:
     except ValidationError as error:
         overridden = plain_keys(overrides or {})
         problems = [_explain(problem, overridden) for problem in error.errors()]
-        raise InputError(f"{origin} is not valid:{listing(problems)}") from None
+        known = f"\nThe keys are {', '.join(sorted(SETTINGS))}." * any(p.endswith("unknown key.") for p in problems)
+        raise InputError(f"{origin} is not valid:{listing(problems)}{known}") from None
 
 
 def checked_settings(settings: Mapping[str, Any]) -> Spec:
@@ -247,7 +248,8 @@ def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:
     if problem["type"] == "extra_forbidden":
         keys = [f"budget.{key}" for key in declared(Budget)] if problem["loc"][1:] else sorted(SETTINGS)
         hint = suggestion(_KNOWN_AS.get(place, place), keys) or suggestion(re.sub("^(num|n|max)_", "", place), keys)
-        return f"{flag}{place}: unknown key.{hint or ' The keys are ' + ', '.join(keys) + '.'}"
+        inner = f" The keys are {', '.join(keys)}." if problem["loc"][1:] else ""
+        return f"{flag}{place}: unknown key.{hint or inner}"
     if problem["type"] == "model_type":
         return f"{flag}{place}: write {{trials: 20}}, {{minutes: 90}} or both."
     if problem["type"] == "missing":

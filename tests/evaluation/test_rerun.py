@@ -31,7 +31,8 @@ def paste(command):
 def test_the_command_adds_seeds_reuses_the_trials_and_gives_a_verdict(spec, tmp_path):
     store = tmp_path / "it's a store"
     command = rsic.run(spec, store, fresh=True)["add_seeds"]
-    assert command in call_rsic("evaluate", "tiny", "--store", store).stdout
+    said = call_rsic("evaluate", "tiny", "--store", store, "--set", "beam_width=2").stdout
+    assert f"{command} && rsic evaluate tiny --store {shlex.quote(str(store))} --set beam_width=2\n" in said
     assert paste(f"{command} --dry-run").stdout.count("reuse") == 2
     done = paste(command)
     results = read_json(store / "runs/tiny/results.json")

@@ -4,6 +4,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rsic.metrics.registry import METRICS
 from rsic.metrics.scores import Measurement
 from rsic.metrics.significance import holm, intervals, paired_test
 from tests.simulation import Population, called_different, coverage
@@ -22,7 +23,7 @@ def population():
 
 def cider(values):
     rows = np.column_stack([values, np.ones(len(values))])
-    others = dict.fromkeys(["bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "spice"], "not needed")
+    others = dict.fromkeys(METRICS.keys() - {"cider"}, "not needed")
     return Measurement({"cider": rows}, others)
 
 

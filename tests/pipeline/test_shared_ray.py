@@ -67,7 +67,8 @@ def test_a_failed_trial_loses_no_others_and_a_changed_spec_keeps_the_old_results
     assert all((history / name).exists() for name in ["best/model.json", before["trials"][0]["predictions"]])
 
 
-@pytest.mark.parametrize("other", ["bottom-up", pytest.param("faster-rcnn", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("other", ["bottom-up", "faster-rcnn"])
 def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, tmp_path, run_on_shared_ray, other):
     """The detector's weights are random."""
     (regions := tmp_path / "regions").mkdir()

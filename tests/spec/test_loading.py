@@ -126,7 +126,14 @@ def test_shipped_jobs_are_valid(job):
 def test_an_unknown_key_gets_a_suggestion_only_if_one_is_close(load, key, meant):
     with pytest.raises(InputError) as caught:
         load(f"dataset: d\n{key}: 1")
-    assert (f'Did you mean "{meant}"?' if meant else "The keys are adapt_epochs, ") in str(caught.value)
+    assert (f'Did you mean "{meant}"?' if meant else "The keys are ") in str(caught.value)
+
+
+def test_several_unknown_keys_list_the_known_ones_once_and_last(load):
+    with pytest.raises(InputError) as caught:
+        load("dataset: d\nwandb: 1\npatience: 2\nepoch: 3")
+    *problems, known = str(caught.value).splitlines()[1:]
+    assert len(problems) == 3 and "gamma" not in "".join(problems) and ", gamma, " in known
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ WITH_THE_NEW_SETTING = """
 import json, sys
 import pytest
 from rsic.errors import InputError
-from rsic.spec.labels import Labels
+from rsic.spec.expansion import Labels
 from rsic.spec.loading import load_spec
 from rsic.spec.settings import TrialConfig, unused_as_none, what_is_set
 from manual_tables import with_tables
