@@ -187,6 +187,6 @@ def _inputs_of(store: Store, results: dict[str, Any]) -> Iterator[str]:
     for entry in backbones.values():
         yield f"backbones/{entry['backbone']['weights_digest']}"
         yield from (f"features/{key}" for key in entry["kinds"].values())
-    for config in (TrialConfig(**trial["config"]) for trial in results["trials"]):
+    for config in (TrialConfig.from_dict(trial["config"]) for trial in results["trials"]):
         features = {role: backbones[config.vision]["kinds"][kind] for role, kind in config.kinds.items()}
         yield Lookup(store, train, features, config.search).folder

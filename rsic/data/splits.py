@@ -45,9 +45,8 @@ class Split:
     def write(self, store: Store) -> None:
         if not store.exists(file := f"splits/{self.key}.json"):
             texts = [list(map(" ".join, image)) for image in self.captions]
-            store.write_json(
-                file, {"format": FORMAT, "image_ids": self.image_ids, "captions": texts, "rows": self.rows}
-            )
+            record = {"format": FORMAT, "image_ids": self.image_ids, "captions": texts, "rows": self.rows}
+            store.write_json(file, record)
 
     @classmethod
     def read(cls, store: Store, key: str) -> "Split | None":

@@ -70,7 +70,7 @@ def evaluate(
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
             jobs = {}
             for trial in trials:
-                key, config = trial.id, TrialConfig(**trial.config)
+                key, config = trial.id, TrialConfig.from_dict(trial.config)
                 trained_on, seen = (
                     {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
                     for keys in (stored.features, features)

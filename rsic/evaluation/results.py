@@ -108,7 +108,7 @@ class Configuration(Scored):
 
     @property
     def settings(self) -> TrialConfig:
-        return TrialConfig(**self.config)
+        return TrialConfig.from_dict(self.config)
 
     @property
     def is_finished(self) -> bool:

@@ -56,7 +56,7 @@ class SavedModel:
         saved = store.read_record("model.json", 1, FORMAT) or {}
         keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, so the key omits it
         with reporting_damage(store):
-            model, config = Component(**saved["model"]), TrialConfig(**saved["config"])
+            model, config = Component(**saved["model"]), TrialConfig.from_dict(saved["config"])
             backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
             opened = cls(
                 store,

@@ -117,7 +117,8 @@ class Nodes:
         elif not self.min_request.slots(nodes := self._last_usable):
             self.wait_for(self.min_request)
             nodes = self.running
-        return Capacity(self.min_request, self.min_request.fitting(nodes), self._declared is None, self._busy_cpus)
+        fitting = [node for node in nodes if self.min_request.slots([node])]
+        return Capacity(self.min_request, fitting, self._declared is None, self._busy_cpus)
 
     def wait_for(self, request: Request) -> None:
         """A pending task asks the autoscaler for a node. Unlike `request_resources`, it ends with this process."""

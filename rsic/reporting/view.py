@@ -116,7 +116,7 @@ def _stored_trials(trials: list[Trial]) -> list[ShownTrial]:
         ShownTrial(
             **vars(trial),
             label=labels(trial.config),
-            total_epochs=TrialConfig(**trial.config).stage_epochs,
+            total_epochs=TrialConfig.from_dict(trial.config).stage_epochs,
             best=None if trial.status in hidden else TrialRecord(trial.id, trial.history).merit,
         )
         for trial in trials
@@ -138,7 +138,10 @@ def _live_ranking(trials: list[ShownTrial], spec: Json) -> list[Configuration]:
             groups.setdefault(repr(trial.config | {"seed": None}), []).append(trial)
 
     def row(seeds: list[ShownTrial]) -> Configuration:
-        config, bests = TrialConfig(**seeds[0].config), [trial.best for trial in seeds if trial.best is not None]
+        config, bests = (
+            TrialConfig.from_dict(seeds[0].config),
+            [trial.best for trial in seeds if trial.best is not None],
+        )
         has_all_seeds = config.seed is None or len(seeds) == len(spec.get("seed", [0]))
         unfinished = (trial.status for trial in seeds if trial.status != "complete")
         return Configuration(

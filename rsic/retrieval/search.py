@@ -61,14 +61,12 @@ class Memory:
 
     def save(self, store: Store, folder: str) -> None:
         arrays = {
-            name: np.ascontiguousarray(value) for name, value in vars(self).items() if isinstance(value, np.ndarray)
+            key: np.ascontiguousarray(value) for key, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         store.write(f"{folder}/index.safetensors", safetensors.numpy.save(arrays))
         texts = [list(map(" ".join, image)) for image in self.captions]
         lists = {"digests": self.digests, "image_ids": self.image_ids, "files": self.files, "captions": texts}
-        store.write_json(
-            f"{folder}/index.json", {"format": FORMAT} | {key: kept for key, kept in lists.items() if kept}
-        )
+        store.write_json(f"{folder}/index.json", {"format": FORMAT} | {key: lists[key] for key in lists if lists[key]})
 
     @classmethod
     def load(cls, store: Store) -> "Memory":

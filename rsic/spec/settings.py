@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
+from rsic.errors import InputError
 from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, Values, declared, having, models, setting
 from rsic.spec.registry import BOTTOM_UP, LOSSES, MODELS, is_trained, is_user_code, recipe_of
 
@@ -172,6 +173,12 @@ class TrialConfig:
         if self.search and self.backbone != BOTTOM_UP:
             kinds["sketches"] = "sketches"
         return kinds
+
+    @classmethod
+    def from_dict(cls, stored: Values) -> "TrialConfig":
+        if newer := ", ".join(sorted(stored.keys() - TRIAL_SETTINGS.keys())):
+            raise InputError(f"a stored trial has settings that this release lacks: {newer}. Upgrade rsic.")
+        return cls(**stored)
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

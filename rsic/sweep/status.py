@@ -109,6 +109,6 @@ def _trials(folder: RunFolder, results: Results | CombinedResults | None, live: 
 
     def row(trial: Trial) -> Json:
         record, shown = TrialRecord(trial.id, trial.history), "waiting" if trial.status == "pending" else trial.status
-        return trial_row(record, TrialConfig(**trial.config), labels(trial.config), shown, trial.error)
+        return trial_row(record, TrialConfig.from_dict(trial.config), labels(trial.config), shown, trial.error)
 
     return list(map(row, results.trials))

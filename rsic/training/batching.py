@@ -51,7 +51,6 @@ class Inputs:
     """Stored features as `rsic.models.base.Images`."""
 
     arrays: Mapping[str, Array]
-    """The features of each role. They may be memory-mapped."""
     rows: Ints
     device: torch.device
     retrieved: Retrieved | None = None

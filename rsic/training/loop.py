@@ -41,7 +41,6 @@ def build_loss(loss: Component, config: TrialConfig) -> Loss:
 
 
 def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int], vocabulary_size: int) -> Model:
-    """`widths` has the feature size of each role."""
     sizes = ModelSizes(
         features=widths.get("cells", widths["pooled"]),
         vocabulary=vocabulary_size,

@@ -3,6 +3,7 @@ import tarfile
 
 import pytest
 
+import rsic
 from rsic.errors import InputError
 from rsic.evaluation.results import Results
 from rsic.evaluation.results_file import from_json, read_results, to_json
@@ -28,3 +29,13 @@ def test_a_damaged_field_is_named(released, tmp_path):
     folder.write_results(released | {"trials": [{"id": "a", "config": {}}]})
     with pytest.raises(InputError, match=r"results.json is damaged \(trials.0.status: Field required\)"):
         read_results(folder)
+
+
+@pytest.mark.parametrize("command", [rsic.report, rsic.status, rsic.evaluate, lambda _, store: rsic.prune(store)])
+def test_a_setting_of_a_later_release_asks_for_an_upgrade(released, tmp_path, command):
+    later = json.loads(json.dumps(released))
+    for row in [*later["trials"], *later["ranking"]]:
+        row["config"]["later_setting"] = 1
+    RunFolder(open_store(tmp_path), "lstm").write_results(later)
+    with pytest.raises(InputError, match=r"lacks: later_setting\. Upgrade rsic"):
+        command("lstm", tmp_path)
