@@ -10,7 +10,6 @@ from rsic.cli import BandsOption, DeviceOption, JsonOption, VerboseOption
 from rsic.cli.console import Display, reported
 from rsic.device import keep_freed_memory
 from rsic.errors import InputError
-from rsic.store import Json
 
 _FORMS = {".json": "json", ".csv": "csv", ".txt": "text", ".geojson": "geojson"}
 
@@ -70,9 +69,16 @@ def caption(
             target.check()
         keep_freed_memory()
         with Display() as display:
-            options: Json = {"beam_width": beam_width, "bands": bands, "stretch": stretch, "any_scale": any_scale}
-            here = "auto" if distributed else device  # the driver of GPU workers needs no GPU
-            captioner = rsic.load(model, trust_code, **options, device=here, note=display.note)
+            captioner = rsic.load(
+                model,
+                trust_code,
+                beam_width=beam_width,
+                bands=bands,
+                stretch=stretch,
+                any_scale=any_scale,
+                device="auto" if distributed else device,  # the driver of GPU workers needs no GPU
+                note=display.note,
+            )
             if not form.startswith("geo"):
                 records = captioner.describe(paths, confidence=confidence, words=words, nearest=nearest, tile=tile)
                 failures = write_records(records, form, target, display)

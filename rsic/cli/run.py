@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import rsic
-from rsic import cli
-from rsic.cli import DeviceOption, JsonOption, RunArgument, SetOption, SpecArgument, StoreOption, VerboseOption
+from rsic.cli import (
+    DeviceOption,
+    JsonOption,
+    RunArgument,
+    SetOption,
+    SpecArgument,
+    StoreOption,
+    VerboseOption,
+    overrides_of,
+)
 from rsic.cli.console import Display, add_row, err, new_table, out, print_json, reported, say
 from rsic.errors import count
 from rsic.reporting.formatting import tally
@@ -38,7 +46,7 @@ def run(
     from rsic.pipeline.run import preview_plan
     from rsic.spec.loading import load_specs
 
-    given, overrides = spec_or_stored(spec, store), cli.overrides_of(assignments)
+    given, overrides = spec_or_stored(spec, store), overrides_of(assignments)
     if dry_run:
         display = Display()
         for each in load_specs(given, overrides).values():
@@ -56,7 +64,7 @@ def demo(store: StoreOption = DEFAULT_STORE, assignments: SetOption = None, verb
     from rsic.data.synthetic import demo_spec
 
     err.print(f"Generating synthetic images in {DEMO_SCENES}")
-    _sweep(demo_spec(DEMO_SCENES), store, cli.overrides_of(assignments), False, verbose)
+    _sweep(demo_spec(DEMO_SCENES), store, overrides_of(assignments), False, verbose)
     say("These images are synthetic, so their scores say nothing about real imagery.")
 
 
@@ -76,7 +84,7 @@ def evaluate(
     from rsic.cli.results import print_results
 
     with Display() as display:
-        overrides = cli.overrides_of(assignments)
+        overrides = overrides_of(assignments)
         results = rsic.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
     if as_json:
         print_json(results)

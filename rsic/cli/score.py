@@ -41,8 +41,17 @@ def score(
 
     Each metric has a 95% confidence interval. A signature records how the scores were computed.
     """
-    options: Json = {"split": split, "subset": subset, "text": text, "meteor": meteor, "spice": spice}
-    result = rsic.score(predictions, references, **options, per_image=per_image, note=note)
+    result = rsic.score(
+        predictions,
+        references,
+        split=split,
+        subset=subset,
+        text=text,
+        meteor=meteor,
+        spice=spice,
+        per_image=per_image,
+        note=note,
+    )
     (print_json if as_json or per_image else _print_scores)(result)
 
 

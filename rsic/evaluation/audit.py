@@ -10,8 +10,14 @@ from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
 from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.errors import count, some
-from rsic.evaluation import caption_statistics
-from rsic.evaluation.caption_statistics import captions_of, compare_held_out, describe_captions, overlap
+from rsic.evaluation.caption_statistics import (
+    TRAITS,
+    captions_of,
+    compare_held_out,
+    describe_captions,
+    overlap,
+    raw_against_tokens,
+)
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
 from rsic.store import StrPath, key_of, open_store
@@ -76,7 +82,7 @@ def audit_dataset(dataset: Dataset, pictures: Fingerprints | None, problems: Map
         "wordless_captions": dataset.wordless_captions,
         "uncaptioned_images": [image.file or image.id for image in dataset.images if not image.captions],
         "unnamed_images": len(dataset.images) - len(named),
-        "raw_against_tokens": caption_statistics.raw_against_tokens(dataset),
+        "raw_against_tokens": raw_against_tokens(dataset),
         "held_out": compare_held_out(dataset.split("val"), dataset.split("test"), training),
         "images_read": pictures is not None,
         **audit_images(
@@ -130,7 +136,7 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count(len(groups), 'value')} of split_by in more than one split: {some(groups, _EXAMPLES)}."
     if (seen := audit["by_split"].get("test", {}).get("share_seen_in_training", 0)) >= NOTABLE_SHARE_SEEN:
         yield f"{seen:.0%} of the test captions are identical to a training caption, so copying scores well."
-    unlike = {caption_statistics.TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
+    unlike = {TRAITS[name]: gap for name, gap in audit["held_out"].items() if gap["unlike"]}
     if gaps := [f"{trait} {gap['val']:.2f} against {gap['test']:.2f}" for trait, gap in unlike.items()]:
         yield f"the val and test splits differ ({'; '.join(gaps)}). State the split with every score."
     if (texts := audit["raw_against_tokens"]) and texts["differ"]:

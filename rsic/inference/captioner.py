@@ -130,10 +130,12 @@ class Captioner:
             record |= {"nearest": list(map(self._training_image, near, alike))} if nearest else {}
         return records
 
-    def _records(self, inputs: Iterator[tuple[Record, ModelInput | None]], *details: Any) -> Iterator[Record]:
+    def _records(
+        self, inputs: Iterator[tuple[Record, ModelInput | None]], confidence: bool, words: int, nearest: int
+    ) -> Iterator[Record]:
         while batch := list(islice(inputs, SHARD_IMAGES)):
             readable = [image for _, image in batch if image]
-            described = iter(self.describe_inputs(readable, *details) if readable else ())
+            described = iter(self.describe_inputs(readable, confidence, words, nearest) if readable else ())
             for start, image in batch:
                 yield start | (next(described) if image else {})
 

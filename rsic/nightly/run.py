@@ -11,9 +11,16 @@ from rsic.data.splits import with_splits_of_run
 from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.evaluation.comparisons import ONE_SEED
 from rsic.evaluation.rerun import command_line, more_seeds
-from rsic.nightly import regressions, webhook
+from rsic.nightly import webhook
 from rsic.nightly.records import FORMAT, NightlyRecords, captions_of, groups_of, measures_of
-from rsic.nightly.regressions import FEWEST_SEEDS, ONE_BASELINE_SEED, Findings, verdict_of, why_one_seed
+from rsic.nightly.regressions import (
+    FEWEST_SEEDS,
+    ONE_BASELINE_SEED,
+    Findings,
+    find_regressions,
+    verdict_of,
+    why_one_seed,
+)
 from rsic.nightly.trend import read_bench
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
 from rsic.pipeline.run import run
@@ -165,9 +172,7 @@ def _verdict(record: Json, spec: Spec, results: Json, records: NightlyRecords, b
         return found | {"reasons": [reason]}
     else:
         dataset = read_dataset(results["spec"]["dataset"], spec.text, columns=spec.columns)
-        findings = regressions.find_regressions(
-            current, baseline, with_splits_of_run(dataset, folder), groups_of(folder, results)
-        )
+        findings = find_regressions(current, baseline, with_splits_of_run(dataset, folder), groups_of(folder, results))
     seeds = {label: len(runs) for label, runs in current["captions"].items()}
     if 1 < max(seeds.values()) < FEWEST_SEEDS:
         findings.notes.append(f"with fewer than {FEWEST_SEEDS} seeds, the significance test is unreliable.")

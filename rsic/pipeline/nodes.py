@@ -14,9 +14,18 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rsic.errors import InputError, RsicError, count, describe
-from rsic.pipeline import resources
 from rsic.pipeline.cluster import cause_of
-from rsic.pipeline.resources import WORKERS_VARIABLE, Capacity, Node, Request, Wording, at_full_size, trial_request
+from rsic.pipeline.resources import (
+    WORKERS_VARIABLE,
+    Capacity,
+    Node,
+    Request,
+    Wording,
+    at_full_size,
+    check_request_fits,
+    declared_workers,
+    trial_request,
+)
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
 from rsic.store import Folder, Store, StoreError
@@ -83,7 +92,7 @@ class Nodes:
         self._checks_nodes, self._wording = checks_nodes, wording or Wording()
         self._alive, self._driver_node = alive_nodes(), ray.get_runtime_context().get_node_id()
         self.is_one_machine = len(self._alive) == 1 and bool(self.running[0].cpus) and _was_started_here()
-        self._declared = [] if self.is_one_machine else resources.declared_workers()
+        self._declared = [] if self.is_one_machine else declared_workers()
         self._last_usable = self.running
         """The last nodes that fitted a trial. An autoscaler may remove them between stages, and add similar ones."""
         self._busy_cpus = math.ceil(_busy_cpus() / max(sum(node.cpus > 0 for node in self.running), 1))
@@ -113,12 +122,11 @@ class Nodes:
         """Raises if a trial fits on no declared node. Without RSIC_WORKERS, waits for a node on which it fits."""
         if self._declared is not None:
             nodes = at_full_size(self._last_usable, self._declared)
-            resources.check_request_fits(self.min_request, nodes, self._wording)
+            check_request_fits(self.min_request, nodes, self._wording)
         elif not self.min_request.slots(nodes := self._last_usable):
             self.wait_for(self.min_request)
             nodes = self.running
-        fitting = [node for node in nodes if self.min_request.slots([node])]
-        return Capacity(self.min_request, fitting, self._declared is None, self._busy_cpus)
+        return Capacity(self.min_request, self.min_request.fitting(nodes), self._declared is None, self._busy_cpus)
 
     def wait_for(self, request: Request) -> None:
         """A pending task asks the autoscaler for a node. Unlike `request_resources`, it ends with this process."""

@@ -39,6 +39,9 @@ class Request:
     def slots(self, nodes: Sequence[Node]) -> int:
         return sum(min(n.cpus // self.cpus, int(n.gpus / self.gpus) if self.gpus else n.cpus) for n in nodes)
 
+    def fitting(self, nodes: Sequence[Node]) -> list[Node]:
+        return [node for node in nodes if self.slots([node])]
+
 
 def trial_request(spec: Spec, nodes: Sequence[Node]) -> Request:
     """A trial's minimum request. By default it includes a fraction of a GPU, if any of these nodes has a GPU."""

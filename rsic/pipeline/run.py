@@ -9,8 +9,13 @@ from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
-from rsic.pipeline import cluster
-from rsic.pipeline.cluster import has_cluster, is_ray_job, outside_the_jobs_folder, ray_cluster
+from rsic.pipeline.cluster import (
+    has_cluster,
+    is_ray_job,
+    outside_the_jobs_folder,
+    ray_cluster,
+    refuse_a_store_in_the_job,
+)
 from rsic.pipeline.resources import declared_workers, trial_request
 from rsic.progress import Progress
 from rsic.reporting.reports import write_page
@@ -41,7 +46,7 @@ def run(
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
     shown, specs = progress or Progress(), load_specs(spec, overrides)
-    cluster.refuse_a_store_in_the_job(opened := open_run_store(store))
+    refuse_a_store_in_the_job(opened := open_run_store(store))
     declared_workers()  # refuses a bad RSIC_WORKERS before any work
     if len(specs) > 1:
         return to_json(_run_each(specs, opened, shown, fresh, verbose))

@@ -138,10 +138,8 @@ def _live_ranking(trials: list[ShownTrial], spec: Json) -> list[Configuration]:
             groups.setdefault(repr(trial.config | {"seed": None}), []).append(trial)
 
     def row(seeds: list[ShownTrial]) -> Configuration:
-        config, bests = (
-            TrialConfig.from_dict(seeds[0].config),
-            [trial.best for trial in seeds if trial.best is not None],
-        )
+        config = TrialConfig.from_dict(seeds[0].config)
+        bests = [trial.best for trial in seeds if trial.best is not None]
         has_all_seeds = config.seed is None or len(seeds) == len(spec.get("seed", [0]))
         unfinished = (trial.status for trial in seeds if trial.status != "complete")
         return Configuration(

@@ -4,9 +4,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rsic.spec import registry
 from rsic.spec.declaration import Trait, Values, having
-from rsic.spec.registry import REGION_BACKBONES, is_trained, is_transformers_model, is_user_code, parts_of, recipe_of
+from rsic.spec.registry import (
+    RECIPES,
+    REGION_BACKBONES,
+    is_trained,
+    is_transformers_model,
+    is_user_code,
+    parts_of,
+    recipe_of,
+)
 from rsic.spec.settings import TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
 
 MOST_TRIALS = 10_000
@@ -68,7 +75,7 @@ def conflict(key: str, value: Any, trial: Values) -> str | None:
         ):
             return f"{model} reads the scores of a classifier, and this backbone has none"
         case "plugin", "v" | "vt" if not recipe.has_plugin:
-            others = ", ".join(name for name, other in registry.RECIPES.items() if other.has_plugin)
+            others = ", ".join(name for name, other in RECIPES.items() if other.has_plugin)
             return f"{model} takes no plug-in (these models do: {others})"
         case "features", "pooled" if trial["plugin"] != "none":
             return "a plug-in attends over a grid or regions, and pooled features have no cells"

@@ -13,7 +13,7 @@ from rsic.device import Hardware
 from rsic.errors import explain
 from rsic.evaluation.results import Results, Trial
 from rsic.metrics.cider import Cider
-from rsic.retrieval.search import Similarity
+from rsic.retrieval.search import nearest_rows
 from rsic.spec.registry import BOTTOM_UP, is_trained
 from rsic.store import Json, StoreError, key_of
 from rsic.store.runs import RunFolder
@@ -97,7 +97,7 @@ class _Examples:
             nearest = task.lookup(self._plan.store).nearest(task.features)[rows]
         else:
             pooled = open_arrays(self._plan.store, task.features)["pooled"]
-            nearest = Similarity(pooled[train.rows]).nearest(pooled[rows], 1)[0][:, 0]
+            nearest = nearest_rows(pooled[rows], pooled, train.rows)
         return [
             None if near < 0 else self._picture(train.rows[near]) | {"captions": _texts(train.captions[near])}
             for near in nearest.tolist()

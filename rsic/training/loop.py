@@ -55,6 +55,10 @@ def build_model(model: Component, config: TrialConfig, widths: Mapping[str, int]
     return model.load(MODELS)(sizes, **model_arguments(config), **plugin, **config.model_args)
 
 
+def build_optimizer(model: nn.Module) -> Optimizer:
+    return torch.optim.Adam(model.parameters(), fused=True)
+
+
 def optimizer_step(optimizer: Optimizer, loss: Tensor, learning_rate: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = learning_rate
@@ -104,7 +108,7 @@ class Trainer:
             self._stage = SelfCritical(config, inputs, Reward(train.captions, tokenizer))
         with seeded(self._seed, 0, self._device):
             self.model = build_model(task.model, config, widths_of(inputs.arrays), len(tokenizer)).to(self._device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
+        self.optimizer = build_optimizer(self.model)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """One pass over the training split. Returns the mean of each measure. Epochs count from 1."""

@@ -22,7 +22,7 @@ from rsic.spec.settings import Decoding
 from rsic.store import open_store
 from rsic.sweep.plan import make_plan
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import batch_loss, build_loss, build_model, optimizer_step
+from rsic.training.loop import batch_loss, build_loss, build_model, build_optimizer, optimizer_step
 from rsic.training.scst import Reward, SelfCritical
 from rsic.vision.extraction import Extraction
 from rsic.vision.features import open_arrays, widths_of
@@ -68,7 +68,7 @@ class Bench:
         torch.manual_seed(0)
         self.model = build_model(task.model, config, widths_of(arrays), len(self.vocabulary)).to(device)
         self.loss = build_loss(task.loss, config)
-        self.optimizer, self.steps = torch.optim.Adam(self.model.parameters(), fused=True), 0
+        self.optimizer, self.steps = build_optimizer(self.model), 0
         captions, order = (
             TrainingCaptions(train.captions, self.train, self.vocabulary, config.max_words),
             np.random.default_rng(0),
@@ -134,7 +134,7 @@ class Bench:
         model, reward, clock = copy.deepcopy(self.model), Reward(self.references, self.vocabulary), Clock()
         plain, rate = plain_twin(model.eval(), config), config.scst_learning_rate
         ours, theirs = (
-            torch.optim.Adam(model.parameters(), fused=True),
+            build_optimizer(model),
             torch.optim.Adam(plain.parameters(), rate, fused=True),
         )
         measures = SelfCritical(config, self.train, reward).measures(model, np.random.default_rng(0))

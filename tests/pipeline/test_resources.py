@@ -19,7 +19,7 @@ from rsic.spec.loading import checked_settings
 
 def capacity(nodes, may_grow=False, taken=0, **settings):
     minimum = trial_request(checked_settings(settings), nodes)
-    return Capacity(minimum, [node for node in nodes if minimum.slots([node])], may_grow, taken)
+    return Capacity(minimum, minimum.fitting(nodes), may_grow, taken)
 
 
 def test_each_gpu_gets_one_extractor_and_several_trials():

@@ -9,7 +9,7 @@ import torch
 
 from rsic.training import batching
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import batch_loss, optimizer_step
+from rsic.training.loop import batch_loss, build_optimizer, optimizer_step
 from rsic.training.losses import positive_cross_entropy
 from tests.zoo import CELLS, CLASSES, FEATURES, TOKENIZER, ZOO, build, config_of
 
@@ -44,7 +44,7 @@ def test_training_asks_the_device_for_no_value(name, monkeypatch):
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
     optimizer, captions = (
-        torch.optim.Adam(model.parameters(), fused=True),
+        build_optimizer(model),
         TrainingCaptions(CAPTIONS, inputs_of(name, "meta"), TOKENIZER, 30),
     )
     for batch in captions.shuffled(3, np.random.default_rng(0)):

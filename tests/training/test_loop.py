@@ -2,14 +2,14 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rsic.training.loop import load_checkpoint, optimizer_step, save_checkpoint
+from rsic.training.loop import build_optimizer, load_checkpoint, optimizer_step, save_checkpoint
 
 
 def test_a_checkpoint_has_the_released_layout_and_resumes_to_the_bit():
     torch.manual_seed(0)
     values = torch.randn(4, 3)
     unbroken, resumed = (nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)) for _ in range(2))
-    optimizers = torch.optim.Adam(unbroken.parameters(), fused=True), torch.optim.Adam(resumed.parameters(), fused=True)
+    optimizers = build_optimizer(unbroken), build_optimizer(resumed)
     optimizer_step(optimizers[0], unbroken[0](values).square().sum(), 0.1)  # the second layer gets no gradient
 
     checkpoint = save_checkpoint(unbroken, optimizers[0])
