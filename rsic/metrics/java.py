@@ -49,7 +49,7 @@ class Jar(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rsic-java-")))
-        self._timed_out = False
+        self._timed_out, self._last_said = False, ""
 
     def start(self, jar: Path, heap: str, *arguments: str) -> None:
         # Java reads this variable after its command line, so it could undo the locale.
@@ -67,13 +67,17 @@ class Jar(ExitStack):
         self.callback(self._process.communicate)
         self.callback(self._kill)
 
-    def ask(self, line: str, seconds: float) -> str:
+    def ask(self, line: str, answer: re.Pattern[bytes], seconds: float) -> bytes:
+        """The next line that matches `answer`. Java itself writes its warnings to the same stream."""
         requests, answers = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
-        with self._within(seconds), suppress(BrokenPipeError):
-            requests.write(f"{line}\n".encode(errors="replace"))
-            requests.flush()
-            if answer := answers.readline():
-                return answer.decode(errors="replace")
+        with self._within(seconds):
+            with suppress(BrokenPipeError):  # its last words may say why it has ended
+                requests.write(f"{line}\n".encode(errors="replace"))
+                requests.flush()
+            while said := answers.readline():
+                if answer.fullmatch(said := said.strip()):
+                    return said
+                self._last_said = said.decode(errors="replace") or self._last_said
         raise self._failure(seconds)
 
     def finish(self, seconds: float) -> None:
@@ -102,8 +106,13 @@ class Jar(ExitStack):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def _failure(self, seconds: float) -> JavaError:
+        if self._timed_out and self._last_said:
+            return JavaError(
+                f'Java answered "{self._last_said[:200]}", and nothing more. Check `java -Xmx2G -version`.'
+            )
         if self._timed_out:
             return JavaError(f"Java gave no answer within {seconds:g} s. Run the same command on a less busy machine.")
         lines = (self.folder / "log").read_text(errors="replace").splitlines()
-        cause = next((line for line in lines if "Exception" in line or "Error" in line), "it gave no reason")
+        cause = next((line for line in lines if "Exception" in line or "Error" in line), "")
+        cause = cause or self._last_said or "it gave no reason"
         return JavaError(f"Java ended early ({cause[:200]}). Check its free memory, then run the same command.")

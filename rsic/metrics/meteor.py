@@ -1,5 +1,6 @@
 """METEOR 1.5. Its jar aligns each caption; the score is computed here from the jar's counts, so it can be resampled."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ TIMEOUT_SECONDS = 180.0
 # The English parameters of Denkowski and Lavie, 2014. The stages are exact, stem, synonym and paraphrase.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
-_COUNTS = 23
+_ANSWER = re.compile(rb"\d+\.\d+(?: \d+\.\d+){22}")  # 23 counts
 
 _JAR = "meteor/meteor-1.5.jar"
 
@@ -50,11 +51,8 @@ class Meteor(JavaMetric):
                 self._jar.start(packaged_file(_JAR), "2G", "-", "-", "-stdio", "-l", "en", "-norm")
             # The jar splits its line at |||. It tokenizes each bar separately anyway, so this changes no score.
             fields = (" ".join(words).replace("|", " | ") for words in captions)
-            answer = self._jar.ask(" ||| ".join(["SCORE", *fields]), TIMEOUT_SECONDS)
-            try:
-                self._answers[captions] = np.array(answer.split(), float).reshape(_COUNTS).tolist()
-            except ValueError:
-                raise JavaError(f'Java answered "{answer.strip()[:200]}". Check `java -Xmx2G -version`.') from None
+            answer = self._jar.ask(" ||| ".join(["SCORE", *fields]), _ANSWER, TIMEOUT_SECONDS)
+            self._answers[captions] = list(map(float, answer.split()))
         return self._answers[captions]
 
 

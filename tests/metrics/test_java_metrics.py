@@ -116,17 +116,27 @@ def fake_java(tmp_path, monkeypatch):
     [
         ("sleep 600", "no answer within 1 s"),
         ("echo java.lang.OutOfMemoryError >&2", "ended early (java.lang.OutOfMemoryError)"),
+        ("echo Could not reserve enough space", "ended early (Could not reserve"),
         ("echo Could not reserve enough space; sleep 600", 'answered "Could not reserve'),
     ],
 )
 def test_a_jar_that_fails_costs_its_own_score_alone(fake_java, monkeypatch, body, reason):
     fake_java(body)
-    monkeypatch.setattr(meteor, "TIMEOUT_SECONDS", 1 if "no answer" in reason else 60)
+    monkeypatch.setattr(meteor, "TIMEOUT_SECONDS", 1 if "sleep" in body else 60)
     before = psutil.Process().children(recursive=True)
     with JavaMetrics(spice=False, note=(notes := []).append) as java:
         scores = [mean_scores([Scorer(REFERENCES, java).measure(CANDIDATES)]) for _ in range(2)][1]
     assert scores["meteor"] is None and reason in scores["meteor_reason"] and scores["cider"] > 0
     assert len(notes) == 1 and psutil.Process().children(recursive=True) == before
+
+
+def test_a_warning_of_java_does_not_cost_meteor(fake_java):
+    counts = "3.0 3.0 1.0 1.0 2.0 2.0 1.0 1.0" + " 0.0" * 12 + " 1.0 3.0 3.0"  # an exact match of three words
+    fake_java(
+        f"echo '[0.001s][warning][pagesize] disabled'; while read -r _; do echo; echo 'GC 1.0'; echo {counts}; done"
+    )
+    with JavaMetrics(spice=False) as java:
+        assert Scorer(REFERENCES, java).measure(CANDIDATES).score("meteor") == pytest.approx(1)
 
 
 def test_spice_names_what_it_lacks_and_reads_its_jars_output(fake_java, tmp_path, monkeypatch):
