@@ -26,6 +26,8 @@ Overrides = Mapping[str, Any] | None
 
 _PATHS, _COMPONENTS = having(Trait.PATH, SETTINGS), having(Trait.COMPONENT, SETTINGS)
 _LITERAL = ("name", *_PATHS)  # not parsed as YAML, because a path may contain # or a colon
+_TEXTS = (*_LITERAL, "columns", "split_by", "weights")
+_TEXT_TAG, _NUMBER_TAGS = "tag:yaml.org,2002:str", [f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")]
 _WITH_PATHS = (*_PATHS, *_COMPONENTS, "weights", "exclude")
 # Other tools' names for the same settings, which are too different to be found as misspellings.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
@@ -140,7 +142,7 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
             raise InputError(f'--set {assignment}: write KEY=VALUE, such as epochs=10 or "gamma=[0.1, 0.2]".')
         lists_datasets = _plain(key) == "dataset" and text.strip()[:1] + text.strip()[-1:] in ("[]", "{}")
         is_literal = _plain(key) in _LITERAL and not lists_datasets
-        overrides[key] = text if is_literal else _parse(text, f"--set {key}")
+        overrides[key] = text if is_literal else _parse(text, f"--set {key}", _plain(key.partition(".")[0]))
     return overrides
 
 
@@ -158,9 +160,13 @@ def _read(path: Path) -> dict[str, Any]:
     return _with_plain_keys(document, str(path))
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
+def _parse(text: bytes | str, origin: str, key: str = "") -> Any:
+    """`key` is the setting whose value this is, unless it is a whole spec."""
     try:
-        return yaml.load(text, _Loader)
+        if (node := (loader := _Loader(text)).get_single_node()) is None:
+            return None
+        _keep_as_typed(node, key, set())
+        return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" ({error.context})" if error.context else ""
@@ -171,6 +177,23 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin}, line {line}: {error.problem}{context}. Fix the YAML{quoted}.{hidden}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+
+
+def _keep_as_typed(node: yaml.Node, key: str, seen: set[tuple[int, str]]) -> None:
+    """YAML reads the name 1.10 as 1.1, the folder 2021_06 as 202106, and the column `on` as true."""
+    if (id(node), key) in seen:  # aliases can make a small file into a huge tree
+        return
+    seen.add((id(node), key))
+    if isinstance(node, yaml.ScalarNode):
+        node.tag = _TEXT_TAG if key in _TEXTS and node.tag in _NUMBER_TAGS else node.tag
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _keep_as_typed(item, key, seen)
+    else:
+        for name, value in node.value:
+            _keep_as_typed(name, key, seen)
+            inner = _plain(name.value)
+            _keep_as_typed(value, inner if not key or (key == "dataset" and inner in OWN_KEYS) else key, seen)
 
 
 def _paths_in(value: Any) -> Iterator[str]:

@@ -195,3 +195,19 @@ def test_an_override_of_one_dataset_does_not_choose_for_another(tmp_path, monkey
     (job := tmp_path / "jobs/job.yaml").write_text("dataset: {a: a, b: b}")
     with pytest.raises(InputError, match="dataset: b is both"):
         load_specs(job, {"dataset.a": "a"})
+
+
+@pytest.mark.parametrize("typed", ["1.10", "2021_06", "007", "1e3", "0x1F", "on", "No", "2021-06-01"])
+def test_names_and_paths_stay_as_they_were_typed(tmp_path, typed):
+    keys = f"name: {typed}\nsplit_by: {typed}\ncolumns: {{image: {typed}}}\nweights: {typed}\nsplit_seed: 1_0\n"
+    (file := tmp_path / "spec.yaml").write_text(f"{keys}dataset: {typed}\nimages: {typed}\n")
+    spec = load_spec(file)
+    assert [spec.name, spec.dataset, spec.images, spec.split_by, *spec.columns["image"], *spec.weights.values()] == [
+        typed
+    ] * 6
+    assert spec.split_seed == 10
+    overrides = parse_overrides(
+        [f"dataset={{{typed}: {{dataset: {typed}, split_seed: 1}}, b: x}}", f"columns.id={typed}"]
+    )
+    (name, first), _ = load_specs(file, overrides | {"images": "default"}).items()
+    assert (name, first.dataset, first.split_seed, first.columns["id"]) == (typed.replace(".", "-"), typed, 1, [typed])
