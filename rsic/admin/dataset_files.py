@@ -15,7 +15,7 @@ from PIL import Image
 
 from rsic.data.dataset import SPLIT_NAMES, Dataset
 from rsic.data.file_names import IMAGE_SUFFIXES, NameIndex, image_stem, is_hidden, is_image
-from rsic.data.formats.parquet import ParquetImages
+from rsic.data.formats.embedded import EmbeddedImages
 from rsic.data.layout import caption_files, find_images, is_caption_file, listed_names
 from rsic.data.loading import read_dataset, table_columns
 from rsic.errors import InputError, Note, count, some
@@ -27,11 +27,11 @@ MIN_IMAGES = 6
 MIN_WORDS = 3
 """The mean number of words that a column with an unusual name needs to count as captions."""
 MAX_TEXT_FILES = 200
-"""A folder with more text files probably has one for each image, and those are not caption files."""
+"""A folder with more text files probably has one for each image. Those are read together, and not one by one."""
 MAX_COLUMNS = 20
 """How many of a table's columns are tried as the images and as the captions. Each try reads the table."""
 
-_CAPTION_NAME = re.compile(r"caption|annotation|^dataset", re.IGNORECASE)
+_CAPTION_NAME = re.compile(r"caption|annotation|^dataset.*(?<!\.txt)$", re.IGNORECASE)
 
 
 def used_files(
@@ -117,7 +117,7 @@ class _FolderScan:
         if not (is_included or is_alone or self._is_about_images(dataset, has_caption_name)):
             return
         self.named.update(self._images(dataset, posixpath.dirname(within)))
-        self.captions.update(names)
+        self.captions.update(posixpath.join(posixpath.dirname(within), name) for name in dataset.sources)
         self.split_lists.update(self._lists_beside(names[0], dataset) if len(names) == 1 else ())
         for image in dataset.images:
             for naming in (image.file, PurePosixPath(image.file).stem, str(image.id)):
@@ -125,7 +125,7 @@ class _FolderScan:
 
     def _is_about_images(self, dataset: Dataset, has_caption_name: bool = False) -> bool:
         """Any text file parses as names and captions, and any numbered list matches some stems, so most must match."""
-        if dataset.is_karpathy or isinstance(dataset.files, ParquetImages):
+        if dataset.is_karpathy or isinstance(dataset.files, EmbeddedImages):
             return True
         names, fewest = [image.file for image in dataset.images], 1 if has_caption_name else MIN_IMAGES
         if (with_suffix := sum(map(is_image, names))) >= fewest and 2 * with_suffix > len(names):
@@ -151,7 +151,7 @@ class _FolderScan:
 
     def _images(self, dataset: Dataset, within: str) -> Iterable[str]:
         """The dataset's image files. If a name is ambiguous, all are kept, since the spec's `images` may choose."""
-        if isinstance(dataset.files, ParquetImages):
+        if isinstance(dataset.files, EmbeddedImages):
             return
         located = find_images(dataset)
         for image in located.images:

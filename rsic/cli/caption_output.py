@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from rsic.cli.console import Display, print_error
-from rsic.data.json_file import locate
+from rsic.data.text_file import locate
 from rsic.errors import InputError, count
 from rsic.inference.captioner import UNLIKE, Captioner, Records
 from rsic.inference.reader import Record

@@ -84,7 +84,7 @@ def print_results(stored: Json) -> None:
             say(f"No verdict: {why[0].lower()}{why[1:]}")
     if results.add_seeds:
         say(f"{wording.ADD_SEEDS}\n  {results.add_seeds}\n")
-    if cut := wording.cut_captions(results):
+    if cut := wording.data_warning(results):
         say(f"{cut}\n")
     say(f"Signature of the {shown} scores: {results.signatures[shown]}")
 

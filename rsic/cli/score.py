@@ -1,5 +1,6 @@
 """`rsic score`, `compare` and `audit`, which read files of captions and need no store."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,10 +13,23 @@ from rsic.errors import count, listing
 from rsic.reporting.formatting import AUDIT_ROWS, difference, interval, number, p_value
 from rsic.store import Json
 
-PredictionsArgument = Annotated[
-    str, Argument(help='Name a file of predictions, such as [{"image_id": 7, "caption": "a road"}, ...].')
+PredictionsArgument = Annotated[str, Argument(help="Name a file of predictions: JSON, JSON lines, CSV, TSV or text.")]
+ReferencesArgument = Annotated[
+    list[str] | None,
+    Argument(
+        help="Name a file of reference captions, its folder, or several files with a line for each prediction. "
+        "Leave it out if the predictions have their references beside them."
+    ),
 ]
-ReferencesArgument = Annotated[str, Argument(help="Name a file of reference captions, or its folder.")]
+ColumnOption = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name the field of the prediction, reference, image, id or split, as in prediction=answer. "
+        "You can repeat this flag.",
+    ),
+]
 SplitOption = Annotated[
     str | None,
     Option(metavar="train|val|test|all", help="Score this split. The default is the split of the predicted images."),
@@ -28,7 +42,8 @@ SpiceOption = Annotated[bool, Option(help="Compute SPICE, which needs Java and C
 @reported()
 def score(
     predictions: PredictionsArgument,
-    references: ReferencesArgument,
+    references: ReferencesArgument = None,
+    columns: ColumnOption = None,
     split: SplitOption = None,
     subset: SubsetOption = False,
     text: TextOption = "tokens",
@@ -43,7 +58,8 @@ def score(
     """
     result = rsic.score(
         predictions,
-        references,
+        _files(references),
+        columns=_roles(columns, "prediction"),
         split=split,
         subset=subset,
         text=text,
@@ -59,7 +75,8 @@ def score(
 def compare(
     predictions_a: PredictionsArgument,
     predictions_b: PredictionsArgument,
-    references: ReferencesArgument,
+    references: ReferencesArgument = None,
+    columns: ColumnOption = None,
     split: SplitOption = None,
     subset: SubsetOption = False,
     text: TextOption = "tokens",
@@ -73,12 +90,32 @@ def compare(
     """
     files = predictions_a, predictions_b
     result = rsic.compare(
-        *files, references, split=split, subset=subset, text=text, meteor=meteor, spice=spice, note=note
+        *files,
+        _files(references),
+        columns=_roles(columns, "prediction"),
+        split=split,
+        subset=subset,
+        text=text,
+        meteor=meteor,
+        spice=spice,
+        note=note,
     )
     if as_json:
         print_json(result)
     else:
         _print_comparison(result, *files)
+
+
+def _files(references: list[str] | None) -> list[str | Path] | None:
+    """A path cannot be mistaken for a caption, even if the file is absent."""
+    return [each if "://" in each else Path(each) for each in references] if references else None
+
+
+def _roles(columns: list[str] | None, default: str) -> dict[str, list[str]]:
+    named: dict[str, list[str]] = {}
+    for role, equals, name in (column.partition("=") for column in columns or ()):
+        named.setdefault(role.strip().lower() if equals else default, []).append(name if equals else role)
+    return named
 
 
 def _print_scores(result: Json) -> None:
@@ -131,9 +168,7 @@ def audit(
 
     It finds repeated captions, and images that are copied or overlap across the dataset splits.
     """
-    named: dict[str, list[str]] = {}
-    for role, _, name in (column.partition("=") for column in columns or ()):
-        named.setdefault(role, []).append(name)
+    named = _roles(columns, "caption")
     found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by)
     (print_json if as_json else _print_audit)(found)
 

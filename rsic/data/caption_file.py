@@ -3,22 +3,28 @@
 A check raises ValueError, and `Problems.read` adds the place in the file.
 """
 
+import hashlib
+import posixpath
 import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from rsic.data.cleaning import Cleaner
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
+from rsic.data.ptb import tokenize
 from rsic.errors import InputError, count, listing, some
 from rsic.store import Store
 
 MAX_CHARACTERS = 10_000
 
 T = TypeVar("T")
+Row = tuple[str, Any]
+"""A row's place in the file, and its cells by column."""
 
 
 class Problems(list[str]):
@@ -50,9 +56,29 @@ class Problems(list[str]):
 
 
 @dataclass
+class Embedded:
+    """The images that are stored inside a dataset's caption files."""
+
+    digests: dict[str, str] = field(default_factory=dict)
+    """By name."""
+    keep: Callable[[str, bytes], None] = lambda *_: None
+    """Receives each image's digest and bytes."""
+
+    def add(self, path: str, data: bytes, split: str) -> str:
+        """Returns the image's name. Some exports give all images the same name, or none."""
+        digest, name = hashlib.sha256(data).hexdigest(), posixpath.basename(path)
+        if not name or self.digests.get(name, digest) != digest:
+            name = f"{split}-{digest[:16]}"
+        self.digests[name] = digest
+        self.keep(digest, data)
+        return name
+
+
+@dataclass
 class CaptionFile:
     files: Store
     name: str
+    """It is "" for a folder with a text file for each image."""
     text: str = "tokens"
     """Which text of a Karpathy file is read. Other formats have only one."""
     columns: Mapping[str, list[str]] = field(default_factory=dict)
@@ -62,6 +88,11 @@ class CaptionFile:
     """The column or field whose values keep images in one split."""
     is_table: bool = False
     """Whether JSON records are read as rows of a table even if they have no usual column name."""
+    optional: Collection[str] = ()
+    """Those of the names in `columns` that another file has, so that this one may lack them."""
+    prediction: str | None = None
+    """The column of predictions, if the file holds them beside its captions."""
+    embedded: Embedded = field(default_factory=Embedded)
 
     # The reader fills in the rest.
     problems: Problems = field(default_factory=Problems)
@@ -69,12 +100,21 @@ class CaptionFile:
     tokenizer: str = "ptb"
     is_karpathy: bool = False
     column_names: list[str] = field(default_factory=list)
-    embedded: dict[str, str] = field(default_factory=dict)
-    """The hash of each image that is stored inside the file, by name."""
+    is_lines: bool = False
+    """It is plain text with a caption on each line, and names no images."""
+    other_files: list[str] = field(default_factory=list)
+    """The files that were read besides this one."""
+    cleaner: Cleaner = field(default_factory=Cleaner)
 
     @property
     def address(self) -> str:
         return self.files.address(self.name)
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.address}: {text}")
+
+    def words(self, caption: str) -> Words:
+        return self.cleaner.words(caption, tokenize)
 
 
 def captioned(identity: int | str, file: str, split: str, captions: Sequence[Words], **details: Any) -> CaptionedImage:

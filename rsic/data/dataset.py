@@ -1,5 +1,6 @@
 """Captioned images in splits, and the public datasets that rsic recognises."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,12 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "training":
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 
 Words = tuple[str, ...]
+
+
+def split_in(name: str) -> str:
+    """The split that a path names, as `captions_train2017.json`, `valid/metadata.csv` and `test-00000.parquet` do."""
+    splits = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else UNSPLIT
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,12 @@ class Dataset:
     notes: tuple[str, ...] = ()
     unfound: Mapping[str, str] = field(default_factory=dict)
     """For each image that matches no file or several, the rest of a sentence that begins with its name."""
+    changes: frozenset[str] = frozenset()
+    """What cleaning did to the captions, as the signature names it."""
+    sources: tuple[str, ...] = ()
+    """The files that the captions were read from."""
+    columns: tuple[str, ...] = ()
+    """The names of their columns, if they are tables."""
 
     @property
     def wordless_captions(self) -> int:

@@ -40,6 +40,11 @@ def image_stem(path: str) -> str:
     return _spellings(posixpath.basename(path))[-1]
 
 
+def natural_order(name: str) -> list[str]:
+    """2.jpg comes before 10.jpg."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def all_names(files: Store) -> list[str]:
     """Every file, also in linked folders, which a store's own listing does not enter."""
     names = files.names("")

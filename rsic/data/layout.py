@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from rsic.data.caption_file import Problems
-from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, split_in
 from rsic.data.file_names import NameIndex, all_names, image_file, is_hidden, is_image
-from rsic.data.formats import READERS
-from rsic.data.formats.parquet import ParquetImages
-from rsic.data.json_file import lines_of, locate, read_text
+from rsic.data.formats import JSON, READERS, TARS
+from rsic.data.formats.embedded import EmbeddedImages
+from rsic.data.formats.lines import NAMES_WORD
+from rsic.data.formats.sidecars import pair_sidecars
+from rsic.data.text_file import lines_of, locate, read_start, read_text
 from rsic.errors import InputError, count, some, suggestion
 from rsic.store import Store, open_store
 
@@ -21,16 +23,19 @@ IMAGE_FOLDER = "images"
 _MAX_FOLDERS = 200
 _MAX_SUGGESTIONS = 3
 _NOT_CAPTIONS = re.compile(
-    r"readme|licen[cs]e|citation|requirements|classes|dataset_(info|dict)|state\.json|instances_|person_keypoints_",
+    r"readme|licen[cs]e|citation|requirements|classes|dataset_(info|dict)|state\.json|instances_|person_keypoints_"
+    r"|classnames|nshards|sizes\.json",
     re.IGNORECASE,
 )
 _LIKELY_CAPTIONS = re.compile(r"caption|metadata|dataset|annotation|token", re.IGNORECASE)
 _SPLIT_LIST = re.compile(rf"(?:.*[^a-z])?({'|'.join(SPLIT_NAMES)})[\W_]?(?:images|list|files|names|ids)?\.txt")
+_PARALLEL = re.compile(rf"(?:{'|'.join(SPLIT_NAMES)})_caps\.txt", re.IGNORECASE)
+_SHARD = re.compile(r"(.*?\d+)(?:_stats)?\.[a-z.]+", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|~|\w+:")
 
 
 def is_caption_file(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in READERS
+    return name.lower().endswith((*JSON, *READERS))
 
 
 def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
@@ -45,34 +50,61 @@ def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
     if files.exists("dataset.json"):
         return files, {"dataset.json": UNSPLIT}
     subfolders = [name for name in files.folders("") if not is_hidden(name)][:_MAX_FOLDERS]
+    tars, candidates = list[str](), list[str]()
     for folders in ([""], subfolders):
         names = [f"{folder}/{name}".lstrip("/") for folder in folders for name in files.files(folder)]
-        if found := _choose_caption_files(files, names):
+        tars = tars or [name for name in names if name.lower().endswith(TARS) and not is_hidden(name)]
+        if candidates := _candidates(files, names):
+            break
+    if found := _choose_caption_files(candidates):
+        return files, found
+    # Beside a caption file, a tar is usually just the images and a text file has boxes. So these come last.
+    if not any(map(_is_likely, candidates)):
+        if len(pair_sidecars(all_names(files))) > bool(candidates):
+            return files, {"": UNSPLIT}
+        if found := _choose_caption_files(tars):
             return files, found
+    if several := candidates or tars:
+        raise InputError(
+            f"{files.address()} has several files that may hold the captions: {some(several)}. "
+            "Pass one of them as the dataset, or keep only one file for each split in the folder."
+        )
     raise InputError(f"{files.address('dataset.json')} does not exist, nor does another caption file. {if_absent}")
 
 
-def split_in(name: str) -> str:
-    """The split that a path names, as `captions_train2017.json`, `valid/metadata.csv` and `test-00000.parquet` do."""
-    splits = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
-    return splits.pop() if len(splits) == 1 else UNSPLIT
+def _candidates(files: Store, names: list[str]) -> list[str]:
+    """Without archives and the files about them, the text files of single images, and lists of names."""
+    shards = {found[1] for name in names if name.lower().endswith(TARS) and (found := _SHARD.fullmatch(name))}
+    texts = [name for name in names if is_caption_file(name) and not name.lower().endswith(TARS)]
+    texts = [name for name in texts if not (is_hidden(name) or _NOT_CAPTIONS.match(posixpath.basename(name)))]
+    texts = [name for name in texts if not ((found := _SHARD.fullmatch(name)) and found[1] in shards)]
+    if len(texts) > 1 and len(pairs := pair_sidecars(names)) > 1:
+        sidecars = {text for each in pairs.values() for text in each}
+        texts = [name for name in texts if name not in sidecars and (_is_likely(name) or not name.endswith(".txt"))]
+    return [name for name in texts if not _lists_names(files, name)]
 
 
-def _choose_caption_files(files: Store, names: list[str]) -> dict[str, str]:
-    names = [name for name in names if is_caption_file(name) and not is_hidden(name)]
-    found = {name: split_in(name) for name in names if not _NOT_CAPTIONS.match(PurePosixPath(name).name)}
-    likely = {name: split for name, split in found.items() if _LIKELY_CAPTIONS.search(PurePosixPath(name).name)}
+def _lists_names(files: Store, path: str) -> bool:
+    name = posixpath.basename(path).lower()
+    is_named_so = name.endswith(".txt") and (_SPLIT_LIST.fullmatch(name) or NAMES_WORD.search(name))
+    lines = lines_of(read_start(files, path))[:20] if is_named_so else []
+    return bool(lines) and all(is_image(line.strip()) or re.fullmatch(r"[\w./-]*\s*", line, re.ASCII) for line in lines)
+
+
+def _is_likely(name: str) -> bool:
+    return bool(_LIKELY_CAPTIONS.search(posixpath.basename(name)) or _PARALLEL.fullmatch(posixpath.basename(name)))
+
+
+def _choose_caption_files(names: list[str]) -> dict[str, str]:
+    found = {name: split_in(name) for name in names}
+    likely = {name: split for name, split in found.items() if _is_likely(name)}
     for choice in (found, likely) if UNSPLIT in found.values() or len(likely) > 1 else (found,):
         suffixes, splits = {PurePosixPath(name).suffix.lower() for name in choice}, set(choice.values())
         is_one_per_split = UNSPLIT not in splits and len(splits) == len(choice)
-        are_shards = suffixes == {".parquet"} and (splits == {UNSPLIT} or UNSPLIT not in splits)
+        is_packed = all(name.lower().endswith((".parquet", *TARS)) for name in choice)
+        are_shards = is_packed and (splits == {UNSPLIT} or UNSPLIT not in splits)
         if len(choice) == 1 or (len(suffixes) == 1 and (is_one_per_split or are_shards)):
             return choice
-    if found:
-        raise InputError(
-            f"{files.address()} has several files that may hold the captions: {some(list(found))}. "
-            "Pass one of them as the dataset, or keep only one file for each split in the folder."
-        )
     return {}
 
 
@@ -85,7 +117,7 @@ def with_listed_splits(dataset: Dataset, caption_file: str) -> Dataset:
         path: SPLIT_NAMES[found[1]]
         for name in files.files(folder)
         if (found := _SPLIT_LIST.fullmatch(name.lower())) and (path := posixpath.join(folder, name)) != caption_file
-        if not is_hidden(name) and files.size(path)
+        if not is_hidden(name) and path not in dataset.sources and files.size(path)
     }
     if not splits:
         return dataset
@@ -125,7 +157,7 @@ def find_images(dataset: Dataset, folder: Store | None = None) -> Dataset:
 
     Only files in the folder's listing can match, so a caption file cannot make rsic open anything outside it.
     """
-    if isinstance(dataset.files, ParquetImages):
+    if isinstance(dataset.files, EmbeddedImages):
         return dataset
     _check_paths_stay_inside(dataset)
     named = [image for image in dataset.images if image.file]

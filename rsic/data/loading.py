@@ -4,22 +4,19 @@ import posixpath
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
-from rsic.data.caption_file import CaptionFile, Problems
-from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
-from rsic.data.formats import READERS
-from rsic.data.formats.json_jsonl import images_in, read_document
-from rsic.data.formats.parquet import ParquetImages
-from rsic.data.layout import caption_files, find_images, split_in, with_listed_splits
+from rsic.data.caption_file import CaptionFile, Embedded, Problems
+from rsic.data.cleaning import without_bare_marks
+from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, split_in
+from rsic.data.formats import read_images, read_table
+from rsic.data.formats.embedded import EmbeddedImages
+from rsic.data.layout import caption_files, find_images, with_listed_splits
 from rsic.device import no_garbage_collection
 from rsic.errors import InputError
-from rsic.store import Folder, open_store
+from rsic.store import open_store
 
 TEXTS = ("tokens", "raw")
-
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def read_dataset(
@@ -28,33 +25,33 @@ def read_dataset(
     if_absent: str = "Pass a caption file, or its folder.",
     columns: Mapping[str, list[str]] = {},
     split_by: str | None = None,
+    optional: Collection[str] = (),
 ) -> Dataset:
     """Read the captions from a caption file or a dataset's folder. The image files are not looked for."""
-    _check_text(text)
+    check_text(text)
     files, splits = caption_files(address, if_absent)
-    parts, embedded = [], dict[str, str]()
+    parts, embedded = [], Embedded()
     with no_garbage_collection():  # it would scan the millions of new objects again and again
         for name, split in splits.items():
-            file = CaptionFile(files, name, text, columns, split, split_by, is_table=bool(columns), embedded=embedded)
-            parts.append(_dataset(file, _read(file)))
-    dataset = parts[0] if len(splits) == 1 and "/" not in name else _joined(dict(zip(splits, parts, strict=True)))
+            file = CaptionFile(files, name, text, columns, split, split_by, optional=optional, embedded=embedded)
+            file.is_table = any(each not in optional for names in columns.values() for each in names)
+            parts.append(dataset_of(file, read_images(file)))
+    is_packed = bool(embedded.digests) or name.lower().endswith(".parquet")
+    is_alone = len(splits) == 1 and "/" not in name
+    dataset = parts[0] if is_alone else _joined(dict(zip(splits, parts, strict=True)), is_packed)
     dataset = with_listed_splits(dataset, name) if len(splits) == 1 else dataset
-    return replace(dataset, files=ParquetImages(Path(), files, tuple(splits), embedded)) if embedded else dataset
+    if not embedded.digests:
+        return dataset
+    return replace(dataset, files=EmbeddedImages(Path(), files, tuple(splits), embedded.digests, read_table))
 
 
 def table_columns(address: str) -> list[str]:
-    """The names of a caption table's columns, even if the table cannot be used as it is. Other files have none."""
+    """The names of a caption table's columns, even if the table cannot be used as it is."""
     files, splits = caption_files(address, "Check the path.")
     file = CaptionFile(files, next(iter(splits)), is_table=True)
     with suppress(InputError):
-        _read(file)
+        read_images(file)
     return file.column_names
-
-
-def dataset_of(document: Any, name: str, text: str) -> Dataset:
-    _check_text(text)
-    file = CaptionFile(Folder(Path()), name, text)
-    return _dataset(file, images_in(document, file))
 
 
 def load_dataset(
@@ -68,18 +65,25 @@ def load_dataset(
     absent = "Put a caption file and the images there, or pass --set dataset=FOLDER."
     dataset = read_dataset(address, text, absent, columns, split_by)
     check_splits(dataset, [name for name in (*SPLITS, UNSPLIT) if name not in splits_to_make(dataset)])
-    for name in ("val", "test"):
-        if len(dataset.split(name)) == 1:
-            raise InputError(
-                f"{dataset.address}: the {name} split has only one image, on which CIDEr is always 0. Add more images."
-            )
+    check_held_out(dataset)
     return find_images(dataset, open_store(images) if images else None)
 
 
+def check_held_out(dataset: Dataset, thinned: Collection[str] = ()) -> None:
+    """`thinned` are the splits that have lost images. An empty one must not pass for one that rsic should draw."""
+    for name in SPLITS:
+        if (size := len(dataset.split(name))) == 1 and name != "train":
+            raise InputError(
+                f"{dataset.address}: the {name} split has only one image, on which CIDEr is always 0. Add more images."
+            )
+        if not size and name in thinned:
+            raise InputError(f"{dataset.address}: no image of the {name} split can be read. `rsic audit` lists them.")
+
+
 def splits_to_make(dataset: Dataset) -> list[str]:
-    """The absent splits that rsic makes at random. In a Karpathy file with splits, an absent one is a mistake."""
+    """The absent splits that rsic makes at random."""
     named = {image.split for image in dataset.images}
-    if dataset.is_karpathy or not named & {"train", UNSPLIT}:
+    if not named & {"train", UNSPLIT}:
         return []
     return [name for name in SPLITS if name not in named]
 
@@ -99,18 +103,12 @@ def check_splits(dataset: Dataset, names: Collection[str]) -> None:
     problems.raise_if_any(dataset.address)
 
 
-def _check_text(text: str) -> None:
+def check_text(text: str) -> None:
     if text not in TEXTS:
         raise InputError(f'the text is "{text}". Choose tokens or raw.')
 
 
-def _read(file: CaptionFile) -> list[CaptionedImage]:
-    if (suffix := PurePosixPath(file.name).suffix.lower()) in _SPREADSHEETS:
-        raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
-    return READERS.get(suffix, read_document)(file)
-
-
-def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
+def dataset_of(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
     file.problems.raise_if_any(file.address)
     if file.split_by and images and not any(image.group for image in images):
         raise InputError(f'split_by: no image of {file.address} has a "{file.split_by}". Name one of its columns.')
@@ -119,10 +117,24 @@ def _dataset(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
     file.problems.raise_if_any(file.address)
     if not any(image.captions for image in images):
         raise InputError(f"{file.address} holds no captions. Pass a file that lists images with their captions.")
-    return Dataset(file.files, file.address, tuple(images), file.tokenizer, file.is_karpathy, tuple(file.notes))
+    if file.cleaner.has_bare_marks(words for image in images for words in image.captions):
+        images = [replace(i, captions=tuple(filter(None, map(without_bare_marks, i.captions)))) for i in images]
+    for note in file.cleaner.notes():
+        file.note(note)
+    return Dataset(
+        file.files,
+        file.address,
+        tuple(images),
+        file.tokenizer,
+        file.is_karpathy,
+        tuple(file.notes),
+        changes=file.cleaner.changes,
+        sources=tuple(filter(None, [file.name, *file.other_files])),
+        columns=tuple(file.column_names),
+    )
 
 
-def _joined(parts: dict[str, Dataset]) -> Dataset:
+def _joined(parts: dict[str, Dataset], is_packed: bool) -> Dataset:
     """One dataset from several caption files. A file in a split's folder names images relative to that folder."""
     first, *others = parts.values()
     if any(part.tokenizer != first.tokenizer for part in others):
@@ -130,7 +142,7 @@ def _joined(parts: dict[str, Dataset]) -> Dataset:
     images: dict[tuple[str, str], CaptionedImage] = {}
     for name, part in parts.items():
         folder = posixpath.dirname(name)
-        is_beside = not name.lower().endswith(".parquet") and (split_in(folder) != UNSPLIT or "metadata" in name)
+        is_beside = not is_packed and (split_in(folder) != UNSPLIT or "metadata" in name)
         for image in part.images:
             file = posixpath.join(folder, image.file) if is_beside and image.file else image.file
             image = replace(image, file=file, place=f"{image.place} of {name}")
@@ -143,4 +155,7 @@ def _joined(parts: dict[str, Dataset]) -> Dataset:
         are_distinct = len({image.file for image in joined if image.file}) == len(joined)
         joined = [replace(i, id=i.file if are_distinct else f"{i.split}/{i.file or i.id}") for i in joined]
         notes.append(f'the splits share ids, so each image\'s name is its id, such as "{joined[0].id}".')
-    return replace(first, address=first.files.address(), images=tuple(joined), notes=tuple(notes))
+    changes = frozenset[str]().union(*(part.changes for part in parts.values()))
+    sources = tuple(name for part in parts.values() for name in part.sources)
+    address = first.files.address()
+    return replace(first, address=address, images=tuple(joined), notes=tuple(notes), changes=changes, sources=sources)

@@ -1,10 +1,11 @@
 """The tokens that captions are scored on: those of pycocoevalcap's PTBTokenizer, without Java."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
+from rsic.data.cleaning import Cleaner, closed_up
 from rsic.data.dataset import Dataset, Words
 from rsic.data.ptb_rules import ABBREVIATIONS, BRACKETS, FUSED_WORDS, TITLES, outline, rules
 
@@ -96,11 +97,11 @@ _known_tokens = _Memo(lex).__getitem__
 
 def as_text(words: Words) -> str:
     """A caption for display, with PTB's `-lrb-` turned back into a bracket. It gets the same scores as `words`."""
-    joined = " ".join(words)
+    joined = closed_up(" ".join(words))
     if (spaced := _BRACKET_TOKEN.sub(lambda token: _BRACKET_OF[token[0]], joined)) == joined:
         return joined
-    closed_up = _SPACE_IN_BRACKETS.sub("", spaced)
-    return closed_up if tokenize(closed_up) == tokenize(joined) else spaced
+    tight = _SPACE_IN_BRACKETS.sub("", spaced)
+    return tight if tokenize(tight) == tokenize(joined) else spaced
 
 
 @dataclass(frozen=True)
@@ -111,16 +112,22 @@ class ScoringTokenizer:
     """
 
     name: str
+    """As the signature shows it."""
     own_tokens: frozenset[str]
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "ScoringTokenizer":
+    def of(cls, dataset: Dataset, changes: Collection[str] = ()) -> "ScoringTokenizer":
+        """`changes` are those that cleaning made to the predictions."""
         captions = [words for image in dataset.images for words in image.captions if dataset.tokenizer == "tokens"]
         # RSICD has a few stray full stops, which must not make the final one of every prediction a token.
         drops_full_stops = 2 * sum(words[-1] == "." for words in captions) < len(captions)
-        return cls(dataset.tokenizer, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
+        name = "+".join([dataset.tokenizer, *sorted(dataset.changes.union(changes))])
+        return cls(name, frozenset().union(*captions) - ({"."} if drops_full_stops else set()))
 
-    def __call__(self, caption: str) -> Words:
+    def __call__(self, caption: str, cleaner: Cleaner | None = None) -> Words:
+        return (cleaner or Cleaner()).words(caption, self._tokens)
+
+    def _tokens(self, caption: str) -> Words:
         for text in (caption, caption.translate(_AS_TOKENS)) if self.own_tokens else ():
             if self.own_tokens.issuperset(words := text.split()):
                 return tuple(words)

@@ -164,13 +164,19 @@ def audit_images(
                     pair["likeness"] = copy.similarity
                 pairs[DUPLICATE_KINDS[copy.kind]].append(pair)
     return {
-        "missing_images": [name for name, problem in problems.items() if problem == MISSING],
-        "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},
+        **broken_images(problems),
         **pairs,
         "identical_within_a_split": sum(len(split) - len(np.unique(split.pixels)) for split in splits.values()),
         "overlapping_within_a_split": sum(
             int((split.first_overlapped() < np.arange(len(split))).sum()) for split in splits.values()
         ),
+    }
+
+
+def broken_images(problems: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "missing_images": [name for name, problem in problems.items() if problem == MISSING],
+        "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},
     }
 
 

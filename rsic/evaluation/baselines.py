@@ -38,6 +38,8 @@ class HeldOut:
     """For each backbone, the key of the pooled features that the rows of `splits` index."""
     train: Split
     train_features: dict[str, str]
+    skipped: dict[str, int] = field(default_factory=dict)
+    """The number of each split's images that are missing or unreadable."""
     left_out: dict[str, int] = field(default_factory=dict)
     """How many images each split has lost, because the models were trained on them."""
 

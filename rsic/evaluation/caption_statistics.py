@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr
 
+from rsic.data.cleaning import Cleaner
 from rsic.data.dataset import CaptionedImage, Dataset, Words
 from rsic.data.ptb import as_text, tokenize
 from rsic.evaluation.baselines import one_against_the_rest
@@ -70,7 +71,8 @@ def overlap(images: Sequence[CaptionedImage], training: Set[Words]) -> dict[str,
 def raw_against_tokens(dataset: Dataset) -> dict[str, Any] | None:
     """The captions whose `raw` and `tokens` texts have different words. None if the file has only one of them."""
     pairs = [(image, raw, tokens) for image in dataset.images for raw, tokens in image.raw_and_tokens]
-    differing = [(image, raw, " ".join(tokens)) for image, raw, tokens in pairs if tokenize(raw) != tokens]
+    words = Cleaner().words
+    differing = [(image, raw, " ".join(tokens)) for image, raw, tokens in pairs if words(raw, tokenize) != tokens]
     respelled = [row for row in differing if _LETTERS.findall(row[1].lower()) != _LETTERS.findall(row[2])]
     examples = {
         raw: {"image_id": image.id, "raw": raw, "tokens": tokens} for image, raw, tokens in respelled or differing

@@ -12,7 +12,7 @@ from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
-from rsic.evaluation.stored_run import StoredRun, held_out_of, splits_to_score
+from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Progress
@@ -27,7 +27,7 @@ from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
 _OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
-_NOT_IN_NAME = ("dataset", *_OF_THE_DATASET, "bottom_up", "bands", "stretch", "meteor", "spice")
+_NOT_IN_NAME = ("dataset", *_OF_THE_DATASET, "bottom_up", "bands", "stretch", "skip_bad_images", "meteor", "spice")
 _DECODING_METHODS = {"temperature", "beam_width"}
 
 
@@ -66,7 +66,8 @@ def evaluate(
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):
         with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
-            held_out, features, is_own = held_out_of(stored, spec, data, splits, executor, "bands" in given)
+            grouping, skipped = images_to_score(stored, spec, data, splits, "bands" in given, progress)
+            held_out, features, is_own = held_out_of(stored, spec, data, grouping, skipped, executor)
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
             jobs = {}
             for trial in trials:

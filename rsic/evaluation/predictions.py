@@ -1,82 +1,159 @@
-"""Reading predictions, and finding the image that each one describes."""
+"""Reading a file of predictions in any format: which field holds them, and which image each one describes."""
 
-import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rsic.data.caption_file import Problems
-from rsic.data.dataset import CaptionedImage, Dataset
-from rsic.data.file_names import NameIndex, image_file, is_image
-from rsic.data.formats.coco import read_pairs
-from rsic.data.json_file import locate, parse_json, read_json
+from rsic.data.caption_file import CaptionFile, Problems, Row, caption_text
+from rsic.data.dataset import CaptionedImage, Dataset, Words
+from rsic.data.file_names import is_image
+from rsic.data.formats import document_rows, is_json, read_document, read_table
+from rsic.data.formats.columns import (
+    FILES,
+    IDS,
+    VAGUE_IDS,
+    is_answer,
+    is_prediction,
+    named,
+    names_in,
+    prediction_columns,
+)
+from rsic.data.formats.conversations import conversation_in, with_turns
+from rsic.data.formats.table import image_named, texts_in
+from rsic.data.json_file import as_read
+from rsic.data.text_file import locate
 from rsic.errors import InputError, count, some
-from rsic.store import StrPath
+from rsic.evaluation.image_index import ImageIndex
+from rsic.store import Folder, StrPath, open_store
 
-Source = StrPath | Sequence[Mapping[str, Any]] | Mapping[Any, Any]
+Source = StrPath | Sequence[Any] | Mapping[Any, Any]
 """A file's address, or the parsed contents of such a file."""
+Roles = Mapping[str, list[str]]
+"""The columns that the user has named for each role."""
 
 GROUP = "image_group"
 """The field of a run's predictions that holds each image's group. The images of one group are resampled together."""
+NEARLY_ALL = 0.9
 
 _EXPECTED = (
-    'Pass JSON such as [{"image_id": 7, "caption": "a road"}, ...], or a run\'s trials/ID/test.json. '
-    "The references are the last argument."
+    'Pass a file such as [{"image_id": 7, "caption": "a road"}, ...], the output of `rsic caption`, or a run\'s '
+    "trials/ID/test.json. The references come after the predictions."
 )
 
 
-@dataclass(frozen=True)
+def read_source(source: Source, label: str, roles: Roles) -> tuple[CaptionFile, Any]:
+    """The file, and its parsed contents if it is JSON. A folder of `caption --distributed` has none."""
+    optional = [name for names in roles.values() for name in names]
+    if not isinstance(source, str | os.PathLike):
+        return CaptionFile(Folder(Path()), label, columns=roles, optional=optional), as_read(source, label)
+    files, name = locate(str(source).rstrip("/"))
+    file = CaptionFile(files, name, columns=roles, optional=optional)
+    if not files.exists(name):
+        is_folder = files.files(name) or Path(source).is_dir()
+        raise InputError(f"{file.address} {'is a folder' if is_folder else 'does not exist'}. {_EXPECTED}")
+    return file, read_document(file) if is_json(file) else None
+
+
+def rows_of(file: CaptionFile, document: Any, is_wanted: Callable[[str], bool]) -> list[Row]:
+    return list(read_table(file) if document is None else document_rows(document, file, is_wanted))
+
+
+@dataclass
 class Predictions:
-    where: str
-    pairs: list[tuple[int | str, str]]
-    groups: list[Any]
-    """Each pair's `GROUP` or None, if the file is a list of records."""
+    file: CaptionFile
+    document: Any
+    rows: list[Row]
+    columns: list[str]
+    given: str | None
+    """The field that the user has named, or that was chosen before the references were read."""
 
     @classmethod
-    def read(cls, source: Source) -> "Predictions":
-        if isinstance(source, str | os.PathLike):
-            if Path(source).is_dir():
-                raise InputError(f"{source} is a folder. {_EXPECTED}")
-            if str(source).lower().endswith((".csv", ".tsv")):
-                raise InputError(f"{source} is a table. {_EXPECTED}")
-            files, name = locate(str(source))
-            where, document = files.address(name), read_json(files, name, _EXPECTED)
+    def read(cls, source: Source, roles: Roles) -> "Predictions":
+        if (tiles := _tiles_in_folder(source)) is not None:
+            return cls(tiles[0], None, tiles[1], names_in(tiles[1]), None)
+        file, document = read_source(source, "the prediction list", roles)
+        _check_is_not_a_dataset(document, file.address)
+        asked = roles.get("prediction", [])
+        rows = rows_of(file, document, lambda key: bool(named(asked, key)) if asked else is_prediction(key))
+        if (turns := conversation_in(columns := names_in(rows))) and not prediction_columns(columns, rows)[0]:
+            rows = with_turns(rows, turns, file)
+        for place in (place for place, cells in rows if not isinstance(cells, dict)):
+            file.problems.add(place, 'this is not a record. Write {"image_id": 7, "caption": "a road"}.')
+        file.problems.raise_if_any(file.address)
+        if not rows:
+            raise InputError(f"{file.address} holds no predictions. {_EXPECTED}")
+        columns = names_in(rows)
+        return cls(file, document, rows, columns, next((n for each in asked for n in named(columns, each)), None))
+
+    @property
+    def where(self) -> str:
+        return self.file.address
+
+    @property
+    def naming(self) -> list[str]:
+        """The columns that name the images: an id, a file, or both. With none, the rows are aligned by position."""
+        given = [name for role in ("image", "id") for name in self.file.columns.get(role, ())]
+        kinds: list[Iterable[str]] = [given] if any(self.has(name) for name in given) else [IDS, FILES]
+        found = [self._first(kind) for kind in kinds]
+        is_a_file = is_image(str(self.rows[0][1].get("question_id")))  # LLaVA's scripts keep no other field
+        is_a_map = {"scene", "left", "top"} <= set(self.columns)
+        vague = self._first([*VAGUE_IDS, *["question_id"] * is_a_file, *["scene"] * is_a_map])
+        return list(filter(None, found)) or list(filter(None, [vague]))
+
+    def has(self, column: str) -> bool:
+        return bool(named(self.columns, column))
+
+    def field(self, is_truth: Callable[[str], bool] | None = None) -> str:
+        """The column that holds the predictions. `is_truth` says whether a column repeats the references."""
+        if self.given:
+            return self.given
+        explicit, plain = prediction_columns(self.columns, self.rows)
+        if not (candidates := explicit or plain):
+            raise InputError(
+                f"{self.where}: no field holds the predictions. The fields are: {some(self.columns)}. "
+                "Pass --column prediction=NAME. The references come after the predictions."
+            )
+        if len(every := [*explicit, *plain]) == 1:
+            return every[0]
+        if is_truth is None:  # the file's own references are among the candidates
+            left = [name for name in candidates if not is_answer(name)] or candidates
         else:
-            where, document = "the prediction list", as_read(source, "the prediction list")
-        if isinstance(document, dict) and "images" in document and "annotations" not in document:
-            kind = "references" if isinstance(document["images"], list) else "a report"
-            raise InputError(f"{where} holds {kind}, not predictions. {_EXPECTED}")
-        problems = Problems()
-        pairs = read_pairs(document, problems) if isinstance(document, list | dict) else []
-        problems.raise_if_any(where)
-        if not pairs:
-            raise InputError(f"{where} holds no predictions. {_EXPECTED}")
-        return cls(where, pairs, [row.get(GROUP) for row in document] if isinstance(document, list) else [])
+            is_possible = {name: not (is_truth(name) or self._is_a_prompt(name)) for name in every}
+            left = [name for name in candidates if is_possible[name]]
+            candidates = candidates if left else [*candidates, *(name for name in plain if is_possible[name])]
+        if len(left := left or candidates) > 1:
+            raise InputError(
+                f"{self.where}: the fields {some(left)} could each hold the predictions. "
+                f"Choose one: --column prediction={left[0]}."
+            )
+        others = [name for name in every if name != left[0]]
+        self.file.note(f'the predictions are read from "{left[0]}", and not from {some(others)}.')
+        return left[0]
 
-    def groups_by_image(self, dataset: Dataset) -> dict[int | str, str]:
-        """Each image's group. Call it after `by_image` has checked the ids."""
-        index, rows = _ImageIndex(dataset.images), zip(self.pairs, self.groups, strict=False)
-        return {index.find(str(name))[0].id: str(group) for (name, _), group in rows if group is not None}
-
-    def by_image(self, dataset: Dataset) -> dict[int | str, str]:
-        """Each caption under its image's id in the dataset. One error lists the unknown, ambiguous and repeated ids."""
-        index, given = _ImageIndex(dataset.images), defaultdict(list)
+    def by_image(self, dataset: Dataset, words: Callable[[str], Words]) -> dict[int | str, tuple[str, Any]]:
+        """Each caption and its `GROUP`, under its image's id in the dataset. One error lists the ids that are wrong."""
+        index, given = ImageIndex(dataset.images), defaultdict(list)
+        names = self._names(index, dataset)
+        matches = [index.find(str(name)) for name in names]
+        if self.naming:
+            index.check_ids_are_not_stems(names, self.where, dataset.address)
+        captions = self._captions(self.field(lambda column: self._repeats(column, matches, words)))
         unknown, ambiguous, uncaptioned = list[int | str](), list[int | str](), list[int | str]()
-        for identity, caption in self.pairs:
-            found = index.find(str(identity))
+        for name, found, caption, (_, cells) in zip(names, matches, captions, self.rows, strict=False):
             if len(found) != 1:
-                (ambiguous if found else unknown).append(identity)
+                (ambiguous if found else unknown).append(name)
             elif not found[0].captions:
-                uncaptioned.append(identity)
+                uncaptioned.append(name)
             else:
-                given[found[0].id].append((identity, caption))
-        self._check_ids_are_not_stems(index, dataset)
+                given[found[0].id].append((name, caption, cells.get(GROUP)))
         repeated: list[int | str] = [
-            " = ".join(dict.fromkeys(str(name) for name, _ in rows)) for rows in given.values() if len(rows) > 1
+            " = ".join(dict.fromkeys(str(name) for name, *_ in rows))
+            for rows in given.values()
+            if len({caption for _, caption, _ in rows}) > 1
         ]
         first = dataset.images[0]
         example = f"{first.id}{first.file and ' or ' + PurePosixPath(first.file).name}"
@@ -88,55 +165,84 @@ class Predictions:
         ]
         lines = (f"{count(len(ids), noun)} {what}: {some(ids)}. {advice}" for ids, noun, what, advice in faults if ids)
         Problems(lines).raise_if_any(self.where)
-        return {identity: caption for identity, ((_, caption),) in given.items()}
+        if copies := sum(map(len, given.values())) - len(given):
+            self.file.note(f"counted each image once: {count(copies, 'row')} repeated its prediction.")
+        return {identity: (rows[0][1], None if rows[0][2] == "" else rows[0][2]) for identity, rows in given.items()}
 
-    def _check_ids_are_not_stems(self, index: "_ImageIndex", dataset: Dataset) -> None:
-        """In UCM and Sydney, the number in a file's name is the next image's id. That error would still score well."""
-        numbers = [str(identity) for identity, _ in self.pairs]
-        by_id = {found[0].split if len(found := index.find(number)) == 1 else None for number in numbers}
-        if (len(by_id) == 1 and None not in by_id) or not all(map(str.isdecimal, numbers)):
-            return
-        by_stem = [index.by_file_name(number) for number in numbers]
-        if all(len(found) == 1 for found in by_stem) and len({found[0].split for found in by_stem}) == 1:
-            image = by_stem[0][0]
-            name = PurePosixPath(image.file).name
-            raise InputError(
-                f"{self.where}: its ids look like file names without their extension. In {dataset.address}, "
-                f'{name} has the id {image.id}. Write "{name}" or {image.id} for it, and likewise for the rest.'
-            )
+    def _first(self, wanted: Iterable[str]) -> str:
+        return next((name for each in wanted for name in named(self.columns, each)), "")
+
+    def _read(self, reader: Callable[[dict[str, Any]], Any]) -> list[Any]:
+        found = [value for place, cells in self.rows for value in self.file.problems.read(place, reader, cells)]
+        self.file.problems.raise_if_any(self.where)
+        return found
+
+    def _names(self, index: ImageIndex, dataset: Dataset) -> list[int | str]:
+        """An id and a file name must agree. Many scripts count rows in `image_id`, which then names other images."""
+        if not self.naming:
+            return list(range(1, len(self.rows) + 1))
+        names = [list(map(_unescaped, self._read(partial(image_named, column=column)))) for column in self.naming]
+        if len(names) == 1:
+            return names[0]
+        ids, files = names
+        by_id, by_file = [index.find(str(each)) for each in ids], [index.by_file_name(str(each)) for each in files]
+        for at, (one, other) in enumerate(zip(by_id, by_file, strict=True)):
+            if len(one) == len(other) == 1 and one[0] is not other[0]:
+                raise InputError(
+                    f'{self.where}, {self.rows[at][0]}: "{self.naming[0]}" and "{self.naming[1]}" name different '
+                    f"images. In {dataset.address}, {files[at]} has the id {other[0].id}, and not {ids[at]}. "
+                    f"Say which field is right, such as --column image={self.naming[1]}."
+                )
+        if sum(len(each) == 1 for each in by_file) <= sum(len(each) == 1 for each in by_id):
+            return ids
+        self.file.note(f'the images are found by "{self.naming[1]}", as the references lack some "{self.naming[0]}".')
+        return files
+
+    def _captions(self, column: str) -> list[str]:
+        def caption(cells: dict[str, Any]) -> str:
+            if column not in cells:
+                raise ValueError(f'no "{column}". Give each row a prediction, or "" for none.')
+            if len(texts := texts_in(cell) if (cell := cells[column]) is not None else [caption_text(cell)]) > 1:
+                raise ValueError("this is a list of several captions or words. Write one string for each image.")
+            return "".join(texts)
+
+        return self._read(caption)
+
+    def _repeats(self, column: str, matches: list[list[CaptionedImage]], words: Callable[[str], Words]) -> bool:
+        """Whether nearly all of a column's cells are a reference of their own image."""
+        same = 0
+        for (_, cells), found in zip(self.rows, matches, strict=True):
+            texts = next(iter(Problems().read("", texts_in, cells.get(column))), [])
+            same += bool(texts and found) and words(texts[0]) in found[0].captions
+        return same >= NEARLY_ALL * len(self.rows)
+
+    def _is_a_prompt(self, column: str) -> bool:
+        """A collapsed model repeats itself too, so a field with an explicit name is never taken for a prompt."""
+        return bool(named(["text"], column)) and len({str(cells.get(column)) for _, cells in self.rows}) == 1
 
 
-def as_read(contents: object, where: str) -> Any:
-    """Python values as if they had been saved as JSON and read back. NumPy numbers and paths become strings."""
-    rows = {str(key): value for key, value in contents.items()} if isinstance(contents, Mapping) else contents
-    if isinstance(contents, Mapping) and isinstance(rows, dict) and len(rows) < len(contents):
-        raise InputError(f"{where} holds one id both as a number and as a string. Remove one.")
-    return parse_json(json.dumps(rows, default=str), where)
+def _unescaped(name: int | str) -> int | str:
+    """`rsic caption` puts an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return name[1:] if isinstance(name, str) and name[:2] in ("'=", "'+", "'-", "'@") else name
 
 
-class _ImageIndex:
-    """Finds an image by its id or, failing that, by its file name. The order matters: in UCM, image 1 is 2.tif."""
+def _check_is_not_a_dataset(document: Any, where: str) -> None:
+    if not isinstance(document, dict):
+        return
+    entries = document.get("images")
+    if isinstance(entries, list) and any(isinstance(entry, dict) and "sentences" in entry for entry in entries[:1]):
+        if not any(map(is_prediction, entries[0])):
+            raise InputError(f"{where} holds references, not predictions. {_EXPECTED}")
+    elif entries is not None and {"format", "signature"} & document.keys():
+        raise InputError(f"{where} holds a report, not predictions. {_EXPECTED}")
 
-    def __init__(self, images: Sequence[CaptionedImage]) -> None:
-        self._by_id = {str(image.id): image for image in images}
 
-    def find(self, name: str) -> list[CaptionedImage]:
-        if name in self._by_id:
-            return [self._by_id[name]]
-        if not name.isdecimal():
-            return self.by_file_name(name)
-        # With leading zeros, a number is a padded id or a file's stem. Without them, it is an unknown id.
-        found = [self._by_id.get(name.lstrip("0") or "0"), *self.by_file_name(name)] if name[0] == "0" else []
-        return list({image.id: image for image in found if image}.values())
-
-    def by_file_name(self, name: str) -> list[CaptionedImage]:
-        path = PurePosixPath(image_file(name))
-        ids = next(filter(None, map(self._names.find, (str(path), path.name, path.stem))), [])
-        return [self._by_id[identity] for identity in ids]
-
-    @cached_property
-    def _names(self) -> NameIndex[str]:
-        names = [(image.file.removeprefix("images/"), key) for key, image in self._by_id.items() if image.file]
-        names += [(key, key) for key in self._by_id if not key.isdecimal()]  # pycocoevalcap's ids are often file names
-        # References may name files that rsic cannot read, such as JPEG 2000.
-        return NameIndex(names + [(PurePosixPath(name).stem, key) for name, key in names if not is_image(name)])
+def _tiles_in_folder(source: Source) -> tuple[CaptionFile, list[Row]] | None:
+    """The GeoParquet files that `rsic caption --distributed` wrote, as one table."""
+    if not isinstance(source, str | os.PathLike) or ("://" not in str(source) and not Path(source).is_dir()):
+        return None
+    if not (folder := open_store(source)).exists("_rsic.json"):
+        return None
+    tables = (CaptionFile(folder, name) for name in folder.files("") if name.endswith(".parquet"))
+    rows = [(f"{table.name}, {place}", cells) for table in tables for place, cells in read_table(table)]
+    return (CaptionFile(folder, ""), rows) if rows else None

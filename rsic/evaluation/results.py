@@ -157,6 +157,8 @@ class Leaderboard:
     groups: dict[str, int] = field(default_factory=dict)
     """The number of groups in each split that has fewer groups than images."""
     cut_captions: dict[str, int] | None = None
+    skipped_images: dict[str, int] = field(default_factory=dict)
+    """With `skip_bad_images`, the number of missing or unreadable images in each split that has any."""
     add_seeds: str | None = None
     """The command that adds seeds, if a comparison has no verdict because it has one seed."""
 

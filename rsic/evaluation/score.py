@@ -1,25 +1,29 @@
 """`rsic score` and `rsic compare`: scoring files of predictions against reference captions."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rsic.data.cleaning import without_bare_marks
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
-from rsic.data.loading import dataset_of, read_dataset
+from rsic.data.formats.columns import named
 from rsic.data.ptb import ScoringTokenizer
-from rsic.errors import InputError, Note, count, log_note, some
-from rsic.evaluation.predictions import GROUP, Predictions, Source, as_read
+from rsic.errors import InputError, Note, count, log_note, some, suggestion
+from rsic.evaluation.predictions import GROUP, NEARLY_ALL, Predictions, Source
+from rsic.evaluation.references import References, read_references
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.registry import METRICS
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, signature
 from rsic.metrics.significance import intervals, paired_test, verdict
 
 FEW_IMAGES = 20
+ROLES = ("prediction", "reference", "caption", "image", "id", "split")
 
-_SPECIAL_TOKENS = re.compile(r"</?(start|end|[sbe]os|pad|s)>|\[(cls|sep|pad)\]|\b(start|end)seq\b", re.IGNORECASE)
+Columns = Mapping[str, str | Sequence[str]] | None
+Captions = dict[int | str, tuple[str, Any]]
+"""A system's caption and group for each image."""
+
 _VERDICTS = {"better": "A is better", "worse": "B is better"}
 
 
@@ -34,17 +38,42 @@ class Selection:
     """Each image's group, if a prediction file names groups."""
 
 
-def _select(
-    systems: Sequence[Source], references: Source, split: str | None, subset: bool, text: str, note: Note
-) -> Selection:
-    files = [Predictions.read(source) for source in systems]
-    if isinstance(references, str | os.PathLike):
-        dataset = read_dataset(str(references), text)
-    else:
-        dataset = dataset_of(as_read(references, "the reference list"), "the reference list", text)
-    for remark in dataset.notes:
+def _read(
+    systems: Sequence[Source], references: References, text: str, columns: Columns
+) -> tuple[list[Predictions], Dataset]:
+    """A named column applies to each file that has it. `caption` means the references, if they have that column."""
+    roles = {role: [names] if isinstance(names, str) else list(names) for role, names in (columns or {}).items()}
+    if unknown := [role for role in roles if role not in ROLES]:
+        raise InputError(f'--column: "{unknown[0]}" is not one of {some(ROLES)}.{suggestion(unknown[0], ROLES)}')
+    asked, either = roles.pop("prediction", []), roles.get("caption", [])
+    if both := [*roles.pop("reference", []), *roles.pop("caption", [])]:
+        roles["caption"] = both
+    # With a name for each system, two columns of one file can be compared.
+    each = [[name] for name in asked] if len(asked) == len(systems) else [asked] * len(systems)
+    files = [Predictions.read(source, roles | {"prediction": own}) for source, own in zip(systems, each, strict=True)]
+    for name in asked:
+        keys = [key for file in files if isinstance(file.document, dict) for key in file.document]
+        if not any(file.has(name) for file in files) and not named(keys, name):
+            first = files[-1] if asked.index(name) else files[0]
+            raise InputError(
+                f'{first.where}: no field is named "{name}". The fields are: {some(first.columns)}.'
+                + suggestion(name, first.columns)
+            )
+    dataset = read_references(references, files, text, roles)
+    for file in files:
+        unused = (found for name in either if not named(dataset.columns, name) for found in named(file.columns, name))
+        file.given = file.given or next(unused, None)
+    known = [*dataset.columns, *(name for file in files for name in file.columns)]
+    if absent := [name for names in roles.values() for name in names if not named(known, name)]:
+        raise InputError(f'--column: no file has a field "{absent[0]}".{suggestion(absent[0], known)}')
+    return files, dataset
+
+
+def _select(files: list[Predictions], dataset: Dataset, split: str | None, subset: bool, note: Note) -> Selection:
+    tokenizer = ScoringTokenizer.of(dataset)
+    captions = [file.by_image(dataset, tokenizer) for file in files]
+    for remark in dict.fromkeys([*(remark for file in files for remark in file.file.notes), *dataset.notes]):
         note(remark)
-    captions = [file.by_image(dataset) for file in files]
     split = _split(dataset, files, captions, split)
     listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
     captioned = [image for image in listed if image.captions]
@@ -69,21 +98,26 @@ def _select(
         )
     _note_references(dataset, images, note)
 
-    tokenizer = ScoringTokenizer.of(dataset)
-    candidates = [[tokenizer(system[image.id]) for image in images] for system in captions]
-    for file, system, words in zip(files, captions, candidates, strict=True):
-        for remark in _about_predictions(images, system, words):
+    candidates, changes = [], set[str]()
+    for file, system in zip(files, captions, strict=True):
+        words = [tokenizer(system[image.id][0], cleaner := file.file.cleaner) for image in images]
+        candidates.append(list(map(without_bare_marks, words)) if cleaner.has_bare_marks(words) else words)
+        changes |= cleaner.changes
+        for remark in (*cleaner.notes("prediction"), *_about_predictions(images, system, candidates[-1])):
             note(f"{file.where}: {remark}")
-    signed = signature([image.captions for image in images], tokenizer.name, len(captioned))
-    return Selection(split, images, candidates, signed, _groups(files, dataset, images, note))
+    name = ScoringTokenizer.of(dataset, changes).name if changes else tokenizer.name
+    signed = signature([image.captions for image in images], name, len(captioned))
+    return Selection(split, images, candidates, signed, _groups(captions, images, note))
 
 
-def _groups(files: list[Predictions], dataset: Dataset, images: list[CaptionedImage], note: Note) -> list[int] | None:
+def _groups(captions: list[Captions], images: list[CaptionedImage], note: Note) -> list[int] | None:
     """Each image's group. If the files disagree, the one with fewer groups counts."""
     found = []
-    for named in filter(None, (file.groups_by_image(dataset) for file in files)):
+    for system in (system for system in captions if any(group is not None for _, group in system.values())):
+        groups_named = (system[image.id][1] for image in images)
         numbers: dict[object, int] = {}
-        found.append([numbers.setdefault(named.get(image.id, row), len(numbers)) for row, image in enumerate(images)])
+        keys = (row if group is None else str(group) for row, group in enumerate(groups_named))
+        found.append([numbers.setdefault(key, len(numbers)) for key in keys])
     if groups := min(found, key=max, default=None):
         note(f"the field {GROUP} puts these images in {count(max(groups) + 1, 'group')}. Each is resampled as a whole.")
     return groups
@@ -98,16 +132,20 @@ def _note_references(dataset: Dataset, images: list[CaptionedImage], note: Note)
         note(f"CIDEr is unreliable on {len(images)} images: it gives no weight to the words that they all share.")
 
 
-def _about_predictions(images: list[CaptionedImage], system: dict[int | str, str], words: list[Words]) -> Iterator[str]:
+def _about_predictions(images: list[CaptionedImage], system: Captions, words: list[Words]) -> Iterator[str]:
     if unused := len(system) - len(images):
         yield f"left out {count(unused, 'prediction')} for other images than those scored."
-    if marked := [image.id for image in images if _SPECIAL_TOKENS.search(system[image.id])]:
-        yield f"start, end or padding tokens count as wrong words. Remove them from {some(marked, 3)}."
+    copies = sum(caption in image.captions for image, caption in zip(images, words, strict=True))
+    if copies >= max(NEARLY_ALL * len(images), 2):
+        yield (
+            f"{copies:,} of {len(images):,} predictions equal one of their own references. "
+            "Check that this is the model's output, and not the ground truth."
+        )
     if empty := [image.id for image, caption in zip(images, words, strict=True) if not caption]:
         yield f"counted {count(len(empty), 'empty caption')} as 0: {some(empty)}."
 
 
-def _split(dataset: Dataset, files: list[Predictions], captions: list[dict[int | str, str]], asked: str | None) -> str:
+def _split(dataset: Dataset, files: list[Predictions], captions: list[Captions], asked: str | None) -> str:
     """The split that was asked for, or else the one that the predictions belong to."""
     sizes = [Counter(image.split for image in dataset.images if image.id in system) for system in captions]
     where = "; ".join(
@@ -142,8 +180,9 @@ def _named(dataset: Dataset, split: str) -> str:
 
 def score(
     predictions: Source,
-    references: Source,
+    references: References = None,
     *,
+    columns: Columns = None,
     split: str | None = None,
     subset: bool = False,
     text: str = "tokens",
@@ -152,22 +191,23 @@ def score(
     per_image: bool = False,
     note: Note = log_note,
 ) -> dict[str, Any]:
-    """Score predictions against a Karpathy file or COCO annotations, with 95% intervals and a signature."""
-    selection = _select([predictions], references, split, subset, text, note)
+    """Score predictions against reference captions, with 95% intervals and a signature."""
+    selection = _select(*_read([predictions], references, text, columns), split, subset, note)
     (run,) = _measure(selection, meteor, spice, note)
     result = _system(run, selection, 0) | _about(selection)
     if per_image:
-        columns = {"image_id": [image.id for image in selection.images]}
-        columns |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
-        result["per_image"] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        table = {"image_id": [image.id for image in selection.images]}
+        table |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
+        result["per_image"] = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
     return result
 
 
 def compare(
     predictions_a: Source,
     predictions_b: Source,
-    references: Source,
+    references: References = None,
     *,
+    columns: Columns = None,
     split: str | None = None,
     subset: bool = False,
     text: str = "tokens",
@@ -176,7 +216,7 @@ def compare(
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr."""
-    selection = _select([predictions_a, predictions_b], references, split, subset, text, note)
+    selection = _select(*_read([predictions_a, predictions_b], references, text, columns), split, subset, note)
     if len(selection.images) < 2:
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
     if selection.groups and not max(selection.groups):

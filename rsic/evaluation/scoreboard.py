@@ -33,8 +33,9 @@ class Scoreboard:
         self._means: dict[tuple[str, ...], Scored] = {}
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
         """For each trial, its measurement on each split."""
+        unscored = Counter(held_out.skipped) + Counter(held_out.left_out)
         self.signatures = {
-            name: signature(split.captions, held_out.tokenizer.name, len(split.rows) + held_out.left_out.get(name, 0))
+            name: signature(split.captions, held_out.tokenizer.name, len(split.rows) + unscored[name])
             for name, split in held_out.splits.items()
         }
 
@@ -52,6 +53,7 @@ class Scoreboard:
             trials=[self.trial(by_id[key]) for row in ranking for key in row.trials],
             baselines=self._baselines() if self.runs else [],
             signatures=self.signatures,
+            skipped_images=self._held_out.skipped,
             images={name: len(split.rows) for name, split in splits.items()},
             groups={name: len(set(split.groups)) for name, split in splits.items() if split.groups},
         )

@@ -1,5 +1,6 @@
 """A finished run as `evaluate` opens it, and the images and features that it is scored on."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
-from rsic.data.loading import check_splits, load_dataset
+from rsic.data.loading import check_held_out, check_splits, load_dataset
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.errors import InputError, count, some, suggestion
@@ -23,6 +24,7 @@ from rsic.spec.schema import Spec
 from rsic.store import StrPath, open_store
 from rsic.store.runs import RunFolder, locate_run
 from rsic.vision.backbones import Backbone
+from rsic.vision.bad_images import Skipped, usable_images
 from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import Array, open_features, rows_by_id, stored_digests
@@ -94,21 +96,36 @@ def splits_to_score(dataset: Dataset, spec: Spec, progress: Progress) -> dict[st
     return {name: dataset.split(name) for name in names}
 
 
-def held_out_of(
+def images_to_score(
     stored: StoredRun,
     spec: Spec,
     dataset: Dataset,
     splits: dict[str, list[CaptionedImage]],
-    executor: Executor,
     are_bands_given: bool,
+    progress: Progress,
+) -> tuple[Grouping, Skipped]:
+    store, trained = stored.folder.store, Rendering.from_dict(stored.results.inputs["rendering"])
+    rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
+
+    def check(images: Sequence[CaptionedImage]) -> Grouping:
+        files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
+        return Grouping(store, files, images)
+
+    images = [image for split in splits.values() for image in split]
+    grouping, skipped = usable_images(dataset, images, check, spec.skip_bad_images, progress.note)
+    if skipped.images:
+        check_held_out(replace(dataset, images=tuple(grouping.images)), skipped.by_split)
+    return grouping, skipped
+
+
+def held_out_of(
+    stored: StoredRun, spec: Spec, dataset: Dataset, grouping: Grouping, skipped: Skipped, executor: Executor
 ) -> tuple[HeldOut, dict[str, dict[str, str]], bool]:
     """The images to score, the keys of each kind of their features, and whether the dataset is the run's own."""
-    progress = executor.progress
-    store, images = stored.folder.store, [image for split in splits.values() for image in split]
+    progress, store, images, files = executor.progress, stored.folder.store, grouping.images, grouping.files
+    splits = {name: found for name in ("val", "test") if (found := [i for i in images if i.split == name])}
     trained, tokenizer = Rendering.from_dict(stored.results.inputs["rendering"]), ScoringTokenizer.of(dataset)
-    rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
-    is_in_place = stored.is_dataset(spec.dataset)
-    files = ImageFiles.check(spec, dataset, images, store, rendering, are_bands_given=are_bands_given)
+    rendering, is_in_place = files.rows.rendering if files.has_pixels else trained, stored.is_dataset(spec.dataset)
 
     keys, known = stored.features, stored.digests
     has_every_image = set(known).issuperset(files.digests)
@@ -123,7 +140,7 @@ def held_out_of(
 
     signatures = {name: signature([i.captions for i in split], tokenizer.name) for name, split in splits.items()}
     has_moved = has_every_image and _references(stored.results.signatures) <= _references(signatures)
-    grouping, trained_on = Grouping(store, files, images), {stored.digests[row] for row in stored.train.rows}
+    trained_on = {stored.digests[row] for row in stored.train.rows}
     is_seen = np.array([digest in trained_on for digest in files.digests])
     if is_own := is_in_place or has_moved:
         if is_seen.any():
@@ -142,12 +159,16 @@ def held_out_of(
     for note in notes_on_groups(located):
         progress.note(note)
     left_out = {name: len(split) - len(kept.get(name, ())) for name, split in splits.items()}
-    return HeldOut(store, located, tokenizer, pooled, stored.train, train_pooled, left_out), keys, is_own
+    return (
+        HeldOut(store, located, tokenizer, pooled, stored.train, train_pooled, skipped.by_split, left_out),
+        keys,
+        is_own,
+    )
 
 
 def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
-    """Each split's signature, without the version of rsic."""
-    return {(name, signed.partition("|")[2]) for name, signed in signatures.items()}
+    """The hash in each split's signature."""
+    return {(name, signed.split("|")[2]) for name, signed in signatures.items()}
 
 
 def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | None:

@@ -3,7 +3,6 @@
 import io
 import os
 import posixpath
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from rsic.data.file_names import all_names, is_hidden
-from rsic.data.json_file import locate
+from rsic.data.file_names import all_names, is_hidden, natural_order
+from rsic.data.text_file import locate
 from rsic.errors import InputError, Note, count, some
 from rsic.store import Folder, Store, StrPath, open_store
 
@@ -76,14 +75,9 @@ def _names_in(address: str, suffixes: tuple[str, ...]) -> list[str] | None:
 
 def _folder_sources(folder: str, names: list[str], suffixes: tuple[str, ...], note: Note) -> list[Source]:
     files, visible = open_store(folder), [name for name in names if not (is_hidden(name) or name.endswith("/"))]
-    images = sorted((name for name in visible if name.lower().endswith(suffixes)), key=_natural_order)
+    images = sorted((name for name in visible if name.lower().endswith(suffixes)), key=natural_order)
     if not images:
         raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}. Check the path.")
     if others := sorted(set(visible) - set(images)):
         note(f"{folder}: left out {count(len(others), 'file')} of another type: {some(others, 3)}.")
     return [Source(posixpath.join(folder, name), files, name) for name in images]
-
-
-def _natural_order(name: str) -> list[str]:
-    """2.jpg comes before 10.jpg."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rsic.data.json_file import locate, read_text
+from rsic.data.text_file import locate, read_text
 from rsic.errors import InputError
 from rsic.reporting.charts import Chart, Mark, Series
 from rsic.reporting.reports import render

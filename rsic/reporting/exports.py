@@ -24,7 +24,7 @@ def markdown(name: str, views: dict[str, View]) -> str:
         lines += [f"# {as_md(f'{name} {dataset}')}", "", f"**{as_md(summary.title)}.** {as_md(summary.lead)}", ""]
         lines += [f"- {title} **{value}** ({bounds})" for title, value, bounds in summary.scores]
         verdict = f"**{as_md(summary.verdict)}** " * bool(summary.verdict) + as_md(summary.evidence)
-        cut = f"**{as_md(cut)}**" if (cut := wording.cut_captions(view.results)) else ""
+        cut = f"**{as_md(cut)}**" if (cut := wording.data_warning(view.results)) else ""
         add_seeds = view.add_seeds and f"{wording.ADD_SEEDS}\n\n{_md_code(view.add_seeds)}"
         for paragraph in filter(None, [cut, verdict, add_seeds, *map(as_md, summary.remarks)]):
             lines += ["", paragraph]
@@ -47,7 +47,7 @@ def latex(name: str, views: dict[str, View]) -> str:
         titles = [*(metric.title for metric in METRICS.values()), "copied"]
         columns = {title: table.columns[title] for title in titles if title in table.columns}
         chosen = ["The chosen configuration is in bold.", summary.verdict, summary.evidence] if view.chosen else []
-        sentences = [f"{name} {dataset}".strip() + ".", *chosen, wording.cut_captions(view.results), *table.notes]
+        sentences = [f"{name} {dataset}".strip() + ".", *chosen, wording.data_warning(view.results), *table.notes]
         caption = as_tex(" ".join(sentences)).replace(" --", " -{}-")  # LaTeX would join a flag's two hyphens
         add_seeds = [wording.ADD_SEEDS, *view.add_seeds.splitlines()] if view.add_seeds else []
         lines += [
@@ -118,7 +118,7 @@ def _tests_and_settings(row: Configuration, view: View) -> Json:
             found[f"{name}_{field}"] = getattr(comparison.on(view.split), field, None)
         found[f"{name}_reason"] = comparison.reason
     found["add_seeds"] = view.add_seeds if ONE_SEED in (found["control_reason"], found["ablation_reason"]) else None
-    found["warning"] = wording.cut_captions(view.results) or None
+    found["warning"] = wording.data_warning(view.results) or None
     for key, value in unused_as_none(row.config).items():
         found |= {f"{key}.{inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}
     return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from rsic.data.dataset import UNSPLIT
 from rsic.data.ptb import as_text
 from rsic.errors import count
 from rsic.evaluation.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
@@ -50,13 +51,19 @@ def resampled(results: Leaderboard, *splits: str) -> str:
     return " and ".join(f"{unit} ({name})" for unit, name in zip(units, splits, strict=True))
 
 
-def cut_captions(results: Leaderboard) -> str:
-    if not (cut := results.cut_captions):
-        return ""
-    return (
-        f"Captions were cut to {count(cut['max_words'], 'word')}, which lowers the scores: {cut['training']:,} of "
-        f"{cut['of']:,} training captions are longer. Remove max_words from the spec."
-    )
+def data_warning(results: Leaderboard) -> str:
+    """What was left out of the data, and so affects every score."""
+    sentences = []
+    if cut := results.cut_captions:
+        sentences.append(
+            f"Captions were cut to {count(cut['max_words'], 'word')}, which lowers the scores: {cut['training']:,} of "
+            f"{cut['of']:,} training captions are longer. Remove max_words from the spec."
+        )
+    if skipped := results.skipped_images:
+        splits = ", ".join(f"{images:,} {name}" for name, images in skipped.items() if name != UNSPLIT)
+        total = count(sum(skipped.values()), "missing or unreadable image")
+        sentences.append(f"Skipped {total}{f' ({splits})' * bool(splits)}.")
+    return " ".join(sentences)
 
 
 def caption(baseline: Baseline) -> str | None:

@@ -67,6 +67,8 @@ class RunSettings:
     """A folder, a caption file or an `s3://` address (see [Data](data.md)), or [several](data.md#several-datasets)."""
     images: str | None = setting(None, PATH, PER_DATASET, EVALUATE, default_text="in the dataset")
     """The [folder of the images](data.md#finding-the-images)."""
+    skip_bad_images: bool = setting(False, PER_DATASET, EVALUATE)
+    """`true` goes on without the [missing and unreadable images](data.md#finding-the-images), and counts them."""
     columns: dict[str, list[str]] = setting({}, PER_DATASET, EVALUATE, check=_check_columns, default_text="usual names")
     """The [columns](data.md#columns) of a table, such as `{image: tile, caption: label}`. `caption` may be a list."""
     split_seed: int = setting(0, PER_DATASET, ge=0, lt=2**32)

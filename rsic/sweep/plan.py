@@ -1,18 +1,19 @@
 """From a spec to its keyed features and trials. Every check of the user's input happens here, before costly work."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rsic.data.dataset import SPLITS, Dataset
+from rsic.data.dataset import SPLITS, CaptionedImage, Dataset
 from rsic.data.layout import is_caption_file
-from rsic.data.loading import load_dataset
+from rsic.data.loading import check_held_out, load_dataset
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
-from rsic.evaluation.audit import UNSEEN_OVERLAP, stored_audit
+from rsic.evaluation.audit import UNSEEN_OVERLAP, broken_images, stored_audit
 from rsic.evaluation.baselines import HeldOut
 from rsic.jobs import Job
 from rsic.progress import Progress
@@ -30,6 +31,7 @@ from rsic.sweep.splits import default_length, splits_for, trials_at_length
 from rsic.training.fine_tuning import FineTuning
 from rsic.training.jobs import TrainingData
 from rsic.training.records import Task
+from rsic.vision.bad_images import Skipped, usable_images
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import MOST_REGIONS, ImageRows
 from rsic.vision.groups import Grouping, fingerprints_file, notes_on_groups, with_groups
@@ -62,6 +64,7 @@ class Plan:
     """What `max_words` is unless the spec sets it."""
     cut_captions: Json | None
     """How many training captions a `max_words` that the user gave truncates."""
+    skipped: Skipped
     audit: dict[str, Any] = field(default_factory=dict)
     """Empty in a dry run."""
 
@@ -110,7 +113,7 @@ class Plan:
     def held_out(self) -> HeldOut:
         splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
         keys = {name: features.keys["pooled"] for name, features in self.features.items()}
-        return HeldOut(self.store, splits, self.tokenizer, keys, self.splits["train"], keys)
+        return HeldOut(self.store, splits, self.tokenizer, keys, self.splits["train"], keys, self.skipped.by_split)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -165,8 +168,13 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     salt = uuid.uuid4().hex if fresh else earlier.get("salt", "")
     requests = request_backbones(spec, configs)
 
-    files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands, spec.stretch), dry_run)
-    grouping = Grouping(store, files, dataset.images, dry_run)
+    def check(images: Sequence[CaptionedImage]) -> Grouping:
+        rendering = Rendering.of(spec.bands, spec.stretch)
+        return Grouping(store, ImageFiles.check(spec, dataset, images, store, rendering, dry_run), images, dry_run)
+
+    grouping, skipped = usable_images(dataset, dataset.images, check, spec.skip_bad_images, progress.note)
+    files, dataset = grouping.files, replace(dataset, images=tuple(grouping.images))
+    check_held_out(dataset, skipped.by_split)
     made_splits = splits_for(dataset, grouping, spec, earlier, progress)
     dataset = with_splits(dataset, made_splits)
     splits = {name: Split.of(dataset.split(name), grouping.row_of) for name in SPLITS}
@@ -196,6 +204,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
         auto_precision,
         usual_words,
         cut,
+        skipped,
     )
     if (repeats := len(configs) - len(plan.tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")
@@ -222,7 +231,7 @@ def _note_rendering(spec: Spec, rendering: Rendering, progress: Progress) -> Non
 
 def _audited(plan: Plan, dataset: Dataset, grouping: Grouping, progress: Progress) -> Plan:
     """Add the audit, and the groups of held-out images that confidence intervals resample."""
-    audit = stored_audit(dataset, grouping, progress)
+    audit = stored_audit(dataset, grouping, progress) | broken_images(plan.skipped.problems)
     if plan.made_splits and audit["overlap_unchecked"]:
         progress.note(UNSEEN_OVERLAP)
         audit = audit | {"findings": [*audit["findings"], UNSEEN_OVERLAP]}

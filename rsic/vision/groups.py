@@ -18,7 +18,7 @@ from rsic.store import Store, key_of
 from rsic.vision.duplicates import Fingerprints, firsts, groups_of
 from rsic.vision.features import rows_by_id
 from rsic.vision.image_files import ImageFiles, cached_record
-from rsic.vision.images import unusable_images
+from rsic.vision.images import UnusableImages
 from rsic.vision.rendering import Rendering
 
 # Increase it with any change to what `Fingerprints` holds or links.
@@ -58,7 +58,7 @@ class Grouping:
             rows = self.files.rows
             fingerprints, problems = Fingerprints.read(rows.files, rows.names, rows.rendering.unstretched)
             if problems:
-                raise unusable_images(rows.files, problems)
+                raise UnusableImages(rows.files, problems)
             if not self.dry_run:
                 self.store.write(self.file, safetensors.numpy.save(vars(fingerprints), {"format": str(FORMAT)}))
         return fingerprints

@@ -129,23 +129,25 @@ def checked_digests(
         )
     problems = {name: unfound.get(name) or str(found[name]) for name in names if not isinstance(found.get(name), str)}
     if problems:
-        raise unusable_images(files, problems)
+        raise UnusableImages(files, problems)
     return [str(found[name]) for name in names]
 
 
-def unusable_images(files: Store, problems: dict[str, str]) -> InputError:
-    """A problem that many images share takes one line."""
-    by_problem: dict[str, list[str]] = {}
-    for name, problem in problems.items():
-        by_problem.setdefault(problem if problem.endswith((".", "?")) else f"{problem}.", []).append(name)
-    lines = []
-    for problem, names in by_problem.items():
-        summary = f"each of {len(names):,} images {problem} They are {some(names)}."
-        lines += [summary] if len(names) > 20 else [f"{name} {problem}" for name in names]
-    return InputError(
-        f"{files.address()}: {count(len(problems), 'image')} cannot be used. "
-        f"Repair these files, or remove them from the caption file.{listing(lines)}"
-    )
+class UnusableImages(InputError):
+    def __init__(self, files: Store, problems: Mapping[str, str]) -> None:
+        """A problem that many images share takes one line."""
+        by_problem: dict[str, list[str]] = {}
+        for name, problem in problems.items():
+            by_problem.setdefault(problem if problem.endswith((".", "?")) else f"{problem}.", []).append(name)
+        lines = []
+        for problem, names in by_problem.items():
+            summary = f"each of {len(names):,} images {problem} They are {some(names)}."
+            lines += [summary] if len(names) > 20 else [f"{name} {problem}" for name in names]
+        self.problems, self.listing = problems, listing(lines)
+        super().__init__(
+            f"{files.address()}: {count(len(problems), 'image')} cannot be used. Repair these files, remove them "
+            f"from the caption file, or pass --set skip_bad_images=true.{self.listing}"
+        )
 
 
 def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:

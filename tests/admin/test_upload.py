@@ -108,7 +108,8 @@ def litter(folder, tmp_path):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_each_format_is_sent_whole_and_nothing_beside_it(twenty_scenes, tmp_path, kind):
     saved_as(kind, entries_of(twenty_scenes), folder := tmp_path / "mine", twenty_scenes / "images")
-    used, local = names(folder) - {"annotations/instances_train2017.json"}, load_dataset(str(folder))
+    used = {name for name in names(folder) if not name.endswith(("instances_train2017.json", "_stats.json"))}
+    local = load_dataset(str(folder))
     litter(folder, tmp_path)
     shutil.copy(twenty_scenes / "images/0.png", folder / "passport.png")
     found, notes = sent(folder, tmp_path)

@@ -1,8 +1,11 @@
 """One table of captions, saved in each format that rsic reads. A writer gives the dataset's address."""
 
+import base64
 import csv
+import io
 import json
 import shutil
+import tarfile
 from typing import NamedTuple
 
 import pyarrow
@@ -26,7 +29,7 @@ def entries_of(dataset):
 def saved_as(kind, entries, folder, images=None):
     """With a copy of the folder `images`, where the format has them."""
     folder.mkdir(parents=True, exist_ok=True)
-    if images and kind not in ("image folder", "parquet"):
+    if images and kind not in WITH_IMAGES:
         shutil.copytree(images, folder / "images")
     WRITERS[kind](entries, folder, images)
     return str(folder)
@@ -117,6 +120,98 @@ def _parquet(entries, folder, images):
                 pyarrow.parquet.write_table(rows, folder / f"data/{split}-0000{shard}-of-00002.parquet")
 
 
+def _bytes_of(entry, images):
+    return (images / entry.file).read_bytes() if images else b"\xff\xd8\xff" + entry.file.encode() * 9
+
+
+def _bytes_in_csv(show):
+    def write(entries, folder, images):
+        for split, part in _by_split(entries):
+            rows = [(f"tiles/{e.file}", repr(e.captions), show(_bytes_of(e, images))) for e in part]
+            _table(folder / f"{split}.csv", [("filename", "captions", "image"), *rows])
+
+    return write
+
+
+def _llava(entries, folder, _):
+    def record(entry, prompt, reply):
+        turns = [{"from": "human", "value": f"<image>\n{prompt}"}, {"from": "gpt", "value": reply}]
+        return {"id": "batch", "image": entry.file, "conversations": turns}
+
+    for split, part in _by_split(entries):
+        others = [record(e, prompt, "Yes") for e in part for prompt in ("[vqa] Describe: is it day?", "[refer] a car")]
+        write_json(folder / f"{split}.json", others + [record(e, "[caption] Go.", c) for e in part for c in e.captions])
+
+
+def _messages(entries, folder, _):
+    def turns(prompt, reply):
+        return [
+            {"role": "user", "content": [{"type": "text", "text": prompt}]},
+            {"role": "assistant", "content": reply},
+        ]
+
+    def record(entry):
+        described = [turn for text in entry.captions for turn in turns("Describe the image.", text)]
+        return {
+            "images": [entry.file],
+            "split": entry.split,
+            "messages": described + turns("What colour is it?", "It is red."),
+        }
+
+    _lines(folder / "chat.jsonl", (json.dumps(record(entry)) for entry in entries))
+
+
+def _paligemma(entries, folder, _):
+    for split, part in _by_split(entries):
+        pairs = [
+            (e.file, *pair)
+            for e in part
+            for pair in [("detect car", "<loc0001> car"), *(("caption en", c) for c in e.captions)]
+        ]
+        _lines(folder / f"{split}.jsonl", (json.dumps({"image": f, "prefix": p, "suffix": s}) for f, p, s in pairs))
+
+
+def _rsicap(entries, folder, _):
+    rows = [{"filename": e.file, "split": e.split, "text_output": text} for e in entries for text in e.captions]
+    write_json(folder / "captions.json", {"annotations": rows})
+
+
+def _parallel(entries, folder, _):
+    """As in RSITMD, the training split names each image once."""
+    for split, part in _by_split(entries):
+        is_even = split == "train" and len({len(e.captions) for e in part}) == 1
+        _lines(folder / f"{split}_caps.txt", (text for e in part for text in e.captions))
+        _lines(folder / f"{split}_filename.txt", (e.file for e in part for _ in e.captions[: 1 if is_even else None]))
+
+
+def _sidecars(texts, pictures):
+    def write(entries, folder, images):
+        for entry in entries:
+            text = "\n".join(entry.captions).encode()
+            files = {f"{pictures}/{entry.file}": _bytes_of(entry, images), f"{texts}/{entry.file[:-4]}.txt": text}
+            for name, data in files.items():
+                (path := folder / name.format(entry.split)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+
+    return write
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, data in members.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
+def _webdataset(entries, folder, images):
+    for number, (split, entry) in enumerate((split, entry) for split, part in _by_split(entries) for entry in part):
+        members = {f"{entry.file[:-4]}.txt": "\n".join(entry.captions).encode(), entry.file: _bytes_of(entry, images)}
+        write_tar(
+            folder / f"{split}-{number:04}.tar", members | {f"{entry.file[:-4]}.json": b'{"caption": "alt text"}'}
+        )
+        write_json(folder / f"{split}-{number:04}_stats.json", {"count": 1})
+
+
 def _by_split(entries):
     return [(split, [entry for entry in entries if entry.split == split]) for split in SPLITS]
 
@@ -132,6 +227,19 @@ WRITERS = {
     "JSON list in a cell": _cell(json.dumps),
     "Python list in a cell": _cell(repr),
     "json lines": _json_lines,
+    "llava": _llava,
+    "messages": _messages,
+    "paligemma": _paligemma,
+    "rsicap": _rsicap,
+    "parallel text": _parallel,
+}
+WITH_IMAGES = {
     "image folder": _image_folder,
     "parquet": _parquet,
+    "printed bytes": _bytes_in_csv(lambda data: {"bytes": data, "path": None}),
+    "base64": _bytes_in_csv(lambda data: "data:image/png;base64," + base64.b64encode(data).decode()),
+    "text beside": _sidecars("{}", "{}"),
+    "text apart": _sidecars("captions/{}", "images/{}"),
+    "webdataset": _webdataset,
 }
+WRITERS |= WITH_IMAGES

@@ -1,4 +1,5 @@
 import io
+import itertools
 import re
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -16,7 +17,7 @@ from rsic.data.loading import load_dataset, read_dataset, table_columns
 from rsic.data.ptb import tokenize
 from rsic.errors import InputError
 from rsic.store import open_store
-from tests.data.saving import WRITERS, Entry, entries_of, saved_as
+from tests.data.saving import WRITERS, Entry, entries_of, saved_as, write_tar
 from tests.helpers import real_data, tiny_spec
 
 CLEAN = 'image,caption\n1.jpg,A road.\n1.jpg,"Trees, and a road"\n2.jpg,A pond\n'
@@ -98,6 +99,24 @@ def test_files_that_people_saved(name, images, captions):
         ("a.csv", "image,captions\n1.jpg,\"['A road.'\n 'Trees, and a road']\"\n2.jpg,['A pond']\n"),
         ("a.csv", 'image,caption,\n1.jpg,A road.,0\n1.jpg,"Trees, and a road",1\n2.jpg,A pond,2\n'),
         ("a.txt", CLEAN),
+        (
+            "a.tsv",
+            'filepath\ttitle\ttitle_multi\n1.jpg\t"A road.\tx\n1.jpg\t"Trees", and a road\tx\n2.jpg\t"A pond"\tx\n',
+        ),
+        ("a.csv", 'image| n| comment\n1.jpg| 0| " A road.\n1.jpg| 1| Trees, and a road"\n2.jpg| 0| A pond\n'),
+        ("a.csv", 'filename,sent1,sent2,label\n1.jpg,A road.,"Trees, and a road",x\n2.jpg,A pond,,x\n'),
+        ("a.csv", CLEAN.replace("caption", "caption,ground_truth,title").replace("pond", "pond,water,My pond")),
+        ("a.csv", "image,caption,notes\n" + CLEAN.partition("\n")[2].replace("pond", "pond," + "x" * 200_000)),
+        (
+            "a.jsonl",
+            '[{"image": "1.jpg", "text": ["A road.", "Trees, and a road"]},\n{"image": "2.jpg", "text": "A pond"}]',
+        ),
+        ("a.json", '{"1.jpg": ["A road.", "Trees, and a road"]}\n{"2.jpg": "A pond"}'),
+        (
+            "a.json",
+            '{"n": 3, "data": {"image": ["1.jpg", "1.jpg", "2.jpg"], '
+            '"text": ["A road.", "Trees, and a road", "A pond"]}}',
+        ),
         ("a.txt", "Captions of May\n\n1.jpg#0 A road.\n2.jpg#0  A pond\r\n1.jpg#1\tTrees, and a road"),
         ("a.txt", '{"1.jpg": ["A road.", "Trees, and a road"], "2.jpg": ["A pond"]}'),
         (
@@ -105,7 +124,7 @@ def test_files_that_people_saved(name, images, captions):
             '[{"Image": "1.jpg", "Text": ["A road.", "Trees, and a road"]}, {"image": "2.jpg", "text": "A pond"}]',
         ),
     ],
-    ids=range(14),
+    ids=itertools.count(),
 )
 def test_other_ways_of_saving_give_the_clean_result(tmp_path, name, data):
     assert words_of(read(tmp_path, name, data)) == WORDS
@@ -147,7 +166,6 @@ def test_lists_of_names_beside_the_captions_give_the_splits(tmp_path):
         ("a.csv", 'Nr. 1,"Bild, Datei"\n1,x\n', ["Nr. 1", "Bild, Datei"]),
         ("a.csv", CLEAN, ["image", "caption"]),
         ("a.jsonl", '{"bild": "1.jpg", "satz": "a"}', ["bild", "satz"]),
-        ("a.txt", "1.jpg A road", []),
     ],
 )
 def test_a_tables_columns_are_listed(tmp_path, name, data, columns):
@@ -177,7 +195,15 @@ def test_columns_can_be_named(tmp_path):
         ("a.csv", 'image,caption\n1.jpg,"A road\n2.jpg,A pond\n3.jpg,A pipe of 12"\n', "row 2: a quote is not closed"),
         ("a.csv", "tile,label\n1.jpg,a\n", "--column image=NAME --column caption=NAME"),
         ("a.csv", "image,caption,\n1.jpg,a road,a lane\n", "Name each column"),
-        ("a.jsonl", '[\n{"image": "1.jpg", "text": "a"}\n]', "holds one JSON list"),
+        ("a.txt", "A road.\nA pond.\n", "has a caption on each line, and names no images"),
+        ("a.csv", "image|n|comment\n1.jpg|0|a\n2.jpg|1 a pond\n", "row 3: fewer cells than the header's 3"),
+        ("a.csv", "image,text,answer\n1.jpg,Describe it.,A road.\n", "text, answer could each hold"),
+        ("a.csv", "image,caption,ground_truth\n1.jpg,a lane,A road.\n", "caption, ground_truth could each hold"),
+        ("a.csv", "image,question,ground_truth\n1.jpg,Is it day?,yes\n", "holds answers to other tasks"),
+        ("a.csv", "file,text,image\n1.jpg,a,\"{'bytes': b'\\xff\"\n", "row 2: the image's bytes are cut off"),
+        ("a.json", '[{"image": ["1.jpg", "2.jpg"], "text": "a"}]', "lists several images"),
+        ("a.json", '[{"image": "1.jpg", "messages": [{"role": "bot"}]}]', 'a turn is from "bot"'),
+        ("a.tar", "junk", "is truncated, or is not a tar archive"),
         ("a.csv", CLEAN.replace("2.jpg", ""), 'row 4: "image" is empty'),
         (
             "a.csv",
@@ -192,7 +218,7 @@ def test_columns_can_be_named(tmp_path):
         ("a.parquet", "PAR1", "is truncated, or is not Parquet"),
         ("a.xlsx", "PK", "is a spreadsheet. Save it as CSV"),
     ],
-    ids=range(19),
+    ids=itertools.count(),
 )
 def test_a_bad_file_gets_its_place_and_cause(tmp_path, name, data, message):
     with pytest.raises(InputError, match=f"(?s){name}.*{re.escape(message)}"):
@@ -215,3 +241,39 @@ def test_images_in_parquet_that_share_a_name_stay_apart_on_s3_too(tmp_path, s3):
     dataset = load_dataset(s3)
     found = {dataset.files.read(image.file): image.captions for image in dataset.images}
     assert found == {b"one": (("a",), ("c",)), b"two": (("b",),)}
+
+
+def test_rows_of_other_tasks_are_counted_and_can_be_asked_for(tmp_path):
+    address = saved_as("llava", [Entry(f"{n}.jpg", split, ["A road."]) for n, split in enumerate(SPLITS)], tmp_path)
+    assert "left out 2 rows of other tasks than captioning: 1 [vqa], 1 [refer]" in read_dataset(address).notes[0]
+    every = read_dataset(address, columns={"caption": ["conversations"]})
+    assert every.images[0].captions == (("yes",), ("yes",), ("a", "road"))
+
+
+def test_parallel_text_keeps_its_alignment_or_is_refused(tmp_path):
+    (tmp_path / "test_filename.txt").write_text("1.jpg\n2.jpg\n")
+    assert words_of(read(tmp_path, "test_caps.txt", "A road.\nTrees, and a road\n\nA pond\n\n\n")) == WORDS
+    with pytest.raises(InputError, match=r"has 3 captions, and test_filename\.txt has 2 names"):
+        read(tmp_path, "test_caps.txt", "A road.\nTrees, and a road\nA pond\n")
+
+
+def test_files_of_boxes_are_no_captions_and_hide_no_caption_file(tmp_path):
+    for number in (1, 2):
+        (tmp_path / f"{number}.jpg").touch()
+        (tmp_path / f"{number}.txt").write_text("0 0.5 0.5 0.1 0.2\n")
+    with pytest.raises(InputError, match="it holds numbers"):
+        read_dataset(str(tmp_path))
+    write_tar(tmp_path / "images.tar", {"1.jpg": b"x"})
+    (tmp_path / "labels.csv").write_text(CLEAN)
+    assert words_of(read_dataset(str(tmp_path))) == WORDS
+
+
+def test_a_tar_is_whole_and_writes_nothing_under_its_own_names(tmp_path):
+    members = {f"../../{n}{suffix}": b"A road" for n in (1, 2) for suffix in (".jpg", ".txt")} | {"3.jpg": b"bare"}
+    write_tar(tar := tmp_path / "all.tar", members)
+    dataset = load_dataset(str(tar))
+    assert [dataset.files.read(image.file) for image in dataset.images] == [b"A road"] * 2
+    assert "left out 1 image with no caption: 3.jpg" in dataset.notes[0] and not list(tmp_path.rglob("*.jpg"))
+    for size in (2048, 2100, 2563):  # between two members, in a header, and in a file
+        with pytest.raises(InputError, match="is truncated"):
+            read(tmp_path, "cut.tar", tar.read_bytes()[:size])

@@ -150,13 +150,14 @@ def test_a_subset_takes_a_flag_and_shows_in_the_signature():
         (renamed(lambda key: key + 2), COCO, "lacks: 10, 11. An id there looks like 7 or Scene_8.jpg."),
         (renamed(lambda key: f"{key:03}"), karpathy(), "could name several images: 008, 009."),
         (renamed(lambda key: f"{key + 1:03}"), karpathy(), 'Write "008.tif" or 7 for it'),
-        ([{"image_id": key, "caption": ["a"]} for key in TEXTS], COCO, "[0], [1], [2]: the caption is a list"),
+        ([{"image_id": key, "caption": ["a", "b"]} for key in TEXTS], COCO, "[0], [1], [2]: this is a list"),
         ({"format": 1, "images": {"test": 3}}, COCO, "holds a report, not predictions"),
         ({7: "a", 1: "b", 8: "c"}, karpathy(), "2 in test, 1 in train. Outside test: 1."),
         (PREDICTIONS, COCO | {"annotations": COCO["annotations"][:4]}, "1 image with no reference: 9."),
         ([{"image_id": 7, "caption": None}], COCO, "[0]: the caption is null"),
         ([{"image_id": True, "caption": "a"}], COCO, "[0]: the id is True"),
-        ([{"image_id": 7}], COCO, '[0]: no "caption"'),
+        ([{"image_id": 7}], COCO, "no field holds the predictions"),
+        ([*PREDICTIONS, {"image_id": 7}], COCO, '[3]: no "caption"'),
         ({7: "a " * 6000}, COCO, "the limit is 10,000"),
         ([], COCO, "holds no predictions"),
         (karpathy(), PREDICTIONS, "holds references, not predictions"),
@@ -185,7 +186,7 @@ def test_numbers_from_file_names_are_refused_even_for_a_subset():
 
 def test_likely_slips_get_a_note_or_a_message(tmp_path):
     score({key: f"<start> {text} <end>" for key, (text, _) in TEXTS.items()}, PREDICTIONS, note=(notes := []).append)
-    assert all(any(text in note for note in notes) for text in ("tokens count", "rsic compare", "unreliable on 3"))
+    assert all(any(text in note for note in notes) for text in ("removed start", "rsic compare", "unreliable on 3"))
     with pytest.raises(rsic.InputError, match="is a folder"):
         score(tmp_path)
     with pytest.raises(rsic.InputError, match="--split is train, but the prediction list has 3 in test"):

@@ -1,17 +1,66 @@
-"""Caption formats. To add one, write its reader in a file here, and list its suffix in `READERS`."""
+"""Caption formats. To add one, write a function that returns its rows in a file here, and list it in `READERS`."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
+from pathlib import PurePosixPath
+from typing import Any
 
-from rsic.data.caption_file import CaptionFile
+from rsic.data.caption_file import CaptionFile, Row
 from rsic.data.dataset import CaptionedImage
-from rsic.data.formats.csv_tsv import read_csv
-from rsic.data.formats.flickr import read_lines
-from rsic.data.formats.json_jsonl import read_document
-from rsic.data.formats.parquet import read_parquet
+from rsic.data.formats.csv_tsv import csv_rows
+from rsic.data.formats.embedded import with_embedded
+from rsic.data.formats.json_jsonl import images_in, rows_in, unwrapped
+from rsic.data.formats.lines import text_rows, with_listed_names
+from rsic.data.formats.parquet import parquet_rows
+from rsic.data.formats.sidecars import sidecar_rows, tar_rows
+from rsic.data.formats.table import read_rows
+from rsic.data.json_file import JsonLines, parse_json
+from rsic.data.text_file import read_start, read_text
+from rsic.errors import InputError
 
-READERS: dict[str, Callable[[CaptionFile], list[CaptionedImage]]] = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_document),
-    **dict.fromkeys((".csv", ".tsv"), read_csv),
-    **dict.fromkeys((".txt", ".token"), read_lines),
-    ".parquet": read_parquet,
+JSON = (".json", ".jsonl", ".ndjson")
+TARS = (".tar", ".tar.gz", ".tgz")
+READERS: dict[str, Callable[[CaptionFile], Iterable[Row]]] = {
+    **dict.fromkeys((".csv", ".tsv"), csv_rows),
+    **dict.fromkeys((".txt", ".token"), text_rows),
+    **dict.fromkeys(TARS, tar_rows),
+    ".parquet": parquet_rows,
 }
+
+_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\["])')
+
+
+def read_images(file: CaptionFile) -> list[CaptionedImage]:
+    if is_json(file):
+        return images_in(read_document(file), file)
+    rows = read_table(file)
+    return read_rows(with_listed_names(rows, file) if file.is_lines else rows, file)
+
+
+def read_table(file: CaptionFile, is_wanted: Callable[[str], bool] = lambda _: False) -> Iterable[Row]:
+    """Any file as rows. In JSON, `is_wanted` says under which key they are, if several could hold them."""
+    if is_json(file):
+        return document_rows(read_document(file), file, is_wanted)
+    reader = next((reader for suffix, reader in READERS.items() if file.name.lower().endswith(suffix)), text_rows)
+    return with_embedded((reader if file.name else sidecar_rows)(file), file)
+
+
+def document_rows(document: Any, file: CaptionFile, is_wanted: Callable[[str], bool]) -> Iterable[Row]:
+    inner, label = unwrapped(document, file, is_wanted)
+    return with_embedded(rows_in(inner, file, label), file)
+
+
+def is_json(file: CaptionFile) -> bool:
+    if (suffix := PurePosixPath(file.name).suffix.lower()) in _SPREADSHEETS:
+        raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
+    if not file.name or file.name.lower().endswith((".parquet", *TARS)):
+        return False
+    return suffix in JSON or bool(_JSON_START.match(read_start(file.files, file.name)))
+
+
+def read_document(file: CaptionFile) -> Any:
+    document = parse_json(read_text(file.files, file.name), file.address)
+    is_one_line = file.name.lower().endswith((".jsonl", ".ndjson")) and isinstance(document, dict)
+    has_parts = is_one_line and any(isinstance(value, list | dict) for value in document.values())
+    return JsonLines([(1, document)]) if is_one_line and not has_parts else document

@@ -4,26 +4,21 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, Problems, caption_text, captioned, group_in, image_id, split_name
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import image_file, is_image
-from rsic.data.ptb import tokenize
+from rsic.data.formats.columns import SAMPLE_ROWS, caption_columns, is_text, names_a_file, names_in
 
-_ID_KEYS = ("image_id", "imgid", "image", "file_name", "filename", "id")
-_TEXT_KEYS = ("caption", "prediction", "text")
+_ID_KEYS = ("image_id", "imgid", "id")
 
 
-def read_pairs(document: list[Any] | dict[str, Any], problems: Problems) -> list[tuple[int | str, str]]:
-    """Each caption with its image's id, in the file's order."""
-    if isinstance(document, list) or isinstance(document.get("annotations"), list):
-        label, rows = ("", document) if isinstance(document, list) else ("annotations", document["annotations"])
-        return [pair for at, row in enumerate(rows) for pair in problems.read(f"{label}[{at}]", _pair, row)]
-    pairs = []
-    for key, value in document.items():
-        for one in value if isinstance(value, list) else [value]:
-            row = {"image_id": key} | (one if isinstance(one, dict) else {"caption": one})
-            pairs += problems.read(f'"{key}"', _pair, row)
-    return pairs
+def is_coco_list(document: Any) -> bool:
+    """Whether these are records with an id and one `caption`, and nothing else that could be the image or the text."""
+    if not isinstance(document, list) or not all(isinstance(record, dict) for record in document):
+        return False
+    keys = dict.fromkeys(key for record in document for key in record)
+    is_plain = list(filter(is_text, keys)) == ["caption"] and not names_a_file(keys)
+    return is_plain and any(key in keys for key in _ID_KEYS) and not isinstance(document[0].get("caption"), list)
 
 
 def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[CaptionedImage]:
@@ -35,10 +30,10 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
     problems.add_repeats("id", (str(image[0]) for image in named))
     images = {str(image[0]): image for image in named}
     captions = defaultdict(list)
-    for identity, text in read_pairs(document, problems):
+    for identity, text in _pairs(document, file):
         if (key := str(identity)) not in images:
             images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
-        captions[key].append(tokenize(text))
+        captions[key].append(file.words(text))
     groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
     return [
         captioned(one, name, split, captions[key], place=place, group=groups.get(key, ""))
@@ -56,14 +51,29 @@ def _groups(records: Any, id_keys: tuple[str, ...], split_by: str | None) -> dic
     return found
 
 
-def _pair(row: Any) -> tuple[int | str, str]:
+def _pairs(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[tuple[int | str, str]]:
+    """Each caption with its image's id, in the file's order."""
+    read = file.problems.read
+    if isinstance(document, dict) and not isinstance(document.get("annotations"), list):
+        listed = (
+            (key, one) for key, value in document.items() for one in (value if isinstance(value, list) else [value])
+        )
+        records = ((key, one if isinstance(one, dict) else {"caption": one}) for key, one in listed)
+        return [pair for key, one in records for pair in read(f'"{key}"', _pair, {"image_id": key} | one, "caption")]
+    label, rows = ("", document) if isinstance(document, list) else ("annotations", document["annotations"])
+    sample = [("", row) for row in rows[:SAMPLE_ROWS]]
+    file.column_names = names_in(sample)
+    fields = caption_columns(file, file.column_names, sample) if sample else []
+    places = ((f"{label}[{at}]", row, field) for at, row in enumerate(rows) for field in fields or ["caption"])
+    return [pair for place, row, field in places for pair in read(place, _pair, row, field)]
+
+
+def _pair(row: Any, field: str) -> tuple[int | str, str]:
     fields = row if isinstance(row, dict) else {}
-    if "image_id" in fields and "caption" in fields:
-        return image_id(fields["image_id"]), caption_text(fields["caption"])
-    identity, text = (next((key for key in keys if key in fields), None) for keys in (_ID_KEYS, _TEXT_KEYS))
-    if identity is None or text is None:
-        raise ValueError(f'no "{"caption" if identity else "image_id"}". Write {{"image_id": 7, "caption": "a road"}}.')
-    return image_id(fields[identity]), caption_text(fields[text])
+    identity = "image_id" if "image_id" in fields else next((key for key in _ID_KEYS if key in fields), None)
+    if identity is None or field not in fields:
+        raise ValueError(f'no "{field if identity else "image_id"}". Write {{"image_id": 7, "caption": "a road"}}.')
+    return image_id(fields[identity]), caption_text(fields[field])
 
 
 def _image_entry(entry: Any, split: str | None) -> tuple[int | str, str, str]:

@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
+from rsic.data.cleaning import Cleaner
 from rsic.data.dataset import CaptionedImage, Words
 from rsic.data.file_names import image_file
-from rsic.data.ptb import tokenize
 
 
 def has_tokens(entries: list[Any]) -> bool:
@@ -42,25 +42,33 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
         fields = sentence if isinstance(sentence, dict) else {}
         try:
             raw = None if fields.get("raw") is None else caption_text(fields["raw"])
-            tokens = None if fields.get("tokens") is None and tokenizer == "ptb" else _tokens(fields.get("tokens"))
+            tokens = (
+                None if fields.get("tokens") is None and tokenizer == "ptb" else _tokens(fields.get("tokens"), file)
+            )
             if raw is None and tokenizer == "ptb":
                 raise ValueError('there is no "raw" text. Write {"raw": "A road."}.')
         except ValueError as error:
             raise ValueError(f"sentences[{number}]: {error}") from None
-        captions.append(tokenize(raw or "") if tokenizer == "ptb" else tokens or ())
+        captions.append(file.words(raw or "") if tokenizer == "ptb" else tokens or ())
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
     place, group = f"images[{position}]", group_in(entry, file.split_by)
     return captioned(identity, name, split, captions, raw_and_tokens=tuple(both), place=place, group=group)
 
 
-def _tokens(tokens: Any) -> Words:
+def _tokens(tokens: Any, file: CaptionFile) -> Words:
     if not isinstance(tokens, list) or not {str, int}.issuperset(map(type, tokens)):
         raise ValueError('"tokens" is not a list of words. Write "tokens": ["a", "road"], or set text: raw.')
-    return _words(tuple(tokens))
+    cleaner = file.cleaner if file.tokenizer == "tokens" else Cleaner()  # only the text in use is counted
+    return cleaner.words(_joined(tuple(tokens)), _words)
 
 
 @lru_cache(maxsize=4096)  # captions repeat a great deal in this field
-def _words(tokens: tuple[str | int, ...]) -> Words:
+def _joined(tokens: tuple[str | int, ...]) -> str:
+    return caption_text(" ".join(map(str, tokens)))
+
+
+@lru_cache(maxsize=4096)
+def _words(text: str) -> Words:
     # UCM and Sydney hold empty tokens. Scoring splits at spaces, so training does too.
-    return tuple(map(sys.intern, caption_text(" ".join(map(str, tokens))).lower().split()))
+    return tuple(map(sys.intern, text.lower().split()))

@@ -3,82 +3,23 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, plain_name, split_name
+from rsic.data.caption_file import CaptionFile, Row, caption_text, captioned, group_in, image_id, split_name
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
 from rsic.data.file_names import image_file
-from rsic.data.ptb import tokenize
-from rsic.errors import InputError, some, suggestion
+from rsic.data.formats.columns import SAMPLE_ROWS, Columns, columns_of, find, is_usual, names_in
+from rsic.data.formats.conversations import conversation_in, has_prompts, only_captions, with_turns
 
-Row = tuple[str, Any]
-"""A row's place in the file, and its cells by column."""
-
-# The usual column names, as `plain_name` writes them. The first that a table has is used.
-_FILES = ["filename", "imagefile", "imagefilename", "imagename", "imagepath", "imgname", "imgpath", "imgfile"]
-_FILES += ["filepath", "file", "path", "image", "img"]
-_IDS = ("cocoid", "imageid", "imgid")
-_SPLITS = ("split", "subset", "partition", "set")
-_CAPTION = re.compile(r"(caption|text|raw|sentence|description|comment|reference)s?\d*")
-_ROLES = {"image": "names the images", "caption": "holds the captions"}
-
+_WINDOW = ("left", "top", "width", "height")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 # JSON, Python, or NumPy, which prints no commas.
 _LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]")
 _LIST_START = re.compile(r"""\[\s*["'“‘\]]""")  # noqa: RUF001
-
-
-@dataclass(frozen=True)
-class Columns:
-    image: str
-    captions: list[str]
-    split: str | None
-    id: str | None
-    group: str | None = None
-
-
-def columns_of(file: CaptionFile, names: Collection[str]) -> Columns:
-    """Find the column for each role, by the spec's `columns` and `split_by`, or else by the usual names."""
-    file.column_names = [name for name in names if name]
-    named = {**file.columns, **({"group": [file.split_by]} if file.split_by else {})}
-    where, listed = file.address, f"The columns are: {some(file.column_names)}."
-
-    def find(role: str, usual: Iterable[str]) -> list[str]:
-        wanted = named.get(role)
-        found = {key: [name for name in names if plain_name(name) == plain_name(key)] for key in wanted or usual}
-        if absent := [key for key in wanted or () if not found[key]]:
-            raise InputError(f'{where}: no column is named "{absent[0]}". {listed}{suggestion(absent[0], names)}')
-        if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
-            raise InputError(f'{where}: the column "{twice[0]}" appears twice. Remove one.')
-        return list(dict.fromkeys(name for same in found.values() for name in same))
-
-    kinds = {name: kind[1] for name in names if (kind := _CAPTION.fullmatch(plain_name(name)))}
-    images, captions = find("image", (*_FILES, *_IDS, "name", "id")), find("caption", kinds)
-    if lacking := [role for role, found in {"image": images, "caption": captions}.items() if not found]:
-        raise InputError(
-            f"{where}: no column {', and none '.join(_ROLES[role] for role in lacking)}. {listed} Rename them, or "
-            f"name them in the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
-            f"For `rsic audit`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
-        )
-    if "caption" not in named and len(set(kinds.values())) > 1:
-        raise InputError(
-            f"{where}: the columns {some(captions)} could each hold the captions. Rename the others, or choose in "
-            f"the spec: columns: {{caption: {captions[0]}}}."
-        )
-    others = (("split", _SPLITS), ("id", _IDS), ("group", ()))
-    return Columns(images[0], captions, *(next(iter(find(*each)), None) for each in others))
-
-
-def is_column(name: str, named: Mapping[str, list[str]]) -> bool:
-    usual = (*_FILES, *_IDS, *_SPLITS, *(plain_name(each) for names in named.values() for each in names))
-    return plain_name(name) in usual or bool(_CAPTION.fullmatch(plain_name(name)))
-
-
-def names_a_file(record: Any) -> bool:
-    return isinstance(record, dict) and any(plain_name(key) in _FILES for key in record)
 
 
 @dataclass
@@ -90,16 +31,27 @@ class _Image:
     captions: list[Words] = field(default_factory=list)
 
 
-def read_rows(rows: Iterable[Row], file: CaptionFile, columns: Columns | None = None) -> list[CaptionedImage]:
-    if columns is None:
-        rows = list(rows)
-        names = dict.fromkeys(key for _, cells in rows if isinstance(cells, dict) for key in cells)
-        columns = columns_of(file, names) if rows else Columns("", [], None, None)
+def read_rows(rows: Iterable[Row], file: CaptionFile) -> list[CaptionedImage]:
+    sample = list(islice(rest := iter(rows), SAMPLE_ROWS))
+    names = names_in(rows if isinstance(rows, list) else sample)
+    rows, given = chain(sample, rest), find(file, names, "caption")
+    if (
+        turns := conversation_in(given or names)
+        if given or not (file.prediction or any(map(is_usual, names)))
+        else None
+    ):
+        names = names_in(rows := with_turns(rows, turns, file))
+        sample = rows[:SAMPLE_ROWS]
+    if not names:
+        file.problems.raise_if_any(file.address)
+    columns = columns_of(file, names, sample) if sample else Columns("", [], None, None)
+    if has_prompts(names) and not (given or file.prediction or any(map(is_usual, columns.captions))):
+        rows = only_captions(rows, names, columns.captions, file)
     if columns.split is None and file.split == UNSPLIT:
         rows, columns = _detect_split_column(iter(rows), columns, file)
     images: dict[str, _Image] = {}
     for place, cells in rows:
-        file.problems.read(place, _add, images, place, cells, columns, file.split)
+        file.problems.read(place, _add, images, place, cells, columns, file)
     file.problems.add_repeats(columns.id or "name", (str(image.id) for image in images.values()))
     return [captioned(i.id, name, i.split, i.captions, place=i.place, group=i.group) for name, i in images.items()]
 
@@ -119,21 +71,17 @@ def _detect_split_column(rows: Iterator[Row], columns: Columns, file: CaptionFil
     every = list(rows)
     found = [name for name in likely if all(is_split(cells, name) for _, cells in every)]
     if len(found) != 1:
-        file.notes.append(
-            f"{file.address}: no column is used for the splits. To use one, set columns: {{split: {likely[0]}}}."
-        )
+        file.note(f"no column is used for the splits. To use one, set columns: {{split: {likely[0]}}}.")
         return every, columns
-    file.notes.append(f'{file.address}: the splits are read from the column "{found[0]}".')
+    file.note(f'the splits are read from the column "{found[0]}".')
     return every, replace(columns, split=found[0])
 
 
-def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, split: str) -> None:
+def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, file: CaptionFile) -> None:
     if not isinstance(cells, dict):
         raise ValueError('this is not a record. Write {"file_name": "7.jpg", "caption": "a road"}.')
-    if cells.get(columns.image) in (None, ""):
-        raise ValueError(f'"{columns.image}" is empty. Name the image in each row, or remove the row.')
-    name = image_file(str(image_id(cells[columns.image])))
-    split = split_name(cells.get(columns.split)) if columns.split else split
+    name = image_file(str(image_named(cells, columns.image)))
+    split = split_name(cells.get(columns.split)) if columns.split else file.split
     group = group_in(cells, columns.group)
     if (image := images.get(name)) is None:
         image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place, group)
@@ -142,8 +90,21 @@ def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, sp
     elif image.split != split:
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
     image.group = image.group or group
-    texts = [text for column in columns.captions for text in _texts(cells.get(column))]
-    image.captions += map(tokenize, texts or [""])
+    texts = [text for column in columns.captions for text in texts_in(cells.get(column))]
+    image.captions += map(file.words, texts or [""])
+
+
+def image_named(cells: dict[str, Any], column: str) -> int | str:
+    """The id or the path in a row. The tile of a scene is named as `rsic caption` names it."""
+    cell = cells.get(column)
+    if isinstance(cell, list) and cell[1:]:
+        raise ValueError(f'"{column}" lists several images. rsic captions one image at a time, so keep one.')
+    cell = cell[0] if isinstance(cell, list) and cell else cell
+    if (cell := cell.get("path") if isinstance(cell, dict) else cell) in (None, "", []):
+        raise ValueError(f'"{column}" is empty. Name the image in each row, or remove the row.')
+    if column == "scene" and all(key in cells for key in _WINDOW):
+        return f"{cell}#xywh={','.join(str(cells[key]) for key in _WINDOW)}"
+    return image_id(cell)
 
 
 def _id(cell: Any) -> int | str:
@@ -151,7 +112,11 @@ def _id(cell: Any) -> int | str:
     return int(integer[1]) if integer else image_id(cell)
 
 
-def _texts(cell: Any) -> list[str]:
+def texts_in(cell: Any) -> list[str]:
+    """The captions in one cell."""
+    if isinstance(cell, str) and cell.startswith('[{"'):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
     if isinstance(cell, str):
         if not _LIST_START.match(cell):
             return [caption_text(cell)] if cell else []
@@ -159,7 +124,11 @@ def _texts(cell: Any) -> list[str]:
             raise ValueError('the list of captions is broken. Write ["a road", "a wide road"].')
         cell = [_unquoted(text) for text in _QUOTED.findall(cell)]
     items = cell if isinstance(cell, list) else [] if cell is None else [cell]
-    return [caption_text(item.get("raw", item.get("caption")) if isinstance(item, dict) else item) for item in items]
+    return [caption_text(_text_of(item) if isinstance(item, dict) else item) for item in items]
+
+
+def _text_of(record: dict[str, Any]) -> Any:
+    return next((record[key] for key in ("raw", "caption", "text", "generated_text") if key in record), None)
 
 
 def _unquoted(text: str) -> str:
