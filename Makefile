@@ -15,7 +15,7 @@ VALIDATORS := .tools/deploy
 OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly constraints
 
 install: $(INSTALLED)
 
@@ -80,6 +80,9 @@ bench-captioning: $(INSTALLED)
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.scale
+
+bench-checksums: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.checksums $(DATASET)
 
 bench-calibration: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rsic.admin.prune import prune as prune
     from rsic.admin.upload import fetch as fetch
     from rsic.admin.upload import upload as upload
+    from rsic.admin.verify import verify as verify
     from rsic.evaluation.audit import audit as audit
     from rsic.evaluation.evaluate import evaluate as evaluate
     from rsic.evaluation.score import compare as compare
@@ -30,6 +31,7 @@ else:
         "admin.doctor": ["doctor"],
         "admin.prune": ["prune"],
         "admin.upload": ["fetch", "upload"],
+        "admin.verify": ["verify"],
         "evaluation.audit": ["audit"],
         "evaluation.evaluate": ["evaluate"],
         "evaluation.score": ["compare", "score"],

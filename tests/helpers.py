@@ -106,6 +106,11 @@ def write_json(path, record):
     return path
 
 
+def zero_second_half(path):
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
 def edit_images(folder, change):
     """Apply `change` to the list of images in a dataset's caption file."""
     document = read_json(folder / "dataset.json")

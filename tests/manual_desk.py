@@ -4,6 +4,7 @@ A spec is first checked as it stands, by a dry run. It then runs with a tiny bac
 Ray, pretrained weights and METEOR are left to tests/pipeline, tests/cluster and .ci/wheel-check.
 """
 
+import json
 import os
 import shutil
 import threading
@@ -37,6 +38,12 @@ def lay_out(desk):
 
     for name, number in (("mine.json", 0), ("theirs.json", 4)):
         write_json(desk / name, {i["imgid"]: i["sentences"][number]["raw"] for i in images if i["split"] == "test"})
+
+    texts = [[one["raw"] for one in image["sentences"]] for image in images]
+    for number, name in enumerate(("hyps.txt", "refs_0.txt", "refs_1.txt")):
+        (desk / name).write_text("".join(f"{each[number]}\n" for each in texts))
+    results = (json.dumps({"ours": each[0], "theirs": each[1], "ground_truth": each[2]}) for each in texts)
+    (desk / "results.jsonl").write_text("\n".join(results))
 
     write_json(desk / "bench.json", {"format": 1, "rows": [{"work": "an epoch", "ratio": 2, "share": 0.5}]})
 
@@ -76,7 +83,7 @@ def at_desk(desk):
         yield
 
 
-def _small_plan(spec, store, progress, fresh=False, dry_run=False):
+def _small_plan(spec, store, progress, fresh=False, dry_run=False, fetches_again=False):
     plan = make_plan(spec, store, Progress(), fresh, dry_run=True)
     return plan if dry_run else make_plan(_small(spec), store, progress, fresh)
 

@@ -1,5 +1,7 @@
 """GeoTIFF files to order."""
 
+import warnings
+
 import numpy as np
 import rasterio
 from PIL import Image
@@ -14,15 +16,18 @@ def from_origin(west, north, across, down):
 UTM = {"crs": "EPSG:32633", "transform": from_origin(500_000, 5_600_000, 0.5, 0.5)}
 
 
-def geotiff(pixels, meanings=(), palette=None, **profile):
+def geotiff(pixels, meanings=(), palette=None, units=(), **profile):
     """The bytes of [H, W] or [H, W, bands]."""
     bands = np.atleast_3d(pixels).transpose(2, 0, 1)
     shape = dict(zip(("count", "height", "width"), bands.shape, strict=True))
-    with rasterio.Env(session=DummySession()), rasterio.MemoryFile() as file:  # or each file starts boto3
+    offline = rasterio.Env(session=DummySession())  # or each file starts boto3
+    with offline, warnings.catch_warnings(action="ignore"), rasterio.MemoryFile() as file:
         with file.open(**{"driver": "GTiff", "dtype": bands.dtype} | shape | UTM | profile) as raster:
             if meanings:
                 raster.colorinterp = [ColorInterp[name] for name in meanings]
             raster.write(bands, window=((0, shape["height"]), (0, shape["width"])))
+            if units:
+                raster.scales, raster.offsets = zip(*units, strict=True)
             if palette:
                 raster.write_colormap(1, palette)
         return file.read()

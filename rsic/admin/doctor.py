@@ -21,7 +21,7 @@ from rsic.progress import Progress
 from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import Spec
-from rsic.store import DEFAULT_STORE, Store, StoreError, StrPath, open_store
+from rsic.store import DEFAULT_STORE, Damaged, Store, StoreError, StrPath, open_store
 from rsic.sweep.feature_plan import request_backbones
 from rsic.sweep.plan import with_uploaded_data
 from rsic.vision.backbones import BackboneRequest
@@ -157,9 +157,10 @@ def _weights(asked: Examination, is_driver: bool) -> str:
     store, found = asked.store, []
     for request in asked.backbones:
         if backbone := request.stored(store):
-            file = backbone.weights_file
-            if hashlib.sha256(store.read(file)).hexdigest() != backbone.weights_digest:
-                raise _Failed(f"{store.address(file)} is damaged", "Delete it, and run rsic fetch SPEC.")
+            try:
+                backbone.read(store, "backbone")
+            except Damaged as error:
+                raise _Failed(error.summary, "Run rsic fetch SPEC with this store.") from error
         elif is_driver:
             try:
                 request.build()

@@ -6,20 +6,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rsic.errors import InputError, Note, count, log_note, some
+from rsic.evaluation.results_file import check_results
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Bucket, DiskFull, Store, StoreAway, StoreError, StrPath
+from rsic.store import DEFAULT_STORE, Bucket, Damaged, DiskFull, Store, StoreAway, StoreError, StrPath
 from rsic.store.bucket import MultipartUpload
 from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_work
-from rsic.store.runs import DATASETS, FORMAT, TRAINED, open_run_store, trained_records
-from rsic.training.records import FORMAT as TRIAL_FORMAT
-from rsic.training.records import RECORDED, TrialRecord
+from rsic.store.runs import DATASETS, FORMAT, TRAINED, is_a_store, open_run_store, trained_records
+from rsic.training.records import RECORDED, TrialRecord, read_trial_json
 from rsic.vision.features import files_in_use
 
 UPLOADS, PROBES = "multipart uploads", "probes"
@@ -47,7 +45,7 @@ def prune(
     With `unrecorded`, it also deletes the trials of rsic 0.1.0 that no run uses. Its `rsic.train` may have made them.
     """
     opened = open_run_store(store)
-    if not set(opened.folders("")) & {"runs", "leases", "splits", TRAINED}:
+    if not is_a_store(opened):
         raise InputError(f"{opened.address()} is not an rsic store: it has no runs. Check --store.")
     with Lease(opened, PRUNING, note) as lease:
         if not dry_run:
@@ -127,10 +125,11 @@ def _is_idle(modified: float | None) -> bool:
 def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
     referenced = set(_referenced(store))
     sizes = {f"{top}/{name}": entry.size for top in _FOLDERS for name, entry in store.entries(top).items()}
-    read_trial = cache(partial(TrialRecord.read, store))
+    owners = {found[0] for name in sizes if (found := _KEYED.match(name))}
+    trials = _consistent_trials(store, owners, referenced, sizes, note)
     if not unrecorded:
-        owners = {found[0] for name in sizes if (found := _KEYED.match(name))}
-        referenced |= _unrecorded(store, owners - referenced, note)
+        unreferenced = {owner for owner in owners - referenced if owner in trials or not owner.startswith("trials/")}
+        referenced |= _unrecorded(store, unreferenced, note)
     feature_owners = (owner.removeprefix("features/") for owner in referenced if owner.startswith("features/"))
     in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
@@ -141,22 +140,42 @@ def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
             return False
         if (owner := found[0]).startswith(("features/", "shards/")):
             return in_use.isdisjoint((name, owner))
+        if owner.startswith("trials/") and owner not in trials:
+            return False
         if owner not in referenced:
             return True
         # A killed run leaves the files of an earlier or an unfinished epoch.
         if re.fullmatch(r"trials/\w+/(state|best)-\d+\.safetensors", name):
-            trial = read_trial(owner.removeprefix("trials/"))
-            return name not in (trial.best_file, trial.state_file)
+            return name not in (trials[owner].best_file, trials[owner].state_file)
         return False
 
     return {name: size for name, size in sizes.items() if is_unused(name)}
+
+
+def _consistent_trials(
+    store: Store, owners: Collection[str], referenced: Collection[str], files: Collection[str], note: Note
+) -> dict[str, TrialRecord]:
+    """Those whose record is sound and names weights that exist. In any other, the wrong file might be the only one."""
+    trials, others = {}, []
+    for owner in sorted(owner for owner in owners if owner.startswith("trials/")):
+        with suppress(Damaged):
+            record = TrialRecord.read(store, owner.removeprefix("trials/"))
+            if record.best_file in files if record.epochs else owner not in referenced:
+                trials[owner] = record
+        others += [owner] * (owner not in trials)
+    if others:
+        note(
+            f"kept all of {count(len(others), 'trial')} whose record and files do not agree: {some(others, 3)}. "
+            "`rsic verify` says why."
+        )
+    return trials
 
 
 def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[str]:
     """The trials that may be results of 0.1.0's `rsic.train`, and everything that they may need."""
     trials = {}
     for owner in sorted(owner for owner in unreferenced if owner.startswith("trials/")):
-        if (record := store.read_record(f"{owner}/trial.json", TRIAL_FORMAT)) and not record.get(RECORDED):
+        if (record := read_trial_json(store, owner.removeprefix("trials/"))) and not record.get(RECORDED):
             trials[owner] = record
     if not trials:
         return set()
@@ -174,11 +193,23 @@ def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[
 def _referenced(store: Store) -> Iterator[str]:
     """The results that runs refer to. An unreadable record stops the prune, since it may refer to anything."""
     files = (f"runs/{file}" for file in store.names("runs") if _RUN_RECORD.fullmatch(file.partition("/")[2]))
-    for record in chain((store.read_record(file, FORMAT) or {} for file in files), trained_records(store)):
-        yield from (f"trials/{trial['id']}" for trial in record["trials"])
-        yield from (f"features/{key}" for keys in record.get("features", {}).values() for key in keys.values())
-        if "inputs" in record:
-            yield from _inputs_of(store, record)
+    for file in files:
+        if file.endswith("results.json") and "/evaluations/" not in file:
+            check_results(store, file)
+        with store.checking(file):
+            yield from list(_named_in(store, store.read_record(file, FORMAT) or {"trials": []}))
+    for record in trained_records(store):
+        with store.checking(TRAINED):
+            yield from list(_named_in(store, record))
+
+
+def _named_in(store: Store, record: dict[str, Any]) -> Iterator[str]:
+    """The ranking names the trials too, so one wrong digit in an id loses none."""
+    yield from (f"trials/{trial['id']}" for trial in record["trials"])
+    yield from (f"trials/{key}" for row in record.get("ranking", ()) for key in row["trials"])
+    yield from (f"features/{key}" for keys in record.get("features", {}).values() for key in keys.values())
+    if "inputs" in record:
+        yield from _inputs_of(store, record)
 
 
 def _inputs_of(store: Store, results: dict[str, Any]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rsic.admin.dataset_files import used_files
 from rsic.errors import InputError, Note, count, listing, log_note, some
+from rsic.evaluation.repair import repairing
 from rsic.progress import Progress
 from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.store import DEFAULT_STORE, Entry, Store, StrPath, open_store
@@ -124,5 +125,13 @@ def fetch(
     checked, opened = next(iter(load_specs(spec, overrides).values())), open_run_store(store)
     requests = request_backbones(checked, checked.trials())
     opened.check_writable()
-    backbones = obtain_backbones(checked, requests, opened, progress or Progress(), dry_run=False)
-    return {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
+    shown = progress or Progress()
+
+    def fetched(_: str) -> dict[str, str]:
+        backbones = obtain_backbones(checked, requests, opened, shown, dry_run=False)
+        for backbone in backbones.values():
+            for part in backbone.files:
+                backbone.read(opened, part)
+        return {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
+
+    return repairing(opened, shown.note, fetched)

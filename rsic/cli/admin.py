@@ -1,4 +1,4 @@
-"""`rsic doctor`, `upload`, `fetch` and `prune`, which prepare a cluster and maintain a store."""
+"""`rsic doctor`, `upload`, `fetch`, `verify` and `prune`, which prepare a cluster and maintain a store."""
 
 from pathlib import Path
 from typing import Annotated
@@ -80,6 +80,34 @@ def fetch(
     """
     stored = rsic.fetch(spec, store, overrides_of(assignments), progress=Display())
     say("\n".join(f"{name}: {address}" for name, address in stored.items()) or "This spec needs no weights.")
+
+
+@reported()
+def verify(
+    target: Annotated[str | None, Argument(help="Name a saved model or a store. The default is --store.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    repair: Annotated[
+        bool, Option("--repair", help="Remove the damaged files that the next run can compute again.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List the damaged files of a store or a saved model.
+
+    It reads every file and compares it with its checksum. The exit status is 1 if a file is damaged or missing.
+    """
+    with Display() as bar:
+        found = rsic.verify(target or store, repair=repair, note=bar.note, progress=bar)
+    if as_json:
+        print_json(found)
+    else:
+        for each in found["damaged"]:
+            say(f"{each['file']} {each['problem']}. {each['advice']}")
+        outcome = f"{len(found['damaged']):,} damaged or missing" if found["damaged"] else "none is damaged"
+        unchecked = f" {found['unchecked']:,} have no checksum, so only their form was checked." * bool(
+            found["unchecked"]
+        )
+        say(f"Checked {count(found['files'], 'file')}: {outcome}.{unchecked}")
+    raise Exit(0 if found["ok"] else 1)
 
 
 @reported()

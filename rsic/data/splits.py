@@ -50,10 +50,18 @@ class Split:
 
     @classmethod
     def read(cls, store: Store, key: str) -> "Split | None":
-        if (record := store.read_record(f"splits/{key}.json", FORMAT)) is None:
+        """The file needs no checksum, as its key is a hash of its contents."""
+        if (record := store.read_record(file := f"splits/{key}.json", FORMAT)) is None:
             return None
-        captions = [tuple(tuple(text.split(" ")) for text in image) for image in record["captions"]]
-        return cls(record["image_ids"], captions, record["rows"])
+        with store.checking(file):
+            captions = [tuple(tuple(text.split(" ")) for text in image) for image in record["captions"]]
+            if (split := cls(record["image_ids"], captions, record["rows"])).key != key:
+                raise ValueError("it does not match its key")
+        return split
+
+
+def read_drawn_splits(folder: RunFolder) -> dict[str, Any] | None:
+    return folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT, shape=dict.fromkeys(SPLITS, list))
 
 
 def with_splits(dataset: Dataset, splits: dict[str, Any] | None) -> Dataset:
@@ -65,7 +73,7 @@ def with_splits(dataset: Dataset, splits: dict[str, Any] | None) -> Dataset:
 
 
 def with_splits_of_run(dataset: Dataset, folder: RunFolder) -> Dataset:
-    return with_splits(dataset, folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT))
+    return with_splits(dataset, read_drawn_splits(folder))
 
 
 def with_roles(dataset: Dataset, spec: "Spec") -> Dataset:

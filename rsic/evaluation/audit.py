@@ -23,8 +23,8 @@ from rsic.spec.loading import checked_settings
 from rsic.store import StrPath, key_of, open_store
 from rsic.vision.duplicates import NO_FINGERPRINTS, Fingerprints
 from rsic.vision.groups import Grouping
-from rsic.vision.image_files import cached_record
-from rsic.vision.images import MISSING, for_files, which_are_rgb
+from rsic.vision.images import for_files, which_are_rgb
+from rsic.vision.readers import MISSING
 from rsic.vision.rendering import Rendering
 
 FORMAT = 1
@@ -103,7 +103,7 @@ def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> di
         rows = [grouping.row_of[image.id] for image in dataset.images]
         return audit_dataset(dataset, grouping.fingerprints[rows] if files.has_pixels else None)
 
-    audit = cached_record(store, file, FORMAT, compute)
+    audit = store.cached_record(file, FORMAT, compute, {"findings": [str], "overlap_unchecked": bool})
     for finding in audit["findings"]:
         progress.note(finding)
     return audit

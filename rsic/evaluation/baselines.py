@@ -19,6 +19,7 @@ from rsic.store import Store, key_of
 from rsic.vision.features import open_features
 
 FORMAT = 1
+_ABOUT = {"constant": "caption", "nearest": "backbone"}
 
 Captions = Sequence[Sequence[Words]]
 """For each image, its captions."""
@@ -50,12 +51,16 @@ class HeldOut:
 
 def baseline_captions(held_out: HeldOut) -> list[dict[str, Any]]:
     """For each baseline: its `name`, its `caption` or `backbone`, and its `captions` of each split."""
-    store, train = held_out.store, held_out.train
     val = held_out.splits["val"].captions if "val" in held_out.splits else []
-    key = key_of(FORMAT, train.key, val, held_out.rows, held_out.features, held_out.train_features)
-    if record := store.read_record(file := f"baselines/{key}.json", FORMAT):
-        return record["baselines"]
+    key = key_of(FORMAT, held_out.train.key, val, held_out.rows, held_out.features, held_out.train_features)
+    shape = {"baselines": [{"name": str, "captions": dict.fromkeys(held_out.rows, list)}]}
+    record = held_out.store.cached_record(f"baselines/{key}.json", FORMAT, lambda: _baselines(held_out, val), shape)
+    with held_out.store.checking(f"baselines/{key}.json"):
+        return [{key: row[key] for key in ("name", "captions", _ABOUT[row["name"]])} for row in record["baselines"]]
 
+
+def _baselines(held_out: HeldOut, val: Captions) -> dict[str, Any]:
+    store, train = held_out.store, held_out.train
     # It is never selected on the test split. Without a validation split, it is selected on the training references.
     constant = " ".join(best_constant(train.captions, val if len(val) > 1 else train.captions))
     captions = {split: [constant] * len(rows) for split, rows in held_out.rows.items()}
@@ -70,8 +75,7 @@ def baseline_captions(held_out: HeldOut) -> list[dict[str, Any]]:
         }
         captions = {split: list(map(" ".join, most_typical(cider, images))) for split, images in nearest.items()}
         baselines.append({"name": "nearest", "backbone": backbone, "captions": captions})
-    store.write_json(file, {"format": FORMAT, "baselines": baselines})
-    return baselines
+    return {"baselines": baselines}
 
 
 def best_constant(train: Captions, judged_on: Captions) -> Words:

@@ -8,6 +8,7 @@ from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
+from rsic.evaluation.repair import repairing
 from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
@@ -23,6 +24,7 @@ from rsic.spec.schema import EVALUATE_KEYS, Spec
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, StrPath, key_of, open_store
 from rsic.store.lease import at_work
+from rsic.store.runs import RunFolder, locate_run
 from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
@@ -45,7 +47,12 @@ def evaluate(
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
     """
     check_device(device)
-    progress, stored = progress or Progress(), StoredRun.open(run, store)
+    folder, executor = locate_run(run, store), Executor(progress or Progress(), Hardware(device), raises=True)
+    return repairing(folder.store, executor.progress.note, lambda _: _evaluate(folder, overrides, dataset, executor))
+
+
+def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, executor: Executor) -> dict[str, Any]:
+    progress, stored = executor.progress, StoredRun.open(run, executor)
     changes = {**(overrides or {}), **({} if dataset is None else {"dataset": str(dataset)})}
     spec, max_words = _settings(stored, changes)
     for note in spec.unused_among(given := plain_keys(overrides or {})):
@@ -61,7 +68,7 @@ def evaluate(
         data = with_splits_of_run(data, stored.folder)
     for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
-    splits, executor = splits_to_score(data, spec, progress), Executor(progress, Hardware(device), raises=True)
+    splits = splits_to_score(data, spec, progress)
 
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):

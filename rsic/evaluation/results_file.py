@@ -7,32 +7,87 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from rsic.errors import InputError
+from rsic.errors import InputError, some
 from rsic.evaluation.comparisons import set_verdicts, withhold_verdicts
 from rsic.evaluation.results import COMPARISONS, CombinedResults, Evaluation, Results, Trial, without_partial_scores
-from rsic.store import Json
-from rsic.store.runs import RunFolder
+from rsic.jobs import Work
+from rsic.spec.registry import Component
+from rsic.spec.schema import SETTINGS
+from rsic.spec.settings import TrialConfig
+from rsic.store import Json, Store
+from rsic.store.runs import FORMAT, INPUTS, RunFolder
+from rsic.store.shapes import NUMBER, check_shape
+from rsic.vision.backbones import Backbone
 
 T = TypeVar("T")
 
 # These fields are left out where they do not apply. Any other field that is None is written as null.
 _OPTIONAL = {"without", "control", "val", "test", "reason", "caption", "backbone", "ranked_by", "left_out"}
 
+# What the dataclasses leave open.
+_SPEC = (
+    "name",
+    "dataset",
+    "model",
+    "backbone",
+    "temperature",
+    "beam_width",
+    "validate_on",
+    "test_on",
+    "test",
+    "bottom_up",
+)
+_SHAPE: Json = {"spec": dict.fromkeys(_SPEC, object), "inputs": INPUTS, "work": dict.fromkeys(asdict(Work()), object)}
+_SHAPE |= {"trials": [{"history": [{"val_cider": NUMBER, "seconds": NUMBER}]}], "baselines": list}
+
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def read_results(folder: RunFolder) -> Results | CombinedResults | None:
-    """None if the run has not begun."""
-    if (stored := folder.read_results()) is None:
-        return None
+def checked_results(folder: RunFolder) -> Json | None:
+    """`results.json` as it is stored. People read that file, so it has no checksum, and its fields are checked."""
+    if (stored := folder.read_results()) is not None:
+        _parsed(folder.store, folder.file("results.json"), stored)
+    return stored
+
+
+def check_results(store: Store, file: str) -> None:
+    if (stored := store.read_record(file, FORMAT)) is not None:
+        _parsed(store, file, stored)
+
+
+def _parsed(store: Store, file: str, stored: Json) -> Results | CombinedResults:
     try:
         if "datasets" in stored:
             return from_json(CombinedResults, stored)
         results = from_json(Results, stored)
     except ValidationError as error:
         first = error.errors()[0]
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise InputError(f"{folder.address('results.json')} is damaged ({problem}). Restore or delete it.") from error
+        raise store.damaged(file, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    configs = [*(t.config for t in results.trials), *(row.config for row in results.ranking), *results.skipped]
+    if newer := sorted((results.spec.keys() - SETTINGS.keys()) | (set().union(*configs) - SETTINGS.keys())):
+        raise InputError(
+            f"{store.address(file)} has settings that this release lacks: {some(newer)}. "
+            "Upgrade rsic or, if the file is damaged, restore or delete it."
+        )
+    with store.checking(file):
+        splits = dict.fromkeys(("val", "test")[: 1 + bool(results.spec.get("test"))], object)
+        check_shape(stored, _SHAPE | {"signatures": splits, "images": splits | {"train": int}})
+        for entry in results.inputs["backbones"].values():
+            Backbone(Component(entry["name"]), **entry["backbone"])
+        for config in (TrialConfig.from_dict(trial.config) for trial in results.trials):
+            kinds = dict.fromkeys(config.kinds.values(), str)
+            check_shape(
+                results.inputs, {"models": {config.model: dict}, "backbones": {config.vision: {"kinds": kinds}}}
+            )
+    return results
+
+
+def read_results(folder: RunFolder) -> Results | CombinedResults | None:
+    """None if the run has not begun."""
+    if (stored := folder.read_results()) is None:
+        return None
+    if isinstance(results := _parsed(folder.store, folder.file("results.json"), stored), CombinedResults):
+        return results
     # Release 0.1.0 stored the scores of unfinished configurations, and verdicts from one seed.
     results.ranking = without_partial_scores(results.ranking)
     for against in COMPARISONS:

@@ -19,15 +19,17 @@ from rsic.jobs import Executor
 from rsic.metrics.scores import signature
 from rsic.progress import Progress
 from rsic.retrieval.search import nearest_rows
+from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
-from rsic.store import StrPath, open_store
-from rsic.store.runs import RunFolder, locate_run
+from rsic.store import open_store
+from rsic.store.lease import at_work
+from rsic.store.runs import RunFolder
 from rsic.vision.backbones import Backbone
 from rsic.vision.bad_images import Skipped, usable_images
 from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extraction import FeatureSet, extractions
-from rsic.vision.features import Array, open_features, rows_by_id, stored_digests
+from rsic.vision.features import Array, is_complete, open_features, rows_by_id, stored_digests
 from rsic.vision.groups import Grouping, notes_on_groups, read_fingerprints, with_groups
 from rsic.vision.image_files import ImageFiles
 from rsic.vision.rendering import Rendering
@@ -46,9 +48,8 @@ class StoredRun:
     """The image of each row of those features."""
 
     @classmethod
-    def open(cls, run: StrPath, store: StrPath) -> "StoredRun":
-        """`run` is a name in `store`, or the address of a run's folder."""
-        folder = locate_run(run, store)
+    def open(cls, folder: RunFolder, executor: Executor) -> "StoredRun":
+        """Features that the store has lost are extracted again, if the run's dataset is unchanged."""
         if (results := read_results(folder)) is None:
             names = folder.store.folders("runs")
             raise InputError(
@@ -60,18 +61,41 @@ class StoredRun:
             raise InputError(f"{folder.name} has several datasets, each with a run. Give one: {runs}.")
         train = Split.read(folder.store, results.inputs["train"])
         features = {name: entry["kinds"] for name, entry in results.inputs["backbones"].items()}
-        digests = [stored_digests(folder.store, key) or [] for kinds in features.values() for key in kinds.values()]
+        keys = [key for kinds in features.values() for key in kinds.values()]
+        if train and any(t.val for t in results.trials) and not all(is_complete(folder.store, key) for key in keys):
+            _extract_again(cls(folder, results, train, features, []), executor)
+        digests = [stored_digests(folder.store, key) or [] for key in keys]
         if not (train and all(digests) and any(trial.val for trial in results.trials)):
             raise InputError(
                 f"{folder.address()} lacks what scoring needs. Run its spec again, which trains nothing that is stored."
             )
         return cls(folder, results, train, features, digests[0])
 
+    @property
+    def rendering(self) -> Rendering:
+        """As in training."""
+        return Rendering.from_dict(self.results.inputs["rendering"]).as_trained(
+            self.results.inputs.get("preprocessing")
+        )
+
     def is_dataset(self, address: str) -> bool:
         return open_store(address).address() == open_store(self.results.spec["dataset"]).address()
 
     def model(self, name: str) -> Component:
         return _unchanged(name, self.results.inputs["models"][name]["code"])
+
+
+def _extract_again(stored: StoredRun, executor: Executor) -> None:
+    store, spec = stored.folder.store, load_spec(stored.results.spec)
+    with suppress(InputError):
+        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        files = ImageFiles.check(spec, dataset, dataset.images, store, stored.rendering)
+        sets = {name: _feature_set(stored, name, files) for name in stored.features}
+        if all(each.keys == stored.features[name] for name, each in sets.items()):
+            executor.progress.note("the store has lost some of this run's features, so they are extracted again.")
+            with at_work(store, "evaluate", executor.progress):
+                for job in extractions(sets.values()):
+                    executor.run(job)
 
 
 def _unchanged(name: str, identity: str) -> Component:
@@ -104,7 +128,7 @@ def images_to_score(
     are_bands_given: bool,
     progress: Progress,
 ) -> tuple[Grouping, Skipped]:
-    store, trained = stored.folder.store, Rendering.from_dict(stored.results.inputs["rendering"])
+    store, trained = stored.folder.store, stored.rendering
     rendering = trained.changed((spec.bands or ()) if are_bands_given else None, spec.stretch)
 
     def check(images: Sequence[CaptionedImage]) -> Grouping:
@@ -124,7 +148,7 @@ def held_out_of(
     """The images to score, the keys of each kind of their features, and whether the dataset is the run's own."""
     progress, store, images, files = executor.progress, stored.folder.store, grouping.images, grouping.files
     splits = {name: found for name in ("val", "test") if (found := [i for i in images if i.split == name])}
-    trained, tokenizer = Rendering.from_dict(stored.results.inputs["rendering"]), ScoringTokenizer.of(dataset)
+    trained, tokenizer = stored.rendering, ScoringTokenizer.of(dataset)
     rendering, is_in_place = files.rows.rendering if files.has_pixels else trained, stored.is_dataset(spec.dataset)
 
     keys, known = stored.features, stored.digests
@@ -179,7 +203,13 @@ def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | 
     spec = Spec.model_validate(stored.results.spec)
     with suppress(InputError):
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
-        files = ImageFiles.check(spec, dataset, dataset.images, store, Rendering.of(spec.bands))
+        files = ImageFiles.check(
+            spec,
+            dataset,
+            dataset.images,
+            store,
+            replace(Rendering.of(spec.bands), as_stored=stored.rendering.as_stored),
+        )
         if files.rows.digests == stored.digests:
             return Grouping(store, files, dataset.images).fingerprints[stored.train.rows]
     progress.note(

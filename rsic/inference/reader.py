@@ -1,6 +1,5 @@
 """Reading what a saved model is asked to caption: files, images in memory and the tiles of scenes."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,7 +18,9 @@ from rsic.inference.sources import Paths, Source, find_sources
 from rsic.store.base import read_ahead
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.features import SHARD_IMAGES
-from rsic.vision.images import computing_readers, decode, for_files, inspect_file, is_rgb, resize
+from rsic.vision.images import decode, digest_of, for_files, is_rgb, read_picture, resize
+from rsic.vision.metadata import turn_of_file
+from rsic.vision.readers import computing_readers, inspect_file
 from rsic.vision.rendering import BadImage
 
 if TYPE_CHECKING:  # `rasters` and `tiles` import rasterio, which ordinary images do not need
@@ -66,11 +67,11 @@ class ImageReader:
                 except BadImage as error:
                     yield {"image": source.label, "error": str(error)}, None
 
-    def prepare(self, image: Image.Image, data: bytes | None = None) -> ModelInput:
+    def prepare(self, image: Image.Image, data: bytes | None = None, is_corrected: bool = False) -> ModelInput:
         """`data` is the image's file, which seeds sampling. A tile has no file, so its pixels are the seed."""
         pixels = resize(image, self.saved.backbone.side)
         reason = unfamiliar_reason(pixel_statistics(image), self.saved.limits)
-        return ModelInput(pixels, self._sampling_digest(data or pixels), reason)
+        return ModelInput(pixels, self._sampling_digest(data or pixels, is_corrected), reason)
 
     def tile_for(self, extent: Extent, size: TileSize | None) -> tuple[int, int]:
         """The width and height of a scene's tiles, in pixels."""
@@ -88,9 +89,9 @@ class ImageReader:
         if self.saved.backbone.is_precomputed:
             raise InputError("this model reads precomputed regions, so it cannot caption tiles. Use another backbone.")
 
-    def _sampling_digest(self, content: Any) -> str:
+    def _sampling_digest(self, content: Any, is_corrected: bool = False) -> str:
         """The hash that seeds an image's sampled caption. It is not computed if the model does not sample."""
-        return hashlib.sha256(content).hexdigest() if self.saved.decoding.temperature else ""
+        return digest_of(content, is_corrected) if self.saved.decoding.temperature else ""
 
     def _read(self, source: Source) -> ModelInput | BadImage | None:
         """Return None for a scene, which is read tile by tile."""
@@ -105,7 +106,7 @@ class ImageReader:
     def _input(self, data: bytes) -> ModelInput | None:
         if (backbone := self.saved.backbone).is_precomputed:
             return ModelInput(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
-        image = decode(data, self.saved.rendering, self.note)
+        image, is_corrected, *_ = read_picture(data, self.saved.rendering, self.note)
         if scale := self.saved.scale:
             if self._is_scene(extent := Extent.of(data, image)):
                 return None
@@ -116,7 +117,7 @@ class ImageReader:
                         "the training images had no georeferencing, so the ground resolution of these images is not "
                         "checked. The model only suits images that cover about as much ground as they did."
                     )
-        return self.prepare(image, data)
+        return self.prepare(image, data, is_corrected)
 
     def _is_scene(self, extent: Extent) -> bool:
         return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))
@@ -126,8 +127,9 @@ class ImageReader:
 
         rendering = self.saved.rendering
         if source.data is None and is_tiff(source):
-            with opened_scene(source) as scene:
-                yield from tiles_of_scene(scene, rendering, self.tile_for(extent_of(scene), size), self.note)
+            with opened_scene(source) as scene, source.files.open(source.name) as file:
+                pixels = self.tile_for(extent_of(scene), size)
+                yield from tiles_of_scene(scene, rendering, pixels, self.note, turn_of_file(file))
         elif isinstance(image := _inspected(source, partial(decode, rendering=rendering, note=self.note)), BadImage):
             raise image
         else:

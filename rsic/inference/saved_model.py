@@ -1,10 +1,12 @@
 """A run's `best/`: a self-contained folder with the weights, backbone, preprocessing, vocabulary and index."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
 from safetensors import SafetensorError
@@ -15,15 +17,23 @@ from rsic.inference.screening import PixelStatistics
 from rsic.retrieval.search import Memory, Similarity
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
-from rsic.store import Store, StrPath, key_of, open_store
+from rsic.store import Damaged, Json, Store, StrPath, key_of, open_store
+from rsic.store.base import DAMAGE, check_sum
+from rsic.store.shapes import NUMBER, check_shape
+from rsic.store.tensors import read_tensors
 from rsic.training.records import Task, TrialRecord
-from rsic.vision.backbones import Backbone
+from rsic.vision.backbones import Backbone, check_weights
 from rsic.vision.features import open_arrays, widths_of
-from rsic.vision.images import PREPROCESSING
-from rsic.vision.rendering import Rendering
+from rsic.vision.rendering import PREPROCESSING, Rendering
 
 FORMAT = 2
-"""rsic 0.1.0 wrote format 1, which always keeps the training data, and has no `scale` and no `limits`."""
+"""rsic 0.1.0 wrote format 1, which always keeps the training data, and has no `scale`, `limits` or checksums."""
+MODEL_JSON = "model.json"
+
+_INDEX = ("index.json", "index.safetensors")
+_ADVICE = "Copy the model again, or run its spec again."
+_SHAPE: Json = {"config": dict, "model": dict, "backbone": {"component": dict}, "decoding": dict, "vocabulary": object}
+_SHAPE |= {"preprocessing": str, "rendering": {"bands": [int], "stretches": dict}, "least_familiar": NUMBER}
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class SavedModel:
     vocabulary: Any
     """The stored tokenizer, for `Trial.load_tokenizer`."""
     decoding: Decoding
+    preprocessing: str
     rendering: Rendering
     least_familiar: float
     """An image whose similarity to every training image is below this is flagged as unfamiliar."""
@@ -45,64 +56,127 @@ class SavedModel:
     scale: Scale | None
     limits: PixelStatistics
     """The thresholds on pixel statistics that flag an image."""
+    checksums: dict[str, int]
+    """The CRC-32 of each file."""
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
 
     @classmethod
-    def open(cls, address: StrPath, trust_code: bool) -> "SavedModel":
-        """Open the model's folder, or its run's folder. This runs none of the code that the model may contain."""
-        store = _folder_of_model(os.fspath(address).removesuffix("model.json"))
-        saved = store.read_record("model.json", 1, FORMAT) or {}
-        keeps_training_data = saved.pop("keep_training_data", True)  # it changes no caption, so the key omits it
-        with reporting_damage(store):
-            model, config = Component(**saved["model"]), TrialConfig.from_dict(saved["config"])
-            backbone = Backbone(**saved["backbone"] | {"component": Component(**saved["backbone"]["component"])})
-            opened = cls(
-                store,
-                key_of(saved),
-                config,
-                model,
-                backbone,
-                saved["widths"],
-                saved["vocabulary"],
-                Decoding(**saved["decoding"]),
-                Rendering.from_dict(saved["rendering"]),
-                saved["least_familiar"],
-                keeps_training_data,
-                Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
-                dict(saved.get("limits", {})),
-            )
-        if not trust_code and (model.source is not None or backbone.component.source is not None):
+    def open(cls, address: StrPath, trust_code: bool, checks_files: bool = True) -> "SavedModel":
+        """Open the model's folder, or its run's folder. This runs none of the code that the model may contain.
+
+        Each file is compared with its checksum when it is read. `checks_files` only checks that it exists.
+        """
+        store = folder_of_model(os.fspath(address).removesuffix(MODEL_JSON))
+        try:
+            saved = store.read_record(MODEL_JSON, 1, FORMAT, checks_sum=False) or {}
+        except Damaged as error:
+            raise store.damaged(MODEL_JSON, describe(error.__cause__ or error), _ADVICE) from error
+        with store.checking(MODEL_JSON, _ADVICE):
+            opened = cls._described(store, saved)
+            if outside := opened.backbone.outside_reference():
+                raise InputError(
+                    f"{store.address(MODEL_JSON)} refers to {outside}, and a saved model may read nothing outside its "
+                    "folder. rsic did not write it so. Get the model again from its author."
+                )
+        with store.checking(MODEL_JSON, f'{_ADVICE} If you have edited it, remove its field "checksum".'):
+            check_sum(saved)
+        if not trust_code and (opened.model.source is not None or opened.backbone.component.source is not None):
             raise InputError(
-                f"{store.address('model.json')} contains its author's code, which would run with your permissions. "
+                f"{store.address(MODEL_JSON)} contains its author's code, which would run with your permissions. "
                 "Read the code, and then pass --trust-code or trust_code=True."
             )
-        if absent := [file for part in ("model", *backbone.files) if not store.exists(file := f"{part}.safetensors")]:
+        if absent := [file for file in opened.files if checks_files and not store.exists(file)]:
             raise InputError(f"{store.address()} lacks {some(absent)}. Copy the whole folder.")
-        return opened
+        if not checks_files or opened.preprocessing == PREPROCESSING:
+            return opened
+        return replace(opened, rendering=opened.rendering.as_trained(opened.preprocessing, opened.memory.files))
+
+    @classmethod
+    def _described(cls, store: Store, saved: Json) -> "SavedModel":
+        check_shape(saved, _SHAPE)
+        # The other fields change no caption, so the key omits them.
+        key = key_of({name: saved[name] for name in saved.keys() - {"keep_training_data", "checksum", "checksums"}})
+        config, component = TrialConfig.from_dict(saved["config"]), Component(**saved["backbone"]["component"])
+        check_shape(saved, {"widths": dict.fromkeys(config.kinds, int)})
+        return cls(
+            store,
+            key,
+            config,
+            Component(**saved["model"]),
+            Backbone(**saved["backbone"] | {"component": component}),
+            saved["widths"],
+            saved["vocabulary"],
+            Decoding(**saved["decoding"]),
+            saved["preprocessing"],
+            Rendering.from_dict(saved["rendering"]),
+            saved["least_familiar"],
+            saved.get("keep_training_data", True),
+            Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
+            dict(saved.get("limits", {})),
+            dict(saved.get("checksums", {})),
+        )
+
+    @property
+    def files(self) -> list[str]:
+        """Those besides `model.json`."""
+        return [*(f"{part}.safetensors" for part in ("model", *self.backbone.files)), *_INDEX]
 
     def weights(self, part: str) -> bytes:
-        return self.store.read(f"{part}.safetensors")
+        return self._read(f"{part}.safetensors")
 
     @cached_property
     def memory(self) -> Memory:
-        with reporting_damage(self.store):
-            memory = Memory.load(self.store)
-            if self.keeps_training_data and len(memory.image_ids) != len(memory.features):
-                raise ValueError("index.json does not match model.json")
+        record, arrays = map(self._read, _INDEX)
+        with self.store.checking(_INDEX[0], _ADVICE):
+            memory = Memory.from_files(record, arrays)
+            if self.keeps_training_data and not len(memory.image_ids) == len(memory.captions) == len(memory.features):
+                raise ValueError("it does not match model.json")
             return memory
+
+    def damage(self) -> Iterator[Damaged]:
+        """This reads every file."""
+        for file in self.files:
+            try:
+                self._read(file)
+                if file == _INDEX[-1]:
+                    len(self.memory.features)
+            except Damaged as error:
+                yield error
+
+    def _read(self, file: str) -> bytes:
+        """A model of rsic 0.1.0 has no checksums, except that its backbone's digest is one."""
+        try:
+            data = self.store.read(file)
+        except FileNotFoundError:
+            raise self.store.damaged(file, None, _ADVICE) from None
+        with self.store.checking(file, _ADVICE):
+            if self.checksums and zlib.crc32(data) != self.checksums.get(file):
+                raise ValueError("its checksum is wrong")
+            if not self.checksums and file.endswith(".safetensors"):
+                check_weights(data, PurePosixPath(self.backbone.files.get(file.partition(".")[0], "")).stem)
+        return data
+
+
+def first_damage(store: Store, folder: str) -> str | None:
+    """What is wrong with the model in a folder of a store, as a sentence without its full stop."""
+    try:
+        saved = SavedModel.open(store.address(folder), trust_code=True, checks_files=False)
+        return next((error.summary for error in saved.damage()), None)
+    except InputError as error:
+        return error.summary if isinstance(error, Damaged) else f"the model in {store.address(folder)} cannot be opened"
 
 
 @contextmanager
 def reporting_damage(store: Store) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"the model in {store.address()} is damaged ({describe(error)}). Copy it again.") from error
+    except (SafetensorError, *DAMAGE, RuntimeError) as error:
+        raise InputError(f"the model in {store.address()} is damaged ({describe(error)}). {_ADVICE}") from error
 
 
-def _folder_of_model(address: str) -> Store:
+def folder_of_model(address: str) -> Store:
     given = open_store(address)
     for store in (given, open_store(given.address("best"))):
         if store.exists("model.json"):
@@ -129,9 +203,13 @@ def save_model(
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
         store.delete(f"{folder}/{name}")
     backbone = backbone if "classes" in task.features else backbone.without_classifier()
-    for part, file in {"model": record.best_file, **backbone.files}.items():
-        store.write(f"{folder}/{part}.safetensors", store.read(file))
-    memory.save(store, folder)
+    files = {f"{part}.safetensors": backbone.read(store, part) for part in backbone.files}
+    files |= {
+        "model.safetensors": read_tensors(store, record.best_file),
+        **dict(zip(_INDEX, memory.as_files(), strict=True)),
+    }
+    for name, data in files.items():
+        store.write(f"{folder}/{name}", data)
     description = {
         "format": FORMAT,
         "trial": task.key,
@@ -147,6 +225,7 @@ def save_model(
         "scale": scale and scale.as_dict(),
         "limits": limits or {},
         "decoding": asdict(decoding),
+        "checksums": {name: zlib.crc32(data) for name, data in files.items()},
         "vocabulary": record.read_vocabulary(store),
     }
-    store.write_json(f"{folder}/model.json", description)
+    store.write_record(f"{folder}/{MODEL_JSON}", description)

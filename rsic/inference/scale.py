@@ -36,7 +36,7 @@ class Extent(NamedTuple):
             from rsic.vision.rasters import opened_source
 
             with suppress(BadImage), opened_source(data) as source:
-                return cls(*image.size, extent_of(source).steps)
+                return extent if (extent := extent_of(source)).steps else cls(*image.size)
         return cls(*image.size)
 
     @property

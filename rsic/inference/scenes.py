@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Any
 
 from rsic.inference.captioner import Captioner
+from rsic.inference.footprints import footprints
 from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.scale import Extent, TileSize
 from rsic.inference.sources import Source
-from rsic.inference.tiles import footprints, opened_scene, pixel_metres, tile_count, tiles_of_scene
+from rsic.inference.tiles import opened_scene, pixel_metres, tile_count, tiles_of_scene
 from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.rasters import Tile
 from rsic.vision.rendering import BadImage

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from rsic.data.file_names import all_names, is_hidden, natural_order
 from rsic.data.text_file import locate
 from rsic.errors import InputError, Note, count, some
 from rsic.store import Folder, Store, StrPath, open_store
+from rsic.vision.metadata import turn_of_image, turned
 
 InMemory = Image.Image | NDArray[Any]
 Paths = Iterable[StrPath | InMemory] | StrPath | InMemory
@@ -59,8 +60,10 @@ def _as_file(image: object) -> bytes:
     if not isinstance(image, Image.Image):
         kind = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
         raise InputError(f"caption takes paths, PIL images and uint8 arrays of (height, width, 3), and not {kind}.")
-    upright, buffer = ImageOps.exif_transpose(image), io.BytesIO()
-    upright.save(buffer, "PNG" if "transparency" in upright.info else "TIFF", compression="raw")
+    image.load()  # which turns a TIFF by itself
+    upright, buffer = turned(image, turn_of_image(image)).copy(), io.BytesIO()
+    upright.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    upright.save(buffer, "PNG" if upright.info else "TIFF", compression="raw")
     return buffer.getvalue()
 
 

@@ -43,19 +43,21 @@ class JavaMetrics(ExitStack):
         """A row for each image, from the store if it has them. Raises `JavaError` if the metric is not available."""
         if name not in self._metrics:
             raise JavaError(TURNED_OFF)
-        file = f"scores/{name}-{key_of(FORMAT, candidates, references)}.json" if self._store else ""
-        if self._store and (record := self._store.read_record(file, FORMAT)):
-            return np.array(record["statistics"])
-        if name in self.reasons:
-            raise JavaError(self.reasons[name])
-        try:
-            statistics = self._metrics[name].statistics(candidates, references)
-        except JavaError as error:
-            self._give_up(name, error)
-            raise
-        if self._store:
-            self._store.write_json(file, {"format": FORMAT, "statistics": statistics.tolist()})
-        return statistics
+
+        def compute() -> Floats:
+            if name in self.reasons:
+                raise JavaError(self.reasons[name])
+            try:
+                return self._metrics[name].statistics(candidates, references)
+            except JavaError as error:
+                self._give_up(name, error)
+                raise
+
+        if not self._store:
+            return compute()
+        file, shape = f"scores/{name}-{key_of(FORMAT, candidates, references)}.json", {"statistics": list}
+        record = self._store.cached_record(file, FORMAT, lambda: {"statistics": compute().tolist()}, shape)
+        return np.array(record["statistics"])
 
     def stored_only(self, reason: str) -> "JavaMetrics":
         stored = copy(self)

@@ -11,6 +11,7 @@ from rsic.data.splits import with_splits_of_run
 from rsic.errors import InputError, RsicError, explain, suggestion
 from rsic.evaluation.comparisons import ONE_SEED
 from rsic.evaluation.rerun import command_line, more_seeds
+from rsic.evaluation.results_file import to_json
 from rsic.nightly import webhook
 from rsic.nightly.records import FORMAT, NightlyRecords, captions_of, groups_of, measures_of
 from rsic.nightly.regressions import (
@@ -23,7 +24,8 @@ from rsic.nightly.regressions import (
 )
 from rsic.nightly.trend import read_bench
 from rsic.pipeline.cluster import is_ray_job, refuse_a_store_in_the_job
-from rsic.pipeline.run import run
+from rsic.pipeline.resources import declared_workers
+from rsic.pipeline.run import run_one
 from rsic.progress import Progress
 from rsic.spec.loading import Overrides, SpecLike, load_spec
 from rsic.spec.schema import Spec
@@ -72,7 +74,11 @@ def run_night(
                 progress.note("a nightly run turns early stopping off, because a stopped trial cannot be tested.")
             # The default number of cores varies between runs, which would change both speed and floating-point sums.
             changes = {"name": dated, "early_stopping": "none", "cpus_per_trial": checked.cpus_per_trial or 1}
-            results = run(checked, store, changes, fresh=True, verbose=verbose, progress=progress)
+            declared_workers()  # refuses a bad RSIC_WORKERS before any work
+            # It keeps the stored weights, so that a verdict is about the code and not about a new upload to the hub.
+            results = to_json(
+                run_one(load_spec(checked, changes), opened, progress, True, verbose, fetches_again=False)
+            )
             record |= _verdict(record, checked, results, records, baseline)
         except BaseException as error:
             record["reasons"] = ["the run was interrupted." if isinstance(error, KeyboardInterrupt) else explain(error)]

@@ -24,7 +24,7 @@ from rsic.spec.loading import checked_settings
 from rsic.spec.schema import Spec
 from rsic.store import Store
 from rsic.store.base import read_ahead
-from rsic.vision.images import MISSING, READERS
+from rsic.vision.readers import MISSING, READERS
 
 SCENE_RETRIES = 5
 _WORDING = Wording(work="captioning", smaller="pass --device cpu", longer="raise --node-timeout-minutes")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from rsic.errors import RsicError
+from rsic.evaluation.repair import repairing
 from rsic.evaluation.results import CombinedResults, Results
-from rsic.evaluation.results_file import to_json
+from rsic.evaluation.results_file import checked_results, to_json
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.pipeline.cluster import (
@@ -50,7 +52,7 @@ def run(
     declared_workers()  # refuses a bad RSIC_WORKERS before any work
     if len(specs) > 1:
         return to_json(_run_each(specs, opened, shown, fresh, verbose))
-    return to_json(_run(specs[""], opened, shown, fresh, verbose))
+    return to_json(run_one(specs[""], opened, shown, fresh, verbose))
 
 
 def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> CombinedResults:
@@ -60,10 +62,10 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
         lease.wait_until_free()
         for name, spec in specs.items():
             shown.stage(f"Checking the dataset {name}")
-            make_plan(spec, store, _Silent(), fresh, dry_run=True)
+            repairing(store, shown.note, partial(_check, spec, store, fresh), spec.name)
         store.check_writable()
         lease.take()
-        if "datasets" not in (folder.read_results() or {}):
+        if "datasets" not in (repairing(store, shown.note, lambda _: checked_results(folder), folder.name) or {}):
             combine(folder, parts, "running")
 
         def publish() -> CombinedResults:
@@ -76,12 +78,16 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
         try:
             for number, (name, spec) in enumerate(specs.items(), 1):
                 shown.stage(f"Dataset {number} of {len(specs)}: {name}, as the run {spec.name}")
-                parts[name] = _run(spec, store, shown, fresh, verbose)
+                parts[name] = run_one(spec, store, shown, fresh, verbose)
         except BaseException:
             with suppress(RsicError):
                 publish()
             raise
         return publish()
+
+
+def _check(spec: Spec, store: Store, fresh: bool, _: str) -> None:
+    make_plan(spec, store, _Silent(), fresh, dry_run=True)
 
 
 def _note_older_models(folder: RunFolder, progress: Progress) -> None:
@@ -96,43 +102,60 @@ class _Silent(Progress):
         pass
 
 
-def _run(spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool) -> Results:
+def run_one(
+    spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool, fetches_again: bool = True
+) -> Results:
+    """The run of one dataset. With `fetches_again`, a fresh run downloads its pretrained weights anew."""
     folder = RunFolder(store, spec.name)
     with ExitStack() as stack:
         lease = stack.enter_context(Lease(store, spec.name, shown.note))
         lease.wait_until_free()
         journal = stack.enter_context(Journal(folder, shown, lease, keeps_refusals=is_ray_job()))
-        plan = make_plan(spec, store, journal, fresh)
-        lease.take()
-        sweep = Sweep.claim(_for_the_cluster(plan, journal, verbose), lease, journal)
-        with JavaMetrics(spec.meteor, spec.spice, store, journal.note) as java:
-            publisher = Publisher(sweep, java)
-            try:
-                with executor_for(sweep, verbose) as executor:
-                    publisher.begin()
-                    journal.follow(sweep)
-                    sweep.run(executor)
+        plans: list[Plan] = []
+
+        def attempt(removed: str) -> Results:
+            """A second plan, which fetches the backbone again, finds a fresh run's salt in its results."""
+            if not plans or removed.startswith("backbones/"):
+                is_fresh = fresh and not plans
+                plan = make_plan(spec, store, journal, is_fresh, fetches_again=is_fresh and fetches_again)
+                if not plans:
+                    lease.take()
+                plans.append(_for_the_cluster(plan, journal, verbose))
+            return _sweep(Sweep.claim(plans[-1], lease, journal), lease, journal, verbose)
+
+        return repairing(store, journal.note, attempt, spec.name)
+
+
+def _sweep(sweep: Sweep, lease: Lease, journal: Journal, verbose: bool) -> Results:
+    spec, folder = sweep.plan.spec, sweep.folder
+    with JavaMetrics(spec.meteor, spec.spice, folder.store, journal.note) as java:
+        publisher = Publisher(sweep, java)
+        try:
+            with executor_for(sweep, verbose) as executor:
+                publisher.begin()
+                journal.follow(sweep)
+                sweep.run(executor)
+            lease.check()
+            results = publisher.publish()
+        except BaseException:
+            with suppress(RsicError):  # the first error says more
                 lease.check()
-                results = publisher.publish()
-            except BaseException:
-                with suppress(RsicError):  # the first error says more
-                    lease.check()
-                    if publisher.has_begun:
-                        publisher.publish(is_cut_short=True)
-                        write_page(folder)
-                with suppress(RsicError):
-                    _note_older_models(folder, journal)
-                raise
-        for note in [*folder.models.notes(), *publisher.notes]:
-            journal.note(note)
-        if reason := store_examples(sweep, results):
-            journal.note(f"the report has no examples: {reason}")
-        write_page(folder)
-        outcome = f"The run is {results.status}."
-        if best := results.best:
-            outcome += f" Best: {sweep.schedule.label(best.trial)}, val CIDEr {results.ranking[0].score('val'):.3f}"
-        journal.log(outcome)
-        return results
+                if publisher.has_begun:
+                    publisher.publish(is_cut_short=True)
+                    write_page(folder)
+            with suppress(RsicError):
+                _note_older_models(folder, journal)
+            raise
+    for note in [*folder.models.notes(), *publisher.notes]:
+        journal.note(note)
+    if reason := store_examples(sweep, results):
+        journal.note(f"the report has no examples: {reason}")
+    write_page(folder)
+    outcome = f"The run is {results.status}."
+    if best := results.best:
+        outcome += f" Best: {sweep.schedule.label(best.trial)}, val CIDEr {results.ranking[0].score('val'):.3f}"
+    journal.log(outcome)
+    return results
 
 
 @contextmanager

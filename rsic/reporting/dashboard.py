@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
 from rsic.errors import InputError, RsicError, explain
-from rsic.reporting.reports import render, run_page
+from rsic.reporting.reports import reading_run, render, run_page
 from rsic.reporting.view import read_trial, views_of
 from rsic.store import Store
 from rsic.store.runs import RunFolder
@@ -66,7 +66,8 @@ class Dashboard(ThreadingHTTPServer):
         if not (path.startswith("/runs/") and name in run_names(self.store)):
             return HTTPStatus.NOT_FOUND, render("message.html", message="The store has no such run.")
         live = status(name, address)
-        return HTTPStatus.OK, run_page(name, views_of(RunFolder(self.store, name), live, self._read_trial), live)
+        with reading_run(folder := RunFolder(self.store, name)):
+            return HTTPStatus.OK, run_page(name, views_of(folder, live, self._read_trial), live)
 
 
 class _Handler(BaseHTTPRequestHandler):

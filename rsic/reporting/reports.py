@@ -4,7 +4,8 @@ import base64
 import hashlib
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import jinja2
@@ -32,9 +33,27 @@ def report(run: StrPath, store: StrPath = DEFAULT_STORE, format: str = "html") -
     """The text of a run's report, as `html`, `md`, `csv` or `tex`. It reads the store alone, and writes nothing."""
     write = FORMATS[format_named(format)]
     live, folder = status(run, store), locate_run(run, store)
-    if not (views := views_of(folder, live)):
-        raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows its progress.")
-    return write(folder.name, views)
+    with reading_run(folder):
+        if not (views := views_of(folder, live)):
+            raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows its progress.")
+        return write(folder.name, views)
+
+
+def check_report(folder: RunFolder) -> bool:
+    """Raise `Damaged` if the run's files cannot be shown. False if it has no results."""
+    with reading_run(folder):
+        return bool((views := views_of(folder)) and [write(folder.name, views) for write in FORMATS.values()])
+
+
+@contextmanager
+def reading_run(folder: RunFolder) -> Iterator[None]:
+    """A report reads nearly every field of a run's results, audit and examples, so any of them may lack one."""
+    advice = "Restore its JSON files. Or delete results.json and examples.json, and run its spec again."
+    with folder.store.checking(folder.file(""), advice):
+        try:
+            yield
+        except jinja2.UndefinedError as error:
+            raise ValueError(str(error)) from error
 
 
 def format_named(name: str) -> str:
@@ -44,8 +63,10 @@ def format_named(name: str) -> str:
 
 
 def write_page(folder: RunFolder) -> None:
-    if views := views_of(folder):
-        folder.store.write(folder.file("report.html"), run_page(folder.name, views).encode())
+    with reading_run(folder):
+        page = (views := views_of(folder)) and run_page(folder.name, views)
+    if page:
+        folder.store.write(folder.file("report.html"), page.encode())
 
 
 def run_page(name: str, views: dict[str, View], status: Json | None = None) -> str:

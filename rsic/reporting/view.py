@@ -21,8 +21,7 @@ from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
 from rsic.store.runs import RunFolder
 from rsic.sweep.examples import read_examples
-from rsic.training.records import FORMAT as TRIAL_FORMAT
-from rsic.training.records import TrialRecord
+from rsic.training.records import TrialRecord, read_trial_json
 
 ReadTrial = Callable[[Store, str, int], Json]
 
@@ -82,7 +81,7 @@ class View:
 
 def read_trial(store: Store, key: str, _epochs: int) -> Json:
     """The trial's number of epochs so far is an argument, so that the dashboard can cache by it."""
-    stored = store.read_record(TrialRecord(key).file("trial.json"), TRIAL_FORMAT) or {}
+    stored = read_trial_json(store, key) or {}
     return {name: stored[name] for name in ("config", "history", "best_epoch", "first_stage") if stored}
 
 

@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from rsic.data.splits import Split
 from rsic.device import Hardware
-from rsic.errors import InputError
 from rsic.jobs import SerialJob
 from rsic.metrics.ngrams import Ints
 from rsic.retrieval.search import Index, Memory, find_centroids
 from rsic.store import Store, key_of
+from rsic.store.tensors import read_tensors, write_tensors
 from rsic.vision.features import open_arrays
 
 FORMAT = 1
@@ -42,7 +43,7 @@ class Lookup(SerialJob):
     @cached_property
     def train(self) -> Split:
         if (split := Split.read(self.store, self.train_key)) is None:
-            raise InputError(f"the training split is missing from {self.store.address('splits')}. Run the spec again.")
+            raise self.store.damaged(f"splits/{self.train_key}.json", None)
         return split
 
     @property
@@ -52,7 +53,9 @@ class Lookup(SerialJob):
 
     def report(self) -> dict[str, Any] | None:
         """The size and recall of the approximate index, or None if it is not built."""
-        return self.store.read_record(f"{self.folder}/index.json", FORMAT)
+        return self.store.read_record(
+            f"{self.folder}/index.json", FORMAT, shape={"lists": int, "recall": float, "measured_on": int}
+        )
 
     def memory(self) -> Memory:
         arrays = open_arrays(self.store, self.features)
@@ -60,32 +63,41 @@ class Lookup(SerialJob):
         memory = Memory(self.train.image_ids, self.train.captions, arrays["pooled"][self.train.rows], sketches)
         if self.search != "approximate":
             return memory
-        if self.report() is None:
-            self._build(memory)
-        return replace(memory, centroids=self._read(f"{self.folder}/centroids.npy"))
+        if not (self.store.exists(file := self._array_file("centroids")) and self.report()):
+            self._build(memory, file)
+        return replace(memory, centroids=read_array(self.store, self._array_file("centroids")))
 
     def nearest(self, features: Mapping[str, str], has_gpu: bool = False) -> Ints:
         """For each row of these features, a training image or NOTHING."""
-        if not self.store.exists(self._nearest_file(features)):
+        if not self.store.exists(file := self._nearest_file(features)):
             arrays, index = open_arrays(self.store, features), Index(self.memory(), has_gpu)
-            self._write(self._nearest_file(features), index.nearest(arrays["pooled"], arrays.get("sketches")))
-        return self._read(self._nearest_file(features))
+            self._write(file, index.nearest(arrays["pooled"], arrays.get("sketches")))
+        return read_array(self.store, file)
 
-    def _build(self, exact: Memory) -> None:
+    def _build(self, exact: Memory, file: str) -> None:
         approximate = replace(exact, centroids=(centroids := find_centroids(exact.features)))
         rows = np.random.default_rng(0).permutation(len(exact.features))[:RECALL_IMAGES]
         queries = exact.features[rows], None if exact.sketches is None else exact.sketches[rows]
         recall = float(np.mean(Index(approximate).nearest(*queries) == Index(exact).nearest(*queries)))
-        self._write(f"{self.folder}/centroids.npy", centroids)
+        self.store.delete(file)
+        self._write(self._array_file("centroids"), centroids)
         report = {"format": FORMAT, "lists": len(centroids), "recall": recall, "measured_on": len(rows)}
-        self.store.write_json(f"{self.folder}/index.json", report)
+        self.store.write_record(f"{self.folder}/index.json", report)
 
     def _nearest_file(self, features: Mapping[str, str]) -> str:
-        return f"{self.folder}/nearest-{features['pooled']}.npy"
+        return self._array_file(f"nearest-{features['pooled']}")
 
-    def _read(self, name: str) -> np.ndarray:
-        return np.load(io.BytesIO(self.store.read(name)))
+    def _array_file(self, stem: str) -> str:
+        """rsic 0.1.0 wrote `.npy`, which has no room for a checksum."""
+        return old if self.store.exists(old := f"{self.folder}/{stem}.npy") else f"{self.folder}/{stem}.safetensors"
 
     def _write(self, name: str, array: np.ndarray) -> None:
-        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-        self.store.write(name, buffer.getvalue())
+        write_tensors(self.store, name, safetensors.numpy.save({"array": np.ascontiguousarray(array)}))
+
+
+def read_array(store: Store, name: str) -> np.ndarray:
+    if not name.endswith(".npy"):
+        return safetensors.numpy.load(read_tensors(store, name))["array"]
+    data = store.read_needed(name)
+    with store.checking(name):
+        return np.lib.format.read_array(io.BytesIO(data))

@@ -6,6 +6,7 @@ both.
 """
 
 import importlib.util
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from numpy.typing import NDArray
 from rsic.data.dataset import Words
 from rsic.errors import InputError
 from rsic.metrics.ngrams import Ints
-from rsic.store import Store
 from rsic.vision.duplicates import are_copies
 from rsic.vision.features import Array
 
@@ -59,23 +59,23 @@ class Memory:
     """Each image's name in its dataset."""
     digests: list[str] | None = None
 
-    def save(self, store: Store, folder: str) -> None:
+    def as_files(self) -> tuple[bytes, bytes]:
+        """The contents of `index.json` and `index.safetensors`."""
         arrays = {
             key: np.ascontiguousarray(value) for key, value in vars(self).items() if isinstance(value, np.ndarray)
         }
-        store.write(f"{folder}/index.safetensors", safetensors.numpy.save(arrays))
         texts = [list(map(" ".join, image)) for image in self.captions]
         lists = {"digests": self.digests, "image_ids": self.image_ids, "files": self.files, "captions": texts}
-        store.write_json(f"{folder}/index.json", {"format": FORMAT} | {key: lists[key] for key in lists if lists[key]})
+        record = {"format": FORMAT} | {key: lists[key] for key in lists if lists[key]}
+        return json.dumps(record, indent=1).encode(), safetensors.numpy.save(arrays)
 
     @classmethod
-    def load(cls, store: Store) -> "Memory":
-        if not (store.exists("index.safetensors") and (record := store.read_record("index.json", 1, FORMAT))):
-            raise InputError(f"{store.address()} lacks index.json or index.safetensors. Copy the complete folder.")
+    def from_files(cls, text: bytes, arrays: bytes) -> "Memory":
+        if (record := json.loads(text))["format"] not in (1, FORMAT):
+            raise ValueError(f"it has the unknown format {record['format']}")
         captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
-        arrays = safetensors.numpy.load(store.read("index.safetensors"))
         ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
-        return cls(ids, captions, files=files, digests=digests, **arrays)
+        return cls(ids, captions, files=files, digests=digests, **safetensors.numpy.load(arrays))
 
 
 def need_faiss() -> None:

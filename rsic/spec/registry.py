@@ -46,6 +46,12 @@ def is_transformers_model(name: str) -> bool:
     return "/" in name and not name.startswith("hf-hub:") and not is_user_code(name) and not parts_of(name)
 
 
+def repository_and_revision(name: str) -> tuple[str, str | None]:
+    """`OWNER/MODEL@REVISION` pins a commit, a tag or a branch. A folder's name may have an @ too."""
+    repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    return repository, revision or None
+
+
 @dataclass(frozen=True)
 class Component:
     """A model, loss or backbone. It carries the source of a user's file, so workers need no copy of the file."""

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from rsic.errors import InputError
-from rsic.store.base import DiskFull, Entry, Json, Store, StoreAway, StoreError, StrPath, key_of
+from rsic.store.base import Damaged, DiskFull, Entry, Json, Store, StoreAway, StoreError, StrPath, key_of
 from rsic.store.bucket import Bucket, open_bucket
 from rsic.store.folder import Folder, cache_folder
 
 __all__ = [
     "DEFAULT_STORE",
     "Bucket",
+    "Damaged",
     "DiskFull",
     "Entry",
     "Folder",

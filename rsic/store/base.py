@@ -16,11 +16,19 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from rsic.errors import InputError, RsicError, describe
+from rsic.store.shapes import Shape, check_shape
 
 Json = dict[str, Any]
 StrPath = str | os.PathLike[str]
 
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError)
+"""What code raises when a file's contents are not as they were written."""
+
 _PROBE = re.compile(r"probe-[0-9a-f]{32}")
+_RECOMPUTABLE = re.compile(
+    r"(?:trials|features|shards|backbones|indexes|splits|audits|baselines|scores)/"
+    r"|runs/[^/]+/(?:results|status|audit|examples|splits)\.json$"
+)
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -38,6 +46,20 @@ class DiskFull(StoreError):
     """The disk is full, or the user's quota is used up."""
 
 
+class Damaged(StoreError, InputError):
+    """A stored file is not what was written, or is missing although a record names it. See `Store.damaged`."""
+
+    store: str
+    name: str
+    file: str
+    problem: str
+    advice: str
+
+    @property
+    def summary(self) -> str:
+        return f"{self.file} {self.problem}"
+
+
 class CannotLock(StoreError):
     """The store cannot create a file exclusively. The message is only the reason, not a full sentence."""
 
@@ -45,6 +67,17 @@ class CannotLock(StoreError):
 def key_of(*parts: object) -> str:
     """The key of a result: a hash of everything that it depends on."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def check_sum(record: Json) -> None:
+    """Take the checksum out of a record, and raise ValueError if it is wrong. rsic 0.1.0 wrote none."""
+    if "checksum" in record and record.pop("checksum") != key_of(record):
+        raise ValueError("its checksum is wrong")
+
+
+def is_recomputable(name: str) -> bool:
+    """Whether a run that needs this file of a store computes it again if it is absent."""
+    return bool(_RECOMPUTABLE.match(name))
 
 
 @dataclass(frozen=True)
@@ -56,6 +89,9 @@ class Entry:
 
 class Store(ABC):
     """Files named by relative paths with forward slashes. Reading an absent one raises FileNotFoundError."""
+
+    opening: str
+    """Differs each time that a store is opened. It travels to the workers, and so identifies a run on their node."""
 
     @abstractmethod
     def address(self, name: str = "") -> str:
@@ -110,6 +146,11 @@ class Store(ABC):
     def local(self, name: str) -> Path:
         """The file on this machine's disk, for memory mapping. Use it only for files that never change."""
 
+    def read_if(self, name: str, admit: Callable[[int], None]) -> bytes:
+        """`admit` receives the file's size before the file is read. It may wait, or raise an error."""
+        admit(self.size(name) or 0)
+        return self.read(name)
+
     def exists(self, name: str) -> bool:
         return self.size(name) is not None
 
@@ -137,19 +178,60 @@ class Store(ABC):
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())
 
-    def read_record(self, name: str, *formats: int) -> Json | None:
-        """A JSON object whose `format` is one of `formats`, or None if the file is absent."""
+    def write_record(self, name: str, record: Json) -> None:
+        """With a checksum, for a file that only rsic reads."""
+        self.write_json(name, record | {"checksum": key_of(record)})
+
+    def read_record(self, name: str, *formats: int, shape: Shape = dict, checks_sum: bool = True) -> Json | None:
+        """A JSON object whose `format` is one of `formats`, or None if the file is absent. It may raise `Damaged`."""
         try:
-            record = json.loads(self.read(name))
-            found = record["format"]
+            data = self.read(name)
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.address(name)} is damaged ({describe(error)}). Restore or delete it.") from error
-        if found not in formats:
-            known = " and ".join(map(str, formats))
-            raise InputError(f"{self.address(name)} has format {found}, and this rsic reads {known}. Upgrade rsic.")
+        with self.checking(name):
+            check_shape(record := json.loads(data), {"format": int})
+            if (found := record["format"]) not in formats:
+                known = " and ".join(map(str, formats))
+                raise InputError(f"{self.address(name)} has format {found}, and this rsic reads {known}. Upgrade rsic.")
+            if checks_sum:
+                check_sum(record)
+            check_shape(record, shape)
         return record
+
+    def cached_record(
+        self, name: str, version: int, compute: Callable[[], Json], shape: Shape, dry_run: bool = False
+    ) -> Json:
+        """Read a record. If it is absent, compute it and, unless this is a dry run, write it."""
+        if (record := self.read_record(name, version, shape=shape)) is None:
+            record = {"format": version, **compute()}
+            if not dry_run:
+                self.write_record(name, record)
+        return record
+
+    def read_needed(self, name: str) -> bytes:
+        """A file that a record names, so that its absence is damage."""
+        try:
+            return self.read(name)
+        except FileNotFoundError:
+            raise self.damaged(name, None) from None
+
+    def damaged(self, name: str, how: str | None, advice: str = "") -> Damaged:
+        """`how` is None if the file is missing."""
+        problem = "is missing" if how is None else f"is damaged ({how})"
+        advice = advice or (
+            "Run the spec again, which replaces it." if is_recomputable(name) else "Restore or delete it."
+        )
+        error = Damaged(f"{self.address(name)} {problem}. {advice}")
+        vars(error).update(store=self.address(), name=name, file=self.address(name), problem=problem, advice=advice)
+        return error
+
+    @contextmanager
+    def checking(self, name: str, advice: str = "") -> Iterator[None]:
+        """While a file's contents are taken apart, an error means that it is damaged."""
+        try:
+            yield
+        except DAMAGE as error:
+            raise self.damaged(name, str(error) if type(error) is ValueError else describe(error), advice) from error
 
     @contextmanager
     def probe(self) -> Iterator[str]:

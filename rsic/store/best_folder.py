@@ -21,6 +21,7 @@ INCOMPLETE = "incomplete/best"
 ORIGINS = "best-origin.json"
 
 _MODEL_JSON = "model.json"
+_ORIGINS = {"models": {"*": {"model": str, "results": str, "is_complete": bool}}}
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class BestFolder:
 
     def origins(self) -> dict[str, Json]:
         """For each model of earlier results: where those `results` are, and whether that run `is_complete`."""
-        record = self.store.read_record(self._at(ORIGINS), FORMAT) or {"models": {}}
+        record = self.store.read_record(self._at(ORIGINS), FORMAT, shape=_ORIGINS) or {"models": {}}
         return {path: origin for path, origin in record["models"].items() if origin["model"] == self.digest(path)}
 
     def set_origins(self, origins: Mapping[str, Json]) -> None:

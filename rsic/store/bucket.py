@@ -2,9 +2,10 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -57,16 +58,23 @@ class Bucket(Store):
     is_public: bool = False
     """Reads from a public bucket are not signed. Writes always are."""
     requester_pays: bool = False
+    opening: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False, kw_only=True)
 
     def address(self, name: str = "") -> str:
         return f"s3://{self.bucket}/{self._key(name)}"
 
     def read(self, name: str, **part: Any) -> bytes:
+        return self.read_if(name, lambda _: None, **part)
+
+    def read_if(self, name: str, admit: Callable[[int], None], **part: Any) -> bytes:
+        """The answer's header has the size, so this needs no extra request."""
         from botocore.exceptions import BotoCoreError
 
         with self._reader(name) as s3:
-            body = s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"]
-            with suppress(BotoCoreError):  # boto3 retries a request, but not a body that breaks off
+            answer = s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)
+            # boto3 retries a request, but not a body that breaks off.
+            with closing(answer["Body"]) as body, suppress(BotoCoreError):
+                admit(answer.get("ContentLength", 0))
                 return body.read()
             return s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"].read()
 
@@ -183,11 +191,11 @@ class Bucket(Store):
             return False
         return True
 
-    def _list(self, folder: str, part: str, field: str, **options: Any) -> dict[str, Any]:
+    def _list(self, folder: str, part: str, key: str, **options: Any) -> dict[str, Any]:
         top = self._top(folder)
         with self._reader(folder) as s3:
             pages: Any = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=top, **options)
-            return {item[field].removeprefix(top): item for page in pages for item in page.get(part, [])}
+            return {item[key].removeprefix(top): item for page in pages for item in page.get(part, [])}
 
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}".strip("/")

@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +17,7 @@ from rsic.store.base import DiskFull, Entry, Store, StoreError
 @dataclass(frozen=True)
 class Folder(Store):
     root: Path
+    opening: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False, kw_only=True)
 
     def address(self, name: str = "") -> str:
         return str(self.root / name)

@@ -20,7 +20,7 @@ import psutil
 
 from rsic.errors import InputError, Note, RsicError
 from rsic.progress import Progress
-from rsic.store.base import CannotLock, Store, StoreError
+from rsic.store.base import CannotLock, Damaged, Store, StoreError
 
 FORMAT = 1
 RENEW_SECONDS = 5.0
@@ -28,10 +28,11 @@ LAPSE_SECONDS = 60.0
 RETRY_SECONDS = (2.0, 6.0)
 PRUNING = "_prune"
 """No run's name begins with an underscore."""
-_UNNAMED = {"train": "rsic.train", "evaluate": "rsic evaluate"}
+_UNNAMED = {"train": "rsic.train", "evaluate": "rsic evaluate", "verify": "rsic verify"}
 """Commands that are not runs. Any number may run at once, so each has its own lease: `_KIND-RANDOM`."""
 
 Record = dict[str, Any]
+_SHAPE = {"holder": str, "host": str, "pid": int, "renewed": float | int, "claims": list}
 
 
 class LeaseLost(RsicError):
@@ -216,7 +217,10 @@ def _numbers(store: Store, name: str) -> list[int]:
 
 def _newest(store: Store, name: str) -> tuple[int, Record | None]:
     number = max(_numbers(store, name), default=0)
-    return number, store.read_record(_file(name, number), FORMAT) if number else None
+    try:
+        return number, store.read_record(_file(name, number), FORMAT, shape=_SHAPE) if number else None
+    except Damaged:  # it counts as expired, and its holder stops at its next renewal
+        return number, {"holder": "", "host": "", "pid": 0, "renewed": 0.0, "claims": []}
 
 
 def _has_exited(record: Record) -> bool:

@@ -2,14 +2,36 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from rsic.errors import InputError
-from rsic.store import Json, Store, open_store
+from rsic.store import Damaged, Json, Store, open_store
 from rsic.store.base import StrPath
 from rsic.store.best_folder import BEST, BestFolder
+from rsic.store.shapes import NUMBER
 
 FORMAT = 1
+
+_ROW: dict[str, Any] = {"id": str, "label": str, "status": str, "error": str | None, "epochs": int, "of": int}
+_ROW |= dict.fromkeys(("loss", "val_cider", "best"), NUMBER | None)
+_WORK = {"extracted_images": int, "extraction_seconds": NUMBER, "hardware": [str]}
+_STATUS: dict[str, Any] = {
+    "fingerprint": str,
+    "started": NUMBER,
+    "updated": NUMBER,
+    "seconds": {"*": NUMBER},
+    "work": _WORK,
+}
+_STATUS |= {"draws": [dict], "trials": [_ROW]}
+INPUTS: dict[str, Any] = {
+    "train": str,
+    "models": {"*": {"code": str}},
+    "rendering": {"bands": [int], "stretches": {"*": [NUMBER]}},
+}
+INPUTS |= {"backbones": {"*": {"name": str, "code": str, "features": str, "kinds": {"pooled": str}, "backbone": dict}}}
+"""The shape of `inputs`, in a run's results and in a record of `rsic.train`."""
 
 _BESIDE_RESULTS = (
     "audit.json",
@@ -54,7 +76,7 @@ class RunFolder:
         self.store.write_json(self.file("results.json"), results)
 
     def read_status(self) -> Json | None:
-        return self.store.read_record(self.file("status.json"), FORMAT)
+        return self.store.read_record(self.file("status.json"), FORMAT, shape=_STATUS)
 
     def write_status(self, status: Json) -> None:
         self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
@@ -64,7 +86,9 @@ class RunFolder:
 
         Their models are copied, because `best/` must stay usable until the next run has its own.
         """
-        results, models = self.read_results() or {}, self.models
+        results, models = {}, self.models
+        with suppress(Damaged):
+            results = self.read_results() or {}
         for path in [f"{BEST}/{name}" for name in results.get("datasets", ())] or [BEST]:
             models.settle(path)
         names = self.store.names(self.file(""))
@@ -96,6 +120,10 @@ def open_run_store(address: StrPath) -> Store:
     return store
 
 
+def is_a_store(store: Store) -> bool:
+    return bool(set(store.folders("")) & {"runs", "leases", "splits", "backbones", TRAINED})
+
+
 def locate_run(run: StrPath, store: StrPath) -> RunFolder:
     """`run` is a name in `store`, or the address of a run's folder."""
     run = str(run).removesuffix("/results.json").rstrip("/")
@@ -108,5 +136,6 @@ def locate_run(run: StrPath, store: StrPath) -> RunFolder:
 
 
 def trained_records(store: Store) -> Iterator[Json]:
+    shape = {"trials": [{"id": str, "config": dict}], "inputs": INPUTS}
     files = (f"{TRAINED}/{name}" for name in store.names(TRAINED) if name.endswith(".json") and "/." not in name)
-    return filter(None, (store.read_record(file, TRAINED_FORMAT) for file in files))
+    return filter(None, (store.read_record(file, TRAINED_FORMAT, shape=shape) for file in files))

@@ -46,7 +46,7 @@ def store_examples(sweep: Sweep, results: Results) -> str | None:
         raise
     except Exception as error:
         found = {"reason": explain(error)}
-    sweep.plan.store.write_json(sweep.folder.file(FILE), {"format": FORMAT, "key": _key(results), **found})
+    sweep.plan.store.write_record(sweep.folder.file(FILE), {"format": FORMAT, "key": _key(results), **found})
     return found.get("reason")
 
 

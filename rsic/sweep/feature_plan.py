@@ -9,7 +9,7 @@ from rsic.progress import Progress
 from rsic.spec.registry import BOTTOM_UP, DETECTOR
 from rsic.spec.schema import Spec
 from rsic.spec.settings import TrialConfig
-from rsic.store import Store
+from rsic.store import Store, StoreError
 from rsic.training.fine_tuning import FineTuning
 from rsic.vision.backbones import Backbone, BackboneRequest
 from rsic.vision.extraction import FeatureSet
@@ -23,27 +23,45 @@ def request_backbones(spec: Spec, configs: Sequence[TrialConfig]) -> list[Backbo
 
 
 def obtain_backbones(
-    spec: Spec, requests: list[BackboneRequest], store: Store, progress: Progress, dry_run: bool
+    spec: Spec,
+    requests: list[BackboneRequest],
+    store: Store,
+    progress: Progress,
+    dry_run: bool,
+    salt: str = "",
+    fetches_again: bool = False,
 ) -> dict[str, Backbone]:
-    stored = [request.stored(store) for request in requests]
-    if not all(stored):
+    """A run with a `salt` has its own record of pretrained weights if it has fetched them again."""
+
+    def stored(request: BackboneRequest) -> Backbone | None:
+        own = replace(request, salt=salt).stored(store, progress.note, dry_run) if salt else None
+        return own or request.stored(store, progress.note, dry_run)
+
+    def obtain(request: BackboneRequest, kept: Backbone | None) -> Backbone:
+        name, is_download = request.component.name, request.weights == "pretrained"
+        if kept and not (fetches_again and is_download):
+            return kept
+        if dry_run and is_download:  # nothing is ever stored under a placeholder's keys
+            placeholder = Backbone(request.component, "not fetched", side=0, mean=[], std=[], feature_size=512)
+            return stored(replace(request, with_classifier=False)) or placeholder
+        if dry_run:
+            return request.build()[0]
+        progress.stage(f"Loading {name} with weights: {request.weights}")
+        try:
+            return replace(request, salt=salt * fetches_again).fetch(store)
+        except InputError as error:
+            if not kept or isinstance(error, StoreError):
+                raise
+            progress.note(f"the weights of {name} cannot be fetched again, so the stored ones are used.")
+            return kept
+
+    kept = list(map(stored, requests))
+    if not all(kept):
         from rsic.vision.networks import check_name  # importing timm takes seconds, so a rerun skips it
 
         for request in requests:
             check_name(request.component)
-
-    def obtain(request: BackboneRequest) -> Backbone:
-        if dry_run and request.weights == "pretrained":  # nothing is ever stored under a placeholder's keys
-            placeholder = Backbone(request.component, "not fetched", side=0, mean=[], std=[], feature_size=512)
-            return replace(request, with_classifier=False).stored(store) or placeholder
-        if dry_run:
-            return request.build()[0]
-        progress.stage(f"Loading {request.component.name} with weights: {request.weights}")
-        return request.fetch(store)
-
-    found = {
-        request.component.name: backbone or obtain(request) for request, backbone in zip(requests, stored, strict=True)
-    }
+    found = {request.component.name: obtain(request, each) for request, each in zip(requests, kept, strict=True)}
     return found | ({DETECTOR: replace(found[DETECTOR], side=spec.detector_size)} if DETECTOR in found else {})
 
 

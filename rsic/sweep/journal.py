@@ -50,8 +50,9 @@ class Journal(Progress, ExitStack):
 
     def follow(self, sweep: Sweep) -> None:
         """Start writing to the store."""
+        if not self._sweep:  # after a repair, a second sweep takes the place of the first
+            self.enter_context(every(FLUSH_SECONDS, self.flush))
         self._sweep = sweep
-        self.enter_context(every(FLUSH_SECONDS, self.flush))
 
     def log(self, text: str) -> None:
         self._lines.append(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}\n")

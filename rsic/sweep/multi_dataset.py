@@ -7,6 +7,7 @@ from functools import partial
 
 from rsic.evaluation.results import Best, CombinedResults, DatasetRun, Results, Trial
 from rsic.evaluation.results_file import read_results, to_json
+from rsic.inference.saved_model import first_damage
 from rsic.store import key_of
 from rsic.store.best_folder import BEST
 from rsic.store.runs import RunFolder
@@ -70,7 +71,7 @@ def _copy_models(parent: RunFolder, parts: Mapping[str, Results | None]) -> None
         own = results.best.path if results and results.best else None
         for path in (path for path in (BEST, own) if path and part.models.digest(path)):
             parent.models.settle(copy := f"{path}/{dataset}")
-            if parent.models.digest(copy) != part.models.digest(path):
+            if parent.models.digest(copy) != part.models.digest(path) or first_damage(parent.store, parent.file(copy)):
                 parent.models.replace(copy, partial(part.models.copy, path))
         if part.models.digest(BEST):
             origins = parent.models.origins()

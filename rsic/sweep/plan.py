@@ -15,6 +15,7 @@ from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, broken_images, stored_audit
 from rsic.evaluation.baselines import HeldOut
+from rsic.evaluation.results_file import checked_results
 from rsic.jobs import Job
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
@@ -36,7 +37,7 @@ from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import MOST_REGIONS, ImageRows
 from rsic.vision.groups import Grouping, fingerprints_file, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
-from rsic.vision.rendering import Rendering
+from rsic.vision.rendering import PREPROCESSING, Rendering
 
 # Raise it with any change to what training computes: stored trials are then trained again.
 TRAINING_VERSION = 2
@@ -127,6 +128,7 @@ class Plan:
             "train": self.splits["train"].key,
             "models": {task.config.model: {"code": task.model.identity} for task in self.tasks},
             "backbones": backbones,
+            "preprocessing": PREPROCESSING,
             "rendering": self.images.rendering.as_dict(),
             "pictures": fingerprints_file(self.images.digests, self.images.rendering),
         }
@@ -148,8 +150,15 @@ class Plan:
         return any(job.missing() for job in self.feature_jobs())
 
 
-def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False, dry_run: bool = False) -> Plan:
-    """With `dry_run`, nothing is downloaded or written."""
+def make_plan(
+    spec: Spec,
+    store: Store,
+    progress: Progress,
+    fresh: bool = False,
+    dry_run: bool = False,
+    fetches_again: bool = False,
+) -> Plan:
+    """With `dry_run`, nothing is downloaded or written. With `fetches_again`, a fresh run gets its own weights."""
     for note in spec.unused():
         progress.note(note)
     spec = with_uploaded_data(spec, store, progress.note)
@@ -164,7 +173,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     if not dry_run:
         store.check_writable()
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
-    earlier = {} if fresh else RunFolder(store, spec.name).read_results() or {}
+    earlier = {} if fresh else checked_results(RunFolder(store, spec.name)) or {}
     salt = uuid.uuid4().hex if fresh else earlier.get("salt", "")
     requests = request_backbones(spec, configs)
 
@@ -185,7 +194,7 @@ def make_plan(spec: Spec, store: Store, progress: Progress, fresh: bool = False,
     files = files.stretched_for(splits["train"].rows, store, dry_run)
     _note_rendering(spec, files.rows.rendering, progress)
 
-    backbones = obtain_backbones(spec, requests, store, progress, dry_run)
+    backbones = obtain_backbones(spec, requests, store, progress, dry_run, salt, fetches_again)
     features, fine_tunings = plan_features(store, configs, backbones, files, splits["train"], salt)
     captions_key = key_of([(splits[name].rows, splits[name].captions) for name in ("train", "val")])
     plan = Plan(

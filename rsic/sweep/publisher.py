@@ -2,19 +2,17 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 
 from rsic.data.dataset import Known, known_dataset
 from rsic.data.splits import DRAWN_FILE
-from rsic.errors import InputError
+from rsic.errors import Note
 from rsic.evaluation.rerun import seeds_command
 from rsic.evaluation.results import Best, Configuration, Results, Trial
 from rsic.evaluation.results_file import read_results, to_json
 from rsic.evaluation.scoreboard import Scoreboard
-from rsic.inference.saved_model import FORMAT as MODEL_FORMAT
-from rsic.inference.saved_model import save_model
+from rsic.inference.saved_model import SavedModel, first_damage, save_model
 from rsic.inference.scale import Extent, Scale
 from rsic.inference.screening import PixelStatistics, limits_for, pixel_statistics
 from rsic.metrics.java_metrics import JavaMetrics
@@ -26,8 +24,9 @@ from rsic.sweep.stages import Sweep
 from rsic.training.records import Task, TrialRecord
 from rsic.training.trial import needs_training_captions
 from rsic.vision.features import ImageRows
-from rsic.vision.images import computing_readers, decode, inspect_files
-from rsic.vision.rendering import BadImage
+from rsic.vision.images import decode
+from rsic.vision.readers import computing_readers, inspect_files
+from rsic.vision.rendering import PREPROCESSING, BadImage
 
 SAMPLE_IMAGES = 256
 
@@ -94,7 +93,7 @@ class Publisher:
         if status != "complete" and any(origin["is_complete"] for origin in models.origins().values()):
             best.path = INCOMPLETE
         is_saved = self._complete and self._complete.best == best
-        if not (is_saved and _has_current_model(plan, self._folder.file(best.path))):
+        if not (is_saved and _has_current_model(plan, self._folder.file(best.path), self._sweep.progress.note)):
             task, record = schedule.tasks[key], schedule.records[key]
             models.replace(best.path, lambda folder: _save_best(plan, folder, task, record))
         if best.path == BEST:
@@ -172,12 +171,14 @@ def _status(schedule: Schedule, key: str) -> str:
     return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
-def _has_current_model(plan: Plan, folder: str) -> bool:
+def _has_current_model(plan: Plan, folder: str, note: Note) -> bool:
     """Whether saving the same trial again would change nothing."""
-    with suppress(InputError):  # another format
-        saved = plan.store.read_record(f"{folder}/model.json", MODEL_FORMAT) or {}
-        return saved.get("keep_training_data") == plan.spec.keep_training_data
-    return False
+    if damage := first_damage(plan.store, folder):
+        note(f"{damage}, so the model is saved again.")
+        return False
+    saved = SavedModel.open(plan.store.address(folder), trust_code=True, checks_files=False)
+    is_current = bool(saved.checksums) and saved.preprocessing == PREPROCESSING
+    return is_current and saved.keeps_training_data == plan.spec.keep_training_data
 
 
 def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:

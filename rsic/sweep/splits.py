@@ -7,7 +7,7 @@ import numpy as np
 
 from rsic.data.dataset import SPLITS, Dataset
 from rsic.data.loading import splits_to_make
-from rsic.data.splits import DRAWN_FILE, DRAWN_FORMAT, FREE_SPLITS, Split, with_splits
+from rsic.data.splits import DRAWN_FILE, DRAWN_FORMAT, FREE_SPLITS, Split, read_drawn_splits, with_splits
 from rsic.errors import InputError, count
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
@@ -61,7 +61,7 @@ def _new_splits(dataset: Dataset, grouping: Grouping, spec: Spec, wanted: Sequen
 def _kept(earlier: Json, dataset: Dataset, grouping: Grouping, spec: Spec, progress: Progress) -> Json | None:
     """A stored run keeps its splits for as long as it keeps its trials, even if rsic would now split differently."""
     folder = RunFolder(grouping.store, spec.name)
-    if "inputs" not in earlier or not (made := folder.store.read_record(folder.file(DRAWN_FILE), DRAWN_FORMAT)):
+    if "inputs" not in earlier or not (made := read_drawn_splits(folder)):
         return None
     then, inputs = Spec.model_validate(earlier["spec"]), earlier["inputs"]
     train = Split.of(with_splits(dataset, made).split("train"), grouping.row_of)

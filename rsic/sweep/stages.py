@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from rsic.errors import count
+from rsic.evaluation.results_file import checked_results
 from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.jobs import Executor, Outcome, Work
 from rsic.metrics.java_metrics import JavaMetrics
@@ -20,6 +21,7 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.search import Search
 from rsic.training.jobs import Captioning, Captions, Training
 from rsic.training.records import TrialRecord
+from rsic.vision.features import has_manifest
 
 _ENDED = Status.COMPLETE, Status.STOPPED
 
@@ -50,7 +52,7 @@ class Sweep:
         """Resume from the store. This writes nothing."""
         self.plan, self.progress = plan, progress or Progress()
         self.folder = RunFolder(plan.store, plan.spec.name)
-        earlier = self.folder.read_results() or {}
+        earlier = checked_results(self.folder) or {}
         self.replaces_results = bool(earlier) and earlier["fingerprint"] != plan.fingerprint
         resumed = {} if self.replaces_results else earlier
         self.was_complete = resumed.get("status") == "complete"
@@ -75,7 +77,11 @@ class Sweep:
         """Wait until no other process computes what this sweep lacks. Then read the store, which may have it now."""
         lease.wait_to_claim(lambda: cls(plan).missing(), progress.stage)
         sweep = cls(plan, progress)
+        lacking = [key for job in plan.feature_jobs() for key in job.missing()]
+        if any(sweep.was_complete or has_manifest(plan.store, key) for key in lacking):
+            progress.note("the store has lost some of this run's features, so they are extracted again.")
         for key, record in sweep.schedule.records.items():
+            record.check_if_touched(plan.store)
             if record.was_lost:
                 label = sweep.schedule.label(key)
                 progress.note(f"{label} (trials/{key}) has lost its weights, so it trains again from the start.")

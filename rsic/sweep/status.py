@@ -3,12 +3,13 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from rsic.errors import InputError, suggestion
+from rsic.errors import InputError, explain, suggestion
 from rsic.evaluation.results import CombinedResults, Results, Trial, without_partial_bests
 from rsic.evaluation.results_file import read_results
 from rsic.spec.expansion import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Json, Store, StrPath
+from rsic.store.base import DAMAGE
 from rsic.store.lease import Record, holder_of, live_runs
 from rsic.store.runs import RunFolder, locate_run, open_run_store
 from rsic.sweep.schedule import trial_row
@@ -24,7 +25,8 @@ def status(run: StrPath, store: StrPath = DEFAULT_STORE) -> Json:
             f"{folder.store.address()} has no run {folder.name}{', nor any other' * (not names)}. "
             f"`rsic runs` lists them; check --store.{suggestion(folder.name, names)}"
         )
-    return _status_of(folder, leases)
+    with folder.store.checking(folder.file("results.json")):
+        return _status_of(folder, leases)
 
 
 def runs(store: StrPath = DEFAULT_STORE) -> list[Json]:
@@ -35,9 +37,9 @@ def runs(store: StrPath = DEFAULT_STORE) -> list[Json]:
     def brief(name: str) -> Json:
         try:
             run = _status_of(RunFolder(opened, name), leases)
-        except InputError as error:  # one damaged run must not hide the others
+        except (InputError, *DAMAGE) as error:  # one damaged run must not hide the others
             nothing: Json = {"updated": None, "counts": {}, "best": None}
-            return {"name": name, "status": "unreadable", **nothing, "error": str(error)}
+            return {"name": name, "status": "unreadable", **nothing, "error": explain(error)}
         return {key: value for key, value in run.items() if key != "trials"}
 
     with ThreadPoolExecutor(8) as pool:

@@ -7,7 +7,9 @@ import torch
 
 from rsic.device import MOST_TRIAL_CORES, Hardware, choose_device
 from rsic.errors import InputError
+from rsic.evaluation.repair import repairing
 from rsic.evaluation.results_file import to_json
+from rsic.evaluation.scoreboard import Scoreboard
 from rsic.jobs import Executor
 from rsic.metrics.java_metrics import JavaMetrics
 from rsic.progress import Lines, Progress
@@ -49,23 +51,31 @@ def train(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)  # the caller gets its own setting back
         hardware.claim()
-        plan = make_plan(checked, open_run_store(store), progress)
-        lease = stack.enter_context(at_work(plan.store, "train", progress))
-        java = stack.enter_context(JavaMetrics(checked.meteor, checked.spice, plan.store))
-        sweep = Sweep.claim(plan, lease, progress)
-        _record(plan)
-        sweep.run(Executor(progress, hardware, for_trials, raises=True))
-        board = sweep.scoreboard(java)
+        opened, executor = open_run_store(store), Executor(progress, hardware, for_trials, raises=True)
+        sweep, board = repairing(
+            opened, progress.note, lambda _: _train(make_plan(checked, opened, progress), executor)
+        )
     for note in board.notes():
         progress.note(note)
-    key = plan.tasks[-1].key
+    key = sweep.plan.tasks[-1].key
     entry = to_json(board.trial(unscored_trial(sweep.schedule, key)))
     predictions = board.predictions(key, "test") if checked.test else None
     return entry | {"predictions": predictions, "val_predictions": board.predictions(key, "val")}
+
+
+def _train(plan: Plan, executor: Executor) -> tuple[Sweep, Scoreboard]:
+    with (
+        at_work(plan.store, "train", executor.progress) as lease,
+        JavaMetrics(plan.spec.meteor, plan.spec.spice, plan.store) as java,
+    ):
+        sweep = Sweep.claim(plan, lease, executor.progress)
+        _record(plan)
+        sweep.run(executor)
+        return sweep, sweep.scoreboard(java)
 
 
 def _record(plan: Plan) -> None:
     """Name the trials in `trained/`, before any work, so that `prune` keeps even an interrupted one."""
     trials = [{"id": task.key, "config": task.config.as_dict()} for task in plan.tasks]
     file = f"{TRAINED}/{plan.spec.name}/{plan.tasks[-1].key}.json"
-    plan.store.write_json(file, {"format": TRAINED_FORMAT, "trials": trials, "inputs": plan.inputs})
+    plan.store.write_record(file, {"format": TRAINED_FORMAT, "trials": trials, "inputs": plan.inputs})

@@ -20,9 +20,11 @@ from rsic.device import Hardware, full_gpu_reported
 from rsic.errors import RsicError
 from rsic.jobs import SerialJob
 from rsic.store import Store, key_of
+from rsic.store.tensors import read_tensors, write_tensors
 from rsic.vision.backbones import Backbone, as_bytes
 from rsic.vision.features import ImageRows, read_pixels
-from rsic.vision.images import PREPROCESSING, READERS
+from rsic.vision.readers import READERS
+from rsic.vision.rendering import FIRST_PREPROCESSING
 
 FORMAT = 1
 # Raise it with any change to what `FineTuning.step` computes.
@@ -51,9 +53,9 @@ class FineTuning(SerialJob):
 
     @cached_property
     def key(self) -> str:
-        network = self.original.component.identity, self.original.as_dict()
+        network = self.original.component.identity, self.original.identity
         examples = [self.images.digests[row] for row in self.train.rows], self.train.captions
-        pixels = PREPROCESSING, self.salt, *self.images.rendering.key
+        pixels = FIRST_PREPROCESSING, self.salt, *self.images.rendering.key
         return key_of(VERSION, network, self.epochs, self.learning_rate, examples, *pixels)
 
     @property
@@ -70,7 +72,7 @@ class FineTuning(SerialJob):
 
     def history(self) -> list[dict[str, float]]:
         """The finished epochs. The list is empty if their checkpoint is missing."""
-        history = (self.store.read_record(self.record_file, FORMAT) or {}).get("history", [])
+        history = (self.store.read_record(self.record_file, FORMAT, shape={"history": [dict]}) or {}).get("history", [])
         return history if not self.missing() or self.store.exists(self.checkpoint_file(len(history))) else []
 
     def checkpoint_file(self, epochs: int) -> str:
@@ -95,13 +97,13 @@ class FineTuning(SerialJob):
         started, store, history = time.perf_counter(), self.store, self.history()
         shares = torch.as_tensor(word_shares(self.train.captions))
         network = rebuild_network(self.original)
-        network.load_state_dict(safetensors.torch.load(store.read(self.original.weights_file)))
+        network.load_state_dict(safetensors.torch.load(self.original.read(store, "backbone")))
         head = nn.Linear(self.original.feature_size, shares.shape[1])
         head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": shares.mean(dim=0).logit(eps=1e-4)})
         model = nn.ModuleList([network, head]).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         optimizer = torch.optim.Adam([{"params": part.parameters()} for part in model])
         if history:
-            load_checkpoint(model, optimizer, store.read(self.checkpoint_file(len(history))))
+            load_checkpoint(model, optimizer, read_tensors(store, self.checkpoint_file(len(history))))
 
         total, epoch = torch.zeros((), device=device), len(history) + 1
         with seeded(0, epoch, device) as random, ThreadPoolExecutor(READERS) as pool:
@@ -127,16 +129,18 @@ class FineTuning(SerialJob):
 
         history = [*history, {"loss": mean, "seconds": time.perf_counter() - started}]
         if epoch < self.epochs:
-            store.write(self.checkpoint_file(epoch), save_checkpoint(model, optimizer))
+            write_tensors(store, self.checkpoint_file(epoch), save_checkpoint(model, optimizer))
         else:
-            store.write(self.backbone.weights_file, as_bytes(network.state_dict()))
-        store.write_json(self.record_file, {"format": FORMAT, "name": self.original.component.name, "history": history})
+            write_tensors(store, self.backbone.weights_file, as_bytes(network.state_dict()))
+        store.write_record(
+            self.record_file, {"format": FORMAT, "name": self.original.component.name, "history": history}
+        )
         store.delete(self.checkpoint_file(epoch - 1))
         return history
 
     def _pixels(self, image: int) -> NDArray[np.uint8]:
-        side, images = self.pretrained.side, self.images
-        return read_pixels(images.files, [images.names[self.train.rows[image]]], [side], images.rendering)[side][0]
+        side, images, row = self.pretrained.side, self.images, self.train.rows[image]
+        return read_pixels(images.files, [images.names[row]], [side], images.rendering, [images.digests[row]])[side][0]
 
 
 def word_shares(captions: Sequence[Sequence[Words]]) -> NDArray[np.float32]:

@@ -9,15 +9,17 @@ import numpy as np
 from rsic.data.splits import Split
 from rsic.data.tokenizer import Tokenizer
 from rsic.device import Hardware
-from rsic.errors import RsicError
 from rsic.jobs import SerialJob
 from rsic.spec.settings import Decoding, what_is_set
 from rsic.store import Store, key_of
+from rsic.store.tensors import read_tensors, write_tensors
 from rsic.training.records import Task, TrialRecord
 from rsic.training.trial import ImageInputs, Trial
 from rsic.vision.features import open_arrays, stored_digests, widths_of
 
 CAPTIONS_FORMAT = 1
+# Raise it with any change to the captions that decoding writes: stored trials then caption their images again.
+DECODING_VERSION = 1
 Captions = dict[str, list[str]]
 """For each split, a caption of each image."""
 
@@ -60,7 +62,7 @@ class Training(SerialJob):
         if not is_unreported and self.record.epochs < self._epochs:
             self._train_epoch(trial)
         if self.record.epochs >= self._epochs:  # the model is loaded here already
-            trial.load(self._store.read(self.record.best_file))
+            trial.load(read_tensors(self._store, self.record.best_file))
             self._data.captioning(self._task, self.record).write(trial)
         return self.record
 
@@ -74,7 +76,7 @@ class Training(SerialJob):
             self.record.discard(store)
             self.record = TrialRecord(task.key)
         if 0 < self.record.epochs < self._epochs:
-            trial.restore(store.read(self.record.state_file))
+            trial.restore(read_tensors(store, self.record.state_file))
         elif task.first_stage and not self.record.epochs:
             self._start_from(TrialRecord.read(store, task.first_stage), trial)
         self.trial = trial
@@ -85,9 +87,9 @@ class Training(SerialJob):
         epoch = trial.train_epoch(before.epochs + 1)
         after = replace(before, history=[*before.history, epoch | {"seconds": time.perf_counter() - started}])
         if checkpoint := trial.checkpoint():
-            self._store.write(after.state_file, checkpoint)
+            write_tensors(self._store, after.state_file, checkpoint)
         if after.best_epoch == after.epochs:
-            self._store.write(after.best_file, trial.export())
+            write_tensors(self._store, after.best_file, trial.export())
         after.write(self._store, self._task, trial.tokenizer)
         for outdated in {before.state_file, before.best_file} - {after.best_file}:
             self._store.delete(outdated)
@@ -95,12 +97,9 @@ class Training(SerialJob):
 
     def _start_from(self, first_stage: TrialRecord, trial: Trial) -> None:
         """The first stage's best model counts as this trial's epoch 0."""
-        if not self._store.exists(first_stage.best_file):
-            folder = self._store.address(first_stage.file(""))
-            raise RsicError(f"the weights in {folder} are missing. Restore them, or delete that folder to train again.")
-        trial.load(weights := self._store.read(first_stage.best_file))
+        trial.load(weights := read_tensors(self._store, first_stage.best_file))
         self.record = replace(self.record, start_cider=max(first_stage.curve))
-        self._store.write(self.record.best_file, weights)
+        write_tensors(self._store, self.record.best_file, weights)
 
 
 @dataclass(frozen=True)
@@ -127,15 +126,19 @@ class Captioning(SerialJob):
         self.write(self.best_trial(hardware))
 
     def stored(self) -> Captions | None:
-        records = {split: self.store.read_record(self._file(split), CAPTIONS_FORMAT) for split in self.rows}
-        captions = {split: record["captions"] for split, record in records.items() if record}
+        captions = {}
+        for split, rows in self.rows.items():
+            if record := self.store.read_record(file := self._file(split), CAPTIONS_FORMAT, shape={"captions": [str]}):
+                if len(record["captions"]) != len(rows):
+                    raise self.store.damaged(file, "it lacks some captions")
+                captions[split] = record["captions"]
         return captions if len(captions) == len(self.rows) else None
 
     def best_trial(self, hardware: Hardware) -> Trial:
         config = self.task.config
         tokenizer = Trial.class_of(config).load_tokenizer(config, self.record.read_vocabulary(self.store))
         trial = _build(self.store, self.task, self.features, tokenizer, hardware)
-        trial.load(self.store.read(self.record.best_file))
+        trial.load(read_tensors(self.store, self.record.best_file))
         return trial
 
     def inputs(self, rows: list[int]) -> ImageInputs:
@@ -146,14 +149,14 @@ class Captioning(SerialJob):
         for split, rows in self.rows.items():
             if not self.store.exists(file := self._file(split)):
                 captions = trial.caption(self.inputs(rows), self.decoding)
-                self.store.write_json(file, {"format": CAPTIONS_FORMAT, "captions": captions})
+                self.store.write_record(file, {"format": CAPTIONS_FORMAT, "captions": captions})
 
     def _file(self, split: str) -> str:
         always = {"beam_width": self.decoding.beam_width, "length_penalty": self.decoding.length_penalty}
         decoding = what_is_set(self.decoding) | always
         seeding = ["seeded by image"] * bool(self.decoding.temperature)
         images = self.features["pooled"], self.rows[split]
-        key = key_of(CAPTIONS_FORMAT, self.record.best_epoch, *images, decoding, *seeding)
+        key = key_of(DECODING_VERSION, self.record.best_epoch, *images, decoding, *seeding)
         return self.record.file(f"captions-{key}.json")
 
 

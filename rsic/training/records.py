@@ -1,5 +1,6 @@
 """A trial in the store. `trial.json` is written last, so the files that it names are always complete."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,11 +8,17 @@ from rsic.data.tokenizer import Tokenizer
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import TrialConfig
-from rsic.store import Store
+from rsic.store import Json, Store
+from rsic.store.shapes import NUMBER
+from rsic.store.tensors import read_tensors
 
 FORMAT = 1
 RECORDED = "recorded"
 """Marks a trial that was listed in a run or in `trained/` when it was trained. `rsic.train` in 0.1.0 listed none."""
+
+_EPOCH = {"loss": NUMBER | None, "val_cider": NUMBER, "seconds": NUMBER}
+_SHAPE: Json = {"best_epoch": int, "history": [_EPOCH], "config": dict, "all_features": {"pooled": str}}
+_SHAPE |= {"first_stage": str | None, "start_cider": NUMBER | None, "vocabulary": object}
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,8 @@ class TrialRecord:
 
     @classmethod
     def read(cls, store: Store, key: str) -> "TrialRecord":
-        record = store.read_record(cls(key).file("trial.json"), FORMAT)
-        return cls(key, record["history"], record.get("start_cider")) if record else cls(key)
+        stored = read_trial_json(store, key)
+        return cls(key, stored["history"], stored.get("start_cider")) if stored else cls(key)
 
     @classmethod
     def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
@@ -67,13 +74,24 @@ class TrialRecord:
 
     def read_vocabulary(self, store: Store) -> Any:
         """The stored tokenizer, for `Trial.load_tokenizer`."""
-        return (store.read_record(self.file("trial.json"), FORMAT) or {})["vocabulary"]
+        return (read_trial_json(store, self.key) or {})["vocabulary"]
+
+    def check_files(self, store: Store) -> None:
+        """Raise `Damaged` if the record names weights that are missing."""
+        if self.epochs and not store.exists(self.best_file) and self == self.read(store, self.key):
+            raise store.damaged(self.best_file, None)
+
+    def check_if_touched(self, store: Store) -> None:
+        """Weights are checked when they are used. Those that are newer than their record are checked now."""
+        with suppress(FileNotFoundError):
+            if self.epochs and store.modified(self.best_file) > store.modified(self.file("trial.json")):
+                read_tensors(store, self.best_file)
 
     def write(self, store: Store, task: Task, tokenizer: Tokenizer) -> None:
         record = {"format": FORMAT, "best_epoch": self.best_epoch, "history": self.history}
         record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
         record |= {"features": task.features["pooled"], "all_features": task.features}
-        store.write_json(self.file("trial.json"), record | {"vocabulary": tokenizer.as_json(), RECORDED: True})
+        store.write_record(self.file("trial.json"), record | {"vocabulary": tokenizer.as_json(), RECORDED: True})
 
     @property
     def epochs(self) -> int:
@@ -109,3 +127,10 @@ class TrialRecord:
 
     def file(self, name: str) -> str:
         return f"trials/{self.key}/{name}"
+
+
+def read_trial_json(store: Store, key: str) -> Json | None:
+    stored = store.read_record(file := TrialRecord(key).file("trial.json"), FORMAT, shape=_SHAPE)
+    if stored and TrialRecord(key, stored["history"], stored["start_cider"]).best_epoch != stored["best_epoch"]:
+        raise store.damaged(file, "its best epoch is not that of its history")
+    return stored

@@ -1,20 +1,30 @@
 """Describing a backbone, and fetching its weights into the store, where workers and later runs read them."""
 
 import hashlib
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from rsic.errors import InputError, describe
+from rsic.errors import InputError, Note, describe, log_note
 from rsic.spec.registry import BOTTOM_UP, DETECTOR, Component, is_transformers_model, parts_of
 from rsic.store import Store, key_of
+from rsic.store.tensors import check_tensors
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
 FORMAT = 1
+# Raise it with any change to how a backbone is described or tested. A stored description is then revised.
+REVISION = 1
+
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_NAMES_A_MODEL = re.compile(
+    r'(?:local.dir|hf.hub):[^"]*|"(?:backbone|architecture|checkpoint_path)": "[^"]*[/\\][^"]*"', re.I
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Backbone:
     """The configuration of a model from the Hugging Face Hub, so that it can be rebuilt offline."""
     views: int | None = None
     """The number of rotations and flips that pooled features are averaged over. None means the upright image only."""
+    commits: dict[str, str] | None = None
+    """For each repository on the Hugging Face Hub that the weights came from, its commit."""
 
     @property
     def is_precomputed(self) -> bool:
@@ -53,6 +65,31 @@ class Backbone:
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "component" and value is not None}
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What enters a key. A commit does not, as the weights' digest already does."""
+        return replace(self, commits=None).as_dict()
+
+    def read(self, store: Store, part: str) -> bytes:
+        """The weights of one of the `files`. Raises `Damaged`."""
+        data = store.read_needed(file := self.files[part])
+        with store.checking(file):
+            check_weights(data, PurePosixPath(file).stem)
+        return data
+
+    def outside_reference(self) -> str | None:
+        """A folder or repository that building the network would read. A backbone that rsic stored has none."""
+        if self.component.source is not None:
+            return None
+        if self.architecture is None:
+            return name if re.search(r"[:/\\+]", name := self.component.name) else None
+        if "parts" in self.architecture:
+            stored = ((name, self.architecture["parts"].get(name)) for name in parts_of(self.component.name))
+            parts = (replace(self, component=Component(name), architecture=part) for name, part in stored)
+            return next(filter(None, (part.outside_reference() for part in parts)), None)
+        found = _NAMES_A_MODEL.search(json.dumps(self.architecture))
+        return found[0] if found else None
+
 
 @dataclass(frozen=True)
 class BackboneRequest:
@@ -61,6 +98,8 @@ class BackboneRequest:
     """`pretrained`, `random` or a file."""
     with_classifier: bool
     key: str
+    salt: str = ""
+    """That of a fresh run, whose own download leaves the weights of other runs as they are."""
 
     @classmethod
     def named(cls, name: str, weights: str, with_classifier: bool = False) -> "BackboneRequest":
@@ -80,29 +119,64 @@ class BackboneRequest:
 
     @property
     def record_file(self) -> str:
-        return f"backbones/{self.key}{'-with-classifier' * self.with_classifier}.json"
+        key = key_of(self.key, self.salt) if self.salt else self.key
+        return f"backbones/{key}{'-with-classifier' * self.with_classifier}.json"
 
-    def stored(self, store: Store) -> Backbone | None:
-        record = store.read_record(self.record_file, FORMAT)
-        backbone = Backbone(self.component, **record["backbone"]) if record else None
-        return backbone if backbone and all(map(store.exists, backbone.files.values())) else None
+    def stored(self, store: Store, note: Note = log_note, dry_run: bool = True) -> Backbone | None:
+        """None if it was never fetched, or has lost its weights."""
+        if not (record := store.read_record(self.record_file, FORMAT)):
+            return None
+        with store.checking(self.record_file):
+            backbone = Backbone(self.component, **record["backbone"])
+        if not all(map(store.exists, backbone.files.values())):
+            return None
+        may_differ = self.component.source is not None or '"transformers"' in json.dumps(backbone.architecture)
+        if not may_differ or record.get("revision", 0) >= REVISION:
+            return backbone
+        unreached: list[str] = []
+        revised = self._revised(backbone, store, unreached.append)
+        for text in unreached:
+            note(text)
+        if not (dry_run or unreached) and (revised != backbone or self.component.source is None):
+            self._write_record(store, revised)
+        return revised
 
     def fetch(self, store: Store) -> Backbone:
         backbone, parts = self.build()
         for part, file in backbone.files.items():
             store.write(file, parts[part])
-        record = {"format": FORMAT, "name": self.component.name, "backbone": backbone.as_dict()}
-        store.write_json(self.record_file, record)
+        self._write_record(store, backbone)
+        if self.salt and not store.exists((shared := replace(self, salt="")).record_file):
+            shared._write_record(store, backbone)
         return backbone
+
+    def _write_record(self, store: Store, backbone: Backbone) -> None:
+        record = {"format": FORMAT, "revision": REVISION, "name": self.component.name, "backbone": backbone.as_dict()}
+        store.write_record(self.record_file, record)
+
+    def _revised(self, backbone: Backbone, store: Store, note: Note) -> Backbone:
+        """A backbone that rsic 0.1.0 stored, with the same weights. Its keys change only if its features do."""
+        import safetensors.torch
+
+        from rsic.vision import networks
+
+        revised = replace(backbone, architecture=networks.revised(self.component.name, backbone.architecture, note))
+        (network := networks.rebuild_network(revised)).load_state_dict(
+            safetensors.torch.load(revised.read(store, "backbone"))
+        )
+        networks.check_repeatable(network, self.component.name)
+        _, mean, std = networks.input_of(network)
+        return replace(revised, mean=mean, std=std)
 
     def build(self) -> tuple[Backbone, dict[str, bytes]]:
         """Download, read or randomly initialize the weights, and test them on a blank image."""
         import torch
 
         from rsic.vision import networks, torchvision_backbones
+        from rsic.vision.weight_files import own_weights, read_weights_file
 
         is_file = self.weights not in ("pretrained", "random")
-        state = networks.read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
+        state = read_weights_file(self.component.name, Path(self.weights).expanduser()) if is_file else None
         network = self._network(state, classes=0)
         side, mean, std = networks.input_of(network)
         if self.component.name == DETECTOR:
@@ -110,13 +184,17 @@ class BackboneRequest:
         else:
             with self.component.blamed("must turn images [B, 3, S, S] into [B, F] or [B, F, H, W]"), torch.no_grad():
                 _, size = networks.run_network(network, torch.zeros(1, 3, side, side))[0].shape
+                networks.check_repeatable(network, self.component.name)
         parts = {"backbone": as_bytes(trunk := network.state_dict())}
         digest, architecture = hashlib.sha256(parts["backbone"]).hexdigest(), networks.architecture_of(self.component)
         backbone = Backbone(self.component, digest, side, mean, std, size, architecture=architecture)
+        if self.weights == "pretrained":
+            backbone = replace(backbone, commits=networks.commits_of(self.component, network) or None)
         if not self.with_classifier:
             return backbone, parts
 
-        full = self._network(state, classes=None if state is None else networks.classes_in(state, network))
+        own = state and own_weights(state, network, self.component.name, self.weights)
+        full = self._network(state, classes=networks.classes_in(own, network) if own else None)
         head = {key: tensor for key, tensor in full.state_dict().items() if key not in trunk}
         if not (classes := networks.classes_in(head, full)):
             raise InputError(
@@ -129,6 +207,7 @@ class BackboneRequest:
 
     def _network(self, state: "Mapping[str, Tensor] | None", classes: int | None) -> "nn.Module":
         from rsic.vision import networks
+        from rsic.vision.weight_files import load_weights, own_weights
 
         name = self.component.name
         try:
@@ -148,8 +227,19 @@ class BackboneRequest:
                 f"Download them elsewhere and pass --set weights.{name}=FILE, or weights.{name}=random for a test."
             ) from error
         if state is not None:
-            networks.load_weights(network, state, name, self.weights)
+            load_weights(
+                network, own_weights(state, network, name, self.weights), networks.heads(network), name, self.weights
+            )
         return network
+
+
+def check_weights(data: bytes, digest: str) -> bool:
+    """Raise ValueError if a backbone's weights are damaged. False if there is no checksum to compare with."""
+    if not _SHA256.fullmatch(digest):  # a fine-tuned backbone is named after its job
+        return check_tensors(data)
+    if hashlib.sha256(data).hexdigest() != digest:
+        raise ValueError("its checksum is wrong")
+    return True
 
 
 def _digest(path: Path) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.errors import InputError, Note, count, some
 from rsic.vision.groups import Grouping
-from rsic.vision.images import MISSING, UnusableImages
+from rsic.vision.images import UnusableImages
+from rsic.vision.readers import MISSING
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from rsic.data.file_names import NameIndex
 from rsic.errors import InputError, count, listing
 from rsic.store import Store
 from rsic.vision.features import CHANGED, MOST_REGIONS, Array, regions_and_their_mean
-from rsic.vision.images import inspect_files
+from rsic.vision.readers import inspect_files
 from rsic.vision.rendering import BadImage
 
 MOST_BYTES = 256 * 1024**2

@@ -12,8 +12,9 @@ from PIL import Image
 
 from rsic.store import Store
 from rsic.vision import overlap
-from rsic.vision.images import computing_readers, decode_with_values, inspect_files
+from rsic.vision.images import read_picture
 from rsic.vision.overlap import Corners, Rows, overlapping
+from rsic.vision.readers import computing_readers, inspect_files
 from rsic.vision.rendering import BadImage, Rendering
 
 Pairs = tuple[Rows, Rows]
@@ -25,7 +26,7 @@ SKETCH_SIDE = 16
 # one stadium on two dates reaches 0.89.
 NEAR = 0.85
 
-_AT_ONCE = 2048
+_AT_ONCE, _ROWS_AT_ONCE = 2048, 256
 _FAINT = 0.02 * SKETCH_SIDE**2  # keeps the rounding noise of a blank image from counting as detail
 
 
@@ -47,9 +48,26 @@ class Fingerprints:
     corners: Corners
 
     @classmethod
+    def of_file(cls, rendering: Rendering, data: bytes) -> "Fingerprints":
+        image, _, deep, corners = read_picture(data, rendering, with_values=True)
+        values = np.asarray(image) if deep is None else deep
+        digest = hashlib.sha256(str(values.shape).encode())
+        for top in range(0, len(values), _ROWS_AT_ONCE):
+            digest.update(np.ascontiguousarray(values[top : top + _ROWS_AT_ONCE]).data)
+        pixels = np.frombuffer(digest.digest(), np.uint64, 1)
+        return cls(pixels, sketch(image)[None], overlap.block_hashes(values)[None], corners[None])
+
+    @classmethod
     def read(cls, files: Store, names: Sequence[str], rendering: Rendering) -> tuple["Fingerprints", dict[str, str]]:
+        return cls.gathered(
+            names, inspect_files(files, names, partial(cls.of_file, rendering), computing_readers([files]))
+        )
+
+    @classmethod
+    def gathered(
+        cls, names: Sequence[str], found: Sequence["Fingerprints | BadImage"]
+    ) -> tuple["Fingerprints", dict[str, str]]:
         """The rows of the readable files, in order, and what is wrong with each of the other files."""
-        found = inspect_files(files, names, partial(_fingerprint, rendering), computing_readers([files]))
         problems = {name: str(each) for name, each in zip(names, found, strict=True) if isinstance(each, BadImage)}
         return cls.joined([NO_FINGERPRINTS, *(each for each in found if isinstance(each, Fingerprints))]), problems
 
@@ -140,14 +158,6 @@ def groups_of(images: int, links: Iterable[Pairs]) -> Rows:
         graph = coo_array((np.ones(len(left), bool), (groups[left], groups[right])), shape=(images, images))
         groups = connected_components(graph, directed=False)[1][groups]
     return np.unique(firsts(groups), return_inverse=True)[1]
-
-
-def _fingerprint(rendering: Rendering, data: bytes) -> Fingerprints:
-    image, values, corners = decode_with_values(data, rendering)
-    digest = hashlib.sha256(str(values.shape).encode())
-    digest.update(np.ascontiguousarray(values).data)
-    pixels = np.frombuffer(digest.digest(), np.uint64, 1)
-    return Fingerprints(pixels, sketch(image)[None], overlap.block_hashes(values)[None], corners[None])
 
 
 NO_FINGERPRINTS = Fingerprints(

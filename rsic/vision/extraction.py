@@ -129,6 +129,6 @@ class Extraction(ShardedJob):
         device, store, backbone = hardware.claim(), group[0].store, group[0].backbone
         from rsic.vision.extractor import Extractor  # imports torch and timm
 
-        weights = {part: store.read(file) for part, file in backbone.files.items()}
+        weights = {part: backbone.read(store, part) for part in backbone.files}
         extractor = Extractor(backbone, weights, [features.kind for features in group], device)
         return lambda pixels: extractor(pixels[str(backbone.side)])

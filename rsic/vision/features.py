@@ -1,26 +1,27 @@
 """A dataset's features in the store: a manifest that maps its rows to shards, which `rsic.vision.shards` reads.
 
-An image's row is its position among the dataset's distinct files, sorted by digest (the SHA-256 of their bytes). So
+An image's row is its position among the dataset's distinct files, sorted by digest (a hash of their bytes). So
 renaming or reordering images, or editing captions, changes no key.
 """
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import tokenize
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import cast
+from functools import lru_cache, partial
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
-from rsic.store import Json, Store, key_of
-from rsic.store.base import read_ahead
+from rsic.store import Bucket, Json, Store, key_of
 from rsic.vision.backbones import Backbone
-from rsic.vision.images import PLAIN, PREPROCESSING, READERS, decode, resize
-from rsic.vision.rendering import BadImage, Rendering
+from rsic.vision.images import PLAIN, decode, has_digest, resize
+from rsic.vision.readers import READERS, computing_readers, in_threads, inspect_file
+from rsic.vision.rendering import FIRST_PREPROCESSING, BadImage, Rendering
 from rsic.vision.shards import Collection, Manifest, ShardedArray, unreadable
 
 # Raise it with any change to what extraction computes: features and trials then get new keys.
@@ -34,6 +35,7 @@ MOST_REGIONS = 17
 CHANGED = "has changed since the run began, or differs between nodes. Run the same command again with the final files"
 
 Array = NDArray[np.float32]
+T = TypeVar("T")
 
 
 def read_pixels(
@@ -41,19 +43,21 @@ def read_pixels(
 ) -> dict[int, NDArray[np.uint8]]:
     """Decode each image once, and resize it once for each side. If `digests` are given, the files must match them."""
     pixels = {side: np.empty((len(names), side, side, 3), np.uint8) for side in sides}
-    with ThreadPoolExecutor(READERS) as pool:
-        contents = read_ahead(pool, files.read, names, READERS)
-        for position, name in enumerate(names):
-            try:
-                image = decode(data := next(contents), rendering)
-            except FileNotFoundError:
-                raise InputError(f"{files.address(name)} does not exist. Check the path.") from None
-            except BadImage as error:
-                raise InputError(f"{files.address(name)} {error}. Restore it, or leave it out.") from None
-            if digests and hashlib.sha256(data).hexdigest() != digests[position]:
-                raise InputError(f"{files.address(name)} {CHANGED}.")
+    one_core = threading.Lock()  # the threads only hide the wait for a file
+
+    def fill(position: int, data: bytes) -> None:
+        if digests and not has_digest(data, digests[position]):
+            raise InputError(f"{files.address(names[position])} {CHANGED}.")
+        with one_core:
+            image = decode(data, rendering)
             for side, array in pixels.items():
                 array[position] = resize(image, side)
+
+    def read(position: int) -> None:
+        if isinstance(problem := inspect_file(files, partial(fill, position), names[position]), BadImage):
+            raise InputError(f"{files.address(names[position])} {problem}. Restore it, or leave it out.")
+
+    in_threads(read, range(len(names)), READERS if isinstance(files, Bucket) else 1)
     return pixels
 
 
@@ -81,6 +85,19 @@ class ImageRows:
         """The digest of each of `names`, by which shards are indexed."""
         return self.region_digests or self.digests
 
+    def inspect(self, rows: Sequence[int], inspect: Callable[[bytes], T]) -> list[T | BadImage]:
+        """For a result that is stored under these images' digests, which a changed file must not enter."""
+
+        def checked(row: int, data: bytes) -> T:
+            if not has_digest(data, self.digests[row]):
+                raise InputError(f"{self.files.address(self.names[row])} {CHANGED}.")
+            return inspect(data)
+
+        def read(row: int) -> T | BadImage:
+            return inspect_file(self.files, partial(checked, row), self.names[row])
+
+        return in_threads(read, rows, computing_readers([self.files]))
+
 
 def rows_by_id(images: Sequence[CaptionedImage], digests: Sequence[str], among: Sequence[str]) -> dict[int | str, int]:
     """`digests[i]` is the digest of `images[i]`, and `among` has the digest of each row."""
@@ -100,12 +117,29 @@ def open_features(store: Store, key: str) -> Array:
     except FileNotFoundError:
         raise unreadable(store, _file(key, "features.json")) from None
     if manifest:
-        return cast(Array, ShardedArray(manifest))
-    try:
-        return np.load(store.local(_file(key, "features.npy")), mmap_mode="r")
-    except (FileNotFoundError, ValueError, EOFError):
-        store.discard_copy(_file(key, "features.npy"))
-        raise unreadable(store, _file(key, "features.npy")) from None
+        return cast(Array, ShardedArray(store, manifest))
+    return _one_file(store, key, slice(-1, None))
+
+
+def check_features(store: Store, key: str) -> bool:
+    """Raise `Damaged` if the manifest is, or a file that it names is missing. False if these have no checksums."""
+    if not (manifest := _read_manifest(store, key)):
+        _one_file(store, key, slice(None))
+        return False
+    if lost := sorted(set(manifest.shards) - manifest.collection.shards()):
+        raise unreadable(store, manifest.collection.file(lost[0]))
+    return True
+
+
+def _one_file(store: Store, key: str, checked: slice) -> Array:
+    """It has no checksum. But a crash leaves zeros, and only a blank image's sketch is nothing but zeros."""
+    file, record = _file(key, "features.npy"), _read_record(store, key)
+    with suppress(FileNotFoundError, ValueError, EOFError, SyntaxError, tokenize.TokenError):
+        array = np.load(store.local(file), mmap_mode="r")
+        if len(array) == len(record["images"]) and (record["kind"] == "sketches" or all(map(np.any, array[checked]))):
+            return array
+    store.discard_copy(file)
+    raise unreadable(store, file)
 
 
 def open_arrays(store: Store, keys: Mapping[str, str]) -> dict[str, Array]:
@@ -140,11 +174,11 @@ class Features:
     @classmethod
     def of(cls, store: Store, backbone: Backbone, kind: str, images: ImageRows, salt: str) -> "Features":
         code, network = backbone.component.identity, backbone if kind == "classes" else backbone.without_classifier()
-        rendering, identity = images.rendering, (code, network.as_dict())
-        key = key_of(VERSION, kind, "upright", images.digests, identity, PREPROCESSING, salt, *rendering.key)
+        rendering, identity = images.rendering, (code, network.identity)
+        key = key_of(VERSION, kind, "upright", images.digests, identity, FIRST_PREPROCESSING, salt, *rendering.key)
         if images.region_digests:  # this `weights_digest` hashes all of the dataset's region files
             network = replace(network, weights_digest="")
-        shared = key_of(VERSION, kind, code, network.as_dict(), PREPROCESSING, salt, rendering.as_dict())
+        shared = key_of(VERSION, kind, code, network.identity, FIRST_PREPROCESSING, salt, rendering.as_dict())
         return cls(store, backbone, kind, images, key, Collection(store, shared))
 
     def begin(self) -> None:
@@ -166,7 +200,7 @@ class Features:
         view = f"mean of {self.backbone.views}" if self.backbone.views and self.kind == "pooled" else "upright"
         record: Json = {"format": FORMAT, "kind": self.kind, "view": view, "backbone": self.backbone.component.name}
         record |= {"images": self.images.digests, **self.collection.manifest(self.images.file_digests)}
-        self.store.write_json(_file(self.key, "features.json"), record | {"checksum": key_of(record)})
+        self.store.write_record(_file(self.key, "features.json"), record)
         self.store.delete(_file(self.key, "extracting.json"))
 
 
@@ -179,14 +213,19 @@ def is_complete(store: Store, key: str) -> bool:
     return manifest.has_every_shard() if manifest else store.exists(_file(key, "features.npy"))
 
 
+def has_manifest(store: Store, key: str) -> bool:
+    """Whether these features were once complete."""
+    return store.exists(_file(key, "features.json"))
+
+
 def files_in_use(store: Store, key: str) -> list[str]:
     """The files and folders that these features need. Incomplete features may need any shard of their collection."""
     record = _file(key, "features.json")
-    manifest = _read_manifest(store, key) if store.exists(record) else None
+    manifest = _read_manifest(store, key) if has_manifest(store, key) else None
     if manifest and manifest.has_every_shard():
         collection, shards = manifest.collection, manifest.shards
         return [record, *map(collection.file, shards), *map(collection.index_file, shards)]
-    begun = store.read_record(_file(key, "extracting.json"), FORMAT)
+    begun = store.read_record(_file(key, "extracting.json"), FORMAT, shape={"collection": str})
     unfinished = manifest.collection if manifest else Collection(store, begun["collection"]) if begun else None
     files = [record, _file(key, "features.npy")]
     return [*files, _file(key, "extracting.json"), unfinished.folder] if unfinished else files
@@ -197,9 +236,10 @@ def _file(key: str, name: str) -> str:
 
 
 def _read_record(store: Store, key: str) -> Json:
-    if (record := store.read_record(file := _file(key, "features.json"), ONE_FILE_FORMAT, FORMAT)) is None:
+    file = _file(key, "features.json")
+    if (record := store.read_record(file, ONE_FILE_FORMAT, FORMAT, shape={"kind": str, "images": list})) is None:
         raise FileNotFoundError(store.address(file))
-    if record["format"] == FORMAT and record.pop("checksum", None) != key_of(record):
+    if record["format"] == FORMAT and not {"collection", "shape", "shards", "rows"} <= record.keys():
         raise unreadable(store, file)
     return record
 

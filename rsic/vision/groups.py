@@ -5,7 +5,7 @@ A group stays in one random split and in one fold. Confidence intervals and sign
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -15,9 +15,10 @@ from rsic.data.dataset import CaptionedImage
 from rsic.data.splits import Split
 from rsic.errors import count
 from rsic.store import Store, key_of
+from rsic.store.tensors import read_tensors, write_tensors
 from rsic.vision.duplicates import Fingerprints, firsts, groups_of
 from rsic.vision.features import rows_by_id
-from rsic.vision.image_files import ImageFiles, cached_record
+from rsic.vision.image_files import ImageFiles
 from rsic.vision.images import UnusableImages
 from rsic.vision.rendering import Rendering
 
@@ -32,7 +33,7 @@ def fingerprints_file(digests: Sequence[str], rendering: Rendering) -> str:
 
 
 def read_fingerprints(store: Store, file: str) -> Fingerprints | None:
-    return Fingerprints(**safetensors.numpy.load(store.read(file))) if store.exists(file) else None
+    return Fingerprints(**safetensors.numpy.load(read_tensors(store, file))) if store.exists(file) else None
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,14 @@ class Grouping:
         """A row for each distinct file. Every image is decoded, so a damaged one raises an error here."""
         if (fingerprints := read_fingerprints(self.store, self.file)) is None:
             rows = self.files.rows
-            fingerprints, problems = Fingerprints.read(rows.files, rows.names, rows.rendering.unstretched)
+            found = rows.inspect(range(len(rows.names)), partial(Fingerprints.of_file, rows.rendering.unstretched))
+            fingerprints, problems = Fingerprints.gathered(rows.names, found)
             if problems:
                 raise UnusableImages(rows.files, problems)
             if not self.dry_run:
-                self.store.write(self.file, safetensors.numpy.save(vars(fingerprints), {"format": str(FORMAT)}))
+                write_tensors(
+                    self.store, self.file, safetensors.numpy.save(vars(fingerprints), {"format": str(FORMAT)})
+                )
         return fingerprints
 
     def groups(self, images: Sequence[CaptionedImage]) -> list[int]:
@@ -68,7 +72,8 @@ class Grouping:
         members = [(self.row_of[image.id], image.group) for image in images]
         distinct = sorted(set(members))
         file = f"audits/groups-{key_of(FORMAT, self.file, self.files.has_pixels, distinct)}.json"
-        record = cached_record(self.store, file, FORMAT, lambda: {"groups": self._linked(distinct)}, self.dry_run)
+        shape = {"groups": list}
+        record = self.store.cached_record(file, FORMAT, lambda: {"groups": self._linked(distinct)}, shape, self.dry_run)
         group_of, numbers = dict(zip(distinct, record["groups"], strict=True)), dict[int, int]()
         return [numbers.setdefault(group_of[member], len(numbers)) for member in members]
 

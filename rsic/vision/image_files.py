@@ -1,7 +1,7 @@
 """The checked files that features come from: images, precomputed region features, or both."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,12 +15,13 @@ from rsic.store.base import Json
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
-from rsic.vision.images import checked_digests, deep_values, for_files, inspect_files, which_are_rgb
-from rsic.vision.rendering import Rendering, stretch_of
+from rsic.vision.images import Sample, checked_digests, deep_values, for_files, is_rgb
+from rsic.vision.rendering import PREPROCESSING, Rendering, stretch_of
 
 FORMAT = 1
 STRETCH_IMAGES = 256
 STRETCH_SIDE = 64
+_STRETCHES = {"stretches": {"*": [float]}}
 
 
 @dataclass(frozen=True)
@@ -70,32 +71,39 @@ class ImageFiles:
         key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
 
         def fit() -> Json:
-            names, by_type = [rows.names[row] for row in sample], defaultdict(list)
-            for values in inspect_files(rows.files, names, lambda data: deep_values(data, rendering, STRETCH_SIDE)):
-                if isinstance(values, np.ndarray):
-                    by_type[values.dtype.name].append(values)
-            return {"stretches": {kind: stretch_of(np.concatenate(found)) for kind, found in by_type.items()}}
+            found = rows.inspect(sample, lambda data: deep_values(data, rendering, STRETCH_SIDE))
+            return _fitted([each for each in found if isinstance(each, Sample)])
 
-        fitted = Rendering.from_dict(cached_record(store, f"audits/stretch-{key}.json", FORMAT, fit, dry_run))
-        return replace(self, rows=replace(rows, rendering=replace(rendering, stretches=fitted.stretches)))
+        fitted = Rendering.from_dict(
+            store.cached_record(f"audits/stretch-{key}.json", FORMAT, fit, _STRETCHES, dry_run)
+        )
+        return replace(
+            self, rows=replace(rows, rendering=replace(rendering, stretches=fitted.stretches, scales=fitted.scales))
+        )
 
 
-def cached_record(store: Store, file: str, version: int, compute: Callable[[], Json], dry_run: bool = False) -> Json:
-    """Read a record from the store. If it is absent, compute it and, unless this is a dry run, write it."""
-    if (record := store.read_record(file, version)) is None:
-        record = {"format": version, **compute()}
-        if not dry_run:
-            store.write_json(file, record)
-    return record
+def _fitted(samples: Sequence[Sample]) -> Json:
+    """For each number type, one stretch. Images with other scale tags are converted to the commonest one."""
+    stretches, scales = {}, {}
+    for kind in {sample.number_type for sample in samples}:
+        alike = [sample for sample in samples if sample.number_type == kind]
+        if steps := [sample.step for sample in alike if sample.step]:
+            scales[kind] = statistics.mode(steps)
+        values = [each.values * (each.step / scales[kind]) if each.step else each.values for each in alike]
+        stretches[kind] = stretch_of(np.concatenate(values))
+    return {"stretches": stretches, "scales": scales}
 
 
 def _with_rgb_rule(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
     if len(rows.rendering.bands) != 3:
         return rows
+
+    def kinds() -> Json:
+        found = rows.inspect(range(len(rows.names)), is_rgb)
+        return {"are_rgb": sorted({each for each in found if isinstance(each, bool)})}
+
     file = f"audits/rgb-{key_of(FORMAT, rows.digests)}.json"
-    record = cached_record(
-        store, file, FORMAT, lambda: {"are_rgb": sorted(set(which_are_rgb(rows.files, rows.names)))}, dry_run
-    )
+    record = store.cached_record(file, FORMAT, kinds, {"are_rgb": [bool]}, dry_run)
     rendering = for_files(rows.rendering, record["are_rgb"], are_bands_given)
     if rendering.reorders_rgb and max(rendering.bands) > 3:
         checked_digests(rows.files, rows.names, rendering)  # its error lists the files that lack the band
@@ -109,5 +117,7 @@ def _cached_digests(dataset: Dataset, names: list[str], rendering: Rendering, st
         return check()
     listed = dataset.files.entries("")
     entries = [listed.get(name) for name in names]
-    file = f"audits/digests-{key_of(FORMAT, [entry and (entry.size, entry.tag) for entry in entries])}.json"
-    return cached_record(store, file, FORMAT, lambda: {"digests": check()}, dry_run or not all(entries))["digests"]
+    reading = PREPROCESSING, rendering.bands, rendering.as_stored
+    file = f"audits/digests-{key_of(FORMAT, [entry and (entry.size, entry.tag) for entry in entries], reading)}.json"
+    is_unkept = dry_run or not all(entries)
+    return store.cached_record(file, FORMAT, lambda: {"digests": check()}, {"digests": list}, is_unkept)["digests"]

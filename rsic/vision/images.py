@@ -2,77 +2,100 @@
 
 import hashlib
 import io
-import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from rsic.data.file_names import all_names, is_image
 from rsic.errors import InputError, Note, count, listing, some
-from rsic.store import Bucket, Store, StoreAway, StoreError
-from rsic.store.base import read_ahead
+from rsic.store import Store
+from rsic.vision.metadata import turn_of_file, turn_of_image, turned, without_metadata
 from rsic.vision.overlap import NOWHERE, Corners, corners_of
-from rsic.vision.rendering import BadImage, Rendering, is_transparency
+from rsic.vision.readers import USE_TILES, inspect_files, reserve_pixels
+from rsic.vision.rendering import PREPROCESSING, BadImage, Rendering, is_transparency
 
 if TYPE_CHECKING:
     from rsic.vision.rasters import Raster
 
 MOST_PIXELS = 64_000_000
-MOST_BYTES = 512 * 1024**2
-READERS = 8
-MISSING = "is missing"
 PLAIN = Rendering()
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-T = TypeVar("T")
-
-# This text is part of the features' key. Change it whenever this file produces different pixels.
-PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear resize with no crop"
-
-_USE_TILES = "cut it into tiles, as `rsic caption --tile` does"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
 _UNKNOWN_FORMAT = "is truncated, or is not JPEG, PNG, TIFF, BMP, WEBP or GIF; convert other formats with gdal_translate"
-_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {_USE_TILES}"
+_TOO_LARGE = f"has more than {MOST_PIXELS:,} pixels, the limit for one image; {USE_TILES}"
 _PNG_DEPTH = 24
 _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform and keys; band names; nodata
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_BYTES_OF_A_PIXEL = 16  # an RGB image, and the copies that its user makes
+
+
+class Picture(NamedTuple):
+    image: Image.Image
+    """In RGB."""
+    is_corrected: bool = False
+    """It differs from what rsic 0.1.0 made of the same file."""
+    values: NDArray[Any] | None = None
+    """The values before the stretch, if there was one and they were asked for."""
+    corners: Corners = NOWHERE
+
+
+class Sample(NamedTuple):
+    number_type: str
+    step: float | None
+    """The quantity that 1 stands for, if the file has a scale tag."""
+    values: NDArray[Any]
 
 
 def decode(data: bytes, rendering: Rendering = PLAIN, note: Note = lambda _: None) -> Image.Image:
     """The image in RGB. `note` is called if the stretch may not suit the image."""
-    image = _open(data)
-    if image is None:
-        with _raster(data, rendering) as raster:
-            image = raster.read().image
-            raster.check_stretch(note)
-            return image
-    with _decoding_errors():
-        ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image, PLAIN if rendering.spares_rgb and _is_ordinary(image) else rendering)
+    return read_picture(data, rendering, note).image
 
 
-def decode_with_values(data: bytes, rendering: Rendering) -> tuple[Image.Image, NDArray[Any], Corners]:
-    """The image as RGB, its values before any stretch, and its footprint."""
-    if _open(data) is not None:
-        return (image := decode(data, rendering)), np.asarray(image), NOWHERE
+def read_picture(
+    data: bytes, rendering: Rendering = PLAIN, note: Note = lambda _: None, with_values: bool = False
+) -> Picture:
+    """With `with_values`, it has its `values` and `corners`, by which copies and overlaps are found."""
+    if (image := _loaded(data, rendering)) is not None:
+        with _decoding_errors():
+            return Picture(_rgb(image, PLAIN if rendering.spares_rgb and _is_ordinary(image) else rendering))
     with _raster(data, rendering) as raster:
         image = raster.read().image
-        return image, raster.values() if raster.is_deep else np.asarray(image), corners_of(raster.source)
+        raster.check(note)
+        if not with_values:
+            return Picture(image, raster.is_corrected)
+        return Picture(
+            image, raster.is_corrected, raster.values() if raster.is_deep else None, corners_of(raster.source)
+        )
+
+
+def digest_of(data: bytes, is_corrected: bool) -> str:
+    """What identifies an image in the store. So a fix to pixels changes the keys of the affected images alone."""
+    return _digests(data)[is_corrected]
+
+
+def has_digest(data: bytes, digest: str) -> bool:
+    return digest in _digests(data)
+
+
+def _digests(data: bytes) -> tuple[str, str]:
+    plain = hashlib.sha256(data).hexdigest()
+    return plain, hashlib.sha256(f"{plain} {PREPROCESSING}".encode()).hexdigest()
 
 
 def is_rgb(data: bytes) -> bool:
     """Whether a file is an ordinary RGB image, with no bands to choose from."""
-    if (image := _open(data)) is not None:
-        with _decoding_errors():
-            return _is_ordinary(image)
+    if (image := _open(data, PLAIN)) is not None and image.mode != "RGBA":
+        return True
+    if (image := _loaded(data, PLAIN)) is not None:
+        return _is_ordinary(image)
     from rsic.vision import rasters
 
     with rasters.opened_source(data) as source:
@@ -89,31 +112,17 @@ def which_are_rgb(files: Store, names: Sequence[str]) -> list[bool]:
     return [found for found in inspect_files(files, names, is_rgb) if isinstance(found, bool)]
 
 
-def deep_values(data: bytes, rendering: Rendering, side: int) -> NDArray[Any] | None:
+def deep_values(data: bytes, rendering: Rendering, side: int) -> Sample | None:
     """A sample of an image's values, if they need a stretch."""
-    if _open(data) is not None:
+    if _open(data, rendering) is not None:
         return None
     with _raster(data, rendering) as raster:
-        return raster.sample(side) if raster.is_deep else None
+        return Sample(raster.number_type, raster.step, raster.sample(side)) if raster.is_deep else None
 
 
 def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Pixels, [side, side, 3]."""
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
-
-
-def computing_readers(stores: Iterable[Store]) -> int:
-    """The number of decoding threads. With a bucket they mostly wait. With a disk, more than the cores is slower."""
-    return READERS if any(isinstance(files, Bucket) for files in stores) else min(os.cpu_count() or 1, READERS)
-
-
-def inspect_files(
-    files: Store, names: Sequence[str], inspect: Callable[[bytes], T], readers: int = READERS
-) -> list[T | BadImage]:
-    """The result of `inspect` on each file's bytes, or what is wrong with the file."""
-    # Pillow's warnings would repeat what BadImage reports.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(readers) as pool:
-        return list(read_ahead(pool, partial(inspect_file, files, inspect), names, 4 * readers))
 
 
 def checked_digests(
@@ -150,42 +159,26 @@ class UnusableImages(InputError):
         )
 
 
-def inspect_file(files: Store, inspect: Callable[[bytes], T], name: str) -> T | BadImage:
-    try:
-        with store_errors():
-            if (files.size(name) or 0) > MOST_BYTES:
-                return BadImage(f"is larger than 512 MiB, the limit for an image; {_USE_TILES}")
-            return inspect(files.read(name))
-    except BadImage as error:
-        return BadImage(str(error))  # without its traceback, which holds the file's bytes
-
-
-@contextmanager
-def store_errors() -> Iterator[None]:
-    """A missing or unreadable file raises BadImage. An unreachable store is not the image's fault."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise BadImage(MISSING) from None
-    except StoreAway:
-        raise
-    except StoreError as error:
-        raise BadImage(f"cannot be read ({error.__cause__})") from None
-
-
 def _checked_digest(rendering: Rendering, data: bytes) -> str:
     # A file that ends with its format's end marker is not truncated, so it need not be decoded.
-    image = _open(data)
-    if image is None or rendering.bands or not data.endswith(_END_MARKS.get(image.format or "", ())):
-        decode(data, rendering)
-    return hashlib.sha256(data).hexdigest()
+    image = _open(data, rendering)
+    is_whole = image is not None and not rendering.bands and data.endswith(_END_MARKS.get(image.format or "", ()))
+    return digest_of(data, not is_whole and read_picture(data, rendering).is_corrected)
 
 
 @contextmanager
 def _decoding_errors() -> Iterator[None]:
+    # Pillow's warnings would repeat what BadImage reports, or be about metadata that is not used.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
         yield
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Image.DecompressionBombError:
+        raise BadImage(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise BadImage(_UNKNOWN_FORMAT) from None
+    except (BadImage, MemoryError):
+        raise
+    except Exception as error:  # Pillow raises almost anything on a faulty file
         raise BadImage(f"is truncated or damaged ({error})") from error
 
 
@@ -210,31 +203,55 @@ def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
     from rsic.vision.rasters import Raster, opened_source
 
     with opened_source(data) as source:
-        if source.width * source.height > MOST_PIXELS:
+        if (pixels := source.width * source.height) > MOST_PIXELS:
             raise BadImage(_TOO_LARGE)
-        yield Raster(source, rendering)
+        bands = min(source.count if not source.subdatasets else 3, 3)
+        reserve_pixels(pixels * (_BYTES_OF_A_PIXEL + bands * (1 if source.dtypes[0] == "uint8" else 8)))
+        with Raster(source, rendering, turn_of_file(io.BytesIO(data))) as raster:
+            yield raster
 
 
-def _open(data: bytes) -> Image.Image | None:
+def _loaded(data: bytes, rendering: Rendering) -> Image.Image | None:
+    """Decoded and upright, or None if the file needs GDAL. GDAL reads fewer tags, so it gets the TIFFs that fail."""
+    if (image := _open(data, rendering)) is None:
+        return None
+    reserve_pixels(image.width * image.height * _BYTES_OF_A_PIXEL)
+    with suppress(BadImage), _decoding_errors():
+        image.load()
+        return turned(image, turn_of_image(image)) if "is_bare" not in image.info else _upright(image, data)
+    if data.startswith(TIFF_MARKS):
+        return None
+    with _decoding_errors():
+        (image := Image.open(io.BytesIO(without_metadata(data)), formats=_FORMATS)).load()
+    return _upright(image, data)
+
+
+def _upright(image: Image.Image, data: bytes) -> Image.Image:
+    return turned(image, turn_of_file(io.BytesIO(data)))
+
+
+def _open(data: bytes, rendering: Rendering) -> Image.Image | None:
     """Read only the header. None if the file needs GDAL, because Pillow clips 16-bit values and ignores nodata."""
     if not data:
         raise BadImage("is empty")
-    is_tiff = data.startswith(TIFF_MARKS)
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    except Image.DecompressionBombError:
-        raise BadImage(_TOO_LARGE) from None
-    except (OSError, ValueError) as error:
-        if is_tiff:
+        with _decoding_errors():
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            is_plain = _is_plain_tiff(image, rendering) if isinstance(image, TiffImagePlugin.TiffImageFile) else True
+    except BadImage:
+        if data.startswith(TIFF_MARKS):
             return None
-        if isinstance(error, UnidentifiedImageError):
-            raise BadImage(_UNKNOWN_FORMAT) from None
-        raise BadImage(f"is truncated or damaged ({error})") from error
+        with _decoding_errors():
+            image, is_plain = Image.open(io.BytesIO(without_metadata(data)), formats=_FORMATS), True
+        image.info["is_bare"] = True
     if image.width * image.height > MOST_PIXELS:
         raise BadImage(_TOO_LARGE)
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return None if image.format == "PNG" and data[_PNG_DEPTH] > 8 else image
+    return image if is_plain and not (image.format == "PNG" and data[_PNG_DEPTH] > 8) else None
+
+
+def _is_plain_tiff(image: TiffImagePlugin.TiffImageFile, rendering: Rendering) -> bool:
     tags = image.tag_v2
     is_plain = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (8,))) <= 8 and not _GDAL_TAGS & tags.keys()
     is_plain &= tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) == len(image.getbands())
-    return image if is_plain and set(tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))) == {1} else None
+    may_have_bands_as_pages = image.mode == "L" and image.is_animated and not rendering.reads_as_stored("uint8")
+    return is_plain and set(tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))) == {1} and not may_have_bands_as_pages

@@ -8,18 +8,19 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import timm
 import torch
 import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from rsic.errors import InputError, count, suggestion
-from rsic.spec.registry import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of
+from rsic.errors import InputError, Note, suggestion
+from rsic.spec.registry import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of, repository_and_revision
 from rsic.vision.backbones import Backbone
 
 _HUGGING_FACE = "rsic.vision.hugging_face"
+_HUB_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
+_ROUNDING = 1e-3
 
 
 def check_name(backbone: Component) -> None:
@@ -116,39 +117,45 @@ def grid_of(network: nn.Module, maps: Tensor) -> Tensor | None:
 
 def classes_in(state: Mapping[str, Tensor], network: nn.Module) -> int:
     """The number of classes in these weights, or 0 if they include no classifier."""
-    last = _config(network).get("last_layer") or next(iter(_heads(network)), "")
+    last = _config(network).get("last_layer") or next(iter(heads(network)), "")
     return len(state.get(f"{last}.weight", ()))
 
 
-def read_weights_file(name: str, path: Path) -> dict[str, Tensor]:
-    try:
-        is_safetensors = path.suffix.lower() == ".safetensors"
-        state: Any = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-        return {key.removeprefix("module."): tensor.detach() for key, tensor in state.get("state_dict", state).items()}
-    except Exception as error:
+@torch.no_grad()
+def check_repeatable(network: nn.Module, name: str) -> None:
+    """Stored features are only right if an image gets the same ones each time, whatever else is in its batch."""
+    side = input_of(network)[0]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        images = torch.randn(2, 3, side, side) * torch.tensor([1, 0.5])[:, None, None, None]
+        alone, beside = run_network(network, images[:1])[0][0], run_network(network, images)[0][0]
+    if (alone - beside).abs().max() > _ROUNDING * alone.abs().max():
         raise InputError(
-            f"{path} does not hold weights of {name}. Give a .safetensors file, or a file saved with "
-            "torch.save(model.state_dict(), FILE). rsic does not load a pickled model, as that runs code."
-        ) from error
-
-
-def load_weights(network: nn.Module, state: Mapping[str, Tensor], name: str, path: str) -> None:
-    """`state` may also hold a classifier that the network lacks."""
-    shapes = {key: list(tensor.shape) for key, tensor in state.items()}
-    for key, tensor in network.state_dict().items():
-        if shapes.get(key, list(tensor.shape)) != list(tensor.shape):
-            raise InputError(
-                f'{path} does not fit {name}: "{key}" is {shapes[key]} there and {list(tensor.shape)} in the network. '
-                "Name the backbone that these weights belong to; it must read three bands."
-            )
-    missing, extra = network.load_state_dict(state, strict=False)
-    prefixes = tuple(f"{head}." for head in _heads(network))
-    unexpected = [key for key in extra if not key.startswith(prefixes)]
-    if missing or unexpected:
-        raise InputError(
-            f"{path} does not fit {name}: {count(len(missing), 'tensor')} missing and {len(unexpected)} unexpected, "
-            f'such as "{[*missing, *unexpected][0]}". Name the backbone that these weights belong to.'
+            f"backbone: {name} gives two different results for one image, so its features cannot be stored. In eval "
+            "mode it must use no dropout, no random masking, and no statistics of the batch."
         )
+
+
+def revised(name: str, stored: dict[str, Any] | None, note: Note) -> dict[str, Any] | None:
+    """A stored architecture as `architecture_of` would give it today, without asking for newer weights."""
+    if stored and "parts" in stored:
+        return {"parts": {part: revised(part, each, note) for part, each in stored["parts"].items()}}
+    return _hugging_face().revised(name, stored, note) if stored and "transformers" in stored else stored
+
+
+def commits_of(backbone: Component, network: nn.Module) -> dict[str, str]:
+    """The commit of each repository on the hub that a pretrained network has just been read from."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if isinstance(network, Concatenated):
+        parts = zip(parts_of(backbone.name), network.parts, strict=True)
+        return {name: commit for part, each in parts for name, commit in commits_of(Component(part), each).items()}
+    source = backbone.name if is_transformers_model(backbone.name) else _config(network).get("hf_hub_id")
+    if not source or Path(source).is_dir():
+        return {}
+    repository, revision = repository_and_revision(source)
+    files = (try_to_load_from_cache(repository, file, revision=revision) for file in _HUB_FILES)
+    return next(({repository: Path(file).parent.name} for file in files if isinstance(file, str)), {})
 
 
 def _hugging_face() -> Any:
@@ -156,7 +163,7 @@ def _hugging_face() -> Any:
     return import_module(_HUGGING_FACE)
 
 
-def _heads(network: nn.Module) -> tuple[str, ...]:
+def heads(network: nn.Module) -> tuple[str, ...]:
     heads = _config(network).get("classifier") or ()
     return (heads,) if isinstance(heads, str) else tuple(heads)
 

@@ -7,6 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rsic.errors import InputError
+
+FIRST_PREPROCESSING = "upright by EXIF, RGB, black where there is no data, bilinear resize with no crop"
+"""That of rsic 0.1.0. It is part of every features' key. A fix to pixels changes the digests of the affected files."""
+PREPROCESSING = f"{FIRST_PREPROCESSING}; rasters as a GIS shows them"
+"""What a run and a saved model record, so that they keep the preprocessing that they were trained with."""
+
 PERCENTILES = (2, 98)
 ANY_TYPE = "any"
 _OPAQUE, _MIN_OPAQUE_SHARE = (255, 65_535), 0.8
@@ -29,6 +36,13 @@ class Rendering:
     """Whether three `bands` apply to RGB files too. They do only if all the files are RGB."""
     has_rgb: bool = False
     """Whether some of a dataset's files are RGB. It is used only in keys."""
+    scales: dict[str, float] = field(default_factory=dict)
+    """By number type, the scale tag of the training images, in whose steps `stretches` counts."""
+    as_stored: tuple[str, ...] = ()
+    """The number types that are read without `raster_storage`, for a model that 0.1.0 may have trained on them so.
+
+    It enters no key, because an image that it affects has another digest.
+    """
 
     @classmethod
     def of(cls, bands: Sequence[int] | None = None, stretch: Sequence[float] | None = None) -> "Rendering":
@@ -37,21 +51,36 @@ class Rendering:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Rendering":
         stretches = {kind: (low, high) for kind, (low, high) in saved.get("stretches", {}).items()}
-        return cls(tuple(saved.get("bands", ())), stretches, saved.get("reorders_rgb", False))
+        return cls(
+            tuple(saved.get("bands", ())), stretches, saved.get("reorders_rgb", False), scales=saved.get("scales", {})
+        )
 
     def as_dict(self) -> dict[str, Any]:
         stretches = {kind: list(ends) for kind, ends in self.stretches.items()}
         reorders = {"reorders_rgb": True} if self.reorders_rgb else {}
-        return {"bands": list(self.bands), "stretches": stretches, **reorders}
+        scales = {"scales": self.scales} if self.scales else {}
+        return {"bands": list(self.bands), "stretches": stretches, **reorders, **scales}
 
     def changed(self, bands: Sequence[int] | None, stretch: Sequence[float] | None) -> "Rendering":
         """A copy with other bands or another stretch. None keeps the present value."""
-        stretches = Rendering.of(None, stretch).stretches or self.stretches
-        return replace(self, stretches=stretches) if bands is None else Rendering(tuple(bands), stretches)
+        changed = replace(self, stretches=Rendering.of(None, stretch).stretches or self.stretches)
+        return changed if bands is None else replace(changed, bands=tuple(bands), reorders_rgb=False, has_rgb=False)
+
+    def as_trained(self, preprocessing: str | None, files: Sequence[str] | None = None) -> "Rendering":
+        """For a model that recorded this `preprocessing`, or none. `files` are its training images, if known."""
+        if preprocessing == PREPROCESSING:
+            return self
+        if preprocessing not in (FIRST_PREPROCESSING, None):
+            raise InputError(f'this model\'s preprocessing, "{preprocessing}", is of a later release. Upgrade rsic.')
+        has_tiffs = not files or any(name.lower().endswith((".tif", ".tiff")) for name in files)
+        return replace(self, as_stored=(*["uint8"] * has_tiffs, *self.stretches))
+
+    def reads_as_stored(self, number_type: str) -> bool:
+        return number_type in self.as_stored or (number_type != "uint8" and ANY_TYPE in self.as_stored)
 
     @property
     def unstretched(self) -> "Rendering":
-        return replace(self, stretches={})
+        return replace(self, stretches={}, scales={})
 
     @property
     def spares_rgb(self) -> bool:

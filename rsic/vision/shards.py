@@ -9,9 +9,11 @@ import math
 import mmap
 import os
 import resource
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -20,13 +22,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rsic.errors import describe
-from rsic.store import Bucket, Json, Store, StoreError, key_of
+from rsic.store import Bucket, Damaged, Json, Store, StoreError, cache_folder, key_of
 from rsic.store.base import read_ahead
 
 FORMAT = 1
 REQUESTS_AT_ONCE = 16
 MOST_MAPPED = 4096
 """Shards that one process keeps mapped. Each holds a file descriptor, so a low limit on open files lowers this."""
+
+LARGE_BYTES = 32 * 1024**2
+_FLAGS_SECONDS = 24 * 3600
+_WHOLE_SHARDS_AT_ONCE = 4
 
 _mapped: WeakSet[mmap.mmap] = WeakSet()
 
@@ -87,10 +93,34 @@ class Collection:
         rows = [[numbers[shard] for shard in shards], offsets, checksums]
         return {"collection": self.key, "shape": shapes[0], "shards": list(numbers), "rows": rows}
 
+    def check(self, shard: str) -> bool:
+        """Read a whole shard, and raise `Damaged` if a row differs from its index. False if it has no index."""
+        if not (index := self._index(shard)):
+            return False
+        data, size = memoryview(self.store.read(self.file(shard))), _bytes_of(index["shape"])
+        starts = range(index["offset"], index["offset"] + size * len(index["images"]), size)
+        if [zlib.crc32(data[start : start + size]) for start in starts] != index["checksums"]:
+            raise unreadable(self.store, self.file(shard))
+        return True
+
+    def damaged_shards(self) -> list[str]:
+        def damage(shard: str) -> str | None:
+            try:
+                with suppress(FileNotFoundError):
+                    self.check(shard)
+            except Damaged as error:
+                return error.name
+            return None
+
+        with ThreadPoolExecutor(_WHOLE_SHARDS_AT_ONCE) as pool:
+            return list(filter(None, read_ahead(pool, damage, sorted(self.shards()), _WHOLE_SHARDS_AT_ONCE)))
+
     def _index(self, shard: str) -> Json:
         """Empty if it is absent or altered. The shard's images are then extracted again."""
-        index = self.store.read_record(self.index_file(shard), FORMAT)
-        return index if index and key_of(index) == shard else {}
+        with suppress(Damaged):
+            if (index := self.store.read_record(self.index_file(shard), FORMAT)) and key_of(index) == shard:
+                return index
+        return {}
 
 
 @dataclass(frozen=True)
@@ -113,10 +143,10 @@ class ShardedArray:
     checksum when it is first read.
     """
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, store: Store, manifest: Manifest) -> None:
         self.shape = (len(manifest.rows), *manifest.shape)
-        self._manifest, self._store, self._row_bytes = manifest, manifest.collection.store, _bytes_of(manifest.shape)
-        self._numbers, self._is_verified = np.arange(len(self)), bytearray(len(self))
+        self._manifest, self._store, self._row_bytes = manifest, store, _bytes_of(manifest.shape)
+        self._numbers, self._is_verified = np.arange(len(self)), _checked_rows(store, manifest)
         self._paths: dict[int, str] = {}
         self._maps: dict[int, memoryview] = {}
         self._most_mapped = min(MOST_MAPPED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
@@ -178,10 +208,23 @@ class ShardedArray:
         return self._manifest.collection.file(self._manifest.shards[shard])
 
 
-def unreadable(store: Store, file: str) -> StoreError:
-    """It is a StoreError, which ends the run, because every trial would fail on the same file."""
-    problem = "is damaged or truncated. Delete that file and run" if store.exists(file) else "is missing. Run"
-    return StoreError(f"{store.address(file)} {problem} the spec again: rsic then extracts what the file held.")
+def unreadable(store: Store, file: str) -> Damaged:
+    return store.damaged(file, "it is cut off, or its values have changed" if store.exists(file) else None)
+
+
+def _checked_rows(store: Store, manifest: Manifest) -> bytearray | mmap.mmap:
+    """A flag for each row. Those of large features are in a file, so that a run checks a row once on each node."""
+    rows, flags = len(manifest.rows), cache_folder("checked")
+    if rows * _bytes_of(manifest.shape) >= LARGE_BYTES:
+        name = key_of(store.opening, manifest.shards, zlib.crc32(manifest.rows.tobytes()))
+        with suppress(StoreError, OSError):  # each process then checks for itself
+            if not flags.exists(name):
+                for old in (each for each in flags.files("") if time.time() - flags.modified(each) > _FLAGS_SECONDS):
+                    flags.delete(old)
+                flags.create(name, bytes(rows))
+            with flags.local(name).open("r+b") as file:
+                return mmap.mmap(file.fileno(), rows)
+    return bytearray(rows)
 
 
 def _bytes_of(shape: Sequence[int]) -> int:

@@ -61,6 +61,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, 
 
 def test_a_caption_or_name_that_looks_like_a_formula_stays_text(model, folder, tmp_path, monkeypatch):
     saved = read_json((copy := shutil.copytree(model, tmp_path / "copy")) / "model.json")
+    del saved["checksum"]
     write_json(copy / "model.json", saved | {"vocabulary": [f"={word}" for word in saved["vocabulary"]]})
     monkeypatch.chdir(folder)
     shutil.copy("2.png", '@SUM(1,"2").png')

@@ -52,8 +52,8 @@ def lose_images(folder):
     (folder / "images/3.png").write_bytes((folder / "images/3.png").read_bytes()[:-500])
 
 
-def lose_val(folder):
-    edit_images(folder, lambda images: [image.update(split="train") for image in images if image["split"] == "val"])
+def lose_train(folder):
+    edit_images(folder, lambda images: [image.update(split="val") for image in images if image["split"] == "train"])
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def lose_val(folder):
         (lose_images, [], ["1.png is missing", "2.png is missing", "3.png is truncated"]),
         (lambda folder: shutil.rmtree(folder / "images"), [], ["images is missing or empty"]),
         (None, ["--dry-run", "--set", "backbone=test_resnet", "--set", "weights=spec.yaml"], ["does not hold weights"]),
-        (lose_val, [], ["the val split is empty"]),
+        (lose_train, [], ["the train split is empty"]),
         (lambda folder: edit_images(folder, lambda images: images[4].pop("sentences")), [], ["4.png", "no caption"]),
         (None, ["--set", "gamma=1"], ["gamma: 1 should be less than 1"]),
         (None, ["--set", "dataset=[bold]x"], ["[bold]x/dataset.json does not exist"]),

@@ -19,7 +19,7 @@ def released():
 
 
 def test_reading_and_writing_keeps_every_key_and_value(released):
-    newer = {"groups": {}, "cut_captions": None, "add_seeds": None}
+    newer = {"groups": {}, "cut_captions": None, "add_seeds": None, "skipped_images": {}}
     written = to_json(from_json(Results, released))
     assert json.dumps(written, sort_keys=True) == json.dumps(released | newer, sort_keys=True)
 

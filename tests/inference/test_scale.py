@@ -75,7 +75,7 @@ def test_a_scene_is_tiled_as_the_training_images_were_in_every_form(request, chi
 
 
 def test_a_scene_too_large_to_read_whole_is_tiled(knowing, mosaic, tmp_path, monkeypatch):
-    monkeypatch.setattr("rsic.vision.images.MOST_BYTES", 1000)
+    monkeypatch.setattr("rsic.vision.readers.MOST_BYTES", 1000)
     assert len(list(rsic.load(knowing).describe(placed(tmp_path / "scene.tif", mosaic, 0.5)))) == 8
 
 

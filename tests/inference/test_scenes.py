@@ -13,11 +13,12 @@ from PIL import Image
 from rasterio import Affine, MemoryFile
 
 import rsic
+from rsic.inference.footprints import footprints
 from rsic.inference.geoparquet import Archive, as_geoparquet
 from rsic.inference.scale import TileSize
 from rsic.inference.scenes import SceneCounts
 from rsic.inference.sources import Source
-from rsic.inference.tiles import extent_of, footprints, windows
+from rsic.inference.tiles import extent_of, windows
 from rsic.store import open_store
 from tests.helpers import call_rsic, real_data, run_rsic
 from tests.rasters import from_origin, geotiff, mosaic
@@ -60,15 +61,6 @@ def test_metres_are_metres_on_the_ground(crs, transform):
     longitudes, latitudes = np.array(footprint["coordinates"][0]).T
     assert EARTH.line_lengths(longitudes, latitudes) == pytest.approx([100] * 4, rel=0.01)
     assert EARTH.polygon_area_perimeter(longitudes, latitudes)[0] > 0 and abs(longitudes).max() < 180
-
-
-def test_a_tile_across_the_antimeridian_is_cut_there():
-    x, y = pyproj.Transformer.from_crs(4326, 32760, always_xy=True).transform(180, -17)
-    data = geotiff(np.ones((10, 10), "uint8"), crs="EPSG:32760", transform=from_origin(x - 50, y, 10, 10))
-    with MemoryFile(data) as file, file.open() as source:
-        (footprint,) = footprints(source, list(windows(source, 10, 10)))
-    areas = [EARTH.polygon_area_perimeter(*np.array(ring).T)[0] for (ring,) in footprint["coordinates"]]
-    assert footprint["type"] == "MultiPolygon" and areas == pytest.approx([5_000] * 2, rel=0.05)
 
 
 @given(*[st.integers(1, 60)] * 2, *[st.integers(8, 70)] * 2)

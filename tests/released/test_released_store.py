@@ -15,7 +15,7 @@ import rsic
 from rsic.errors import InputError
 from rsic.store import StoreError, key_of, open_store
 from rsic.vision.features import open_features
-from tests.helpers import call_rsic, read_json
+from tests.helpers import call_rsic, read_json, zero_second_half
 from tests.rasters import geotiff
 
 RUNS = ["lstm", "soft", "updown", "retrieval", "consensus"]
@@ -112,16 +112,48 @@ def test_stored_trials_decode_to_the_same_scores_and_a_rerun_computes_nothing(an
     assert scores(trials, "test") == pytest.approx(scores(released["evaluated"], "test"))
 
 
-def test_its_features_are_named_when_truncated_and_extracted_again_once_deleted(answers):
+def test_its_features_are_extracted_again_when_truncated(answers):
     spec, store = answers["runs"]["lstm"]["spec"], open_store("store")
     (backbone,) = read_json(Path("store/runs/lstm/results.json"))["inputs"]["backbones"].values()
     expected = np.array(open_features(store, key := backbone["features"]))
     os.truncate(file := store.local(f"features/{key}/features.npy"), 200)
-    with pytest.raises(StoreError, match=r"features\.npy is damaged or truncated"):
+    with pytest.raises(StoreError, match=r"features\.npy is damaged"):
         open_features(store, key)
-    file.unlink()
-    rsic.train(spec, "store")
+    rsic.evaluate("lstm", "store", {"beam_width": 2})
+    assert not file.exists() and rsic.train(spec, "store")["status"] == "complete"
     np.testing.assert_allclose(open_features(store, key)[:], expected, atol=1e-4)
+
+
+def test_it_passes_verify_which_finds_the_damage_that_shows_without_checksums(answers):
+    found = rsic.verify("store")
+    assert found["ok"] and 0 < found["unchecked"] < found["files"]
+    (backbone,) = read_json(Path("store/runs/soft/results.json"))["inputs"]["backbones"].values()
+    zeroed = [f"features/{backbone['features']}/features.npy", "runs/soft/best/backbone.safetensors"]
+    for name in zeroed:
+        zero_second_half(Path("store", name))
+    assert [each["file"] for each in rsic.verify("store")["damaged"]] == [
+        str(Path("store", n).resolve()) for n in zeroed
+    ]
+
+
+def test_prune_keeps_the_weights_of_a_trial_whose_record_has_a_wrong_digit(answers):
+    file = Path("store/trials", read_json(Path("store/runs/soft/results.json"))["best"]["trial"], "trial.json")
+    (record := read_json(file))["history"][record["best_epoch"] % len(record["history"])]["val_cider"] += 9
+    file.write_text(json.dumps(record))
+    assert rsic.prune("store", note=(notes := []).append) == {} and "do not agree" in notes[0]
+
+
+def test_a_saved_model_keeps_its_preprocessing_for_the_kind_of_files_that_it_may_have_trained_on(answers):
+    def similarity(data):
+        Path("image.tif").write_bytes(data)
+        model = rsic.load("store/runs/lstm", trust_code=True, note=notes.append)
+        return next(iter(model.describe("image.tif", confidence=True)))["similarity"]
+
+    values, notes = np.asarray(Image.open("data/images/3.png")) // 17, []
+    assert similarity(geotiff(values, nbits=4)) == similarity(geotiff(values * 17)) and not notes
+    (index := Path("store/runs/lstm/best/index.json")).write_text(index.read_text().replace(".png", ".tif"))
+    assert similarity(geotiff(values, nbits=4)) == similarity(geotiff(values)) != similarity(geotiff(values * 17))
+    assert len(notes) == 1 and "keeps the preprocessing of rsic 0.1.0" in notes[0]
 
 
 def test_its_runs_are_listed_reported_resumed_and_not_pruned(answers):

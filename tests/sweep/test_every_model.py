@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import rsic
 from rsic.spec.registry import RECIPES
@@ -66,7 +67,8 @@ def test_only_training_images_are_indexed_and_none_retrieves_itself_or_its_copy(
     training = {i["imgid"]: [" ".join(s["tokens"]) for s in i["sentences"]] for i in images if i["split"] == "train"}
     assert dict(zip(index["image_ids"], index["captions"], strict=True)) == training
 
-    (split,), (nearest,) = map(read_json, tmp_path.glob("splits/*")), map(np.load, tmp_path.glob("indexes/*/nearest-*"))
+    (split,), (file,) = map(read_json, tmp_path.glob("splits/*")), tmp_path.glob("indexes/*/nearest-*")
+    nearest = safetensors.numpy.load_file(file)["array"]
     assert len(nearest) == 18 and nearest.min() >= 0
     assert [row for row, image in enumerate(nearest) if split["rows"][image] == row] == []
 

@@ -7,7 +7,7 @@ import torch
 import rsic
 from rsic.progress import Progress
 from rsic.store import lease, open_store
-from tests.helpers import finished_run, tiny_spec, write_json
+from tests.helpers import finished_run, read_json, tiny_spec, write_json
 
 
 class Threads(Progress):
@@ -125,11 +125,12 @@ def test_a_complete_trial_needs_no_checkpoint(own_scenes, store):
     assert rsic.train(spec, store) == first
 
 
-def test_a_run_refuses_its_damaged_results(own_scenes, tmp_path):
+def test_a_run_keeps_its_damaged_results_in_its_history(own_scenes, tmp_path):
     results = finished_run(spec := tiny_spec(own_scenes, epochs=1), tmp_path)
     write_json(tmp_path / "runs/tiny/results.json", results | {"ranking": [{}]})
-    with pytest.raises(rsic.InputError, match=r"results\.json is damaged"):
-        finished_run(spec, tmp_path)
+    assert finished_run(spec, tmp_path)["ranking"] == results["ranking"]
+    assert read_json(tmp_path / "runs/tiny/history/1/results.json")["ranking"] == [{}]
+    assert rsic.verify(tmp_path / "runs/tiny/history/1")["ok"], "its model is there too"
 
 
 def test_a_trial_that_lost_its_weights_and_cannot_start_has_no_epochs(own_scenes, tmp_path, monkeypatch):

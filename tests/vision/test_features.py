@@ -17,7 +17,6 @@ from rsic.jobs import Executor, Work
 from rsic.progress import Progress
 from rsic.spec.registry import Component
 from rsic.store import StoreError, open_store
-from rsic.store.runs import TRAINED, TRAINED_FORMAT
 from rsic.training.batching import Inputs
 from rsic.vision import shards
 from rsic.vision.backbones import Backbone, BackboneRequest
@@ -132,8 +131,8 @@ def test_retried_and_overlapping_shards_are_harmless(store, scenes, tmp_path):
 
 def test_an_interrupted_extraction_survives_a_prune_and_resumes(store, scenes, tmp_path):
     def name(wanted):
-        record = {"format": TRAINED_FORMAT, "trials": [], "features": {"tiny": wanted.keys}}
-        store.write_json(f"{TRAINED}/tiny/1.json", record)
+        record = {"format": 1, "trials": [], "features": {"tiny": wanted.keys}}
+        store.write_json("runs/tiny/evaluations/1/results.json", record)
 
     extract(feature_set(store, scenes, range(10)))  # no run names these, but the next extraction counts on them
     name(wanted := feature_set(store, scenes, range(100)))
@@ -162,7 +161,7 @@ def test_a_damaged_shard_is_named_and_is_extracted_again_once_deleted(store, sce
     extract(wanted := feature_set(store, scenes, range(10), ["pooled"]))
     expected = open_features(store, key := wanted.keys["pooled"])[:]
     damage(file)
-    with pytest.raises(StoreError, match=re.escape(f"{file} is damaged or truncated. Delete that file")):
+    with pytest.raises(StoreError, match=re.escape(f"{file} is damaged (it is cut off")):
         open_features(store, key)[:]
     file.unlink()
     assert stored_digests(store, key) is None and extract(wanted) == 4

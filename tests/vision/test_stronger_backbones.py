@@ -28,6 +28,9 @@ def saved(folder, kind):
         model = transformers.CLIPModel(
             transformers.CLIPConfig(text_config=text, vision_config=VIT | {"image_size": 32})
         )
+    elif kind == "mae":
+        decoder = {"decoder_hidden_size": 8, "decoder_num_attention_heads": 2, "decoder_num_hidden_layers": 1}
+        model = transformers.ViTMAEForPreTraining(transformers.ViTMAEConfig(**VIT, **decoder, image_size=32))
     elif kind == "resnet":
         config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
         model = transformers.ResNetForImageClassification(config)
@@ -55,10 +58,62 @@ def test_features_are_those_of_the_models_own_last_layer(scenes, tmp_path, kind)
     found = extractor(tmp_path, kinds=["pooled", "grid"])(images)
     vision = model.vision_model if kind == "clip" else model.base_model
     last = vision(torch.tensor((images / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)).last_hidden_state
+    if kind == "clip":
+        pooler = vision(torch.tensor((images / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)).pooler_output
+        np.testing.assert_allclose(found["pooled"][:, :8], pooler, atol=1e-4)
+        last = vision.post_layernorm(last)
     cells = last.flatten(2).transpose(1, 2) if kind == "resnet" else last[:, 1:]
     pooled = cells.mean(dim=1) if kind == "resnet" else torch.cat([last[:, 0], cells.mean(dim=1)], dim=1)
     np.testing.assert_allclose(found["grid"], cells, atol=1e-4)
     np.testing.assert_allclose(found["pooled"], pooled, atol=1e-4)
+
+
+@torch.no_grad()
+def test_a_masked_autoencoder_sees_every_patch_in_its_place(scenes, tmp_path):
+    model, images = saved(tmp_path, "mae").vit, pixels(scenes, 32)
+    model.config.mask_ratio = 0.0
+    shuffled = model(torch.tensor((images / 255 - MEAN) / STD).float().permute(0, 3, 1, 2))
+    in_place = shuffled.last_hidden_state[:, 1:].take_along_dim(shuffled.ids_restore[..., None], dim=1)
+    np.testing.assert_allclose(extractor(tmp_path, kinds=["grid"])(images)["grid"], in_place, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ViT", {"do_normalize": False}),
+        ("ViT", {"do_rescale": False}),
+        ("MobileViT", {"do_center_crop": False}),
+        ("MobileViT", {"do_center_crop": False, "do_flip_channel_order": False}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+    ],
+)
+@torch.no_grad()
+def test_the_network_receives_what_its_own_processor_would_give_it(scenes, tmp_path, kind, settings):
+    model, images = saved(tmp_path, "resnet").base_model, pixels(scenes, 32)
+    size = {"shortest_edge": 32} if kind == "MobileViT" else {"height": 32, "width": 32}
+    (processor := getattr(transformers, f"{kind}ImageProcessor")(size=size, **settings)).save_pretrained(tmp_path)
+    expected = model(processor(list(images), return_tensors="pt").pixel_values).last_hidden_state.mean(dim=(2, 3))
+    np.testing.assert_allclose(extractor(tmp_path)(images)["pooled"], expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("layer", ["nn.BatchNorm2d(4, track_running_stats=False)", "Noisy()"])
+def test_a_backbone_with_two_results_for_one_image_is_refused(tmp_path, layer):
+    noisy = "class Noisy(nn.Module):\n    def forward(self, x):\n        return nn.functional.dropout(x)\n"
+    own = f"def own(pretrained):\n    return nn.Sequential(nn.Conv2d(3, 4, 8, 8), {layer}, nn.ReLU())\n"
+    (file := tmp_path / "own.py").write_text(f"from torch import nn\n{noisy}{own}")
+    with pytest.raises(rsic.InputError, match="gives two different results for one image"):
+        extractor(f"{file}:own")
+
+
+@pytest.mark.parametrize(("kind", "is_affected"), [("dinov2", False), ("clip", True), ("mae", True)])
+def test_a_stored_backbone_is_revised_and_gets_other_keys_only_if_it_is_affected(tmp_path, kind, is_affected):
+    saved(tmp_path / "hub", kind)
+    request, store = BackboneRequest.named(str(tmp_path / "hub"), "pretrained"), open_store(tmp_path / "store")
+    current, record = request.fetch(store), read_json(store.local(request.record_file))
+    settings = record["backbone"]["architecture"]["transformers"] | ({"mask_ratio": 0.75} if kind == "mae" else {})
+    released = {"transformers": settings, "config": {"input_size": [3, 32, 32], "mean": MEAN, "std": STD}}
+    store.write_json(request.record_file, {"format": 1, "backbone": record["backbone"] | {"architecture": released}})
+    assert request.stored(store) == current and (current.architecture != released) == is_affected
 
 
 def test_a_models_settings_cannot_choose_the_code_of_its_attention(tmp_path):

@@ -1,0 +1,167 @@
+"""`rsic verify`: reading every file of a store or of a saved model, and listing what is damaged or missing."""
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from rsic.data.splits import Split, read_drawn_splits
+from rsic.errors import InputError, Note, log_note
+from rsic.evaluation.repair import SET_ASIDE, remove_damaged
+from rsic.evaluation.results_file import check_results
+from rsic.inference.saved_model import MODEL_JSON, SavedModel, folder_of_model
+from rsic.progress import Progress
+from rsic.reporting.reports import check_report
+from rsic.retrieval.lookup import read_array
+from rsic.store import DEFAULT_STORE, Damaged, Json, Store, StrPath, open_store
+from rsic.store.base import is_recomputable, read_ahead
+from rsic.store.lease import at_work
+from rsic.store.runs import DATASETS, RunFolder, is_a_store
+from rsic.store.shapes import check_shape
+from rsic.store.tensors import check_tensors
+from rsic.training.records import TrialRecord
+from rsic.vision.backbones import check_weights
+from rsic.vision.features import check_features
+from rsic.vision.shards import Collection
+
+_READERS = 4
+# Leases come and go, and a dataset is the user's own. `rsic audit` checks one.
+_UNCHECKED = ("leases/", f"{DATASETS}/", f"{SET_ASIDE}/")
+_MODEL_FILE = re.compile(r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index)\.safetensors)")
+_RESULTS = re.compile(r"runs/[^/]+/(?:history/\d+/)?results\.json")
+
+
+@dataclass(frozen=True)
+class Checked:
+    files: int = 1
+    has_checksum: bool = True
+    damage: tuple[Damaged, ...] = ()
+
+
+def verify(
+    address: StrPath = DEFAULT_STORE, *, repair: bool = False, note: Note = log_note, progress: Progress | None = None
+) -> Json:
+    """Check a store, or a saved model. Returns `ok`, the `damaged` files, and the numbers of `files` and `unchecked`.
+
+    With `repair`, it removes the damaged files that a run can compute again.
+    """
+    store, progress = open_store(address), progress or Progress()
+    if is_a_store(store):
+        checks = list(_checks(store))
+    elif repair:
+        raise InputError(f"{store.address()} is not a store, so nothing in it can be computed again. Remove --repair.")
+    else:
+        checks = [partial(_model, _folder_of_model(store))]
+    found = []
+    with ThreadPoolExecutor(_READERS) as pool:
+        for checked in read_ahead(pool, _attempt, checks, _READERS):
+            found.append(checked)
+            if len(checks) > 1:
+                progress.counted("Checking", "items", len(found), len(checks))
+    damage = {f"{error.store}/{error.name}": error for checked in found for error in checked.damage}
+    if repair:
+        with at_work(store, "verify", progress):
+            for error in damage.values():
+                if is_recomputable(error.name) and store.exists(error.name) and not error.name.startswith("runs/"):
+                    note(f"{error.summary}. {remove_damaged(store, error.name)}")
+    return {
+        "ok": not damage,
+        "files": sum(checked.files for checked in found),
+        "unchecked": sum(checked.files for checked in found if not checked.has_checksum),
+        "damaged": [
+            {"file": error.file, "problem": error.problem, "advice": error.advice} for error in damage.values()
+        ],
+    }
+
+
+def _folder_of_model(store: Store) -> Store:
+    try:
+        return folder_of_model(store.address().removesuffix(MODEL_JSON))
+    except InputError:
+        if store.folders("best") or store.exists("best"):
+            raise
+    if any(map(store.exists, ("model.safetensors", "index.json"))):
+        return store
+    raise InputError(f"{store.address()} is neither a store nor a saved model. Check the path, or --store.")
+
+
+def _attempt(check: Callable[[], Checked | bool]) -> Checked:
+    """A check returns whether the file has a checksum, or raises `Damaged`."""
+    try:
+        return found if isinstance(found := check(), Checked) else Checked(has_checksum=found)
+    except Damaged as error:
+        return Checked(damage=(error,))
+
+
+def _checks(store: Store) -> Iterator[Callable[[], Checked | bool]]:
+    models = set()
+    for name in (name for name in store.names("") if not name.startswith(_UNCHECKED)):
+        if found := _MODEL_FILE.fullmatch(name):
+            models.add(found[1])
+        elif name.endswith((".json", ".npy", ".safetensors")):
+            yield partial(_file, store, name)
+    # A model that is being replaced has lost its model.json, and its successor is in its own best/.
+    for folder in sorted(folder for folder in models if f"{folder}/best" not in models):
+        yield partial(_model, open_store(store.address(folder)))
+    for run in store.folders("runs"):
+        yield partial(_run, RunFolder(store, run))
+
+
+def _file(store: Store, name: str) -> Checked | bool:
+    top, owner, *_ = *name.split("/"), ""
+    file = posixpath.basename(name)
+    try:
+        if top == "features":
+            return check_features(store, owner) if file == "features.json" else Checked(has_checksum=False)
+        if top == "shards":
+            return Collection(store, owner).check(file.rpartition(".")[0]) if file.endswith(".npy") else True
+        if file.endswith(".npy"):
+            read_array(store, name)
+            return False
+        data = store.read(name)
+        with store.checking(name):
+            if file.endswith(".safetensors"):
+                return (
+                    check_weights(data, file.removesuffix(".safetensors"))
+                    if top == "backbones"
+                    else check_tensors(data)
+                )
+            if isinstance(record := json.loads(data), list):  # a run's predictions
+                check_shape(record, [{"image_id": int | str, "caption": str}])
+                return False
+            store.read_record(name, record["format"])
+    except FileNotFoundError:  # a run has deleted it since the listing
+        return Checked(files=0)
+    if top == "trials" and file == "trial.json":
+        TrialRecord.read(store, owner).check_files(store)
+    elif top == "splits":
+        return bool(Split.read(store, file.removesuffix(".json")))
+    elif _RESULTS.fullmatch(name):
+        check_results(store, name)
+    return "checksum" in record
+
+
+def _model(folder: Store) -> Checked:
+    saved = (
+        SavedModel.open(folder.address(), trust_code=True, checks_files=False) if folder.exists(MODEL_JSON) else None
+    )
+    if saved is None:
+        raise folder.damaged(MODEL_JSON, None, "Copy the model again, or run its spec again.")
+    return Checked(len(saved.files) + 1, bool(saved.checksums), tuple(saved.damage()))
+
+
+def _run(folder: RunFolder) -> Checked:
+    """What a run's own files refer to must exist too."""
+    store, damage = folder.store, []
+    folder.read_status(), read_drawn_splits(folder)
+    results = folder.read_results() if check_report(folder) else None
+    if results and "inputs" in results and results["status"] != "running":
+        needed = [f"trials/{trial['id']}/trial.json" for trial in results["trials"] if trial["epochs"]]
+        kinds = [key for entry in results["inputs"]["backbones"].values() for key in entry["kinds"].values()]
+        needed += [f"features/{key}/features.json" for key in kinds if needed]
+        needed += [folder.file(f"{results['best']['path']}/{MODEL_JSON}")] if results["best"] else []
+        damage = [store.damaged(name, None, "Run the spec again.") for name in needed if not store.exists(name)]
+    return Checked(files=0, damage=tuple(damage))
