@@ -182,6 +182,12 @@ def no_garbage_collection() -> Iterator[None]:
         yield
 
 
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread alone, so large images would add up over the threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
     if platform.libc_ver()[0] == "glibc":

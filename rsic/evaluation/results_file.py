@@ -38,7 +38,7 @@ _SPEC = (
     "bottom_up",
 )
 _SHAPE: Json = {"spec": dict.fromkeys(_SPEC, object), "inputs": INPUTS, "work": dict.fromkeys(asdict(Work()), object)}
-_SHAPE |= {"trials": [{"history": [{"val_cider": NUMBER, "seconds": NUMBER}]}], "baselines": list}
+_SHAPE |= {"trials": [{"epochs": int, "history": [{"val_cider": NUMBER, "seconds": NUMBER}]}], "baselines": list}
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -72,6 +72,8 @@ def _parsed(store: Store, file: str, stored: Json) -> Results | CombinedResults:
     with store.checking(file):
         splits = dict.fromkeys(("val", "test")[: 1 + bool(results.spec.get("test"))], object)
         check_shape(stored, _SHAPE | {"signatures": splits, "images": splits | {"train": int}})
+        for system in (*results.trials, *results.ranking):
+            check_shape([scores for scores in (system.val, system.test) if scores], [{"cider": NUMBER}], "scores")
         for entry in results.inputs["backbones"].values():
             Backbone(Component(entry["name"]), **entry["backbone"])
         for config in (TrialConfig.from_dict(trial.config) for trial in results.trials):

@@ -36,6 +36,9 @@ _GDAL_TAGS = {33550, 34264, 34735, 42112, 42113}  # the map's scale, transform a
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _BYTES_OF_A_PIXEL = 16  # an RGB image, and the copies that its user makes
 
+# Pillow then reuses an image's memory for the next one, which saves a fifth of the time for small images.
+Image.core.set_blocks_max(4)
+
 
 class Picture(NamedTuple):
     image: Image.Image

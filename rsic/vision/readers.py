@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from rsic.device import return_freed_memory
 from rsic.store import Bucket, Store, StoreAway, StoreError
 from rsic.store.base import read_ahead
 from rsic.vision.rendering import BadImage
@@ -48,6 +49,8 @@ def reserve_pixels(amount: int) -> None:
     """Wait for room to decode an image. It is held until `inspect_file` returns, as its caller uses the pixels."""
     if loans := vars(_reader).pop("loans", None):
         loans.enter_context(PIXELS.borrowed(amount))
+        if amount > PIXELS.size / READERS:
+            loans.callback(return_freed_memory)
 
 
 def computing_readers(stores: Iterable[Store]) -> int:
@@ -63,6 +66,8 @@ def inspect_files(
 
 
 def in_threads(read: Callable[[Any], T], items: Iterable[Any], readers: int) -> list[T]:
+    if readers == 1:
+        return list(map(read, items))
     with ThreadPoolExecutor(readers) as pool:
         return list(read_ahead(pool, read, items, 4 * readers))
 

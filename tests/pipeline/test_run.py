@@ -166,3 +166,22 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
     stored = read_json(record)["history"]
     assert 2 <= len(stored) < 60
     assert rsic.train(spec | {"cpus": 1}, store_copy)["history"][: len(stored)] == stored
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("where", ["folder", "s3"])
+def test_damage_that_a_worker_finds_is_computed_again(twenty_scenes, tmp_path, request, where):
+    spec, address = tiny_spec(twenty_scenes), request.getfixturevalue("s3") if where == "s3" else tmp_path / "store"
+    expected = rsic.train(spec | {"seed": 1}, tmp_path / "clean")["history"][-1]["loss"]
+    rsic.train(spec, address)
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)  # the workers' copies of the bucket's files are sound
+    store = open_store(address)
+    damaged = [name for name in store.names("") if name.startswith(("shards/", "backbones/")) and "json" not in name]
+    for name in damaged:
+        store.write(name, (data := store.read(name))[: len(data) // 2].ljust(len(data), b"\0"))
+    command = rsic_command("run", write_spec(tmp_path, spec | {"seed": 1}), "--store", address)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert len(damaged) == 2 and all(f"{name} is damaged" in done.stderr for name in damaged)
+    assert store.read_json("runs/tiny/results.json")["trials"][0]["history"][-1]["loss"] == pytest.approx(expected)
+    assert rsic.verify(address)["ok"]

@@ -200,6 +200,15 @@ def test_json_with_a_wrong_key_gives_a_message_or_the_right_result(sound, store,
         assert str(file.parent) in str(error)
 
 
+@pytest.mark.parametrize("key", ["cider", "epochs"])
+def test_results_without_a_number_that_commands_print_are_damaged(store, key):
+    results = read_json(file := store / "runs/tiny/results.json")
+    del (results["ranking"][0]["val"] if key == "cider" else results["trials"][0])[key]
+    write_json(file, results)
+    done = call_rsic("status", "tiny", "--store", store)
+    assert done.exit_code == 2 and f'has no "{key}"' in done.stderr and listed(store) == [str(file)]
+
+
 def test_one_damaged_run_or_lease_does_not_hide_the_others(store):
     for name, file in {"cut": "results.json", "keyless": "status.json"}.items():
         shutil.copytree(store / "runs/tiny", store / "runs" / name)
