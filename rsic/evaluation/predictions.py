@@ -156,7 +156,7 @@ class Predictions:
             if len({caption for _, caption, _ in rows}) > 1
         ]
         first = dataset.images[0]
-        example = f"{first.id}{first.file and ' or ' + PurePosixPath(first.file).name}"
+        example = " or ".join(dict.fromkeys(filter(None, [str(first.id), PurePosixPath(first.file).name])))
         faults = [
             (unknown, "unknown id", f"that {dataset.address} lacks", f"An id there looks like {example}."),
             (ambiguous, "ambiguous id", "that could name several images", "Write the exact id or the full file name."),

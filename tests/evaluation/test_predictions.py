@@ -66,6 +66,8 @@ FILES = [
     ("p.txt", table(records(file="name", bleu=0.5, pred="guess"), ";")),
     ("p.tsv", lines(f'{name}\t[{{"caption": "{guess}", "conf": 0.5}}]' for name, guess in GUESS.items())),
     ("p.txt", lines(f"{name}\t{guess}" for name, guess in GUESS.items())),
+    ("p.txt", lines(f'"{name}"\t"{guess}"' for name, guess in GUESS.items())),
+    ("p.txt", lines(f"{guess}\t{name}" for name, guess in GUESS.items())),
     ("p.out", lines(f"{name} {guess}" for name, guess in GUESS.items())),
     ("p.json", lines(PLAIN)),
     ("p.log", "".join(json.dumps(row, indent=1) for row in PLAIN)),

@@ -184,7 +184,6 @@ def test_damage_that_a_worker_finds_is_computed_again(twenty_scenes, tmp_path, r
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert len(damaged) == 2 and all(f"{name} is damaged" in done.stderr for name in damaged)
-    assert json.loads(store.read("runs/tiny/results.json"))["trials"][0]["history"][-1]["loss"] == pytest.approx(
-        expected
-    )
+    (trial,) = json.loads(store.read("runs/tiny/results.json"))["trials"]
+    assert trial["history"][-1]["loss"] == pytest.approx(expected)
     assert rsic.verify(address)["ok"]

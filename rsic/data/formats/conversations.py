@@ -102,7 +102,7 @@ def _turns(cells: Any, column: str) -> Iterator[dict[str, Any]]:
         raise ValueError(f'"{column}" is not a list of turns. Write [{{"from": "gpt", "value": "A road."}}].')
     prompt, shown = "", dict[str, Any]()
     for turn in turns:
-        role, content = str(turn.get("from", turn.get("role"))).lower(), turn.get("value", turn.get("content"))
+        role, content = plain_name(str(turn.get("from", turn.get("role")))), turn.get("value", turn.get("content"))
         if isinstance(content, list):
             parts = [part for part in content if isinstance(part, dict)]
             shown = next(({"image": part["image"]} for part in parts if part.get("image")), shown)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from rsic.data.caption_file import CaptionFile, Row
-from rsic.data.file_names import IMAGE_SUFFIXES
+from rsic.data.file_names import IMAGE_SUFFIXES, is_image
 from rsic.data.formats.columns import is_column
 from rsic.data.formats.csv_tsv import find_header, rows_below_header
 from rsic.data.text_file import lines_of, read_text
@@ -24,6 +24,7 @@ _FILE = re.compile(rf"({_NAME})(?:#\d+)?(?:[\s,;|:]+|$)(.*)", re.IGNORECASE | re
 _NUMBER = re.compile(r"#\d+$")
 _STEM = re.compile(r"([^\t]+(?=\t)|\S+)\s*(.*)", re.DOTALL)
 _LIKE_A_NAME = re.compile(r"[^\t]*\t|\S*[\d_]")
+_QUOTED = re.compile(r'"[^\t]*"\t"[^\t]*"')
 # What `rsic caption` adds to its lines.
 _FLAG = re.compile(r"\tunfamiliar: [^\t]*$")
 _DETAIL = re.compile(r" {4}(?:confidence \d|near |\S+: )[^\t]*$")
@@ -37,6 +38,7 @@ def text_rows(file: CaptionFile) -> Iterable[Row]:
     filled = {at: _FLAG.sub("", line.strip()) for at, line in enumerate(lines, 1) if line.strip()}
     if "\t" in next(iter(filled.values()), "") or "\tunfamiliar: " in lines[0]:
         filled = {at: line for at, line in filled.items() if not _DETAIL.match(lines[at - 1])}
+    filled = _name_first(filled)
     with_files = {number: _FILE.fullmatch(line) for number, line in filled.items()}
     has_suffixes = 2 * sum(map(bool, with_files.values())) > len(filled)
     # A sentence may begin with a number, but hardly all do.
@@ -71,6 +73,15 @@ def with_listed_names(rows: Iterable[Row], file: CaptionFile) -> list[Row]:
     each = len(captions) // len(names)
     file.note(f"the images are named by {lists[0]}{f', one for every {each} lines' * (each > 1)}.")
     return [(place, cells | {"image": names[at // each]}) for at, (place, cells) in enumerate(captions)]
+
+
+def _name_first(lines: dict[int, str]) -> dict[int, str]:
+    """Two columns with no header, as a table writer saves them: perhaps in quotes, and perhaps with the name last."""
+    if all(map(_QUOTED.fullmatch, lines.values())):
+        lines = {at: line[1:-1].replace('"\t"', "\t").replace('""', '"') for at, line in lines.items()}
+    if all(line.count("\t") == 1 and is_image(line) and not _FILE.fullmatch(line) for line in lines.values()):
+        return {at: "\t".join(line.split("\t")[::-1]) for at, line in lines.items()}
+    return lines
 
 
 def _begins_with_a_name(line: str) -> bool:
