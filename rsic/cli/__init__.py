@@ -29,6 +29,6 @@ JsonOption = Annotated[bool, Option("--json", help="Print only JSON to standard 
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
-    from rsic.spec.loading import parse_overrides
+    from rsic.spec.yaml_text import parse_overrides
 
     return parse_overrides(assignments or [])

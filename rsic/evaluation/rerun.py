@@ -13,8 +13,9 @@ from rsic.evaluation.comparisons import ONE_SEED
 from rsic.evaluation.results import COMPARISONS, CombinedResults, Results
 from rsic.evaluation.results_file import read_results
 from rsic.spec import ranges
-from rsic.spec.loading import OWN_KEYS, SpecLike
+from rsic.spec.loading import SpecLike
 from rsic.spec.schema import Spec
+from rsic.spec.yaml_text import OWN_KEYS
 from rsic.store import DEFAULT_STORE, Json, Store, open_store
 from rsic.store.runs import RunFolder, open_run_store
 

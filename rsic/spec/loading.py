@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from rsic.errors import InputError, listing, suggestion
@@ -16,18 +15,13 @@ from rsic.spec.registry import is_transformers_model, is_user_code, parts_of
 from rsic.spec.run_settings import Budget
 from rsic.spec.schema import SETTINGS, Spec, with_weights_spread
 from rsic.spec.settings import DECODING_SETTINGS
+from rsic.spec.yaml_text import OWN_KEYS, plain_key, read_settings, with_plain_keys
 from rsic.store import StrPath
-
-MOST_BYTES = 256 * 1024
-MOST_NESTING = 16
 
 SpecLike = Spec | Mapping[str, Any] | StrPath
 Overrides = Mapping[str, Any] | None
 
 _PATHS, _COMPONENTS = having(Trait.PATH, SETTINGS), having(Trait.COMPONENT, SETTINGS)
-_LITERAL = ("name", *_PATHS)  # not parsed as YAML, because a path may contain # or a colon
-_TEXTS = (*_LITERAL, "columns", "split_by", "weights")
-_TEXT_TAG, _NUMBER_TAGS = "tag:yaml.org,2002:str", [f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")]
 _WITH_PATHS = (*_PATHS, *_COMPONENTS, "weights", "exclude")
 # Other tools' names for the same settings, which are too different to be found as misspellings.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
@@ -39,43 +33,9 @@ _KNOWN_AS |= {"hidden_dim": "hidden_size", "embedding_dim": "embedding_size", "d
 _KNOWN_AS |= dict.fromkeys(("gpu", "gpus", "num_gpus"), "gpus_per_trial")
 
 MOST_DATASETS = 100
-OWN_KEYS = having(Trait.PER_DATASET, SETTINGS)
 
 _GENERIC_NAMES = ("dataset", "metadata", "captions", "annotations")
 _EXAMPLE = "dataset: {ucm: data/ucm, mine: {dataset: my.csv, images: tiles}}"
-
-
-class _Loader(yaml.SafeLoader):
-    """Rejects repeated keys, which YAML accepts silently, and deep nesting, which is slow to parse."""
-
-    depth = 0
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        self.depth += 1
-        if self.depth > MOST_NESTING:
-            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MOST_NESTING} levels", self.get_mark())
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
-                raise yaml.MarkedYAMLError(None, None, "a key must be a plain word", key.start_mark)
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 reads 1e-4 as text, 2024-05-01 as a date and 010 as eight. Nobody who writes a spec means that.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda _, node: int(node.value) if re.fullmatch(r"[-+]?\d[\d_]*", node.value) else node.value,
-)
 
 
 def load_spec(source: SpecLike, overrides: Overrides = None, origin: str = "the spec") -> Spec:
@@ -92,14 +52,14 @@ def load_specs(source: SpecLike, overrides: Overrides = None, origin: str = "the
     if isinstance(source, Spec):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
-        given = _with_plain_keys(source, origin)
+        given = with_plain_keys(source, origin)
     else:
         name = re.sub(r"[^\w.-]+", "-", Path(source).stem).strip("._-")
-        origin, given = str(source), {"name": name, **_read(Path(source))}
+        origin, given = str(source), {"name": name, **read_settings(Path(source))}
     # Dotted keys are applied last, because they change one entry of a value that another override may replace.
     for dotted, value in sorted((overrides or {}).items(), key=lambda override: "." in override[0]):
         key, _, inner = dotted.partition(".")
-        outer = with_weights_spread(given).get(key := _plain(key))
+        outer = with_weights_spread(given).get(key := plain_key(key))
         given[key] = {**(outer if isinstance(outer, Mapping) else {}), inner: value} if inner else value
         if not inner and str(value).lower() == "default" and key in SETTINGS and key not in ("name", "dataset"):
             del given[key]
@@ -109,7 +69,7 @@ def load_specs(source: SpecLike, overrides: Overrides = None, origin: str = "the
         specs[name] = _checked(part | {"name": f"{spec.name}.{name}"}, overrides, origin) if name else spec
     if isinstance(source, Mapping):
         return specs
-    changed = [value for key, value in (overrides or {}).items() if _plain(key.partition(".")[0]) in _WITH_PATHS]
+    changed = [value for key, value in (overrides or {}).items() if plain_key(key.partition(".")[0]) in _WITH_PATHS]
     return {name: _with_paths_found(spec, Path(source), set(_paths_in(changed))) for name, spec in specs.items()}
 
 
@@ -130,70 +90,7 @@ def checked_settings(settings: Mapping[str, Any]) -> Spec:
 
 def plain_keys(overrides: Mapping[str, Any]) -> set[str]:
     """The spec's keys that these overrides change."""
-    return {_plain(key.partition(".")[0]) for key in overrides}
-
-
-def parse_overrides(assignments: list[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` arguments, whose values are YAML."""
-    overrides = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f'--set {assignment}: write KEY=VALUE, such as epochs=10 or "gamma=[0.1, 0.2]".')
-        lists_datasets = _plain(key) == "dataset" and text.strip()[:1] + text.strip()[-1:] in ("[]", "{}")
-        is_literal = _plain(key) in _LITERAL and not lists_datasets
-        overrides[key] = text if is_literal else _parse(text, f"--set {key}", _plain(key.partition(".")[0]))
-    return overrides
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Pass the path of a YAML spec.") from error
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{path} is larger than {MOST_BYTES // 1024} KiB, the limit for a spec. Is it the right file?")
-    document = _parse(data, str(path))
-    if not isinstance(document, dict):
-        raise InputError(f'{path} has no settings. Write one "key: value" per line, such as "dataset: data/ucm".')
-    return _with_plain_keys(document, str(path))
-
-
-def _parse(text: bytes | str, origin: str, key: str = "") -> Any:
-    """`key` is the setting whose value this is, unless it is a whole spec."""
-    try:
-        if (node := (loader := _Loader(text)).get_single_node()) is None:
-            return None
-        _keep_as_typed(node, key, set())
-        return loader.construct_document(node)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        context = f" ({error.context})" if error.context else ""
-        near = (error.problem_mark and error.problem_mark.get_snippet(indent=0)) or ""
-        quoted = f" near {near.splitlines()[0]!r}" if near.strip(" ^\n") else ""
-        buffer = getattr(error.problem_mark, "buffer", None) or ""
-        hidden = " The text contains a no-break space. Type a normal space." if "\xa0" in buffer else ""
-        raise InputError(f"{origin}, line {line}: {error.problem}{context}. Fix the YAML{quoted}.{hidden}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin} is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
-
-
-def _keep_as_typed(node: yaml.Node, key: str, seen: set[tuple[int, str]]) -> None:
-    """YAML reads the name 1.10 as 1.1, the folder 2021_06 as 202106, and the column `on` as true."""
-    if (id(node), key) in seen:  # aliases can make a small file into a huge tree
-        return
-    seen.add((id(node), key))
-    if isinstance(node, yaml.ScalarNode):
-        node.tag = _TEXT_TAG if key in _TEXTS and node.tag in _NUMBER_TAGS else node.tag
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _keep_as_typed(item, key, seen)
-    else:
-        for name, value in node.value:
-            _keep_as_typed(name, key, seen)
-            inner = _plain(name.value)
-            _keep_as_typed(value, inner if not key or (key == "dataset" and inner in OWN_KEYS) else key, seen)
+    return {plain_key(key.partition(".")[0]) for key in overrides}
 
 
 def _paths_in(value: Any) -> Iterator[str]:
@@ -247,19 +144,6 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
         },
     }
     return spec.model_copy(update=paths)
-
-
-def _plain(key: object) -> str:
-    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
-
-
-def _with_plain_keys(given: Mapping[Any, Any], origin: str) -> dict[str, Any]:
-    plain: dict[str, Any] = {}
-    for key, value in given.items():
-        if _plain(key) in plain:
-            raise InputError(f'{origin}: "{_plain(key)}" is set twice, in different spellings. Remove one.')
-        plain[_plain(key)] = value
-    return plain
 
 
 def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from rsic.errors import InputError, suggestion
-from rsic.spec.loading import load_spec, load_specs, parse_overrides
+from rsic.spec.loading import load_spec, load_specs
+from rsic.spec.yaml_text import parse_overrides
 from tests.helpers import ROOT
 
 CLEAN = "name: a\ndataset: d\nloss: [pce, tce]\nlearning_rate: 0.001\nseed: 10\nearly_stopping: none\n"

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rsic.errors import InputError
-from rsic.spec.loading import load_spec, parse_overrides
+from rsic.spec.loading import load_spec
 from rsic.spec.ranges import Range
+from rsic.spec.yaml_text import parse_overrides
 
 BASE = {"name": "a", "dataset": "d", "loss": ["pce", "tce"]}
 

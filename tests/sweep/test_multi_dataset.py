@@ -5,7 +5,8 @@ import re
 import pytest
 
 import rsic
-from rsic.spec.loading import load_specs, parse_overrides
+from rsic.spec.loading import load_specs
+from rsic.spec.yaml_text import parse_overrides
 from tests.data.saving import entries_of, saved_as
 from tests.helpers import call_rsic, draw_dataset, read_json, tiny_spec, write_spec
 
