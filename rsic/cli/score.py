@@ -103,7 +103,9 @@ def compare(
     if as_json:
         print_json(result)
     else:
-        _print_comparison(result, *files)
+        named = _roles(columns, "prediction").get("prediction", [])
+        suffixes = [f", {name}" for name in named] if len(named) == len(files) else ["", ""]
+        _print_comparison(result, *(file + suffix for file, suffix in zip(files, suffixes, strict=True)))
 
 
 def _files(references: list[str] | None) -> list[str | Path] | None:

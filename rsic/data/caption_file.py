@@ -22,6 +22,8 @@ from rsic.store import Store
 
 MAX_CHARACTERS = 10_000
 
+_FLOAT_ID = re.compile(r"^(\d+)\.0$")  # pandas turns a column of integers into floats
+
 T = TypeVar("T")
 Row = tuple[str, Any]
 """A row's place in the file, and its cells by column."""
@@ -127,7 +129,7 @@ def image_id(value: Any) -> int | str:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if type(value) is int or (isinstance(value, str) and value.strip()):
-        return value.strip() if isinstance(value, str) else value
+        return _FLOAT_ID.sub(r"\1", value.strip()) if isinstance(value, str) else value
     raise ValueError(f"the id is {reprlib.repr(value)}. Write an integer or a string.")
 
 
@@ -147,7 +149,7 @@ def group_in(record: Mapping[str, Any], split_by: str | None) -> str:
     """The record's value of `split_by`, or "". 7, 7.0 and "7" are one group, and letter case is ignored."""
     value = next((record[key] for key in record if plain_name(key) == plain_name(split_by)), None) if split_by else None
     text = "" if value is None or value != value else str(value).strip().casefold()
-    return re.sub(r"^(\d+)\.0$", r"\1", text)
+    return _FLOAT_ID.sub(r"\1", text)
 
 
 def caption_text(value: Any) -> str:

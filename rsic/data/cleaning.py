@@ -13,14 +13,20 @@ from rsic.errors import count
 NO_MARKS, CHARACTERS = "no-marks", "characters"
 
 _MARK = re.compile(
-    r"<\|im_start\|>\s?assistant\b"
-    r"|<[|\uff5c][a-z_\u2581]{0,20}?(?:start|begin|end|[be]os|eot|pad)[a-z_\u2581]{0,20}[|\uff5c]>"
+    r"<[|\uff5c][a-z_\u2581]{0,20}?(?:start|begin|end|[be]os|eot|pad)[a-z_\u2581]{0,20}[|\uff5c]>"
     r"|[<\[]/?(?:start|begin|end|[sbe]o[st]|eoc|pad|padding|cls|sep)(?:_?(?:token|seq|of_?[a-z]{1,12}))?[>\]]"
-    r"|</?s>|<null>|\b(?:start|end)_?(?:seq|token)\b",
+    r"|</?(?:s|answer)>|<null>|\b(?:start|end)_?(?:seq|token)\b",
     re.IGNORECASE,
+)
+# A decoded chat begins with the prompt or with reasoning. The reply follows the last of these marks.
+_PREAMBLE = re.compile(
+    r".*(\bASSISTANT:|\nAssistant:|\[/INST\]|</think>|<\|im_start\|>\s?assistant|<start_of_turn>model"
+    r"|\n(?:assistant|model)(?=\n)|^caption [a-z]{2}(?=\n))",
+    re.DOTALL,
 )
 # Keras drops the brackets of <start> and <end>. What is left is English, so only a whole file shows it to be a mark.
 _BARE_MARKS = {"start": "end", "sos": "eos", "bos": "eos"}
+_BEFORE_A_REAL_END = ("the", "one", "other", "an", "each", "either", "its", "their", "dead", "far", "to")
 _UNKNOWN = re.compile(r"[<\[]unk(?:nown)?[>\]]", re.IGNORECASE)
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Korean has spaces.
@@ -37,31 +43,38 @@ class Cleaner:
 
     marked: int = 0
     first_mark: str = ""
+    preambles: int = 0
     unspaced: int = 0
     unknown: int = 0
 
     def words(self, caption: str, tokenize: Callable[[str], Words]) -> Words:
         lower = caption.lower()
-        if "<" in lower or "[" in lower or "seq" in lower or "token" in lower:  # far quicker than the patterns
-            self.unknown += bool(_UNKNOWN.search(caption))
-            if mark := _MARK.search(caption):
-                self.marked, self.first_mark = self.marked + 1, self.first_mark or mark[0]
-                caption = " ".join(_MARK.sub(" ", caption).split())
+        has_signs = "<" in lower or "[" in lower or "\n" in lower or ":" in lower
+        if has_signs or "seq" in lower or "token" in lower:  # far quicker than the patterns
+            caption = self._without_marks(caption)
         if not is_unspaced(caption):
             return tokenize(caption)
         self.unspaced += 1
         parts = enumerate(_RUN.split(caption))
         return tuple(word for at, part in parts for word in (_characters(part) if at % 2 else tokenize(part)))
 
+    def _without_marks(self, caption: str) -> str:
+        if preamble := _PREAMBLE.match(caption):
+            caption, self.preambles = caption[preamble.end() :], self.preambles + 1
+        self.unknown += bool(_UNKNOWN.search(caption))
+        if first := (preamble and preamble[1].strip()) or ((mark := _MARK.search(caption)) and mark[0]):
+            self.marked, self.first_mark = self.marked + 1, self.first_mark or first
+            return " ".join(_MARK.sub(" ", caption).split())
+        return caption
+
     def has_bare_marks(self, captions: Iterable[Words]) -> bool:
-        """Whether all captions begin with a word such as `start`, and most end with its partner."""
-        total = closed = 0
-        for words in filter(None, captions):
-            if words[0] not in _BARE_MARKS:
-                return False
-            total, closed, first = total + 1, closed + (words[-1] == _BARE_MARKS[words[0]]), words[0]
-        if found := total > 1 and 2 * closed > total:
-            self.marked, self.first_mark = total, first
+        """Whether most captions end with a word such as `end`, and all or none begin with its partner."""
+        every = list(filter(None, captions))
+        opened = sum(words[0] in _BARE_MARKS for words in every)
+        ends = [words[-2:] for words in every if words[-1] in _BARE_MARKS.values()]
+        closed = sum(bool(opened) or end[0] not in _BEFORE_A_REAL_END for end in ends)
+        if found := len(every) > 1 and opened in (0, len(every)) and 2 * closed > len(every):
+            self.marked, self.first_mark = opened or len(ends), every[0][0] if opened else ends[0][-1]
         return found
 
     @property
@@ -72,6 +85,8 @@ class Cleaner:
     def notes(self, noun: str = "caption") -> Iterator[str]:
         if self.marked:
             yield f"removed start, end or padding marks, such as {self.first_mark}, from {count(self.marked, noun)}."
+        if self.preambles:
+            yield f"removed the prompt or the reasoning before the reply, in {count(self.preambles, noun)}."
         if self.unspaced:
             yield f"split {count(self.unspaced, noun)} into characters, as the script has no spaces between words."
         if self.unknown:
@@ -79,7 +94,7 @@ class Cleaner:
 
 
 def without_bare_marks(words: Words) -> Words:
-    return words[1 : -1 if words[-1] == _BARE_MARKS[words[0]] else None] if words else words
+    return words[words[0] in _BARE_MARKS : -1 if words[-1] in _BARE_MARKS.values() else None] if words else words
 
 
 def is_unspaced(text: str) -> bool:

@@ -24,7 +24,7 @@ _MAX_FOLDERS = 200
 _MAX_SUGGESTIONS = 3
 _NOT_CAPTIONS = re.compile(
     r"readme|licen[cs]e|citation|requirements|classes|dataset_(info|dict)|state\.json|instances_|person_keypoints_"
-    r"|classnames|nshards|sizes\.json",
+    r"|classnames|nshards|sizes\.json|\d+_stats\.json",
     re.IGNORECASE,
 )
 _LIKELY_CAPTIONS = re.compile(r"caption|metadata|dataset|annotation|token", re.IGNORECASE)

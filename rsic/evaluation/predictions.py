@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, Problems, Row, caption_text
+from rsic.data.caption_file import CaptionFile, Problems, Row, caption_text, plain_name
 from rsic.data.dataset import CaptionedImage, Dataset, Words
 from rsic.data.file_names import is_image
 from rsic.data.formats import document_rows, is_json, read_document, read_table
+from rsic.data.formats.cells import reader_of, texts_in
 from rsic.data.formats.columns import (
     FILES,
     IDS,
@@ -22,8 +23,8 @@ from rsic.data.formats.columns import (
     names_in,
     prediction_columns,
 )
-from rsic.data.formats.conversations import conversation_in, with_turns
-from rsic.data.formats.table import image_named, texts_in
+from rsic.data.formats.conversations import conversation_in, has_prompts, with_turns, without_other_tasks
+from rsic.data.formats.table import image_named
 from rsic.data.json_file import as_read
 from rsic.data.text_file import locate
 from rsic.errors import InputError, count, some
@@ -86,6 +87,8 @@ class Predictions:
         file.problems.raise_if_any(file.address)
         if not rows:
             raise InputError(f"{file.address} holds no predictions. {_EXPECTED}")
+        if "doc" in columns:
+            rows = [(place, _names_in_doc(cells.get("doc"), roles) | cells) for place, cells in rows]
         columns = names_in(rows)
         return cls(file, document, rows, columns, next((n for each in asked for n in named(columns, each)), None))
 
@@ -104,6 +107,10 @@ class Predictions:
         vague = self._first([*VAGUE_IDS, *["question_id"] * is_a_file, *["scene"] * is_a_map])
         return list(filter(None, found)) or list(filter(None, [vague]))
 
+    def keep_captions(self) -> None:
+        if has_prompts(self.columns):
+            self.rows = without_other_tasks(self.rows, self.columns, self.file)
+
     def has(self, column: str) -> bool:
         return bool(named(self.columns, column))
 
@@ -111,7 +118,8 @@ class Predictions:
         """The column that holds the predictions. `is_truth` says whether a column repeats the references."""
         if self.given:
             return self.given
-        explicit, plain = prediction_columns(self.columns, self.rows)
+        truths = [plain_name(name) for name in self.file.columns.get("caption", ())] if is_truth is None else []
+        explicit, plain = prediction_columns([n for n in self.columns if plain_name(n) not in truths], self.rows)
         if not (candidates := explicit or plain):
             raise InputError(
                 f"{self.where}: no field holds the predictions. The fields are: {some(self.columns)}. "
@@ -128,7 +136,7 @@ class Predictions:
         if len(left := left or candidates) > 1:
             raise InputError(
                 f"{self.where}: the fields {some(left)} could each hold the predictions. "
-                f"Choose one: --column prediction={left[0]}."
+                "Choose one: --column prediction=NAME."
             )
         others = [name for name in every if name != left[0]]
         self.file.note(f'the predictions are read from "{left[0]}", and not from {some(others)}.')
@@ -199,11 +207,13 @@ class Predictions:
         return files
 
     def _captions(self, column: str) -> list[str]:
+        read = reader_of(column, self.rows, self.file, holds_several=False)
+
         def caption(cells: dict[str, Any]) -> str:
             if column not in cells:
                 raise ValueError(f'no "{column}". Give each row a prediction, or "" for none.')
-            if len(texts := texts_in(cell) if (cell := cells[column]) is not None else [caption_text(cell)]) > 1:
-                raise ValueError("this is a list of several captions or words. Write one string for each image.")
+            if len(texts := read(cell) if (cell := cells[column]) is not None else [caption_text(cell)]) > 1:
+                raise ValueError("this is a list of several captions. Write one string for each image.")
             return "".join(texts)
 
         return self._read(caption)
@@ -219,6 +229,13 @@ class Predictions:
     def _is_a_prompt(self, column: str) -> bool:
         """A collapsed model repeats itself too, so a field with an explicit name is never taken for a prompt."""
         return bool(named(["text"], column)) and len({str(cells.get(column)) for _, cells in self.rows}) == 1
+
+
+def _names_in_doc(doc: Any, roles: Roles) -> dict[str, Any]:
+    """lmms-eval keeps the dataset's own record, and so the image's name, under `doc`."""
+    wanted = (*FILES, *IDS, *map(plain_name, roles.get("image", ())))
+    fields = doc.items() if isinstance(doc, dict) else ()
+    return {key: value for key, value in fields if plain_name(key) in wanted and isinstance(value, str | int)}
 
 
 def _unescaped(name: int | str) -> int | str:

@@ -13,8 +13,9 @@ from rsic.data.formats.json_jsonl import images_in
 from rsic.data.formats.table import read_rows
 from rsic.data.layout import is_caption_file
 from rsic.data.loading import check_text, dataset_of, read_dataset
-from rsic.errors import InputError, count
+from rsic.errors import InputError, some
 from rsic.evaluation.predictions import Predictions, Roles, Source, read_source, rows_of
+from rsic.evaluation.row_order import align
 
 References = Source | Sequence[Source] | None
 """One source, a list of files, or None if the predictions have their references beside them."""
@@ -27,6 +28,12 @@ def read_references(references: References, systems: Sequence[Predictions], text
     check_text(text)
     if len({bool(system.naming) for system in systems}) > 1:
         raise InputError(f"only one of {systems[0].where} and {systems[1].where} names its images. Name them in both.")
+    if not systems[0].naming and (asked := roles.get("image")):
+        raise InputError(
+            f'{systems[0].where}: no field is named "{asked[0]}". The fields are: {some(systems[0].columns)}.'
+        )
+    for system in systems if references is None or systems[0].naming else ():  # other files' lines must stay aligned
+        system.keep_captions()
     if references is None:
         return _beside(systems, roles)
     sources: list[Any] = list(references) if _are_files(references) else [references]  # type: ignore[arg-type]
@@ -72,25 +79,12 @@ def _aligned(source: Source, systems: Sequence[Predictions], roles: Roles) -> Da
 
 
 def _by_position(file: CaptionFile, rows: list[Row], systems: Sequence[Predictions]) -> Dataset:
-    """Empty lines at the end of a text file count only as far as another file has lines there."""
-    tables = [(file, rows), *((system.file, system.rows) for system in systems)]
-    lengths = [_without_empty_end(each) if source.is_lines else len(each) for source, each in tables]
-    for (source, each), length in zip(tables, lengths, strict=True):
-        if len(each) < max(lengths):
-            longest = tables[lengths.index(max(lengths))][0]
-            raise InputError(
-                f"{source.address} has {count(length, 'row')}, and {longest.address} has {max(lengths):,}. "
-                "They name no images, so both need a row for each image, in one order. An empty line counts as a row."
-            )
-        del each[max(lengths) :]
+    file.problems.raise_if_any(file.address)
+    align([*((system.file, system.rows) for system in systems), (file, rows)])
     file.columns = {**file.columns, "image": [_LINE]}
     numbered = [(place, c | {_LINE: at} if isinstance(c, dict) else c) for at, (place, c) in enumerate(rows, 1)]
     dataset = dataset_of(file, read_rows(numbered, file))
     return replace(dataset, images=tuple(replace(image, id=int(image.file), file="") for image in dataset.images))
-
-
-def _without_empty_end(rows: list[Row]) -> int:
-    return max((at for at, (_, cells) in enumerate(rows, 1) if cells["caption"]), default=0)
 
 
 def _beside(systems: Sequence[Predictions], roles: Roles) -> Dataset:
@@ -113,7 +107,8 @@ def _own_references(system: Predictions, systems: Sequence[Predictions], roles: 
     file = CaptionFile(system.file.files, system.file.name, columns=roles, optional=system.file.optional)
     rows = list(system.rows)
     # {"predictions": ..., "references": ...} has them in two parts.
-    if isinstance(system.document, dict) and (apart := rows_of(file, system.document, is_reference)) != rows:
+    apart = rows_of(file, system.document, is_reference) if isinstance(system.document, dict) else None
+    if apart is not None and not _are_among(rows, dict(apart)):
         rows, file.notes = apart, []
         if not any(map(is_reference, system.document)):
             return None
@@ -126,6 +121,11 @@ def _own_references(system: Predictions, systems: Sequence[Predictions], roles: 
     if file.prediction:  # a file name is the surer of the two
         file.columns = system.file.columns = {**roles, "image": system.naming[-1:], "id": system.naming[-1:]}
     return dataset_of(file, read_rows(rows, file))
+
+
+def _are_among(rows: list[Row], others: dict[str, Any]) -> bool:
+    """The predictions may have gained a field, or lost the rows of other tasks."""
+    return all(isinstance(other := others.get(place), dict) and other.items() <= cells.items() for place, cells in rows)
 
 
 def _merged(parts: list[Dataset]) -> Dataset:

@@ -8,6 +8,7 @@ from typing import Any
 from rsic.data.cleaning import without_bare_marks
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.formats.columns import named
+from rsic.data.formats.conversations import is_a_request
 from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, Note, count, log_note, some, suggestion
 from rsic.evaluation.predictions import GROUP, NEARLY_ALL, Predictions, Source
@@ -96,7 +97,7 @@ def _select(files: list[Predictions], dataset: Dataset, split: str | None, subse
         note(
             f"scoring {len(images):,} of {len(captioned):,} images. Do not rank these scores with those of another set."
         )
-    _note_references(dataset, images, note)
+    _check_references(dataset, images, len(files) == 1 and files[0].where != dataset.address, note)
 
     candidates, changes = [], set[str]()
     for file, system in zip(files, captions, strict=True):
@@ -123,10 +124,16 @@ def _groups(captions: list[Captions], images: list[CaptionedImage], note: Note) 
     return groups
 
 
-def _note_references(dataset: Dataset, images: list[CaptionedImage], note: Note) -> None:
+def _check_references(dataset: Dataset, images: list[CaptionedImage], may_be_a_system: bool, note: Note) -> None:
+    first = " ".join(images[0].captions[0])
+    if len(images) > 2 and is_a_request(first) and all(image.captions == images[0].captions for image in images):
+        raise InputError(
+            f'{dataset.address} has the same prompt for every image, "{first[:100]}", and no references. '
+            "Pass the file with the ground truth, or name its field: --column reference=NAME."
+        )
     if wordless := sum(image.wordless_captions for image in images):
         note(f"left out {count(wordless, 'reference')} with no words.")
-    if all(len(image.captions) == 1 for image in images):
+    if may_be_a_system and all(len(image.captions) == 1 for image in images):
         note(f"{dataset.address} has one reference per image. If it holds predictions, use rsic compare.")
     if 1 < len(images) < FEW_IMAGES:
         note(f"CIDEr is unreliable on {len(images)} images: it gives no weight to the words that they all share.")

@@ -23,6 +23,12 @@ MARKED = [
     "<|im_start|>assistant\n{}<|endoftext|>",
     "{}<\uff5cend\u2581of\u2581sentence\uff5c>",
     "start {} end",
+    "{} end",
+    "USER: <image>\nDescribe the image. ASSISTANT: {}",
+    "system\nBe brief.\nuser\nDescribe it.\nassistant\n{}",
+    "[INST] Describe it. [/INST] {}",
+    "<think>\nIs it a lake?\n</think>\n<answer>{}</answer>",
+    "caption en\n{}",
 ]
 
 
@@ -35,6 +41,10 @@ def test_marks_change_no_score_and_show_in_a_note_and_the_signature(form):
         result = rsic.score(*files, **NATIVE, note=(notes := []).append)
         assert result == plain | {"signature": plain["signature"].replace("ptb", "ptb+no-marks")}
         assert any("removed start, end or padding marks" in note for note in notes)
+
+
+def test_sentences_that_really_end_in_end_stay_whole():
+    assert not Cleaner().has_bare_marks(map(tokenize, ["A road with a dead end.", "A pier at the end."]))
 
 
 def test_an_unknown_word_stays_and_is_counted():

@@ -277,3 +277,17 @@ def test_a_tar_is_whole_and_writes_nothing_under_its_own_names(tmp_path):
     for size in (2048, 2100, 2563):  # between two members, in a header, and in a file
         with pytest.raises(InputError, match="is truncated"):
             read(tmp_path, "cut.tar", tar.read_bytes()[:size])
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Please provide the bounding box coordinate of the region this sentence describes: a road.",
+        "Which word best describes the scene?",
+        "Describe the land use in one word.",
+    ],
+)
+def test_another_task_is_no_caption_although_its_prompt_says_describe(tmp_path, prompt):
+    rows = [{"instruction": "Describe it.", "output": "A long road."}, {"instruction": prompt, "output": "rural"}]
+    pandas.DataFrame(rows).assign(image="1.jpg").to_json(file := tmp_path / "alpaca.json", orient="records")
+    assert read_dataset(str(file)).images[0].captions == (("a", "long", "road"),)

@@ -90,6 +90,16 @@ FILES = [
     ("p.json", records(image_id="row", file_name="name", caption="guess")),
     ("p.jsonl", lines(records(question_id="row", image="name", text=PROMPT, answer="guess"))),
     ("p.jsonl", lines(records(question_id="name", prompt=PROMPT, text="guess", answer_id="x", metadata={}))),
+    ("p.csv", table(records(image="name", caption="truth", blip_caption="guess"))),
+    ("p.json", {"overall": {"CIDEr": 2.0}, "imgToEval": {row["image_id"]: row for row in PLAIN}}),
+    ("p.json", {"args": {}, "logs": [{"doc": {"file_name": n}, "filtered_resps": [g]} for n, g in GUESS.items()]}),
+    ("p.json", records(image="name", answer="guess", type="caption") + records(image="name", answer="3", type="vqa")),
+    *(
+        (name, write([{"image": image, "prediction": wrap(guess)} for image, guess in GUESS.items()]))
+        for name, write in {"p.csv": table, "p.json": json.dumps}.items()
+        for wrap in (str.split, lambda text: [{"generated_text": text}], lambda text: {"<CAPTION>": text})
+    ),
+    ("p.csv", table([{"image": image, "prediction": guess.encode()} for image, guess in GUESS.items()])),
 ]
 
 
@@ -107,6 +117,12 @@ def test_each_kind_of_file_gives_the_plain_files_result(save, name, contents):
         records(image_id="row", file_name="name", answer="truths", prediction="guess"),
         records(image="name", text=PROMPT, gt="truth", answer="guess")
         + records(image="name", gt="second", answer="guess"),
+        records(prompt="[caption] Look.", predict="guess", label="truths")
+        + records(prompt="[vqa] Wet?", predict="no", label="no"),
+        [
+            row | {"images": [{"path": row["images"]}]}
+            for row in records(images="name", response="guess", labels="truths", messages=[{"role": "user"}])
+        ],
         {"predictions": GUESS, "references": TRUTH},
         {"preds": list(GUESS.values()), "refs": list(TRUTH.values())},
         {"predictions": PLAIN, "ground_truth": records(image_id="name", caption="truths")},
@@ -131,6 +147,57 @@ def test_files_without_names_are_aligned_by_line(save):
         rsic.score(save("short.txt", "a long road\na pond\n"), first)
     with pytest.raises(rsic.InputError, match=r"hyps\.txt names no images"):
         rsic.score(guess, TRUTH)
+
+
+@pytest.mark.parametrize(
+    "join", [tuple, "&&".join, " ||| ".join, " | ".join, "\n".join, lambda texts: [t.split() for t in texts]]
+)
+def test_several_references_in_one_cell_stay_several(save, join):
+    truth = {name: [*texts, "It is flat land."] for name, texts in TRUTH.items()}
+    file = save("r.csv", table([{"image": name, "ground_truth": join(texts)} for name, texts in truth.items()]))
+    assert rsic.score(GUESS, file, **NATIVE) == rsic.score(GUESS, truth, **NATIVE)
+
+
+def test_a_long_caption_with_line_breaks_or_in_words_stays_one(save):
+    truth = {name: " ".join([*texts, "Flat land."]) for name, texts in TRUTH.items()}
+    for column, write in (("caption", lambda text: text.replace(". ", ".\n")), ("references", str.split)):
+        file = save("r.csv", table([{"image": name, column: write(text)} for name, text in truth.items()]))
+        assert rsic.score(GUESS, file, **NATIVE) == rsic.score(GUESS, truth, **NATIVE)
+
+
+def test_rows_in_another_order_are_matched_by_their_id_or_refused(save):
+    answers, truths = records(question_id="row", text="guess"), records(question_id="row", references="truths")
+    assert rsic.score(answers[::-1], truths, **NATIVE)["scores"] == pytest.approx(RIGHT["scores"])
+    both = records(doc_id="row", filtered_resps="guess", target="truths")
+    assert rsic.compare(both, both[::-1], **NATIVE)["differences"]["cider"]["difference"] == 0
+    with pytest.raises(rsic.InputError, match='is not in the order of "question_id"'):
+        rsic.score(answers[::-1], list(TRUTH.values()))
+    with pytest.raises(rsic.InputError, match=re.escape('differ in "question_id": at [2], it is 2 and 9')):
+        rsic.score(answers, [*truths[:2], truths[2] | {"question_id": 9}])
+
+    guesses, references = pandas.DataFrame(records(pred="guess")), pandas.DataFrame(records(references="truths"))
+    with pytest.raises(rsic.InputError, match="differ in the unnamed index column"):
+        rsic.score(save("p.csv", guesses[::-1].to_csv()), save("r.csv", references.to_csv()))
+    assert (
+        rsic.score(save("p.csv", guesses.to_csv()), save("r.csv", references.set_axis([7, 3, 5]).to_csv()), **NATIVE)
+        == RIGHT
+    )
+
+
+def test_an_id_that_became_a_float_is_no_file_name(save):
+    images = [{"id": n, "file_name": f"{(n + 1) % 3}.jpg"} for n in range(3)]
+    pairs = [{"image_id": n, "caption": text} for n, texts in enumerate(TRUTH.values()) for text in texts]
+    file = save("p.csv", pandas.DataFrame(records(image_id="row", pred="guess")).astype({"image_id": float}).to_csv())
+    assert rsic.score(file, {"images": images, "annotations": pairs}, **NATIVE) == RIGHT
+
+
+def test_no_field_is_scored_against_itself_or_a_prompt():
+    rows = records(image="name", caption="truths", blip_caption="guess")
+    assert rsic.score(rows, columns={"reference": "caption"}, **NATIVE) == RIGHT
+    with pytest.raises(rsic.InputError, match="no field holds the predictions"):
+        rsic.score(PLAIN, columns={"reference": "caption"})
+    with pytest.raises(rsic.InputError, match="the same prompt for every image"):
+        rsic.score(PLAIN, records(image="name", text=PROMPT))
 
 
 def test_several_named_files_of_references_must_cover_the_same_images(save):

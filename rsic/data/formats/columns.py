@@ -57,7 +57,9 @@ def columns_of(file: CaptionFile, names: Collection[str], sample: Sequence[Row])
     if lacking := [role for role, found in {"image": images, "caption": captions}.items() if not found]:
         raise InputError(
             f"{file.address}: no column {', and none '.join(_ROLES[role] for role in lacking)}. {_listed(names)} "
-            f"Rename them, or name them in the spec: columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
+            "If the file has no header, add one. "
+            f"Otherwise rename them, or name them in the spec: "
+            f"columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
             f"For `rsic audit` and `rsic score`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
         )
     others = (("split", _SPLITS), ("id", IDS), ("group", ()))
@@ -87,12 +89,13 @@ def caption_columns(file: CaptionFile, names: Collection[str], sample: Sequence[
     if given := find(file, names, "caption"):
         return given
     names = [name for name in names if name != file.prediction]
-    if file.prediction:  # beside a prediction, `text` is its prompt
-        names = [name for name in names if plain_name(name) != "text"]
+    if file.prediction:  # beside a prediction, these hold its prompt
+        names = [name for name in names if plain_name(name) not in ("text", *CONVERSATIONS)]
     usual = _kinds(_USUAL, names)
     rivals = _kinds(_TRUTH, names) | (_kinds(_ANSWER, names) if "text" in usual.values() else {})
     tiers = [usual | {name: kind for name, kind in rivals.items() if usual and holds_sentences(sample, name)}]
     tiers += [_kinds(pattern, names) for pattern in (_TRUTH, _OTHER, *[_BESIDE_PREDICTION] * bool(file.prediction))]
+    tiers += [dict.fromkeys(named(names, "output"), "output")] * bool(named(names, "instruction"))  # Alpaca's layout
     found = next(filter(None, tiers), {})
     if not usual and len(set(found.values())) > 1:
         found = {name: kind for name, kind in found.items() if holds_sentences(sample, name)} or found
@@ -108,7 +111,7 @@ def caption_columns(file: CaptionFile, names: Collection[str], sample: Sequence[
 
 def prediction_columns(names: Collection[str], sample: Sequence[Row]) -> tuple[list[str], list[str]]:
     """The columns whose names say that a model wrote them, and the others that hold captions."""
-    texts = [name for name in names if not all(isinstance(value, int | float) for value in _values(sample, name))]
+    texts = [name for name in names if not all(isinstance(value, int | float) for value in values_in(sample, name))]
     explicit = [
         name
         for name in texts
@@ -117,7 +120,9 @@ def prediction_columns(names: Collection[str], sample: Sequence[Row]) -> tuple[l
         or (_PERHAPS_PREDICTION.fullmatch(plain_name(name)) and holds_sentences(sample, name))
     ]
     plain = _kinds(_USUAL, texts) or _kinds(_OTHER, texts) or _kinds(_USUAL, names)
-    return explicit, [name for name in plain if not is_reference(name)]
+    # Such as blip_caption, which may be the prediction beside a true caption.
+    others = [name for name in texts if plain_name(name).endswith("caption") and holds_sentences(sample, name)]
+    return explicit, [name for name in dict.fromkeys([*plain, *others]) if not (is_reference(name) or name in explicit)]
 
 
 def is_prediction(name: str) -> bool:
@@ -155,11 +160,11 @@ def names_an_image(record: Any) -> bool:
 
 
 def holds_sentences(sample: Sequence[Row], name: str) -> bool:
-    texts = [str(value)[:1000] for value in _values(sample, name) if value]
+    texts = [str(value)[:1000] for value in values_in(sample, name) if value]
     return 2 * sum(bool(_TWO_WORDS.search(text)) or is_unspaced(text) for text in texts) > len(texts)
 
 
-def _values(sample: Sequence[Row], name: str) -> list[Any]:
+def values_in(sample: Sequence[Row], name: str) -> list[Any]:
     return [cells.get(name) for _, cells in sample[:SAMPLE_ROWS] if isinstance(cells, dict)]
 
 
@@ -169,4 +174,4 @@ def _kinds(pattern: re.Pattern[str], names: Iterable[str]) -> dict[str, str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return f"The columns are: {some([name for name in names if name])}."
+    return f"The columns are: {some([name[:60] for name in names if name])}."

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from rsic.data.caption_file import CaptionFile, Row, plain_name
@@ -29,7 +30,8 @@ _ASKS_FOR_A_CAPTION = re.compile(
 )
 # PaliGemma's other tasks, a box, or a question that a word answers.
 _OTHER_TASK = re.compile(
-    r"^(?:detect|segment|ocr|answer|question|how many|is there|are there)\b|<\w{0,3}\d+>|\[[\d.]+,"
+    r"^(?:detect|segment|ocr|answer|question|how many|is|are|does|which|where|locate|classify)\b|<\w{0,3}\d+>|\[[\d.]+,"
+    r"|bounding box|\bbbox|(?:one|single) word|option's letter|yes or no"
 )
 _MIN_WORDS = 3
 
@@ -50,32 +52,49 @@ def with_turns(rows: Iterable[Row], column: str, file: CaptionFile) -> list[Row]
 def only_captions(rows: Iterable[Row], names: Sequence[str], captions: Sequence[str], file: CaptionFile) -> list[Row]:
     """The rows whose task or prompt asks for a caption. If no prompt is known, rows of sentences are taken."""
     every = list(rows)
-    task, prompt = (next((name for name in names if plain_name(name) in kind), None) for kind in (_TASKS, PROMPTS))
-    cells = [each if isinstance(each, dict) else {} for _, each in every]
-    labels = [str(each.get(task) or "").strip().lower() for each in cells]
-    if any(map(_CAPTIONING.search, set(labels))):
-        is_caption: list[bool | None] = [bool(_CAPTIONING.search(label)) for label in labels]
-    else:
-        labels = [" ".join(_IMAGE.sub("", str(each.get(prompt) or "")).lower().split()) for each in cells]
-        is_caption = list(map(_asks_for_a_caption, labels))
-        if not any(is_caption):
-            lengths = [len(str(each.get(captions[0], "")).split()) for each in cells]
-            are_sentences = sum(lengths) >= _MIN_WORDS * len(lengths) or not "".join(labels[:9]).isascii()
-            is_caption = [asks is None and are_sentences for asks in is_caption]
-    others = Counter(
-        tag[0] if (tag := _TAG.match(label)) else f'"{label[:60]}"'
-        for label, is_kept in zip(labels, is_caption, strict=True)
-        if not is_kept
-    )
-    shown = some([f"{number:,} {label}" for label, number in others.most_common()], 3)
+    labels, is_caption = _tasks(every, names)
+    if not any(is_caption):
+        lengths = [len(str(cells.get(captions[0], "")).split()) for _, cells in every if isinstance(cells, dict)]
+        are_sentences = sum(lengths) >= _MIN_WORDS * len(every) or not "".join(labels[:9]).isascii()
+        is_caption = [asks is None and are_sentences for asks in is_caption]
     if every and not any(is_caption):
         raise InputError(
-            f"{file.address} holds answers to other tasks than captioning: {shown}. Pass a file of captions or, to "
-            f"read these as captions, name their column: columns: {{caption: {captions[0]}}}."
+            f"{file.address} holds answers to other tasks than captioning: {_counted(labels)}. Pass a file of captions "
+            f"or, to read these as captions, name their column: columns: {{caption: {captions[0]}}}."
         )
-    if others:
-        file.note(f"left out {count(others.total(), 'row')} of other tasks than captioning: {shown}.")
-    return [row for row, is_kept in zip(every, is_caption, strict=True) if is_kept]
+    return _kept(every, labels, is_caption, file)
+
+
+def without_other_tasks(rows: list[Row], names: Sequence[str], file: CaptionFile) -> list[Row]:
+    """For predictions, where only a row that clearly has another task than the captions beside it is left out."""
+    labels, is_caption = _tasks(rows, names)
+    return _kept(rows, labels, [asks is not False for asks in is_caption], file) if any(is_caption) else rows
+
+
+def is_a_request(text: str) -> bool:
+    return bool(_ASKS_FOR_A_CAPTION.search(text[:1000]))
+
+
+def _tasks(rows: list[Row], names: Sequence[str]) -> tuple[list[str], list[bool | None]]:
+    """Each row's task or prompt, and whether it is captioning."""
+    task, prompt = (next((name for name in names if plain_name(name) in kind), None) for kind in (_TASKS, PROMPTS))
+    cells = [each if isinstance(each, dict) else {} for _, each in rows]
+    labels = [str(each.get(task) or "").strip().lower() for each in cells]
+    if any(map(_CAPTIONING.search, set(labels))):
+        return labels, [bool(_CAPTIONING.search(label)) for label in labels]
+    labels = [" ".join(_IMAGE.sub("", str(each.get(prompt) or "")).lower().split()) for each in cells]
+    return labels, list(map(_asks_for_a_caption, labels))
+
+
+def _kept(rows: list[Row], labels: list[str], is_kept: Sequence[bool | None], file: CaptionFile) -> list[Row]:
+    if others := [label for label, kept in zip(labels, is_kept, strict=True) if not kept]:
+        file.note(f"left out {count(len(others), 'row')} of other tasks than captioning: {_counted(others)}.")
+    return list(compress(rows, is_kept))
+
+
+def _counted(labels: list[str]) -> str:
+    times = Counter(tag[0] if (tag := _TAG.match(label)) else f'"{label[:60]}"' for label in labels)
+    return some([f"{number:,} {label}" for label, number in times.most_common()], 3)
 
 
 def has_prompts(names: Iterable[str]) -> bool:
@@ -87,9 +106,9 @@ def _asks_for_a_caption(prompt: str) -> bool | None:
     """None if the prompt does not say."""
     if tag := _TAG.match(prompt):
         return bool(_CAPTIONING.search(tag[1]))
-    if _OTHER_TASK.search(prompt := prompt[:1000]):
+    if _OTHER_TASK.search(prompt[:1000]):
         return False
-    return True if not prompt or _ASKS_FOR_A_CAPTION.search(prompt) else None
+    return True if not prompt or is_a_request(prompt) else None
 
 
 def _read(file: CaptionFile, place: str, cells: Any, column: str) -> list[dict[str, Any]]:

@@ -13,7 +13,8 @@ from rsic.data.formats.karpathy import has_tokens, read_karpathy
 from rsic.data.formats.table import read_rows
 from rsic.data.json_file import JsonLines
 
-_WRAPPERS = ("results", "annotations", "data", "samples", "outputs", "captions", "items", "records", "rows", "examples")
+_WRAPPERS = {"results", "annotations", "data", "samples", "outputs", "captions", "items", "records", "rows", "examples"}
+_WRAPPERS |= {"logs", "imgtoeval"}
 _MAX_WRAPPERS = 4
 _MAX_KEYS = 100
 

@@ -1,25 +1,19 @@
 """Rows with named columns: a row for each caption, a column for each caption, or a list in one cell."""
 
-import ast
-import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, Row, caption_text, captioned, group_in, image_id, split_name
+from rsic.data.caption_file import CaptionFile, Row, captioned, group_in, image_id, split_name
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
 from rsic.data.file_names import image_file
+from rsic.data.formats.cells import Reader, reader_of
 from rsic.data.formats.columns import SAMPLE_ROWS, Columns, columns_of, find, is_usual, names_in
 from rsic.data.formats.conversations import conversation_in, has_prompts, only_captions, with_turns
 
 _WINDOW = ("left", "top", "width", "height")
-_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
-# JSON, Python, or NumPy, which prints no commas.
-_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]")
-_LIST_START = re.compile(r"""\[\s*["'“‘\]]""")  # noqa: RUF001
 
 
 @dataclass
@@ -50,8 +44,9 @@ def read_rows(rows: Iterable[Row], file: CaptionFile) -> list[CaptionedImage]:
     if columns.split is None and file.split == UNSPLIT:
         rows, columns = _detect_split_column(iter(rows), columns, file)
     images: dict[str, _Image] = {}
+    readers = {column: reader_of(column, sample, file, len(columns.captions) == 1) for column in columns.captions}
     for place, cells in rows:
-        file.problems.read(place, _add, images, place, cells, columns, file)
+        file.problems.read(place, _add, images, place, cells, columns, readers, file)
     file.problems.add_repeats(columns.id or "name", (str(image.id) for image in images.values()))
     return [captioned(i.id, name, i.split, i.captions, place=i.place, group=i.group) for name, i in images.items()]
 
@@ -77,20 +72,23 @@ def _detect_split_column(rows: Iterator[Row], columns: Columns, file: CaptionFil
     return every, replace(columns, split=found[0])
 
 
-def _add(images: dict[str, _Image], place: str, cells: Any, columns: Columns, file: CaptionFile) -> None:
+def _add(
+    images: dict[str, _Image], place: str, cells: Any, columns: Columns, readers: dict[str, Reader], file: CaptionFile
+) -> None:
     if not isinstance(cells, dict):
         raise ValueError('this is not a record. Write {"file_name": "7.jpg", "caption": "a road"}.')
     name = image_file(str(image_named(cells, columns.image)))
     split = split_name(cells.get(columns.split)) if columns.split else file.split
     group = group_in(cells, columns.group)
     if (image := images.get(name)) is None:
-        image = images[name] = _Image(_id(cells.get(columns.id)) if columns.id else name, split, place, group)
+        identity = image_named(cells, columns.id) if columns.id == columns.image else cells.get(columns.id)
+        image = images[name] = _Image(_id(identity) if columns.id else name, split, place, group)
     elif group and image.group not in ("", group):
         raise ValueError(f'{name} has another "{columns.group}" at {image.place}. Give each image one value.')
     elif image.split != split:
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
     image.group = image.group or group
-    texts = [text for column in columns.captions for text in texts_in(cells.get(column))]
+    texts = [text for column, read in readers.items() for text in read(cells.get(column))]
     image.captions += map(file.words, texts or [""])
 
 
@@ -110,31 +108,3 @@ def image_named(cells: dict[str, Any], column: str) -> int | str:
 def _id(cell: Any) -> int | str:
     integer = isinstance(cell, str) and re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:\.0)?", cell)
     return int(integer[1]) if integer else image_id(cell)
-
-
-def texts_in(cell: Any) -> list[str]:
-    """The captions in one cell."""
-    if isinstance(cell, str) and cell.startswith('[{"'):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
-    if isinstance(cell, str):
-        if not _LIST_START.match(cell):
-            return [caption_text(cell)] if cell else []
-        if not _LIST.fullmatch(cell):
-            raise ValueError('the list of captions is broken. Write ["a road", "a wide road"].')
-        cell = [_unquoted(text) for text in _QUOTED.findall(cell)]
-    items = cell if isinstance(cell, list) else [] if cell is None else [cell]
-    return [caption_text(_text_of(item) if isinstance(item, dict) else item) for item in items]
-
-
-def _text_of(record: dict[str, Any]) -> Any:
-    return next((record[key] for key in ("raw", "caption", "text", "generated_text") if key in record), None)
-
-
-def _unquoted(text: str) -> str:
-    if "\\" not in text:
-        return text[1:-1]
-    try:
-        return json.loads(text, strict=False) if text[0] == '"' else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        raise ValueError("a caption in the list has a stray backslash. Remove it.") from None
