@@ -16,7 +16,7 @@ from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, Bucket, Damaged, DiskFull, Store, StoreAway, StoreError, StrPath
 from rsic.store.bucket import MultipartUpload
 from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_work
-from rsic.store.runs import DATASETS, FORMAT, TRAINED, is_a_store, open_run_store, trained_records
+from rsic.store.runs import DATASETS, FORMAT, TRAINED, RunFolder, is_a_store, open_run_store, trained_records
 from rsic.training.records import RECORDED, TrialRecord, read_trial_json
 from rsic.vision.features import files_in_use
 
@@ -133,6 +133,10 @@ def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
     feature_owners = (owner.removeprefix("features/") for owner in referenced if owner.startswith("features/"))
     in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
+    if lost := _lost_manifests(store, trials.keys() & referenced, sizes):
+        note(f"kept all shards, since a trial's features have no manifest: {some(lost, 3)}. Run its spec again.")
+        in_use |= {owner for owner in owners if owner.startswith("shards/")}
+
     def is_unused(name: str) -> bool:
         if _PARTIAL.search(name):
             return True
@@ -171,6 +175,13 @@ def _consistent_trials(
     return trials
 
 
+def _lost_manifests(store: Store, trials: Collection[str], files: Collection[str]) -> list[str]:
+    """Only a manifest says which shards a trial's features are in."""
+    records = filter(None, (read_trial_json(store, owner.removeprefix("trials/")) for owner in trials))
+    manifests = {f"features/{key}/features.json" for record in records for key in record["all_features"].values()}
+    return sorted(name for name in manifests if name not in files)
+
+
 def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[str]:
     """The trials that may be results of 0.1.0's `rsic.train`, and everything that they may need."""
     trials = {}
@@ -192,6 +203,8 @@ def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[
 
 def _referenced(store: Store) -> Iterator[str]:
     """The results that runs refer to. An unreadable record stops the prune, since it may refer to anything."""
+    for run in store.folders("runs"):
+        RunFolder(store, run).check_results_exist()
     files = (f"runs/{file}" for file in store.names("runs") if _RUN_RECORD.fullmatch(file.partition("/")[2]))
     for file in files:
         if file.endswith("results.json") and "/evaluations/" not in file:

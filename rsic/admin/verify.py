@@ -16,6 +16,7 @@ from rsic.inference.saved_model import MODEL_JSON, SavedModel, folder_of_model
 from rsic.progress import Progress
 from rsic.reporting.reports import check_report
 from rsic.retrieval.lookup import read_array
+from rsic.spec.registry import Component
 from rsic.store import DEFAULT_STORE, Damaged, Json, Store, StrPath, open_store
 from rsic.store.base import is_recomputable, read_ahead
 from rsic.store.lease import at_work
@@ -23,7 +24,7 @@ from rsic.store.runs import DATASETS, RunFolder, is_a_store
 from rsic.store.shapes import check_shape
 from rsic.store.tensors import check_tensors
 from rsic.training.records import TrialRecord
-from rsic.vision.backbones import check_weights
+from rsic.vision.backbones import Backbone, check_weights
 from rsic.vision.features import check_features
 from rsic.vision.shards import Collection
 
@@ -31,6 +32,7 @@ _READERS = 4
 # Leases come and go, and a dataset is the user's own. `rsic audit` checks one.
 _UNCHECKED = ("leases/", f"{DATASETS}/", f"{SET_ASIDE}/")
 _MODEL_FILE = re.compile(r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index)\.safetensors)")
+_IN_HISTORY = re.compile(r"runs/[^/]+/history/")
 _RESULTS = re.compile(r"runs/[^/]+/(?:history/\d+/)?results\.json")
 
 
@@ -65,16 +67,28 @@ def verify(
     if repair:
         with at_work(store, "verify", progress):
             for error in damage.values():
-                if is_recomputable(error.name) and store.exists(error.name) and not error.name.startswith("runs/"):
+                if _is_removable(store, error):
                     note(f"{error.summary}. {remove_damaged(store, error.name)}")
     return {
         "ok": not damage,
         "files": sum(checked.files for checked in found),
         "unchecked": sum(checked.files for checked in found if not checked.has_checksum),
         "damaged": [
-            {"file": error.file, "problem": error.problem, "advice": error.advice} for error in damage.values()
+            {"file": error.file, "problem": error.problem, "advice": _advice(store, error)} for error in damage.values()
         ],
     }
+
+
+def _is_removable(store: Store, error: Damaged) -> bool:
+    is_shared = error.store == store.address() and not error.name.startswith("runs/")
+    return is_shared and is_recomputable(error.name) and store.exists(error.name)
+
+
+def _advice(store: Store, error: Damaged) -> str:
+    """A run replaces only the files that it reads."""
+    if _IN_HISTORY.search(error.file.removeprefix(store.address())):
+        return "It belongs to earlier results. Restore it, or delete their folder in history/."
+    return "Pass --repair, and then run the spec again." if _is_removable(store, error) else error.advice
 
 
 def _folder_of_model(store: Store) -> Store:
@@ -117,7 +131,8 @@ def _file(store: Store, name: str) -> Checked | bool:
         if top == "features":
             return check_features(store, owner) if file == "features.json" else Checked(has_checksum=False)
         if top == "shards":
-            return Collection(store, owner).check(file.rpartition(".")[0]) if file.endswith(".npy") else True
+            shards = Collection(store, owner)
+            return (shards.check if file.endswith(".npy") else shards.check_index)(file.rpartition(".")[0])
         if file.endswith(".npy"):
             read_array(store, name)
             return False
@@ -156,12 +171,17 @@ def _model(folder: Store) -> Checked:
 def _run(folder: RunFolder) -> Checked:
     """What a run's own files refer to must exist too."""
     store, damage = folder.store, []
+    folder.check_results_exist()
     folder.read_status(), read_drawn_splits(folder)
     results = folder.read_results() if check_report(folder) else None
     if results and "inputs" in results and results["status"] != "running":
         needed = [f"trials/{trial['id']}/trial.json" for trial in results["trials"] if trial["epochs"]]
-        kinds = [key for entry in results["inputs"]["backbones"].values() for key in entry["kinds"].values()]
-        needed += [f"features/{key}/features.json" for key in kinds if needed]
+        needed += [f"splits/{results['inputs']['train']}.json"] if needed else []
+        for entry in results["inputs"]["backbones"].values() if needed else ():
+            needed += [f"features/{key}/features.json" for key in entry["kinds"].values()]
+            needed += Backbone(Component(entry["name"]), **entry["backbone"]).files.values()
+        for trial in results["trials"]:
+            needed += [folder.file(f"trials/{trial['id']}/{name}.json") for name in ("val", "test") if trial.get(name)]
         needed += [folder.file(f"{results['best']['path']}/{MODEL_JSON}")] if results["best"] else []
         damage = [store.damaged(name, None, "Run the spec again.") for name in needed if not store.exists(name)]
     return Checked(files=0, damage=tuple(damage))

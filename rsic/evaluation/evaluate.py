@@ -48,7 +48,9 @@ def evaluate(
     """
     check_device(device)
     folder, executor = locate_run(run, store), Executor(progress or Progress(), Hardware(device), raises=True)
-    return repairing(folder.store, executor.progress.note, lambda _: _evaluate(folder, overrides, dataset, executor))
+    return repairing(
+        folder.store, executor.progress.note, lambda _: _evaluate(folder, overrides, dataset, executor), trains=False
+    )
 
 
 def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, executor: Executor) -> dict[str, Any]:

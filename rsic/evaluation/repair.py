@@ -16,15 +16,19 @@ SET_ASIDE = "damaged"
 T = TypeVar("T")
 
 
-def repairing(store: Store, note: Note, work: Callable[[str], T], run: str | None = None) -> T:
-    """`work` receives the file that was last removed, or "". Of the runs' own files, only those of `run` are."""
+def repairing(store: Store, note: Note, work: Callable[[str], T], run: str | None = None, trains: bool = True) -> T:
+    """`work` receives the file that was last removed, or "". Of the runs' own files, only those of `run` are.
+
+    Work that trains nothing leaves a damaged `trial.json` in place, since its weights would go with it.
+    """
     removed = [""]
     while True:
         try:
             return work(removed[-1])
         except Damaged as error:
             is_own = not error.name.startswith("runs/") or error.name.startswith(f"runs/{run}/")
-            if error.store != store.address() or not (is_own and is_recomputable(error.name)) or error.name in removed:
+            is_replaceable = is_own and is_recomputable(error.name) and (trains or "/trial.json" not in error.name)
+            if error.store != store.address() or not is_replaceable or error.name in removed:
                 raise
             note(f"{error.summary}. {remove_damaged(store, error.name)}")
             removed.append(error.name)
@@ -34,7 +38,8 @@ def remove_damaged(store: Store, name: str) -> str:
     """Returns a sentence that says what was done."""
     top, owner, *_ = *name.split("/"), ""
     if top == "runs" and name.endswith("/results.json"):
-        return f"It is now in {RunFolder(store, owner).move_to_history()}, and the results are computed again."
+        history = RunFolder(store, owner).move_to_history(is_damaged=True)
+        return f"It is now in {history}, and the results are computed again."
     if top == "trials" and not name.rpartition("/")[2].startswith("captions-"):
         folder, aside = f"trials/{owner}", f"{SET_ASIDE}/{owner}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
         files = store.names(folder) if name.endswith("/trial.json") else [name.rpartition("/")[2]]
@@ -42,11 +47,13 @@ def remove_damaged(store: Store, name: str) -> str:
         for file in sorted(filter(lambda file: store.exists(f"{folder}/{file}"), files), key="trial.json".__eq__):
             store.link(f"{aside}/{file}", f"{folder}/{file}")
             store.delete(f"{folder}/{file}")
-        return "The trial must train again." + f" The file is now in {store.address(aside)}." * bool(store.names(aside))
+        moved = f"{'The files of its trial are' if name.endswith('.json') else 'It is'} now in {store.address(aside)}. "
+        when = " if it is not complete" * ("/state-" in name)
+        return moved * bool(store.names(aside)) + f"A run trains the trial again{when}."
     # What hit one shard has often hit others, and each would start the work again.
     others = [each for each in Collection(store, owner).damaged_shards() if each != name] if top == "shards" else []
     for file in (name, *others):
         store.delete(file)
         store.discard_copy(file)
-    more = f", and so are {count(len(others), 'more damaged shard')}" if others else ""
-    return f"It is computed again{more}."
+    more = f", with {count(len(others), 'more damaged shard')}" if others else ""
+    return f"It is removed{more}, so that a run computes it again."

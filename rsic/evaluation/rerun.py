@@ -87,6 +87,7 @@ def command_line(command: str, run: str, store: Store, changes: Json) -> str:
 
 
 def _spec_of(folder: RunFolder) -> Json:
+    folder.check_results_exist()
     if not isinstance(results := read_results(folder), Results):
         raise InputError(f"the run {folder.name} never began, so its spec is not stored. Give the path of a YAML spec.")
     return given_settings(results.spec)

@@ -15,6 +15,7 @@ from rsic.spec.registry import Component
 from rsic.spec.schema import SETTINGS
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
+from rsic.store.base import check_sum
 from rsic.store.runs import FORMAT, INPUTS, RunFolder
 from rsic.store.shapes import NUMBER, check_shape
 from rsic.vision.backbones import Backbone
@@ -44,7 +45,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def checked_results(folder: RunFolder) -> Json | None:
-    """`results.json` as it is stored. People read that file, so it has no checksum, and its fields are checked."""
+    """`results.json` as it is stored. People may edit it, so only its `inputs` have a checksum."""
     if (stored := folder.read_results()) is not None:
         _parsed(folder.store, folder.file("results.json"), stored)
     return stored
@@ -72,6 +73,7 @@ def _parsed(store: Store, file: str, stored: Json) -> Results | CombinedResults:
     with store.checking(file):
         splits = dict.fromkeys(("val", "test")[: 1 + bool(results.spec.get("test"))], object)
         check_shape(stored, _SHAPE | {"signatures": splits, "images": splits | {"train": int}})
+        check_sum(dict(stored["inputs"]))
         for system in (*results.trials, *results.ranking):
             check_shape([scores for scores in (system.val, system.test) if scores], [{"cider": NUMBER}], "scores")
         for entry in results.inputs["backbones"].values():

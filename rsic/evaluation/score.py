@@ -78,6 +78,8 @@ def _select(files: list[Predictions], dataset: Dataset, split: str | None, subse
     split = _split(dataset, files, captions, split)
     listed = [image for image in dataset.images if split in (image.split, UNSPLIT)]
     captioned = [image for image in listed if image.captions]
+    if split == UNSPLIT and (training := sum(image.split == "train" for image in captioned)):
+        note(f"{training:,} of these images are in the training split. To score the test split, pass --split test.")
     if uncaptioned := len(listed) - len(captioned):
         note(f"left out {count(uncaptioned, 'image')} with no reference.")
 

@@ -219,7 +219,7 @@ class Store(ABC):
         """`how` is None if the file is missing."""
         problem = "is missing" if how is None else f"is damaged ({how})"
         advice = advice or (
-            "Run the spec again, which replaces it." if is_recomputable(name) else "Restore or delete it."
+            "Run the YAML spec again, which replaces it." if is_recomputable(name) else "Restore or delete it."
         )
         error = Damaged(f"{self.address(name)} {problem}. {advice}")
         vars(error).update(store=self.address(), name=name, file=self.address(name), problem=problem, advice=advice)

@@ -72,6 +72,11 @@ class RunFolder:
     def read_results(self) -> Json | None:
         return self.store.read_record(self.file("results.json"), FORMAT)
 
+    def check_results_exist(self) -> None:
+        """A report is written after its results and removed before them, so it shows that there were some."""
+        if self.store.exists(self.file("report.html")) and not self.store.exists(file := self.file("results.json")):
+            raise self.store.damaged(file, None, "Run its YAML spec again, or delete the run's folder.")
+
     def write_results(self, results: Json) -> None:
         self.store.write_json(self.file("results.json"), results)
 
@@ -81,10 +86,11 @@ class RunFolder:
     def write_status(self, status: Json) -> None:
         self.store.write_json(self.file("status.json"), {"format": FORMAT, **status})
 
-    def move_to_history(self) -> str:
+    def move_to_history(self, is_damaged: bool = False) -> str:
         """Move the results, and the files that they refer to, to `history/N/`. Returns that address.
 
-        Their models are copied, because `best/` must stay usable until the next run has its own.
+        Their models are copied, because `best/` must stay usable until the next run has its own. Damaged results get
+        a name that nothing reads.
         """
         results, models = {}, self.models
         with suppress(Damaged):
@@ -101,7 +107,8 @@ class RunFolder:
         for path in own:
             models.copy(path, self.file(f"{target}/{path}"))
         for name in moved:
-            self.store.write(self.file(f"{target}/{name}"), self.store.read(self.file(name)))
+            suffix = ".damaged" * (is_damaged and name == "results.json")
+            self.store.write(self.file(f"{target}/{name}{suffix}"), self.store.read(self.file(name)))
         origin = {"results": target, "is_complete": results.get("status") == "complete"}
         models.set_origins(earlier | dict.fromkeys(own, origin))
         for name in moved:

@@ -124,7 +124,7 @@ class Plan:
             | {"features": f.keys["pooled"], "kinds": f.keys, "backbone": f.backbone.as_dict()}
             for name, f in self.features.items()
         }
-        return {
+        inputs = {
             "train": self.splits["train"].key,
             "models": {task.config.model: {"code": task.model.identity} for task in self.tasks},
             "backbones": backbones,
@@ -132,6 +132,7 @@ class Plan:
             "rendering": self.images.rendering.as_dict(),
             "pictures": fingerprints_file(self.images.digests, self.images.rendering),
         }
+        return inputs | {"checksum": key_of(inputs)}
 
     @cached_property
     def training_data(self) -> TrainingData:

@@ -59,6 +59,8 @@ def read_log(run: StrPath, store: StrPath = DEFAULT_STORE) -> str:
 
 def _status_of(folder: RunFolder, leases: dict[str, Record]) -> Json:
     lease, results, live = leases.get(folder.name), read_results(folder), folder.read_status() or {}
+    if not (results or lease):
+        folder.check_results_exist()
     parts = results.folders(folder) if isinstance(results, CombinedResults) else {}
     stored = results.status if results else "failed to start"
     state = "running" if lease else "interrupted" if stored == "running" else stored

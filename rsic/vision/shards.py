@@ -103,6 +103,11 @@ class Collection:
             raise unreadable(self.store, self.file(shard))
         return True
 
+    def check_index(self, shard: str) -> bool:
+        if not self._index(shard) and self.store.exists(self.index_file(shard)):
+            raise self.store.damaged(self.index_file(shard), "it does not match its name")
+        return True
+
     def damaged_shards(self) -> list[str]:
         def damage(shard: str) -> str | None:
             try:

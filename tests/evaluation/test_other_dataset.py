@@ -42,6 +42,7 @@ def test_training_pictures_are_left_out_however_they_were_saved(store, tmp_path,
     if "pictures" in lacks:  # as in a run of 0.1.0
         results = read_json(store / "runs/tiny/results.json")
         (store / results["inputs"].pop("pictures")).unlink()
+        del results["inputs"]["checksum"]
         write_json(store / "runs/tiny/results.json", results)
     if "source" in lacks:
         shutil.rmtree(tmp_path / "source")

@@ -100,7 +100,45 @@ def test_every_small_file_may_be_damaged_at_once(sound, store):
         cut(file)
     assert outcome(rsic.run(spec, store)) == outcome(results)
     assert [file for file in listed(store) if "/history/" not in file] == []
-    assert len(list(store.glob("damaged/*/best-*"))) == len(list(store.glob("runs/tiny/history/1/results.json"))) == 1
+    assert (
+        len(list(store.glob("damaged/*/best-*"))) == 1 and (store / "runs/tiny/history/1/results.json.damaged").exists()
+    )
+
+
+def test_a_changed_digit_in_the_inputs_gives_no_score_and_a_run_leaves_a_sound_store(sound, store):
+    results = read_json(file := store / "runs/tiny/results.json")
+    next(iter(results["inputs"]["backbones"].values()))["backbone"]["std"][0] += 0.7
+    write_json(file, results)
+    for command in (["evaluate", "tiny"], ["prune"]):
+        done = call_rsic(*command, "--store", store)
+        assert done.exit_code == 2 and f"{file} is damaged (its checksum is wrong)" in done.stderr
+    assert outcome(rsic.run(sound[0], store)) == outcome(sound[2]) and not listed(store) and rsic.prune(store) == {}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "runs/*/results.json",
+        "runs/*/trials/*/test.json",
+        "features/*/features.json",
+        "splits/*",
+        "backbones/*.safetensors",
+    ],
+)
+def test_a_missing_file_is_listed_and_costs_no_other_in_a_prune(sound, store, pattern):
+    (file,) = store.glob(pattern)
+    file.unlink()
+    before = {each for each in store.rglob("*.*") if "leases" not in each.parts}
+    call_rsic("prune", "--store", store)
+    assert listed(store) == [str(file)] and before <= set(store.rglob("*.*"))
+    assert outcome(rsic.run(sound[0], store)) == outcome(sound[2]) and not listed(store)
+
+
+def test_evaluate_moves_no_sound_weights(store):
+    cut(file := next(store.glob("trials/*/trial.json")))
+    with pytest.raises(Damaged, match=r"trial\.json is damaged"):
+        rsic.evaluate("tiny", store)
+    assert list(file.parent.glob("best-*"))
 
 
 def test_a_damaged_backbone_is_fetched_again_before_it_is_used(sound, store):
@@ -128,10 +166,14 @@ def test_evaluate_extracts_features_again_and_its_advice_on_weights_works(sound,
 
 def test_repair_removes_what_no_rerun_would_read(sound, store):
     zero_second_half(shard := next(store.glob("shards/*/*.npy")))
+    cut(next(store.glob("audits/pictures-*")))
+    assert {each["advice"] for each in rsic.verify(store)["damaged"]} == {"Pass --repair, and then run the spec again."}
     done = call_rsic("verify", "--store", store, "--repair")
     assert done.exit_code == 1 and f"{shard} is damaged" in done.stdout and not shard.exists()
     rsic.run(sound[0], store)
     assert call_rsic("verify", store).exit_code == 0 and shard.exists()
+    cut(index := next(store.glob("shards/*/index/*")))
+    assert listed(store) == [str(index)]
 
 
 @pytest.mark.parametrize("harm", [zero_second_half, cut])
