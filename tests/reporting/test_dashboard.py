@@ -53,7 +53,7 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
         key, job = state.start_next()
         for _ in range(epochs):
             state.report(key, attempt(job, CPU))
-        state.folder.write_status(state.status())
+        state.folder.write_status(state.status() | {"started": 0, "updated": 0})
 
     with serving(store) as url, JavaMetrics(meteor=False, spice=False) as java:
         with Lease(plan.store, "live", print) as lease:

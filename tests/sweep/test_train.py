@@ -129,7 +129,7 @@ def test_a_run_keeps_its_damaged_results_in_its_history(own_scenes, tmp_path):
     results = finished_run(spec := tiny_spec(own_scenes, epochs=1), tmp_path)
     write_json(tmp_path / "runs/tiny/results.json", results | {"ranking": [{}]})
     assert finished_run(spec, tmp_path)["ranking"] == results["ranking"]
-    assert read_json(tmp_path / "runs/tiny/history/1/results.json")["ranking"] == [{}]
+    assert read_json(tmp_path / "runs/tiny/history/1/results.json.damaged")["ranking"] == [{}]
     assert rsic.verify(tmp_path / "runs/tiny/history/1")["ok"], "its model is there too"
 
 
