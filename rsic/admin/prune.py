@@ -13,12 +13,12 @@ from rsic.errors import InputError, Note, count, log_note, some
 from rsic.evaluation.results_file import check_results
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.settings import TrialConfig
-from rsic.store import DEFAULT_STORE, Bucket, Damaged, DiskFull, Store, StoreAway, StoreError, StrPath
+from rsic.store import DEFAULT_STORE, Bucket, Damaged, DiskFull, Json, Store, StoreAway, StoreError, StrPath
 from rsic.store.bucket import MultipartUpload
 from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_work
 from rsic.store.runs import DATASETS, FORMAT, TRAINED, RunFolder, is_a_store, open_run_store, trained_records
 from rsic.training.records import RECORDED, TrialRecord, read_trial_json
-from rsic.vision.features import files_in_use
+from rsic.vision.features import files_in_use, manifest_file
 
 UPLOADS, PROBES = "multipart uploads", "probes"
 IDLE_SECONDS = 24 * 3600.0
@@ -129,11 +129,11 @@ def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
     trials = _consistent_trials(store, owners, referenced, sizes, note)
     if not unrecorded:
         unreferenced = {owner for owner in owners - referenced if owner in trials or not owner.startswith("trials/")}
-        referenced |= _unrecorded(store, unreferenced, note)
+        referenced |= _unrecorded(trials, unreferenced, note)
     feature_owners = (owner.removeprefix("features/") for owner in referenced if owner.startswith("features/"))
     in_use = {name for key in feature_owners for name in files_in_use(store, key)}
 
-    if lost := _lost_manifests(store, trials.keys() & referenced, sizes):
+    if lost := _lost_manifests([trials[owner] for owner in trials.keys() & referenced], sizes):
         note(f"kept all shards, since a trial's features have no manifest: {some(lost, 3)}. Run its spec again.")
         in_use |= {owner for owner in owners if owner.startswith("shards/")}
 
@@ -150,7 +150,8 @@ def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
             return True
         # A killed run leaves the files of an earlier or an unfinished epoch.
         if re.fullmatch(r"trials/\w+/(state|best)-\d+\.safetensors", name):
-            return name not in (trials[owner].best_file, trials[owner].state_file)
+            record = TrialRecord.of(owner.removeprefix("trials/"), trials[owner])
+            return name not in (record.best_file, record.state_file)
         return False
 
     return {name: size for name, size in sizes.items() if is_unused(name)}
@@ -158,14 +159,15 @@ def _unused_files(store: Store, unrecorded: bool, note: Note) -> dict[str, int]:
 
 def _consistent_trials(
     store: Store, owners: Collection[str], referenced: Collection[str], files: Collection[str], note: Note
-) -> dict[str, TrialRecord]:
+) -> dict[str, Json | None]:
     """Those whose record is sound and names weights that exist. In any other, the wrong file might be the only one."""
     trials, others = {}, []
     for owner in sorted(owner for owner in owners if owner.startswith("trials/")):
         with suppress(Damaged):
-            record = TrialRecord.read(store, owner.removeprefix("trials/"))
+            key = owner.removeprefix("trials/")
+            record = TrialRecord.of(key, stored := read_trial_json(store, key))
             if record.best_file in files if record.epochs else owner not in referenced:
-                trials[owner] = record
+                trials[owner] = stored
         others += [owner] * (owner not in trials)
     if others:
         note(
@@ -175,18 +177,17 @@ def _consistent_trials(
     return trials
 
 
-def _lost_manifests(store: Store, trials: Collection[str], files: Collection[str]) -> list[str]:
+def _lost_manifests(trials: list[Json | None], files: Collection[str]) -> list[str]:
     """Only a manifest says which shards a trial's features are in."""
-    records = filter(None, (read_trial_json(store, owner.removeprefix("trials/")) for owner in trials))
-    manifests = {f"features/{key}/features.json" for record in records for key in record["all_features"].values()}
+    manifests = {manifest_file(key) for stored in trials if stored for key in stored["all_features"].values()}
     return sorted(name for name in manifests if name not in files)
 
 
-def _unrecorded(store: Store, unreferenced: Collection[str], note: Note) -> set[str]:
+def _unrecorded(stored: dict[str, Json | None], unreferenced: Collection[str], note: Note) -> set[str]:
     """The trials that may be results of 0.1.0's `rsic.train`, and everything that they may need."""
     trials = {}
     for owner in sorted(owner for owner in unreferenced if owner.startswith("trials/")):
-        if (record := read_trial_json(store, owner.removeprefix("trials/"))) and not record.get(RECORDED):
+        if (record := stored[owner]) and not record.get(RECORDED):
             trials[owner] = record
     if not trials:
         return set()

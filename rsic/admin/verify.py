@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from rsic.data.splits import Split, read_drawn_splits
+from rsic.data.splits import Split, read_drawn_splits, split_file
 from rsic.errors import InputError, Note, log_note
 from rsic.evaluation.repair import SET_ASIDE, remove_damaged
 from rsic.evaluation.results_file import check_results
+from rsic.evaluation.scoreboard import predictions_file
 from rsic.inference.saved_model import MODEL_JSON, SavedModel, folder_of_model
 from rsic.progress import Progress
 from rsic.reporting.reports import check_report
@@ -25,7 +26,7 @@ from rsic.store.shapes import check_shape
 from rsic.store.tensors import check_tensors
 from rsic.training.records import TrialRecord
 from rsic.vision.backbones import Backbone, check_weights
-from rsic.vision.features import check_features
+from rsic.vision.features import check_features, manifest_file
 from rsic.vision.shards import Collection
 
 _READERS = 4
@@ -170,18 +171,22 @@ def _model(folder: Store) -> Checked:
 
 def _run(folder: RunFolder) -> Checked:
     """What a run's own files refer to must exist too."""
-    store, damage = folder.store, []
     folder.check_results_exist()
     folder.read_status(), read_drawn_splits(folder)
     results = folder.read_results() if check_report(folder) else None
-    if results and "inputs" in results and results["status"] != "running":
-        needed = [f"trials/{trial['id']}/trial.json" for trial in results["trials"] if trial["epochs"]]
-        needed += [f"splits/{results['inputs']['train']}.json"] if needed else []
-        for entry in results["inputs"]["backbones"].values() if needed else ():
-            needed += [f"features/{key}/features.json" for key in entry["kinds"].values()]
-            needed += Backbone(Component(entry["name"]), **entry["backbone"]).files.values()
-        for trial in results["trials"]:
-            needed += [folder.file(f"trials/{trial['id']}/{name}.json") for name in ("val", "test") if trial.get(name)]
-        needed += [folder.file(f"{results['best']['path']}/{MODEL_JSON}")] if results["best"] else []
-        damage = [store.damaged(name, None, "Run the spec again.") for name in needed if not store.exists(name)]
-    return Checked(files=0, damage=tuple(damage))
+    needed = _needed(folder, results) if results and "inputs" in results and results["status"] != "running" else ()
+    missing = (name for name in needed if not folder.store.exists(name))
+    return Checked(files=0, damage=tuple(folder.store.damaged(name, None, "Run the spec again.") for name in missing))
+
+
+def _needed(folder: RunFolder, results: Json) -> Iterator[str]:
+    if trained := [trial["id"] for trial in results["trials"] if trial["epochs"]]:
+        yield from (TrialRecord(key).file("trial.json") for key in trained)
+        yield split_file(results["inputs"]["train"])
+        for entry in results["inputs"]["backbones"].values():
+            yield from map(manifest_file, entry["kinds"].values())
+            yield from Backbone(Component(entry["name"]), **entry["backbone"]).files.values()
+    for trial in results["trials"]:
+        yield from (folder.file(predictions_file(trial["id"], name)) for name in ("val", "test") if trial.get(name))
+    if results["best"]:
+        yield folder.file(f"{results['best']['path']}/{MODEL_JSON}")

@@ -88,11 +88,11 @@ def compare(
 
     The significance test is paired by image.
     """
-    files = predictions_a, predictions_b
+    files, roles = (predictions_a, predictions_b), _roles(columns, "prediction")
     result = rsic.compare(
         *files,
         _files(references),
-        columns=_roles(columns, "prediction"),
+        columns=roles,
         split=split,
         subset=subset,
         text=text,
@@ -103,7 +103,7 @@ def compare(
     if as_json:
         print_json(result)
     else:
-        named = _roles(columns, "prediction").get("prediction", [])
+        named = roles.get("prediction", [])
         suffixes = [f", {name}" for name in named] if len(named) == len(files) else ["", ""]
         _print_comparison(result, *(file + suffix for file, suffix in zip(files, suffixes, strict=True)))
 

@@ -25,7 +25,7 @@ _PREAMBLE = re.compile(
     re.DOTALL,
 )
 # Keras drops the brackets of <start> and <end>. What is left is English, so only a whole file shows it to be a mark.
-_BARE_MARKS = {"start": "end", "sos": "eos", "bos": "eos"}
+_BARE_STARTS, _BARE_ENDS = {"start", "sos", "bos"}, {"end", "eos"}
 _BEFORE_A_REAL_END = ("the", "one", "other", "an", "each", "either", "its", "their", "dead", "far", "to")
 _UNKNOWN = re.compile(r"[<\[]unk(?:nown)?[>\]]", re.IGNORECASE)
 
@@ -68,10 +68,11 @@ class Cleaner:
         return caption
 
     def has_bare_marks(self, captions: Iterable[Words]) -> bool:
-        """Whether most captions end with a word such as `end`, and all or none begin with its partner."""
+        """Whether most captions end with a word such as `end`, and all or none begin with one such as `start`."""
         every = list(filter(None, captions))
-        opened = sum(words[0] in _BARE_MARKS for words in every)
-        ends = [words[-2:] for words in every if words[-1] in _BARE_MARKS.values()]
+        if not (ends := [words[-2:] for words in every if words[-1] in _BARE_ENDS]):
+            return False
+        opened = sum(words[0] in _BARE_STARTS for words in every)
         closed = sum(bool(opened) or end[0] not in _BEFORE_A_REAL_END for end in ends)
         if found := len(every) > 1 and opened in (0, len(every)) and 2 * closed > len(every):
             self.marked, self.first_mark = opened or len(ends), every[0][0] if opened else ends[0][-1]
@@ -94,7 +95,7 @@ class Cleaner:
 
 
 def without_bare_marks(words: Words) -> Words:
-    return words[words[0] in _BARE_MARKS : -1 if words[-1] in _BARE_MARKS.values() else None] if words else words
+    return words[words[0] in _BARE_STARTS : -1 if words[-1] in _BARE_ENDS else None] if words else words
 
 
 def is_unspaced(text: str) -> bool:

@@ -22,6 +22,10 @@ FREE_SPLITS = ("train", UNSPLIT)
 UNUSED = "unused"
 
 
+def split_file(key: str) -> str:
+    return f"splits/{key}.json"
+
+
 @dataclass(frozen=True)
 class Split:
     image_ids: list[int | str]
@@ -43,7 +47,7 @@ class Split:
         return key_of({"image_ids": self.image_ids, "captions": self.captions, "rows": self.rows})
 
     def write(self, store: Store) -> None:
-        if not store.exists(file := f"splits/{self.key}.json"):
+        if not store.exists(file := split_file(self.key)):
             texts = [list(map(" ".join, image)) for image in self.captions]
             record = {"format": FORMAT, "image_ids": self.image_ids, "captions": texts, "rows": self.rows}
             store.write_json(file, record)
@@ -51,7 +55,7 @@ class Split:
     @classmethod
     def read(cls, store: Store, key: str) -> "Split | None":
         """The file needs no checksum, as its key is a hash of its contents."""
-        if (record := store.read_record(file := f"splits/{key}.json", FORMAT)) is None:
+        if (record := store.read_record(file := split_file(key), FORMAT)) is None:
             return None
         with store.checking(file):
             captions = [tuple(tuple(text.split(" ")) for text in image) for image in record["captions"]]

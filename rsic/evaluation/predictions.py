@@ -114,6 +114,10 @@ class Predictions:
     def has(self, column: str) -> bool:
         return bool(named(self.columns, column))
 
+    def lacks(self, column: str) -> str:
+        """The message for a field that the user has named."""
+        return f'{self.where}: no field is named "{column}". The fields are: {some(self.columns)}.'
+
     def field(self, is_truth: Callable[[str], bool] | None = None) -> str:
         """The column that holds the predictions. `is_truth` says whether a column repeats the references."""
         if self.given:

@@ -13,7 +13,7 @@ from rsic.data.formats.json_jsonl import images_in
 from rsic.data.formats.table import read_rows
 from rsic.data.layout import is_caption_file
 from rsic.data.loading import check_text, dataset_of, read_dataset
-from rsic.errors import InputError, some
+from rsic.errors import InputError
 from rsic.evaluation.predictions import Predictions, Roles, Source, read_source, rows_of
 from rsic.evaluation.row_order import align
 
@@ -29,9 +29,7 @@ def read_references(references: References, systems: Sequence[Predictions], text
     if len({bool(system.naming) for system in systems}) > 1:
         raise InputError(f"only one of {systems[0].where} and {systems[1].where} names its images. Name them in both.")
     if not systems[0].naming and (asked := roles.get("image")):
-        raise InputError(
-            f'{systems[0].where}: no field is named "{asked[0]}". The fields are: {some(systems[0].columns)}.'
-        )
+        raise InputError(systems[0].lacks(asked[0]))
     for system in systems if references is None or systems[0].naming else ():  # other files' lines must stay aligned
         system.keep_captions()
     if references is None:

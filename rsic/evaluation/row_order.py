@@ -7,6 +7,8 @@ from rsic.data.caption_file import CaptionFile, Row, plain_name
 from rsic.errors import InputError, count
 
 Table = tuple[CaptionFile, list[Row]]
+Column = tuple[str, list[str]]
+"""A field as the file spells it, and its values."""
 
 _ROW_IDS = ("questionid", "qid", "docid", "sampleid", "exampleid", "uniqid", "uid", "key")
 _ROW_NUMBERS = ("idx", "index", "", "unnamed0")  # pandas leaves its index unnamed
@@ -17,7 +19,7 @@ def align(tables: Sequence[Table]) -> None:
     _trim(tables)
     ids = {name: [_column(rows, name) for _, rows in tables] for name in (*_ROW_IDS, *_ROW_NUMBERS)}
     if (shared := next((name for name, columns in ids.items() if all(columns)), None)) is not None:
-        _sort_by(shared, tables)
+        _sort_by(shared, tables, list(filter(None, ids[shared])))
         return
     for name, columns in ids.items():
         found = [(file, *column) for (file, _), column in zip(tables, columns, strict=True) if column]
@@ -46,9 +48,9 @@ def _trim(tables: Sequence[Table]) -> None:
         del rows[max(lengths) :]
 
 
-def _sort_by(name: str, tables: Sequence[Table]) -> None:
+def _sort_by(name: str, tables: Sequence[Table], ids: list[Column]) -> None:
     (first, _), *others = tables
-    (field, wanted), *columns = filter(None, (_column(rows, name) for _, rows in tables))
+    (field, wanted), *columns = ids
     for (file, rows), (_, values) in zip(others, columns, strict=True):
         if values == wanted or (name in _ROW_NUMBERS and set(values) != set(wanted)):  # one was numbered afresh
             continue
@@ -63,8 +65,7 @@ def _sort_by(name: str, tables: Sequence[Table]) -> None:
         first.note(f'the rows of {file.address} have another order, so they are matched by "{field}".')
 
 
-def _column(rows: list[Row], name: str) -> tuple[str, list[str]] | None:
-    """The field as the file spells it, and its values."""
+def _column(rows: list[Row], name: str) -> Column | None:
     records = [cells if isinstance(cells, dict) else {} for _, cells in rows[:1]]
     if (field := next((key for cells in records for key in cells if plain_name(key) == name), None)) is None:
         return None

@@ -56,10 +56,7 @@ def _read(
         keys = [key for file in files if isinstance(file.document, dict) for key in file.document]
         if not any(file.has(name) for file in files) and not named(keys, name):
             first = files[-1] if asked.index(name) else files[0]
-            raise InputError(
-                f'{first.where}: no field is named "{name}". The fields are: {some(first.columns)}.'
-                + suggestion(name, first.columns)
-            )
+            raise InputError(first.lacks(name) + suggestion(name, first.columns))
     dataset = read_references(references, files, text, roles)
     for file in files:
         unused = (found for name in either if not named(dataset.columns, name) for found in named(file.columns, name))

@@ -59,7 +59,7 @@ class Scoreboard:
         )
 
     def trial(self, trial: Trial) -> Trial:
-        files = {name: _file(trial.id, name) for name in self.runs.get(trial.id, {})}
+        files = {name: predictions_file(trial.id, name) for name in self.runs.get(trial.id, {})}
         return replace(
             trial,
             **vars(self._mean_over([trial.id] if files else [])),
@@ -92,7 +92,7 @@ class Scoreboard:
     def write_predictions(self, folder: str) -> None:
         for key, splits in self.runs.items():
             for name in splits:
-                self._held_out.store.write_json(f"{folder}/{_file(key, name)}", self.predictions(key, name))
+                self._held_out.store.write_json(f"{folder}/{predictions_file(key, name)}", self.predictions(key, name))
 
     def _baselines(self) -> list[Baseline]:
         rows = []
@@ -135,7 +135,7 @@ class Scoreboard:
         return caption_statistics(list(map(words_of, texts)), self._training)
 
 
-def _file(key: str, split: str) -> str:
+def predictions_file(key: str, split: str) -> str:
     return f"trials/{key}/{split}.json"
 
 

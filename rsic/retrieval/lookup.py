@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from rsic.data.splits import Split
+from rsic.data.splits import Split, split_file
 from rsic.device import Hardware
 from rsic.jobs import SerialJob
 from rsic.metrics.ngrams import Ints
@@ -43,7 +43,7 @@ class Lookup(SerialJob):
     @cached_property
     def train(self) -> Split:
         if (split := Split.read(self.store, self.train_key)) is None:
-            raise self.store.damaged(f"splits/{self.train_key}.json", None)
+            raise self.store.damaged(split_file(self.train_key), None)
         return split
 
     @property

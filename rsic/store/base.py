@@ -69,6 +69,10 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def with_checksum(record: Json) -> Json:
+    return record | {"checksum": key_of(record)}
+
+
 def check_sum(record: Json) -> None:
     """Take the checksum out of a record, and raise ValueError if it is wrong. rsic 0.1.0 wrote none."""
     if "checksum" in record and record.pop("checksum") != key_of(record):
@@ -180,7 +184,7 @@ class Store(ABC):
 
     def write_record(self, name: str, record: Json) -> None:
         """With a checksum, for a file that only rsic reads."""
-        self.write_json(name, record | {"checksum": key_of(record)})
+        self.write_json(name, with_checksum(record))
 
     def read_record(self, name: str, *formats: int, shape: Shape = dict, checks_sum: bool = True) -> Json | None:
         """A JSON object whose `format` is one of `formats`, or None if the file is absent. It may raise `Damaged`."""

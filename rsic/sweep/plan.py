@@ -26,6 +26,7 @@ from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
 from rsic.spec.settings import TrialConfig, what_is_set
 from rsic.store import Bucket, Json, Store, key_of
+from rsic.store.base import with_checksum
 from rsic.store.runs import DATASETS, RunFolder
 from rsic.sweep.feature_plan import obtain_backbones, plan_features, request_backbones
 from rsic.sweep.splits import default_length, splits_for, trials_at_length
@@ -132,7 +133,7 @@ class Plan:
             "rendering": self.images.rendering.as_dict(),
             "pictures": fingerprints_file(self.images.digests, self.images.rendering),
         }
-        return inputs | {"checksum": key_of(inputs)}
+        return with_checksum(inputs)
 
     @cached_property
     def training_data(self) -> TrainingData:

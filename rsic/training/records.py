@@ -54,8 +54,11 @@ class TrialRecord:
 
     @classmethod
     def read(cls, store: Store, key: str) -> "TrialRecord":
-        stored = read_trial_json(store, key)
-        return cls(key, stored["history"], stored.get("start_cider")) if stored else cls(key)
+        return cls.of(key, read_trial_json(store, key))
+
+    @classmethod
+    def of(cls, key: str, stored: Json | None) -> "TrialRecord":
+        return cls(key, stored["history"], stored["start_cider"]) if stored else cls(key)
 
     @classmethod
     def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
@@ -131,6 +134,6 @@ class TrialRecord:
 
 def read_trial_json(store: Store, key: str) -> Json | None:
     stored = store.read_record(file := TrialRecord(key).file("trial.json"), FORMAT, shape=_SHAPE)
-    if stored and TrialRecord(key, stored["history"], stored["start_cider"]).best_epoch != stored["best_epoch"]:
+    if stored and TrialRecord.of(key, stored).best_epoch != stored["best_epoch"]:
         raise store.damaged(file, "its best epoch is not that of its history")
     return stored

@@ -115,7 +115,7 @@ def open_features(store: Store, key: str) -> Array:
     try:
         manifest = _read_manifest(store, key)
     except FileNotFoundError:
-        raise unreadable(store, _file(key, "features.json")) from None
+        raise unreadable(store, manifest_file(key)) from None
     if manifest:
         return cast(Array, ShardedArray(store, manifest))
     return _one_file(store, key, slice(-1, None))
@@ -200,7 +200,7 @@ class Features:
         view = f"mean of {self.backbone.views}" if self.backbone.views and self.kind == "pooled" else "upright"
         record: Json = {"format": FORMAT, "kind": self.kind, "view": view, "backbone": self.backbone.component.name}
         record |= {"images": self.images.digests, **self.collection.manifest(self.images.file_digests)}
-        self.store.write_record(_file(self.key, "features.json"), record)
+        self.store.write_record(manifest_file(self.key), record)
         self.store.delete(_file(self.key, "extracting.json"))
 
 
@@ -215,12 +215,12 @@ def is_complete(store: Store, key: str) -> bool:
 
 def has_manifest(store: Store, key: str) -> bool:
     """Whether these features were once complete."""
-    return store.exists(_file(key, "features.json"))
+    return store.exists(manifest_file(key))
 
 
 def files_in_use(store: Store, key: str) -> list[str]:
     """The files and folders that these features need. Incomplete features may need any shard of their collection."""
-    record = _file(key, "features.json")
+    record = manifest_file(key)
     manifest = _read_manifest(store, key) if has_manifest(store, key) else None
     if manifest and manifest.has_every_shard():
         collection, shards = manifest.collection, manifest.shards
@@ -231,12 +231,16 @@ def files_in_use(store: Store, key: str) -> list[str]:
     return [*files, _file(key, "extracting.json"), unfinished.folder] if unfinished else files
 
 
+def manifest_file(key: str) -> str:
+    return _file(key, "features.json")
+
+
 def _file(key: str, name: str) -> str:
     return f"features/{key}/{name}"
 
 
 def _read_record(store: Store, key: str) -> Json:
-    file = _file(key, "features.json")
+    file = manifest_file(key)
     if (record := store.read_record(file, ONE_FILE_FORMAT, FORMAT, shape={"kind": str, "images": list})) is None:
         raise FileNotFoundError(store.address(file))
     if record["format"] == FORMAT and not {"collection", "shape", "shards", "rows"} <= record.keys():
@@ -246,7 +250,7 @@ def _read_record(store: Store, key: str) -> Json:
 
 def _read_manifest(store: Store, key: str) -> Manifest | None:
     """None for the one-file format. Absent features raise FileNotFoundError."""
-    return _manifest_at(store, key, store.revision(_file(key, "features.json")))
+    return _manifest_at(store, key, store.revision(manifest_file(key)))
 
 
 @lru_cache(maxsize=32)
