@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rsic.evaluation.score import compare as compare
     from rsic.evaluation.score import score as score
     from rsic.inference.captioner import load as load
+    from rsic.inference.export import export as export
     from rsic.nightly.run import accept_night as accept_night
     from rsic.nightly.run import check_nights as check_nights
     from rsic.nightly.run import run_night as run_night
@@ -36,6 +37,7 @@ else:
         "evaluation.evaluate": ["evaluate"],
         "evaluation.score": ["compare", "score"],
         "inference.captioner": ["load"],
+        "inference.export": ["export"],
         "nightly.run": ["accept_night", "check_nights", "run_night"],
         "pipeline.run": ["run"],
         "reporting.reports": ["report"],

@@ -21,7 +21,7 @@ from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import is_trained, is_user_code
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from tests.helpers import ROOT, draw_dataset, read_json, without_ray, write_json
 from tests.rasters import geotiff
 

@@ -23,7 +23,7 @@ from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import Spec
 from rsic.store import DEFAULT_STORE, Damaged, Store, StoreError, StrPath, open_store
 from rsic.sweep.feature_plan import request_backbones
-from rsic.sweep.plan import with_uploaded_data
+from rsic.sweep.planning import with_uploaded_data
 from rsic.vision.backbones import BackboneRequest
 from rsic.vision.features import read_pixels
 from rsic.vision.rendering import Rendering

@@ -10,12 +10,14 @@ from typing import Any
 from rsic.admin.dataset_files import used_files
 from rsic.errors import InputError, Note, count, listing, log_note, some
 from rsic.evaluation.repair import repairing
+from rsic.pretrained.files import checked_path
 from rsic.progress import Progress
 from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.store import DEFAULT_STORE, Entry, Store, StrPath, open_store
 from rsic.store.base import read_ahead
 from rsic.store.bucket import ONE_PART_BYTES
 from rsic.store.runs import DATASETS, open_run_store
+from rsic.sweep.base_models import obtain_base_models
 from rsic.sweep.feature_plan import obtain_backbones, request_backbones
 
 THREADS = 16
@@ -121,7 +123,7 @@ def fetch(
     *,
     progress: Progress | None = None,
 ) -> dict[str, str]:
-    """Download each backbone's weights to the store, and return their addresses. A run then needs no internet."""
+    """Download backbones and pretrained models to the store, so a run needs no internet. Returns their addresses."""
     checked, opened = next(iter(load_specs(spec, overrides).values())), open_run_store(store)
     requests = request_backbones(checked, checked.trials())
     opened.check_writable()
@@ -132,6 +134,10 @@ def fetch(
         for backbone in backbones.values():
             for part in backbone.files:
                 backbone.read(opened, part)
-        return {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
+        found = {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
+        for name, base in obtain_base_models(checked.trials(), opened, shown).items():
+            weights = [checked_path(opened, file) and file for file in base.files if file.endswith(".safetensors")]
+            found[name] = opened.address(weights[0])
+        return found
 
     return repairing(opened, shown.note, fetched)

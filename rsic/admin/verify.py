@@ -14,6 +14,7 @@ from rsic.evaluation.repair import SET_ASIDE, remove_damaged
 from rsic.evaluation.results_file import check_results
 from rsic.evaluation.scoreboard import predictions_file
 from rsic.inference.saved_model import MODEL_JSON, SavedModel, folder_of_model
+from rsic.pretrained.files import STORED_NAME, BaseModel, checked_path
 from rsic.progress import Progress
 from rsic.reporting.reports import check_report
 from rsic.retrieval.lookup import read_array
@@ -32,7 +33,9 @@ from rsic.vision.shards import Collection
 _READERS = 4
 # Leases come and go, and a dataset is the user's own. `rsic audit` checks one.
 _UNCHECKED = ("leases/", f"{DATASETS}/", f"{SET_ASIDE}/")
-_MODEL_FILE = re.compile(r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index)\.safetensors)")
+_MODEL_FILE = re.compile(
+    r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index)\.safetensors|(?:base-|adapter_)[^/]+)"
+)
 _IN_HISTORY = re.compile(r"runs/[^/]+/history/")
 _RESULTS = re.compile(r"runs/[^/]+/(?:history/\d+/)?results\.json")
 
@@ -116,6 +119,8 @@ def _checks(store: Store) -> Iterator[Callable[[], Checked | bool]]:
     for name in (name for name in store.names("") if not name.startswith(_UNCHECKED)):
         if found := _MODEL_FILE.fullmatch(name):
             models.add(found[1])
+        elif STORED_NAME.fullmatch(name.removeprefix("backbones/")):
+            yield partial(_base_model_file, store, name)
         elif name.endswith((".json", ".npy", ".safetensors")):
             yield partial(_file, store, name)
     # A model that is being replaced has lost its model.json, and its successor is in its own best/.
@@ -123,6 +128,11 @@ def _checks(store: Store) -> Iterator[Callable[[], Checked | bool]]:
         yield partial(_model, open_store(store.address(folder)))
     for run in store.folders("runs"):
         yield partial(_run, RunFolder(store, run))
+
+
+def _base_model_file(store: Store, name: str) -> bool:
+    store.discard_copy(name)
+    return bool(checked_path(store, name))
 
 
 def _file(store: Store, name: str) -> Checked | bool:
@@ -186,6 +196,8 @@ def _needed(folder: RunFolder, results: Json) -> Iterator[str]:
         for entry in results["inputs"]["backbones"].values():
             yield from map(manifest_file, entry["kinds"].values())
             yield from Backbone(Component(entry["name"]), **entry["backbone"]).files.values()
+        for stored in results["inputs"].get("base_models", {}).values():
+            yield from BaseModel.of(stored, folder.store).files
     for trial in results["trials"]:
         yield from (folder.file(predictions_file(trial["id"], name)) for name in ("val", "test") if trial.get(name))
     if results["best"]:

@@ -1,4 +1,4 @@
-"""`rsic caption`: its options, and which of them can be combined. `caption_output.py` writes the captions."""
+"""`rsic caption` and `rsic export`, and which options can be combined. `caption_output.py` writes the captions."""
 
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import rsic
 from rsic.cli import BandsOption, DeviceOption, JsonOption, VerboseOption
-from rsic.cli.console import Display, reported
+from rsic.cli.console import Display, reported, say
 from rsic.device import keep_freed_memory
 from rsic.errors import InputError
 
@@ -86,6 +86,20 @@ def caption(
                 failures = write_scenes(captioner, paths, tile, target, on_ray, display)
     if failures:
         raise Exit(1)
+
+
+@reported()
+def export(
+    model: Annotated[str, Argument(help="Name a run's best/ folder, on disk or on S3.")],
+    merged: Annotated[str, Option(metavar="FOLDER", help="Write the base model with its adapter merged into it.")],
+) -> None:
+    """Export a vision-language model for transformers or vLLM.
+
+    The folder has the processor, the decoding settings and the prompt too.
+    """
+    about = rsic.export(model, merged=merged)
+    say(f"Merged model: {merged}")
+    say(f"Resize each image to {about['image_size']} x {about['image_size']} pixels. The prompt is in prompt.json.")
 
 
 def _form(output: str | None, as_json: bool, as_csv: bool, has_tile: bool, distributed: bool) -> str:

@@ -18,7 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 # `rsic --help` keeps this order, and shows the first sentence of each docstring, up to about 60 characters.
 for command in (
     *(run.demo, score.audit, run.run, status.runs, status.status, status.report, status.dashboard),
-    *(caption.caption, run.evaluate, score.score, score.compare),
+    *(caption.caption, caption.export, run.evaluate, score.score, score.compare),
     *(nightly.nightly, admin.doctor, admin.upload, admin.fetch, admin.verify, admin.prune),
 ):
     app.command()(command)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from rsic.data.cleaning import Cleaner
+from rsic.data.cleaning import Cleaner, as_typed
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
 from rsic.data.ptb import tokenize
 from rsic.errors import InputError, count, listing, some
@@ -27,6 +27,8 @@ _FLOAT_ID = re.compile(r"^(\d+)\.0$")  # pandas turns a column of integers into 
 T = TypeVar("T")
 Row = tuple[str, Any]
 """A row's place in the file, and its cells by column."""
+Caption = tuple[Words, str]
+"""The words that are scored, and the text as it was typed."""
 
 
 class Problems(list[str]):
@@ -115,14 +117,16 @@ class CaptionFile:
     def note(self, text: str) -> None:
         self.notes.append(f"{self.address}: {text}")
 
-    def words(self, caption: str) -> Words:
-        return self.cleaner.words(caption, tokenize)
+    def caption(self, text: str) -> Caption:
+        return self.cleaner.words(text, tokenize), as_typed(text)
 
 
-def captioned(identity: int | str, file: str, split: str, captions: Sequence[Words], **details: Any) -> CaptionedImage:
+def captioned(
+    identity: int | str, file: str, split: str, captions: Sequence[Caption], **details: Any
+) -> CaptionedImage:
     """Empty captions are counted and left out. `details` are the other fields of the image."""
-    kept = tuple(filter(None, captions))
-    return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), **details)
+    kept, typed = tuple(words for words, _ in captions if words), tuple(text for words, text in captions if words)
+    return CaptionedImage(identity, file, split, kept, len(captions) - len(kept), typed=typed, **details)
 
 
 def image_id(value: Any) -> int | str:

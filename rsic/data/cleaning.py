@@ -27,6 +27,7 @@ _PREAMBLE = re.compile(
 # Keras drops the brackets of <start> and <end>. What is left is English, so only a whole file shows it to be a mark.
 _BARE_STARTS, _BARE_ENDS = {"start", "sos", "bos"}, {"end", "eos"}
 _BEFORE_A_REAL_END = ("the", "one", "other", "an", "each", "either", "its", "their", "dead", "far", "to")
+_SPACES = re.compile(r"[ \t\r\n\f\v\x85\u2028\u2029]+")
 _UNKNOWN = re.compile(r"[<\[]unk(?:nown)?[>\]]", re.IGNORECASE)
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Korean has spaces.
@@ -48,9 +49,7 @@ class Cleaner:
     unknown: int = 0
 
     def words(self, caption: str, tokenize: Callable[[str], Words]) -> Words:
-        lower = caption.lower()
-        has_signs = "<" in lower or "[" in lower or "\n" in lower or ":" in lower
-        if has_signs or "seq" in lower or "token" in lower:  # far quicker than the patterns
+        if _may_have_marks(caption):
             caption = self._without_marks(caption)
         if not is_unspaced(caption):
             return tokenize(caption)
@@ -92,6 +91,25 @@ class Cleaner:
             yield f"split {count(self.unspaced, noun)} into characters, as the script has no spaces between words."
         if self.unknown:
             yield f"the mark of an unknown word, such as <unk>, stays as a word in {count(self.unknown, noun)}."
+
+
+def _may_have_marks(caption: str) -> bool:
+    """This is far quicker than the patterns."""
+    lower = caption.lower()
+    return "<" in lower or "[" in lower or "\n" in lower or ":" in lower or "seq" in lower or "token" in lower
+
+
+def as_typed(caption: str) -> str:
+    """The caption on one line, without marks. A no-break space stays."""
+    text = Cleaner()._without_marks(caption) if _may_have_marks(caption) else caption
+    return _SPACES.sub(" ", text).strip() if "  " in text or not text.isprintable() else text.strip()
+
+
+def typed_without_bare_marks(text: str, words: Words) -> str:
+    """`words` are those of `text`."""
+    if words[0] in _BARE_STARTS:
+        text = re.sub(rf"^{words[0]}\b\s*", "", text, flags=re.IGNORECASE)
+    return re.sub(rf"\s*\b{words[-1]}\W*$", "", text, flags=re.IGNORECASE) if words[-1] in _BARE_ENDS else text
 
 
 def without_bare_marks(words: Words) -> Words:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rsic.data.caption_file import CaptionFile, Embedded, Problems
-from rsic.data.cleaning import without_bare_marks
+from rsic.data.cleaning import typed_without_bare_marks, without_bare_marks
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, split_in
 from rsic.data.formats import read_images, read_table
 from rsic.data.formats.embedded import EmbeddedImages
@@ -118,7 +118,7 @@ def dataset_of(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
     if not any(image.captions for image in images):
         raise InputError(f"{file.address} holds no captions. Pass a file that lists images with their captions.")
     if file.cleaner.has_bare_marks(words for image in images for words in image.captions):
-        images = [replace(i, captions=tuple(filter(None, map(without_bare_marks, i.captions)))) for i in images]
+        images = list(map(_without_bare_marks, images))
     for note in file.cleaner.notes():
         file.note(note)
     return Dataset(
@@ -132,6 +132,12 @@ def dataset_of(file: CaptionFile, images: list[CaptionedImage]) -> Dataset:
         sources=tuple(filter(None, [file.name, *file.other_files])),
         columns=tuple(file.column_names),
     )
+
+
+def _without_bare_marks(image: CaptionedImage) -> CaptionedImage:
+    kept = [(words, text) for words, text in zip(image.captions, image.typed, strict=True) if without_bare_marks(words)]
+    typed = tuple(typed_without_bare_marks(text, words) for words, text in kept)
+    return replace(image, captions=tuple(without_bare_marks(words) for words, _ in kept), typed=typed)
 
 
 def _joined(parts: dict[str, Dataset], is_packed: bool) -> Dataset:
@@ -148,7 +154,8 @@ def _joined(parts: dict[str, Dataset], is_packed: bool) -> Dataset:
             image = replace(image, file=file, place=f"{image.place} of {name}")
             if earlier := images.get(key := (image.split, file or str(image.id))):  # its rows are in two shards
                 wordless = earlier.wordless_captions + image.wordless_captions
-                image = replace(earlier, captions=earlier.captions + image.captions, wordless_captions=wordless)
+                captions, typed = earlier.captions + image.captions, earlier.typed + image.typed
+                image = replace(earlier, captions=captions, typed=typed, wordless_captions=wordless)
             images[key] = image
     joined, notes = list(images.values()), [note for part in parts.values() for note in part.notes]
     if len({str(image.id) for image in joined}) < len(joined):

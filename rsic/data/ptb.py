@@ -132,3 +132,6 @@ class ScoringTokenizer:
             if self.own_tokens.issuperset(words := text.split()):
                 return tuple(words)
         return tokenize(caption)
+
+
+PTB = ScoringTokenizer("ptb", frozenset())

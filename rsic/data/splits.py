@@ -1,12 +1,13 @@
 """Dataset splits: their captions and feature rows, their roles, and the random splits that a run has made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset, Words
-from rsic.data.tokenizer import WordTokenizer
+from rsic.data.ptb import PTB, ScoringTokenizer
+from rsic.data.tokenizer import Tokenizer, WordTokenizer, words_of
 from rsic.errors import InputError
 from rsic.store import Store, key_of
 from rsic.store.runs import RunFolder
@@ -33,6 +34,18 @@ class Split:
     rows: list[int]
     groups: list[int] | None = None
     """A number for each image, shared with the images that it overlaps or copies. None if no groups apply."""
+    typed: list[tuple[str, ...]] = field(default_factory=list, compare=False)
+    """`captions` as they were typed. They enter neither `key` nor the stored file."""
+    scoring: ScoringTokenizer = field(default=PTB, compare=False)
+    """It turns a model's text into words like those of `captions`."""
+
+    def captions_for(self, tokenizer: Tokenizer) -> list[tuple[Words, ...]]:
+        """What a model with this tokenizer learns to write."""
+        return [tuple(map(words_of, image)) for image in self.typed] if tokenizer.is_typed else self.captions
+
+    def as_scored(self, caption: Words, tokenizer: Tokenizer) -> Words:
+        """A caption that this tokenizer has decoded."""
+        return self.scoring(" ".join(caption)) if tokenizer.is_typed else caption
 
     def vocabulary(self, min_word_count: int) -> WordTokenizer:
         return WordTokenizer.of((words for image in self.captions for words in image), min_word_count)
@@ -40,7 +53,8 @@ class Split:
     @classmethod
     def of(cls, images: Sequence[CaptionedImage], row_of: Mapping[int | str, int]) -> "Split":
         ids = [image.id for image in images]
-        return cls(ids, [image.captions for image in images], [row_of[identity] for identity in ids])
+        rows, typed = [row_of[identity] for identity in ids], [image.typed for image in images]
+        return cls(ids, [image.captions for image in images], rows, typed=typed)
 
     @cached_property
     def key(self) -> str:

@@ -1,5 +1,6 @@
 """Tokenizers, which turn captions into token ids and back. `rsic.training.trial.Trial` chooses one for each model."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -18,6 +19,13 @@ class Tokenizer(Protocol):
     """Replaces a word outside the vocabulary. It is None if every word can be encoded."""
     banned: tuple[int, ...]
     """The ids that a decoder must never write. `end` is not among them."""
+    is_typed: bool = False
+    """Whether it reads and writes text as it was typed, split at spaces. Otherwise it knows only scored words."""
+    tokens_per_word: float = 1.0
+
+    def most_tokens(self, max_words: int) -> int:
+        """Where a caption is truncated, and where decoding stops."""
+        return math.ceil(max_words * self.tokens_per_word - 1e-9)
 
     def __len__(self) -> int:
         """The size of the vocabulary."""
@@ -50,6 +58,10 @@ class WordTokenizer(Tokenizer):
         counts = Counter(word for caption in captions for word in caption)
         # Captions are in lower case, so no word can equal a special token.
         return cls(["<END>", "<START>", "<UNKNOWN>", *sorted(word for word, n in counts.items() if n >= min_count)])
+
+    def extended_by(self, other: "WordTokenizer") -> "WordTokenizer":
+        """The words that it has keep their ids."""
+        return WordTokenizer([*self._vocabulary, *(word for word in other._vocabulary if word not in self._ids)])
 
     def __len__(self) -> int:
         return len(self._vocabulary)

@@ -11,10 +11,9 @@ from rsic.data.dataset import Words
 from rsic.data.ptb import as_text
 from rsic.data.tokenizer import Tokenizer
 from rsic.decoding.search import beam, forbid, sample
-from rsic.models.base import Images, Model
+from rsic.models.base import Images, Model, OwnSearch
 from rsic.spec.settings import Decoding
 
-ROWS_AT_ONCE = 512
 # A transformer caches megabytes of keys and values for each image.
 IMAGES_AT_ONCE = 256
 
@@ -29,17 +28,22 @@ def write_candidates(
 ) -> Iterator[list[Words]]:
     """For each image, the captions of its beam, best first, or its only caption. Each image has its own seed."""
     model.eval()
-    at_once = min(max(ROWS_AT_ONCE // decoding.beam_width, 1), IMAGES_AT_ONCE)
+    at_once = min(max(model.rows_at_once // decoding.beam_width, 1), IMAGES_AT_ONCE)
+    most_tokens = tokenizer.most_tokens(decoding.max_words)
     for start in range(0, len(images), at_once):
         features = images[np.arange(start, min(start + at_once, len(images)))]
+        batch_seeds = (seeds or range(len(images)))[start : start + at_once] if decoding.temperature else ()
+        if isinstance(model, OwnSearch):
+            for beam_ids in model.search(features, tokenizer, decoding, batch_seeds):
+                yield list(map(tokenizer.decode, beam_ids))
+            continue
         rows = torch.arange(len(features), device=images.device)
-        arguments = model, model.encode(features), rows, tokenizer, decoding.max_words
+        arguments = model, model.encode(features), rows, tokenizer, most_tokens
         if decoding.beam_width > 1:
             beams, scores = beam(*arguments, decoding.beam_width, decoding.length_penalty, decoding.no_repeat_ngram)
             sizes = (~scores.isneginf()).sum(dim=1).clamp(min=1).tolist()
             yield from (list(map(tokenizer.decode, ids[:n])) for ids, n in zip(beams.tolist(), sizes, strict=True))
         else:
-            batch_seeds = (seeds or range(len(images)))[start : start + at_once] if decoding.temperature else ()
             generators = [torch.Generator().manual_seed(seed) for seed in batch_seeds]
             captions = sample(*arguments, decoding.temperature, decoding.no_repeat_ngram, generators)
             yield from ([tokenizer.decode(ids)] for ids in captions.tolist())
@@ -47,17 +51,17 @@ def write_candidates(
 
 @torch.no_grad()
 def token_probabilities(
-    model: Model, images: Images, captions: Sequence[Words], tokenizer: Tokenizer, max_tokens: int, top: int
+    model: Model, images: Images, captions: Sequence[Words], tokenizer: Tokenizer, max_words: int, top: int
 ) -> list[tuple[float, list[dict[str, Any]]]]:
     """For each caption: the geometric mean of its tokens' probabilities and, unless `top` is 0, a record of each step.
 
-    A caption's last token is the end token, unless `max_tokens` truncated the caption.
+    A caption's last token is the end token, unless `max_words` truncated the caption.
     """
 
     def entry(token_id: int, probability: float) -> dict[str, Any]:
         return {"word": as_text((tokenizer.token(token_id),)), "probability": round(probability, 4)}
 
-    encoded = [[*tokenizer.encode(words), tokenizer.end][:max_tokens] for words in captions]
+    encoded = [[*tokenizer.encode(words), tokenizer.end][: tokenizer.most_tokens(max_words)] for words in captions]
     targets = pad_sequence(list(map(torch.tensor, encoded)), True, tokenizer.end).to(images.device)  # [I, L]
     state = model.eval().start(model.encode(images[np.arange(len(images))]))
     chosen, likeliest, previous = [], [], torch.full_like(targets[:, 0], tokenizer.start)

@@ -85,7 +85,9 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
                     {role: keys[config.vision][kind] for role, kind in config.kinds.items()}
                     for keys in (stored.features, features)
                 )
-                task = Task(key, config, models[config.model], None, trained_on, stored.train.key)
+                task = Task(
+                    key, config, models[config.model], None, trained_on, stored.train.key, base=stored.base(config)
+                )
                 decoding = spec.decoding(max_words or config.max_words)
                 jobs[key] = Captioning(held_out.store, task, records[key], decoding, seen, held_out.rows)
             list(executor.run_each({key: job for key, job in jobs.items() if job.missing()}))
@@ -93,7 +95,8 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
             progress.stage("Scoring the captions and the baselines")
             # The run has chosen between the stages, on its own validation split.
             kept = {t.id: t.first_stage for t in trials if t.best_epoch == 0 and t.first_stage in captions}
-            board = Scoreboard(held_out, captions, java, kept)
+            typed = {key for key, job in jobs.items() if job.task.config.is_typed}
+            board = Scoreboard(held_out, captions, java, kept, typed)
             for trial in trials:
                 trial.epochs, trial.best_epoch = records[trial.id].epochs, records[trial.id].best_epoch
             scores = board.leaderboard(stored.results.ranking, stored.results.trials, keeps_order=not is_own)

@@ -1,7 +1,7 @@
 """Scoring trials, configurations and baselines against one set of references, and ranking the configurations."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -23,9 +23,18 @@ from rsic.training.records import Task
 
 class Scoreboard:
     def __init__(
-        self, held_out: HeldOut, captions: Mapping[str, Captions], java: JavaMetrics, kept: Mapping[str, str] = {}
+        self,
+        held_out: HeldOut,
+        captions: Mapping[str, Captions],
+        java: JavaMetrics,
+        kept: Mapping[str, str] = {},
+        typed: Container[str] = (),
     ) -> None:
-        """`captions` has each trial that can be scored. `kept` maps an SCST trial to the first stage replacing it."""
+        """`captions` has each trial that can be scored. `kept` maps an SCST trial to the first stage replacing it.
+
+        The trials in `typed` write text as it is shown. The others write scored words.
+        """
+        self._typed = typed
         self._held_out, self._java, self.kept = held_out, java, kept
         self._captions = {key: captions[kept.get(key, key)] for key in captions}
         self._scorers = {name: Scorer(split.captions, java, split.groups) for name, split in held_out.splits.items()}
@@ -83,10 +92,10 @@ class Scoreboard:
         """In the COCO results format. Related images name their group, for `rsic score` and `rsic compare`."""
         images, texts = self._held_out.splits[split], self._captions[key][split]
         groups = images.groups or range(len(texts))
-        sizes = Counter(groups)
+        sizes, shown = Counter(groups), texts if key in self._typed else [as_text(words_of(text)) for text in texts]
         return [
-            {"image_id": identity, "caption": as_text(words_of(text))} | ({GROUP: group} if sizes[group] > 1 else {})
-            for identity, text, group in zip(images.image_ids, texts, groups, strict=True)
+            {"image_id": identity, "caption": text} | ({GROUP: group} if sizes[group] > 1 else {})
+            for identity, text, group in zip(images.image_ids, shown, groups, strict=True)
         ]
 
     def write_predictions(self, folder: str) -> None:
@@ -120,7 +129,7 @@ class Scoreboard:
         if tuple(keys) not in self._means:  # a single seed is both a trial and a configuration
             scored = _scored({name: [self.runs[key][name] for key in keys] for name in self._scorers})
             for name in self._scorers:
-                each = [self._statistics(self._captions[key][name]) for key in keys]
+                each = [self._statistics(self._captions[key][name], key in self._typed) for key in keys]
                 means = {field: sum(one[field] for one in each) / len(each) for field in each[0]}
                 scored.captions[name] = each[0] if len(each) == 1 else means
             self._means[tuple(keys)] = scored
@@ -131,8 +140,9 @@ class Scoreboard:
         tokenizer = self._held_out.tokenizer
         return {name: scorer.measure(list(map(tokenizer, captions[name]))) for name, scorer in self._scorers.items()}
 
-    def _statistics(self, texts: list[str]) -> dict[str, float]:
-        return caption_statistics(list(map(words_of, texts)), self._training)
+    def _statistics(self, texts: list[str], is_typed: bool = False) -> dict[str, float]:
+        words = [self._held_out.tokenizer(text) if is_typed else words_of(text) for text in texts]
+        return caption_statistics(words, self._training)
 
 
 def predictions_file(key: str, split: str) -> str:

@@ -17,11 +17,13 @@ from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import read_results
 from rsic.jobs import Executor
 from rsic.metrics.scores import signature
+from rsic.pretrained.files import BaseModel
 from rsic.progress import Progress
 from rsic.retrieval.search import nearest_rows
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
+from rsic.spec.settings import TrialConfig
 from rsic.store import open_store
 from rsic.store.lease import at_work
 from rsic.store.runs import RunFolder
@@ -80,6 +82,10 @@ class StoredRun:
 
     def is_dataset(self, address: str) -> bool:
         return open_store(address).address() == open_store(self.results.spec["dataset"]).address()
+
+    def base(self, config: TrialConfig) -> BaseModel | None:
+        name = config.base_model
+        return BaseModel.of(self.results.inputs["base_models"][name], self.folder.store) if name else None
 
     def model(self, name: str) -> Component:
         return _unchanged(name, self.results.inputs["models"][name]["code"])

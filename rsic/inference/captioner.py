@@ -113,7 +113,9 @@ class Captioner:
         retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
         inputs = ImageInputs(arrays, np.arange(len(images)), retrieved, [image.digest for image in images])
         captions = trial.caption(inputs, self.decoding)
-        records: list[Record] = [{"caption": as_text(words_of(caption))} for caption in captions]
+        records: list[Record] = [
+            {"caption": text if self.config.is_typed else as_text(words_of(text))} for text in captions
+        ]
         if confidence or words:
             explained = trial.explain(inputs, captions, self.decoding, words)
             for record, (value, steps) in zip(records, explained, strict=True):
@@ -148,17 +150,25 @@ class Captioner:
     def _extract(self) -> Callable[[Sequence[NDArray[Any]]], dict[str, Array]]:
         if (backbone := self.saved.backbone).is_precomputed:
             return regions_and_their_mean
-        from rsic.vision.extractor import Extractor
+        extractor: Callable[[Any], dict[str, Array]]
+        if backbone.base_model and self.saved.base:
+            from rsic.pretrained.tower import Tower
 
-        weights = {part: self.saved.weights(part) for part in backbone.files}
-        extractor = Extractor(backbone, weights, self.config.kinds.values(), self._hardware.claim())
+            extractor = Tower(self.saved.base, backbone.side, self._hardware.claim())
+        else:
+            from rsic.vision.extractor import Extractor
+
+            weights = {part: self.saved.weights(part) for part in backbone.files}
+            extractor = Extractor(backbone, weights, self.config.kinds.values(), self._hardware.claim())
         return lambda images: extractor(np.stack(images))
 
     @cached_property
     def _trial(self) -> Trial:
         saved, build = self.saved, Trial.class_of(self.config)
-        tokenizer = build.load_tokenizer(self.config, saved.vocabulary)
-        trial = build(self.config, saved.model, saved.widths, tokenizer, lambda: saved.memory, self._hardware)
+        tokenizer = build.load_tokenizer(self.config, saved.vocabulary, saved.base)
+        trial = build(
+            self.config, saved.model, saved.widths, tokenizer, lambda: saved.memory, self._hardware, saved.base
+        )
         trial.load(saved.weights("model"))
         return trial
 

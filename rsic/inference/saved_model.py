@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -14,6 +14,8 @@ from safetensors import SafetensorError
 from rsic.errors import InputError, describe, some
 from rsic.inference.scale import Scale
 from rsic.inference.screening import PixelStatistics
+from rsic.pretrained import adapter
+from rsic.pretrained.files import BaseModel, checked_path
 from rsic.retrieval.search import Memory, Similarity
 from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
@@ -58,6 +60,10 @@ class SavedModel:
     """The thresholds on pixel statistics that flag an image."""
     checksums: dict[str, int]
     """The CRC-32 of each file."""
+    base: BaseModel | None = None
+    """The pretrained model that it adapts. Its files are in the folder too."""
+    earlier_images: Sequence[str] = ()
+    """The digests of the images that the model of its `init_from` was trained on."""
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
@@ -116,12 +122,15 @@ class SavedModel:
             Scale.from_dict(saved["scale"]) if saved.get("scale") else None,
             dict(saved.get("limits", {})),
             dict(saved.get("checksums", {})),
+            BaseModel.of(saved["base_model"], store, "") if config.base_model else None,
+            list(saved.get("earlier_images", ())),
         )
 
     @property
     def files(self) -> list[str]:
         """Those besides `model.json`."""
-        return [*(f"{part}.safetensors" for part in ("model", *self.backbone.files)), *_INDEX]
+        pretrained = [*(self.base.files if self.base else ()), *(adapter.FILES if self.config.lora_rank else ())]
+        return [*(f"{part}.safetensors" for part in ("model", *self.backbone.files)), *pretrained, *_INDEX]
 
     def weights(self, part: str) -> bytes:
         return self._read(f"{part}.safetensors")
@@ -139,7 +148,7 @@ class SavedModel:
         """This reads every file."""
         for file in self.files:
             try:
-                self._read(file)
+                checked_path(self.store, file) if self.base and file in self.base.files else self._read(file)
                 if file == _INDEX[-1]:
                     len(self.memory.features)
             except Damaged as error:
@@ -198,6 +207,7 @@ def save_model(
     decoding: Decoding,
     scale: Scale | None = None,
     limits: PixelStatistics | None = None,
+    earlier_images: Sequence[str] = (),
 ) -> None:
     """`model.json` is deleted first and written last, so it never describes other weights. All of `memory` is saved."""
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
@@ -208,6 +218,10 @@ def save_model(
         "model.safetensors": read_tensors(store, record.best_file),
         **dict(zip(_INDEX, memory.as_files(), strict=True)),
     }
+    if task.base:
+        task.base.copied_to(store, f"{folder}/")
+    if task.base and task.config.lora_rank:
+        files |= adapter.adapter_files(files["model.safetensors"], task.config.lora_rank, task.base)
     for name, data in files.items():
         store.write(f"{folder}/{name}", data)
     description = {
@@ -228,4 +242,6 @@ def save_model(
         "checksums": {name: zlib.crc32(data) for name, data in files.items()},
         "vocabulary": record.read_vocabulary(store),
     }
+    description |= {"base_model": task.base.as_dict()} if task.base else {}
+    description |= {"earlier_images": list(earlier_images)} if earlier_images else {}
     store.write_record(f"{folder}/{MODEL_JSON}", description)

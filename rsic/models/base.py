@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rsic.data.tokenizer import Tokenizer
 from rsic.metrics.ngrams import Ints
+from rsic.spec.settings import Decoding
 
 State = tuple[Any, ...]
 """Tensors or `PerImage`s, with one row for each caption. Decoding only selects and reorders the rows."""
@@ -176,6 +178,9 @@ def select(state: State, rows: Tensor | slice) -> State:
 class Model(nn.Module, ABC, Generic[Features]):
     """A subclass is built as `Subclass(sizes: ModelSizes, **model_args)`."""
 
+    rows_at_once = 512
+    """The number of captions that are decoded together."""
+
     @abstractmethod
     def encode(self, features: Features) -> State:
         """Do the work that is needed once for each image. Return tensors of I rows."""
@@ -200,3 +205,11 @@ class Model(nn.Module, ABC, Generic[Features]):
                 state, rows = select(state, slice(len(tokens))), len(tokens)
             logits, state = self.step(state, tokens)
             yield logits, state
+
+
+class OwnSearch(ABC):
+    """A model whose `step` is too slow to caption with."""
+
+    @abstractmethod
+    def search(self, features: Any, tokenizer: Tokenizer, decoding: Decoding, seeds: Sequence[int]) -> list[list[Any]]:
+        """For each image, the token ids of its beam's captions, best first. With sampling, each image has a seed."""

@@ -45,7 +45,8 @@ class Request:
 
 def trial_request(spec: Spec, nodes: Sequence[Node]) -> Request:
     """A trial's minimum request. By default it includes a fraction of a GPU, if any of these nodes has a GPU."""
-    gpus = GPU_SHARE * any(node.gpus for node in nodes) if spec.gpus_per_trial is None else spec.gpus_per_trial
+    share = 1.0 if spec.has_large_model else GPU_SHARE
+    gpus = share * any(node.gpus for node in nodes) if spec.gpus_per_trial is None else spec.gpus_per_trial
     return Request(spec.cpus_per_trial or 1, gpus)
 
 

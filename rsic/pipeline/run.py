@@ -29,7 +29,8 @@ from rsic.store.runs import RunFolder, open_run_store
 from rsic.sweep.examples import store_examples
 from rsic.sweep.journal import Journal
 from rsic.sweep.multi_dataset import combine
-from rsic.sweep.plan import Plan, make_plan
+from rsic.sweep.plan import Plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
 from rsic.sweep.stages import Sweep
 

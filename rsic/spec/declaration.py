@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Enum, auto
 from typing import Any
 
-from rsic.spec.registry import recipe_of
+from rsic.spec.registry import is_pretrained, recipe_of
 
 Scalar = bool | int | float | str | None
 Values = Mapping[str, Any]
@@ -48,6 +48,7 @@ class Setting:
     unset: Any
     """The value in a trial that does not use it, or that was stored before it existed. Keys leave this value out."""
     zhao: Any = None  # The default for the models of Zhao et al., if it differs.
+    pretrained: Any = None  # The default for a pretrained model, if it differs. No preset changes it.
     small: Any = None  # The default with `preset: small`, if it differs.
     default_text: str | None = None  # Describes a default that is computed at run time.
     used_by: Condition | None = None  # Without a condition, every trial uses the setting.
@@ -68,6 +69,8 @@ class Setting:
         return self.used_by is None or bool(self.used_by.test(trial))
 
     def default_for(self, model: str, preset: str) -> Any:
+        if self.pretrained is not None and is_pretrained(model):
+            return self.pretrained
         if preset == "small" and self.small is not None:
             return self.small
         return self.zhao if self.zhao is not None and recipe_of(model).is_zhaos else self.default

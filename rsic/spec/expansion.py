@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rsic.spec.declaration import Trait, Values, having
+from rsic.spec.declaration import REQUIRED, Trait, Values, having
 from rsic.spec.registry import (
     RECIPES,
     REGION_BACKBONES,
     is_trained,
     is_transformers_model,
     is_user_code,
+    is_vision_language,
     parts_of,
     recipe_of,
 )
@@ -27,13 +28,33 @@ _COMPONENTS = ("model", "backbone", "loss")
 _UNSET = {name: TRIAL_SETTINGS[name].unset for name in having(Trait.LABELLED, TRIAL_SETTINGS)}
 
 
-def expand(axes: Axes, chosen: Mapping[str, Any] = {}) -> Iterator[TrialConfig]:
+def expand(axes: Axes) -> Iterator[TrialConfig]:
+    """A zero-shot trial has no training settings, so their lists do not repeat it."""
+    zero_shot = []
+    for count, trial in enumerate(_combinations(axes)):
+        if trial.is_zero_shot:
+            values = vars(trial).copy()
+            for name, each in TRIAL_SETTINGS.items():
+                values[name] = values[name] if each.is_used(values) else _unset(name)
+            trial = TrialConfig(**values)
+            if trial in zero_shot and count < 2 * MOST_TRIALS:  # past that, the spec is refused for its size
+                continue
+            zero_shot.append(trial)
+        yield trial
+
+
+def _unset(key: str) -> Any:
+    setting = TRIAL_SETTINGS[key]
+    return setting.default if setting.unset is REQUIRED else setting.unset
+
+
+def _combinations(axes: Axes, chosen: Mapping[str, Any] = {}) -> Iterator[TrialConfig]:
     chosen = dict(chosen)
     for key in _KEYS[len(chosen) :]:
         values = _values(key, axes, chosen)
         if len(values) > 1:
             for value in values:
-                yield from expand(axes, chosen | {key: value})
+                yield from _combinations(axes, chosen | {key: value})
             return
         chosen[key] = values[0]
     yield TrialConfig(**chosen)
@@ -48,9 +69,15 @@ def _values(key: str, axes: Axes, trial: Values) -> Sequence[Any]:
         return [dict(zip(arguments, row, strict=True)) for row in rows]
     if key == "max_words":  # the plan replaces it once the training captions are read
         return listed or [USUAL_WORDS]
+    if key == "backbone" and is_vision_language(trial["model"]):  # it has its own vision tower
+        return [trial["model"]]
     if key not in _STRUCTURAL:
         if not setting.is_used(trial):
-            return [setting.unset]
+            return [_unset(key)]
+        if key == "epochs" and 0 in listed and not is_vision_language(trial["model"]):
+            if listed == [0]:
+                raise ValueError(f"epochs: 0 means zero-shot, but {trial['model']} must be trained. Give 1 or more.")
+            return [epochs for epochs in listed if epochs]
         return listed or [setting.default_for(trial["model"], axes["preset"])]
     supported = [value for value in listed if not conflict(key, value, trial)] if listed else [_fallback(key, trial)]
     if not supported or supported == [None]:
@@ -91,6 +118,8 @@ def conflict(key: str, value: Any, trial: Values) -> str | None:
             return f"{backbone} computes regions, which cannot be rotated"
         case "views", _ if value > 1 and trial["features"] != "pooled":
             return f"views are averaged in pooled features, and {model} reads a {trial['features']}"
+        case "views" | "adapt_epochs", _ if value != TRIAL_SETTINGS[key].default and is_vision_language(model):
+            return f"{model} reads the image through its own frozen vision tower"
         case "adapt_epochs", _ if value and has_regions:
             return f"{backbone} cannot be fine-tuned"
         case "adapt_epochs", _ if value and recipe.needs_classes:
@@ -175,6 +204,8 @@ def not_applied(ignored: Iterable[tuple[str, list[str]]]) -> list[str]:
 def _ignored_values(axes: Axes, trials: Sequence[TrialConfig]) -> dict[str, dict[str, list[Any]]]:
     """By setting and model, the listed values that no trial of that model takes."""
     keys = [key for key, each in TRIAL_SETTINGS.items() if axes[key] and key != "model" and not each.is_optional]
+    if axes["backbone"] == [TRIAL_SETTINGS["backbone"].default]:
+        keys.remove("backbone")  # the list holds the default even if the spec names no backbone
     taken = {
         (key, trial.model, getattr(trial, key))
         for trial, key in itertools.product(trials, keys)
@@ -217,13 +248,17 @@ class Labels:
     def __call__(self, config: Values) -> str:
         settings = self.settings(config)
         names = [settings.pop(name) for name in _COMPONENTS if name in settings]
-        return " ".join([*names, *(f"{name}={value}" for name, value in settings.items())])
+        others = (
+            "zero-shot" if (name, value) == ("epochs", 0) else f"{name}={value}" for name, value in settings.items()
+        )
+        return " ".join([*names, *others])
 
     def settings(self, config: Values) -> dict[str, Any]:
         return {
             name: value.rpartition(":")[2] if name in _COMPONENTS else value
             for name, value in _flat(config).items()
-            if name in self._shown and value not in (None, _UNSET.get(name))
+            if (name in self._shown and value not in (None, _UNSET.get(name))) or (name, value) == ("epochs", 0)
+            if not (name == "backbone" and value == config["model"])
         }
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rsic.errors import InputError, listing, suggestion
 from rsic.spec.declaration import Trait, declared, having
-from rsic.spec.registry import is_transformers_model, is_user_code, parts_of
+from rsic.spec.registry import is_transformers_model, is_user_code, is_vision_language, parts_of
 from rsic.spec.run_settings import Budget
 from rsic.spec.schema import SETTINGS, Spec, with_weights_spread
 from rsic.spec.settings import DECODING_SETTINGS
@@ -125,6 +125,8 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
         if is_user_code(name):
             path, _, attribute = name.rpartition(":")
             return f"{found(key, path)}:{attribute}"
+        if key in ("model", "language_model") and is_vision_language(name):
+            return found(key, name)
         if key != "backbone":
             return name
         parts = parts_of(name) or [name]

@@ -46,6 +46,11 @@ def is_transformers_model(name: str) -> bool:
     return "/" in name and not name.startswith("hf-hub:") and not is_user_code(name) and not parts_of(name)
 
 
+def is_vision_language(model: str) -> bool:
+    """Whether `model` names a pretrained image-to-text model, on the hub or in a folder."""
+    return "/" in model and not is_user_code(model) and not model.endswith(".py")
+
+
 def repository_and_revision(name: str) -> tuple[str, str | None]:
     """`OWNER/MODEL@REVISION` pins a commit, a tag or a branch. A folder's name may have an @ too."""
     repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
@@ -113,7 +118,7 @@ class Recipe:
     reads: tuple[str, ...] = ("cells",)
     """The features that it accepts: `pooled`, `cells` (a grid or regions) or both."""
     decoder: str | None = "lstm"
-    """`lstm`, `transformer`, or None for a model that is not trained by gradient descent."""
+    """`lstm`, `transformer`, `pretrained`, or None for a model that is not trained by gradient descent."""
     has_plugin: bool = False
     needs_classes: bool = False
     retrieves: bool = False
@@ -125,6 +130,7 @@ class Recipe:
     """It trains in seconds and needs no torch, so the driver trains it and no worker is started."""
 
 
+_PRETRAINED_TRIAL = "rsic.training.pretrained:PretrainedTrial"
 RECIPES = {
     "lstm": Recipe("rsic.models.lstm:Lstm", reads=("pooled",)),
     "soft": Recipe("rsic.models.soft:Soft"),
@@ -136,6 +142,7 @@ RECIPES = {
     "updown": Recipe("rsic.models.updown:UpDown", has_plugin=True, is_zhaos=True),
     "transformer": Recipe("rsic.models.transformer:Transformer", decoder="transformer", is_zhaos=True),
     "retrieval": Recipe("rsic.models.transformer:Retrieval", decoder="transformer", retrieves=True, is_zhaos=True),
+    "prefix": Recipe("rsic.models.prefix:Prefix", ("pooled", "cells"), "pretrained", trial=_PRETRAINED_TRIAL),
     "consensus": Recipe(
         "rsic.retrieval.consensus:Consensus",
         reads=("pooled",),
@@ -147,10 +154,18 @@ RECIPES = {
 MODELS = {name: recipe.path for name, recipe in RECIPES.items()}
 
 _OWN = Recipe("", reads=("pooled", "cells"))
+_VISION_LANGUAGE = Recipe("", ("pooled",), "pretrained", trial=_PRETRAINED_TRIAL)
+# Short names for `language_model`.
+LANGUAGE_MODELS = {"gpt2": "openai-community/gpt2", "smollm2-135m": "HuggingFaceTB/SmolLM2-135M"}
 
 
 def recipe_of(model: str) -> Recipe:
-    return RECIPES.get(model, _OWN)
+    return RECIPES.get(model) or (_VISION_LANGUAGE if is_vision_language(model) else _OWN)
+
+
+def is_pretrained(model: str) -> bool:
+    """Whether the model's language comes from pretrained weights, which LoRA fine-tunes."""
+    return recipe_of(model).decoder == "pretrained"
 
 
 def is_trained(model: str) -> bool:

@@ -100,6 +100,8 @@ class RunSettings:
 
     Write one value for all backbones, or a mapping with a value for each.
     """
+    init_from: str | None = setting(None, PATH)
+    """A saved model that every trial [continues from](models.md#continuing-a-saved-model), such as a run's `best/`."""
     bottom_up: str | None = setting(None, PATH, PER_DATASET, EVALUATE, used_by=_backbone(BOTTOM_UP))
     """The folder of `.npz` files with [precomputed regions](features.md#precomputed-regions)."""
     detector_size: int = setting(800, ge=32, le=2_048, used_by=_backbone(DETECTOR))
@@ -111,6 +113,8 @@ class RunSettings:
     """METEOR is computed if Java is installed. `false` skips it, which saves the time to start Java."""
     spice: bool = setting(True, EVALUATE)
     """SPICE is computed if its files are installed. `false` skips it, and the note that they are missing."""
+    bertscore: str | None = setting(None, EVALUATE, Trait.ACCEPTS_NONE)
+    """The text encoder for [BERTScore](scores.md#bertscore), such as `FacebookAI/roberta-large`, or its folder."""
     keep_training_data: bool = setting(False)
     """`true` stores the training images' names and captions in the [saved model](captioning.md), for `--nearest`."""
 
@@ -128,7 +132,10 @@ class RunSettings:
     Set a number to [reproduce a result exactly](methods.md#repeating-a-result).
     """
     gpus_per_trial: float | None = setting(None, ge=0, le=1, default_text="0.25 if there are GPUs")
-    """The fraction of one GPU for each trial. 0 keeps the whole run on CPUs."""
+    """The fraction of one GPU for each trial. 0 keeps the whole run on CPUs.
+
+    With a [large pretrained model](pretrained.md#large-models), the default is 1.
+    """
     epoch_timeout_minutes: float | None = setting(None, Trait.ACCEPTS_NONE, gt=0)
     """A trial of a sweep fails if one epoch takes longer, and the other trials continue.
 

@@ -35,6 +35,8 @@ class Spec(_Fields):
     _ranged: dict[str, str] = PrivateAttr({})
     """The kind of each range. The setting's list holds the range's two limits, so they are validated like any list."""
 
+    _has_large_model: bool = PrivateAttr(False)
+
     def model_post_init(self, _: Any) -> None:
         if are_zhaos(self.model):
             vars(self).update({key: [v] if key in TRIAL_SETTINGS else v for key, v in self._zhao_defaults().items()})
@@ -69,6 +71,10 @@ class Spec(_Fields):
                 raise ValueError(expansion.no_such_setting(key, " or ".join(ignoring)))
         if "hidden_size" in self._ranged and any(trial.heads for trial in trials):
             raise ValueError("hidden_size: heads must divide it, which a range cannot guarantee. Write a list.")
+        if "epochs" in self._ranged and 0 in self.epochs:
+            raise ValueError("epochs: a range must start at 1 or more. For a zero-shot trial, write a list: [0, 3].")
+        if self.init_from and 0 in self.epochs:
+            raise ValueError("epochs: 0 scores a pretrained model as it is, and init_from trains one. Remove either.")
         if self.budget and not self._ranged:
             raise ValueError(
                 "budget: a budget limits a search, and this spec has no range such as gamma: {uniform: [0, 0.5]}. "
@@ -84,6 +90,16 @@ class Spec(_Fields):
     def ranges(self) -> dict[str, Range]:
         """The ranges by setting. An argument of a user's code has a dotted name, such as `loss_args.focus`."""
         return {name: Range(kind, *ranges.value_of(vars(self), name)) for name, kind in self._ranged.items()}
+
+    @property
+    def has_large_model(self) -> bool:
+        return self._has_large_model
+
+    def with_large_model(self) -> "Spec":
+        """Only the plan knows a pretrained model's size."""
+        copy = self.model_copy()
+        copy._has_large_model = True
+        return copy
 
     def at(self, point: Point) -> "Spec":
         grid = self.model_copy(update=ranges.replaced(vars(self), {name: [point[name]] for name in self._ranged}))
@@ -107,7 +123,7 @@ class Spec(_Fields):
     def unused(self) -> list[str]:
         """Notes on settings that some or all trials ignore. They are not errors, as `--set` often narrows a sweep."""
         trials = list(expansion.expand(vars(self)))
-        with_weights = set(self.backbone) - {BOTTOM_UP}
+        with_weights = {trial.backbone for trial in trials if trial.backbone != trial.model} - {BOTTOM_UP}
         notes = [
             f"weights.{name} has no effect: no trial loads them." for name in self.weights if name not in with_weights
         ]

@@ -11,15 +11,37 @@ from typing import Any
 
 from rsic.errors import InputError
 from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, Values, declared, having, models, setting
-from rsic.spec.registry import BOTTOM_UP, LOSSES, MODELS, is_trained, is_user_code, recipe_of
+from rsic.spec.registry import (
+    BOTTOM_UP,
+    LANGUAGE_MODELS,
+    LOSSES,
+    MODELS,
+    is_pretrained,
+    is_trained,
+    is_user_code,
+    is_vision_language,
+    recipe_of,
+)
 
 USUAL_WORDS, MOST_WORDS = 30, 1_000
 """The limits of the default `max_words`, which depends on the training captions."""
+MOST_PROMPT_CHARACTERS = 10_000
 
 SEARCHABLE, ARGUMENT, STRUCTURAL = Trait.SEARCHABLE, Trait.MODEL_ARGUMENT, Trait.STRUCTURAL
 LABELLED, COMPONENT = Trait.LABELLED, Trait.COMPONENT
 
-TRAINED = Condition("trained models", lambda t: is_trained(t["model"]))
+TRAINED = Condition("trained models", lambda t: is_trained(t["model"]) and t.get("epochs") != 0)
+GENERATES = Condition("all but `consensus`", lambda t: is_trained(t["model"]))
+FROM_SCRATCH = Condition(
+    "models without pretraining", lambda t: is_trained(t["model"]) and not is_pretrained(t["model"])
+)
+LORA = Condition("pretrained models", lambda t: is_pretrained(t["model"]) and t.get("epochs") != 0)
+VISION_LANGUAGE = Condition("vision-language models", lambda t: is_vision_language(t["model"]))
+WORDS = Condition(
+    "`tokenizer: words`",
+    lambda t: t.get("tokenizer") != "subword" and not is_pretrained(t["model"]),
+    "no model has a vocabulary of words",
+)
 SEEDED = replace(TRAINED, note="no model of the sweep uses random numbers")
 LSTM = Condition("LSTM decoders", lambda t: recipe_of(t["model"]).decoder == "lstm")
 TRANSFORMER = Condition(
@@ -36,6 +58,17 @@ FINE_TUNING = Condition("fine-tuning", lambda t: t.get("adapt_epochs"), "adapt_e
 SCST = Condition("SCST", lambda t: t.get("scst") in ("beam", "sample"), "scst is none")
 BEAM_SEARCH = Condition("beam search", lambda t: t["beam_width"] > 1, "beam_width is 1")
 
+
+def _check_language_model(name: str) -> None:
+    if name not in LANGUAGE_MODELS and not is_vision_language(name):
+        raise ValueError(f"should be {', '.join(LANGUAGE_MODELS)}, the hub's OWNER/MODEL or ./FOLDER.")
+
+
+def _check_prompt(prompt: str) -> None:
+    if len(prompt) > MOST_PROMPT_CHARACTERS:
+        raise ValueError(f"has over {MOST_PROMPT_CHARACTERS:,} characters. Shorten it.")
+
+
 # Not for new settings: stored keys hold these settings even at their defaults.
 _keyed, _required = partial(setting, unset=None), partial(setting, unset=REQUIRED)
 
@@ -45,7 +78,11 @@ class TrialConfig:
     """One trial's settings. In a spec, each of them may be a list."""
 
     model: str = _required("lstm", COMPONENT, choices=MODELS)
-    """One of the [captioning models](models.md), or [your own](adding-a-model.md)."""
+    """One of the [captioning models](models.md), a [pretrained one](pretrained.md) or [your own](adding-a-model.md)."""
+    language_model: str | None = setting(
+        "gpt2", COMPONENT, LABELLED, unset=None, check=_check_language_model, used_by=models("prefix")
+    )
+    """The [pretrained language model](pretrained.md#a-prefix-for-a-language-model), by hub name or folder."""
     loss: str | None = _keyed("pce", COMPONENT, LABELLED, choices=LOSSES, used_by=TRAINED)
     """The training loss for each word, or [your own](own-code.md). `pce` is ordinary cross entropy."""
     gamma: float | None = _keyed(0.1, SEARCHABLE, LABELLED, ge=0, lt=1, used_by=TCE)
@@ -74,9 +111,16 @@ class TrialConfig:
     adapt_learning_rate: float | None = _keyed(3e-4, gt=0, used_by=FINE_TUNING)
     """The peak learning rate for fine-tuning the backbone."""
 
+    image_size: int | None = setting(None, ge=16, le=2_048, used_by=VISION_LANGUAGE, default_text="the model's")
+    """The side, in pixels, of the square that each image is resized to."""
+    prompt: str | None = setting(None, check=_check_prompt, used_by=VISION_LANGUAGE, default_text="by the model")
+    """The [instruction](pretrained.md#the-prompt) that goes with each image, in training and in captioning."""
+    lora_rank: int | None = setting(16, SEARCHABLE, unset=None, ge=1, le=1_024, used_by=LORA)
+    """The rank of the LoRA adapters on the language model's attention."""
+
     embedding_size: int | None = _keyed(512, SEARCHABLE, ge=1, le=16_384, small=128, used_by=LSTM)
     """The size of the word embedding."""
-    hidden_size: int | None = _keyed(512, SEARCHABLE, ge=1, le=16_384, small=128, used_by=TRAINED)
+    hidden_size: int | None = _keyed(512, SEARCHABLE, ge=1, le=16_384, small=128, used_by=FROM_SCRATCH)
     """The size of an LSTM's hidden state, and the width of a transformer or plug-in."""
     layers: int | None = _keyed(6, SEARCHABLE, ge=1, le=128, small=2, used_by=TRANSFORMER)
     """The number of layers in each stack."""
@@ -97,23 +141,42 @@ class TrialConfig:
     folds: int | None = setting(None, ge=2, le=100, used_by=CONSENSUS)
     """Rank the sweep by [cross-validation](methods.md#model-selection) on the training split. It takes one value."""
 
-    min_word_count: int = _required(1, Trait.SHARED, ge=1, zhao=5)
+    tokenizer: str = setting("words", LABELLED, choices=("words", "subword"), used_by=FROM_SCRATCH)
+    """`subword` keeps [case, punctuation and any script](models.md#subwords). `words` writes lower-case words."""
+    min_word_count: int = _required(1, Trait.SHARED, ge=1, zhao=5, used_by=WORDS)
     """Words that occur fewer times in the training split become the unknown token."""
     max_words: int = _required(None, Trait.EVALUATE, ge=1, le=MOST_WORDS, default_text="from the captions")
     """Training captions are truncated to this length, with a note, and decoding stops at it.
 
     The default is the length that covers 99.9% of the training captions, and is between 30 and 1,000.
     """
-    batch_size: int | None = _keyed(64, SEARCHABLE, ge=1, zhao=80, used_by=TRAINED)
+    batch_size: int | None = _keyed(64, SEARCHABLE, ge=1, zhao=80, pretrained=20, used_by=TRAINED)
     """The number of captions in a batch."""
-    batch_by: str = setting("caption", choices=("caption", "image"), zhao="image", used_by=TRAINED)
+    batch_by: str = setting("caption", choices=("caption", "image"), zhao="image", pretrained="image", used_by=TRAINED)
     """What is shuffled. With `image`, an image's captions share a batch, and the image is encoded only once."""
-    learning_rate: float | None = _keyed(1e-4, SEARCHABLE, gt=0, zhao=5e-4, small=2e-3, used_by=TRAINED)
-    """The learning rate of Adam."""
+    learning_rate: float | None = _keyed(
+        1e-4, SEARCHABLE, gt=0, zhao=5e-4, pretrained=1e-3, small=2e-3, used_by=TRAINED
+    )
+    """The optimizer's learning rate. With a schedule or a warm-up, it is the peak."""
+    optimizer: str = setting("adam", choices=("adam", "adamw", "sgd"), pretrained="adamw", used_by=TRAINED)
+    """From `torch.optim`. `sgd` has a momentum of 0.9."""
+    weight_decay: float = setting(0.0, SEARCHABLE, ge=0, le=100, used_by=TRAINED)
+    """The optimizer's weight decay. It is decoupled in `adamw`, and an L2 penalty in the others."""
+    lr_schedule: str = setting(
+        "constant", choices=("constant", "cosine", "linear"), pretrained="cosine", used_by=TRAINED
+    )
+    """After the warm-up, `cosine` and `linear` lower the learning rate at each step, to 0 after the last epoch."""
+    grad_clip: float = setting(0.0, SEARCHABLE, ge=0, pretrained=1.0, used_by=TRAINED)
+    """The gradient is scaled down to this norm. 0 turns clipping off."""
     warmup_epochs: float = setting(0.0, SEARCHABLE, ge=0, zhao=1.0, used_by=TRAINED)
     """The learning rate rises linearly from 0 over this many epochs."""
-    epochs: int | None = _keyed(50, SEARCHABLE, ge=1, zhao=10, small=10, used_by=TRAINED)
-    """Passes over all training captions. A different value makes a new trial, which is trained from the start."""
+    epochs: int | None = _keyed(50, SEARCHABLE, ge=0, zhao=10, pretrained=3, small=10, used_by=GENERATES)
+    """Passes over all training captions. A different value makes a new trial, which is trained from the start.
+
+    0 scores a vision-language model zero-shot.
+    """
+    patience: int | None = setting(None, ge=1, used_by=TRAINED)
+    """A trial is complete after this many epochs without a better validation CIDEr."""
     precision: str | None = _keyed("fp32", choices=("fp32", "bf16", "auto"), used_by=TRAINED)
     """`bf16` trains with mixed precision. `auto` picks it if this machine's device supports it natively.
 
@@ -146,8 +209,24 @@ class TrialConfig:
         return is_trained(self.model)
 
     @property
+    def is_zero_shot(self) -> bool:
+        return self.epochs == 0
+
+    @property
+    def base_model(self) -> str | None:
+        """The hub name or the folder of the pretrained weights."""
+        if self.language_model:
+            return LANGUAGE_MODELS.get(self.language_model, self.language_model)
+        return self.model if is_vision_language(self.model) else None
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the model learns the captions as they were typed, instead of their scored words."""
+        return self.tokenizer == "subword" or is_pretrained(self.model)
+
+    @property
     def stage_epochs(self) -> int:
-        """The epochs of this trial's own stage. A model that is fitted in one step counts one."""
+        """The epochs of this trial's own stage. A model that is fitted in one step, or not at all, counts one."""
         return self.scst_epochs or self.epochs or 1
 
     @property
@@ -160,7 +239,8 @@ class TrialConfig:
     def vision(self) -> str:
         """The backbone's name, with its fine-tuning and views if it has any."""
         tuned = f" adapt_epochs={self.adapt_epochs} at {self.adapt_learning_rate}" if self.adapt_epochs else ""
-        return self.backbone + tuned + f" views={self.views}" * (self.views > 1)
+        sized = f" image_size={self.image_size}" if self.image_size else ""
+        return self.backbone + tuned + sized + f" views={self.views}" * (self.views > 1)
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -168,6 +248,8 @@ class TrialConfig:
         kinds = {"pooled": "pooled"}
         if self.features != "pooled":
             kinds["cells"] = f"{self.features}{self.grid_size or ''}"
+        if is_vision_language(self.model):
+            kinds["tokens"] = "tokens"
         if recipe_of(self.model).needs_classes:
             kinds["classes"] = "classes"
         if self.search and self.backbone != BOTTOM_UP:
@@ -192,15 +274,15 @@ class Decoding:
     """How a trained model generates captions. These settings take one value, and are not part of a trial's key."""
 
     max_words: int
-    beam_width: int = setting(1, Trait.SHARED, ge=1, le=256, zhao=4, used_by=TRAINED)
+    beam_width: int = setting(1, Trait.SHARED, ge=1, le=256, zhao=4, used_by=GENERATES)
     """The width of the beam search. 1 is greedy decoding. The best epoch is always selected with greedy decoding."""
     length_penalty: float = setting(0.0, ge=0, le=10, used_by=BEAM_SEARCH)
     """A caption's log-probability is divided by its length to this power."""
     no_repeat_ngram: int = setting(0, ge=0, le=1_000)
     """No n-gram of this length occurs twice in a caption. 0 allows all repeats."""
-    temperature: float = setting(0.0, ge=0, le=100, used_by=TRAINED)
+    temperature: float = setting(0.0, ge=0, le=100, used_by=GENERATES)
     """Above 0, captions are sampled at this temperature, without beam search."""
-    rerank: str = setting("none", choices=("none", "consensus"), used_by=TRAINED)
+    rerank: str = setting("none", choices=("none", "consensus"), used_by=GENERATES)
     """`consensus` picks the caption of the beam with the highest expected CIDEr, instead of the most likely one."""
 
 

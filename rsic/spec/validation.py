@@ -12,7 +12,7 @@ from rsic.errors import suggestion
 from rsic.spec import ranges
 from rsic.spec.declaration import REQUIRED, Scalar, Setting, Trait, declared
 from rsic.spec.expansion import MOST_TRIALS
-from rsic.spec.registry import is_user_code
+from rsic.spec.registry import MODELS, is_user_code, is_vision_language
 from rsic.spec.run_settings import Budget
 from rsic.spec.settings import TRIAL_SETTINGS
 
@@ -63,9 +63,11 @@ def _off_as_none(value: object) -> object:
 
 def _checked(setting: Setting, value: Any) -> Any:
     takes_code = Trait.COMPONENT in setting.traits
-    if setting.choices and value not in setting.choices and not (takes_code and is_user_code(value)):
+    takes_hub = setting.choices is MODELS
+    is_open = (takes_code and is_user_code(value)) or (takes_hub and is_vision_language(value))
+    if setting.choices and value not in setting.choices and not is_open:
         names = [str(choice) for choice in setting.choices]
-        *others, last = names + ["FILE.py:NAME"] * takes_code
+        *others, last = names + ["the hub's OWNER/MODEL", "./FOLDER"] * takes_hub + ["FILE.py:NAME"] * takes_code
         raise ValueError(
             f"should be {', '.join(others)} or {last}.{suggestion(_SYNONYMS.get(value, str(value)), names)}"
         )

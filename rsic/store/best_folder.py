@@ -9,6 +9,7 @@ A changed run leaves the last model in place until it has its own. Until then, `
 import hashlib
 import json
 import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ INCOMPLETE = "incomplete/best"
 ORIGINS = "best-origin.json"
 
 _MODEL_JSON = "model.json"
+_OF_PRETRAINED = re.compile(r"base-[0-9a-f]{16}-.+|adapter_config\.json")
 _ORIGINS = {"models": {"*": {"model": str, "results": str, "is_complete": bool}}}
 
 
@@ -59,7 +61,10 @@ class BestFolder:
 
     def copy(self, path: str, target: str) -> None:
         for name in self._files(path):
-            self.store.write(f"{target}/{name}", self.store.read(self._at(path, name)))
+            if name.startswith("base-"):  # it may be gigabytes, and never changes
+                self.store.link(f"{target}/{name}", self._at(path, name))
+            else:
+                self.store.write(f"{target}/{name}", self.store.read(self._at(path, name)))
 
     def digest(self, path: str) -> str | None:
         """A hash that identifies the model, or None if there is no model."""
@@ -113,6 +118,8 @@ class BestFolder:
         self.store.drop_if_empty(self._at(path))
 
     def _is_model_file(self, file: str) -> bool:
+        if _OF_PRETRAINED.fullmatch(posixpath.basename(file)):
+            return True
         if not file.endswith(".json"):
             return file.endswith((".safetensors", ".npy", ".npz", ".partial"))
         try:

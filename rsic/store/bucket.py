@@ -94,6 +94,11 @@ class Bucket(Store):
         with self._client(name) as s3:
             s3.upload_fileobj(source, self.bucket, self._key(name))
 
+    def link(self, name: str, source: str) -> None:
+        """The server copies it, so a large file never passes through this machine."""
+        with self._client(source) as s3:
+            s3.copy({"Bucket": self.bucket, "Key": self._key(source)}, self.bucket, self._key(name))
+
     def create(self, name: str, data: bytes) -> None:
         with self._client(name) as s3:
             try:

@@ -64,18 +64,22 @@ class _Examples:
 
     def gathered(self, best: Trial) -> Json:
         scored = [trial for trial in self._results.trials if trial.val]
-        captions = self._captions(best)
+        texts, captions = self._texts(best), self._captions(best)
         scores = Cider(self._split.captions).scores(captions)
         images = [*self._sampled, *np.argsort(scores, kind="stable")[:WORST].tolist()]
         training = {words for image in self._plan.splits["train"].captions for words in image}
         cases = [
             self._picture(self._split.rows[image])
-            | {"caption": as_text(captions[image]), "cider": scores[image], "copied": captions[image] in training}
+            | {"caption": texts[image], "cider": scores[image], "copied": captions[image] in training}
             | {"references": _texts(self._split.captions[image]), "retrieved": retrieved}
             for image, retrieved in zip(images, self._retrieved(best, images), strict=True)
         ]
         trained = [trial for trial in [best, *scored] if is_trained(trial.config["model"])]
-        attending = [t for t in trained if t.config["features"] == "grid" and t.config["model"] != "nic"]
+        # The driver runs these models, and a large one may not fit there.
+        trained = [t for t in trained if not ((base := self._sweep.schedule.tasks[t.id].base) and base.is_large)]
+        attending = [
+            t for t in trained if t.config["features"] == "grid" and t.config["model"] not in ("nic", "prefix")
+        ]
         return {
             "split": self._name,
             "drawn": cases[: len(self._sampled)],
@@ -83,8 +87,17 @@ class _Examples:
             "explained": [self._explained(trial) for trial in {t.id: t for t in trained[:1] + attending[:1]}.values()],
         }
 
+    def _stored(self, trial: Trial) -> list[str]:
+        return (self._captioning(trial).stored() or {})[self._name]
+
+    def _is_typed(self, trial: Trial) -> bool:
+        return self._sweep.schedule.tasks[trial.id].config.is_typed
+
+    def _texts(self, trial: Trial) -> list[str]:
+        return self._stored(trial) if self._is_typed(trial) else list(map(as_text, self._captions(trial)))
+
     def _captions(self, trial: Trial) -> list[Words]:
-        return list(map(words_of, (self._captioning(trial).stored() or {})[self._name]))
+        return [self._plan.tokenizer(text) if self._is_typed(trial) else words_of(text) for text in self._stored(trial)]
 
     def _captioning(self, trial: Trial) -> Captioning:
         return self._sweep.captioning(trial.first_stage if trial.first_stage and trial.best_epoch == 0 else trial.id)
@@ -106,10 +119,10 @@ class _Examples:
     def _explained(self, trial: Trial) -> Json:
         """The decoding steps of the first sampled images, with the attention weights if the model has a grid."""
         captioning, images = self._captioning(trial), self._sampled[:EXPLAINED]
-        inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._captions(trial)
+        inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._stored(trial)
         explained = captioning.best_trial(Hardware("cpu")).explain(
             inputs,
-            [" ".join(captions[image]) for image in images],
+            [captions[image] for image in images],
             captioning.decoding,
             LIKELIEST,
             attention=captioning.task.config.features == "grid",

@@ -18,7 +18,7 @@ from rsic.vision.image_files import ImageFiles
 
 def request_backbones(spec: Spec, configs: Sequence[TrialConfig]) -> list[BackboneRequest]:
     with_classes = {config.backbone for config in configs if "classes" in config.kinds}
-    names = dict.fromkeys(config.backbone for config in configs if config.backbone != BOTTOM_UP)
+    names = dict.fromkeys(config.backbone for config in configs if config.backbone not in (BOTTOM_UP, config.model))
     return [BackboneRequest.named(name, spec.weights.get(name, "pretrained"), name in with_classes) for name in names]
 
 
@@ -73,16 +73,15 @@ def plan_features(
     train: Split,
     salt: str,
 ) -> tuple[dict[str, FeatureSet], dict[str, FineTuning]]:
-    """Both results are keyed by the trials' `vision`."""
+    """Both results are keyed by the trials' `vision`, and so are the vision towers among `backbones`."""
     groups: dict[str, list[TrialConfig]] = {}
     for config in configs:
         groups.setdefault(config.vision, []).append(config)
     sets, fine_tunings = {}, {}
     for name, group in groups.items():
         first = group[0]
-        backbone, rows = (
-            files.regions if files.regions and first.backbone == BOTTOM_UP else (backbones[first.backbone], files.rows)
-        )
+        own = name if "tokens" in first.kinds else first.backbone
+        backbone, rows = files.regions if files.regions and own == BOTTOM_UP else (backbones[own], files.rows)
         if first.adapt_learning_rate:
             fine_tunings[name] = FineTuning(
                 store, backbone, first.adapt_epochs, first.adapt_learning_rate, rows, train, salt

@@ -116,7 +116,7 @@ class Journal(Progress, ExitStack):
             if (record := schedule.records[key]).epochs > self._curve_epochs.get(key, 0):
                 settings = schedule.labels.settings(schedule.tasks[key].config.as_dict())
                 file = self._folder.file(events_file(schedule.label(key), key))
-                is_complete = record.epochs >= schedule.tasks[key].config.stage_epochs
+                is_complete = record.is_complete(schedule.tasks[key].config)
                 with self._flushing:
                     self._folder.store.grow(file, events(record, settings, sweep.started, is_complete))
                 self._curve_epochs[key] = record.epochs

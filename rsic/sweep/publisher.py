@@ -191,7 +191,19 @@ def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None
         captions = memory.captions if needs_training_captions(task.config, decoding) else []
         memory = replace(memory, image_ids=[], captions=captions)
     scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows, known_dataset(plan.audit))
-    save_model(plan.store, folder, task, record, backbone, images.rendering, memory, decoding, scale, limits)
+    save_model(
+        plan.store,
+        folder,
+        task,
+        record,
+        backbone,
+        images.rendering,
+        memory,
+        decoding,
+        scale,
+        limits,
+        plan.origin.seen if plan.origin else (),
+    )
 
 
 def _surveyed(images: ImageRows, rows: list[int], known: Known | None) -> tuple[Scale | None, PixelStatistics]:

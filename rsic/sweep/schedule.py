@@ -172,7 +172,7 @@ class Schedule:
 
     def _judge(self, key: str, was_stopped: bool = False) -> None:
         curve = self.records[key].curve
-        if len(curve) >= self.tasks[key].config.stage_epochs:
+        if self.records[key].is_complete(self.tasks[key].config):
             self.status[key] = Status.COMPLETE
         elif len(curve) in self._rungs(key) and not self._is_exempt(key):
             rivals = self._rivals_at(key, len(curve))

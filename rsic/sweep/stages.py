@@ -144,7 +144,8 @@ class Sweep:
         ended = [] if self.plan.lacks_features() else self.schedule.having(*_ENDED)
         captions = {key: stored for key in ended if (stored := self.captions(key))}
         held_out, tasks = self.plan.held_out, self.schedule.tasks.values()
-        return Scoreboard(held_out, captions, java, kept_first_stages(held_out, tasks, captions))
+        typed = {task.key for task in tasks if task.config.is_typed}
+        return Scoreboard(held_out, captions, java, kept_first_stages(held_out, tasks, captions), typed)
 
     def captioning(self, key: str) -> Captioning:
         return self.plan.training_data.captioning(self.schedule.tasks[key], self.schedule.records[key])
@@ -182,7 +183,7 @@ class Sweep:
         if outcome.error:
             task = self.schedule.tasks[key]
             record = TrialRecord.to_resume(self.plan.store, task)
-            if is_trained := record.epochs >= task.config.stage_epochs:
+            if is_trained := record.is_complete(task.config):
                 self.schedule.report(record)
             self.fail(key, "evaluation failed: " * is_trained + outcome.error, outcome.trace)
             return False

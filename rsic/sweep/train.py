@@ -17,7 +17,8 @@ from rsic.spec.loading import Overrides, SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, StrPath
 from rsic.store.lease import at_work
 from rsic.store.runs import TRAINED, TRAINED_FORMAT, open_run_store
-from rsic.sweep.plan import Plan, make_plan
+from rsic.sweep.plan import Plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import unscored_trial
 from rsic.sweep.stages import Sweep
 

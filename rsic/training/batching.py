@@ -43,7 +43,8 @@ class Retrieved:
     def _encode(self, image: int) -> list[list[int]]:
         if image < 0:  # attention needs at least one key
             return [[self.tokenizer.end if self.tokenizer.unknown is None else self.tokenizer.unknown]]
-        return [self.tokenizer.encode(words)[: self.max_words] for words in self.captions[image][:RETRIEVED_CAPTIONS]]
+        most = self.tokenizer.most_tokens(self.max_words)
+        return [self.tokenizer.encode(words)[:most] for words in self.captions[image][:RETRIEVED_CAPTIONS]]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Inputs:
 
     def __getitem__(self, images: Ints) -> Tensor | Cells:
         if "cells" not in self.arrays:
-            return self._values("pooled", images)
+            return self._values("tokens" if "tokens" in self.arrays else "pooled", images)
         values = self._values("cells", images)
         is_absent = values[:, :, 0].isnan()
         return Cells(
@@ -96,8 +97,8 @@ class TrainingCaptions:
         self, captions: Sequence[Sequence[Words]], images: Images, tokenizer: Tokenizer, max_words: int
     ) -> None:
         """`captions[i]` describe image `i`."""
-        start, end = tokenizer.start, tokenizer.end
-        encoded = [[start, *tokenizer.encode(words)[:max_words], end] for image in captions for words in image]
+        start, end, most = tokenizer.start, tokenizer.end, tokenizer.most_tokens(max_words)
+        encoded = [[start, *tokenizer.encode(words)[:most], end] for image in captions for words in image]
         self._images = images
         self._image_of = np.repeat(np.arange(len(captions)), [len(image) for image in captions])
         self._tokens = np.array([token for caption in encoded for token in caption])

@@ -11,15 +11,18 @@ import safetensors.torch
 import torch
 
 from rsic.data.dataset import Words
+from rsic.data.ptb import PTB
 from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
 from rsic.decoding.captions import token_probabilities, write_candidates, write_captions
 from rsic.device import full_gpu_reported
+from rsic.errors import InputError
 from rsic.models.attention import attention_maps
 from rsic.models.base import Model
 from rsic.spec.settings import Decoding, defaults
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import Trainer, build_loss, build_model, load_checkpoint, save_checkpoint
+from rsic.training.loop import Trainer, build_loss, build_model
+from rsic.training.optimizer import load_checkpoint, save_checkpoint
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
 from rsic.vision.backbones import as_bytes
@@ -37,11 +40,14 @@ class DecoderTrial(Trial):
     @cached_property
     def model(self) -> Model:
         """`prepare` replaces this model with one that is initialised from the seed."""
-        return build_model(self.component, self.config, self.widths, len(self.tokenizer)).to(self.device)
+        return self.build_model().to(self.device)
+
+    def build_model(self) -> Model:
+        return build_model(self.component, self.config, self.widths, len(self.tokenizer))
 
     @full_gpu_reported()
     def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
-        self.trainer = Trainer(task, train, val, self.tokenizer, self._inputs(images, train.captions))
+        self.trainer = Trainer(task, train, val, self.tokenizer, self._inputs(images, train.captions), self.build_model)
         self.model = self.trainer.model
 
     @full_gpu_reported()
@@ -55,7 +61,8 @@ class DecoderTrial(Trial):
         beams = list(write_candidates(self.model, self._inputs(images), self.tokenizer, decoding, seeds))
         if decoding.rerank == "none":
             return [" ".join(captions[0]) for captions in beams]
-        expected = self._reranker.expected(images.arrays["pooled"][images.rows], beams)
+        scored = [[PTB(" ".join(words)) for words in each] for each in beams] if self.tokenizer.is_typed else beams
+        expected = self._reranker.expected(images.arrays["pooled"][images.rows], scored)
         return [" ".join(each[np.argmax(scores.round(9))]) for each, scores in zip(beams, expected, strict=True)]
 
     @full_gpu_reported()
@@ -77,6 +84,17 @@ class DecoderTrial(Trial):
     @full_gpu_reported()
     def restore(self, checkpoint: bytes) -> None:
         load_checkpoint(self.model, self.trainer.optimizer, checkpoint)
+
+    @full_gpu_reported()
+    def continue_from(self, weights: bytes) -> None:
+        """The rows of new words keep their random values."""
+        own, saved = self.model.state_dict(), safetensors.torch.load(weights)
+        for name in own.keys() | saved.keys():
+            has_both = name in own and name in saved and own[name].ndim == saved[name].ndim
+            sizes = zip(saved[name].shape, own[name].shape, strict=True) if has_both else ()
+            if not has_both or any(old != new and not old < new == len(self.tokenizer) for old, new in sizes):
+                raise InputError(f'init_from: the saved tensor "{name}" does not fit this model. Check model_args.')
+            own[name][tuple(map(slice, saved[name].shape))] = saved[name].to(self.device)
 
     def export(self) -> bytes:
         return as_bytes(self.model.state_dict())
@@ -103,7 +121,7 @@ class DecoderTrial(Trial):
 def check_user_code(task: Task, train: Split, feature_size: int, cells: int) -> None:
     """Run a user's own model or loss on a toy batch, so that a mistake appears before any costly work."""
     captions: list[list[Words]] = [[("a", "road"), ("a", "wide", "river")], [("trees",)]]
-    tokenizer = DecoderTrial.new_tokenizer(task.config, train)
+    tokenizer = train.vocabulary(task.config.min_word_count)
     with torch.random.fork_rng(devices=[]):
         values = torch.rand(len(captions), cells, feature_size).numpy()
         arrays = {"pooled": values.mean(axis=1)} | ({"cells": values} if "cells" in task.features else {})

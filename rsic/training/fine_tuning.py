@@ -91,7 +91,8 @@ class FineTuning(SerialJob):
         import torch.nn.functional as F
         from torch import nn
 
-        from rsic.training.loop import load_checkpoint, save_checkpoint, seeded
+        from rsic.training.loop import seeded
+        from rsic.training.optimizer import load_checkpoint, save_checkpoint
         from rsic.vision.networks import normalised, rebuild_network, run_network
 
         started, store, history = time.perf_counter(), self.store, self.history()

@@ -45,7 +45,7 @@ class Training(SerialJob):
     def __init__(self, data: TrainingData, task: Task, reported: int | None = None) -> None:
         """`reported` is the number of epochs that the caller has seen, if the store may hold more."""
         self._data, self._store, self._task, self._reported = data, data.store, task, reported
-        self.record, self._epochs = TrialRecord(task.key), task.config.stage_epochs
+        self.record = TrialRecord(task.key)
         self.trial: Trial | None = None
 
     @property
@@ -53,32 +53,34 @@ class Training(SerialJob):
         return self._task.is_light
 
     def missing(self) -> list[str]:
-        return [self._task.key] if TrialRecord.to_resume(self._store, self._task).epochs < self._epochs else []
+        return [] if TrialRecord.to_resume(self._store, self._task).is_complete(self._task.config) else [self._task.key]
 
     def step(self, hardware: Hardware) -> TrialRecord:
         trial = self.trial or self.resume(hardware)
         # A worker may die between storing an epoch and reporting it. That epoch is reported before training goes on.
         is_unreported, self._reported = self._reported is not None and self.record.epochs > self._reported, None
-        if not is_unreported and self.record.epochs < self._epochs:
+        if not is_unreported and not self.record.is_complete(self._task.config):
             self._train_epoch(trial)
-        if self.record.epochs >= self._epochs:  # the model is loaded here already
+        if self.record.is_complete(self._task.config):  # the model is loaded here already
             trial.load(read_tensors(self._store, self.record.best_file))
             self._data.captioning(self._task, self.record).write(trial)
         return self.record
 
     def resume(self, hardware: Hardware) -> Trial:
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
-        tokenizer = Trial.class_of(task.config).new_tokenizer(task.config, train)
+        tokenizer = Trial.class_of(task.config).new_tokenizer(task, train)
         trial = _build(store, task, task.features, tokenizer, hardware)
         trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
         self.record = TrialRecord.to_resume(store, task)
         if self.record.was_lost:
             self.record.discard(store)
             self.record = TrialRecord(task.key)
-        if 0 < self.record.epochs < self._epochs:
+        if self.record.epochs and not self.record.is_complete(task.config):
             trial.restore(read_tensors(store, self.record.state_file))
         elif task.first_stage and not self.record.epochs:
             self._start_from(TrialRecord.read(store, task.first_stage), trial)
+        elif task.start and not self.record.epochs:
+            trial.continue_from(read_tensors(store, task.start.weights_file))
         self.trial = trial
         return trial
 
@@ -136,7 +138,9 @@ class Captioning(SerialJob):
 
     def best_trial(self, hardware: Hardware) -> Trial:
         config = self.task.config
-        tokenizer = Trial.class_of(config).load_tokenizer(config, self.record.read_vocabulary(self.store))
+        tokenizer = Trial.class_of(config).load_tokenizer(
+            config, self.record.read_vocabulary(self.store), self.task.base
+        )
         trial = _build(self.store, self.task, self.features, tokenizer, hardware)
         trial.load(read_tensors(self.store, self.record.best_file))
         return trial
@@ -162,7 +166,7 @@ class Captioning(SerialJob):
 
 def _build(store: Store, task: Task, features: Mapping[str, str], tokenizer: Tokenizer, hardware: Hardware) -> Trial:
     widths, memory = widths_of(open_arrays(store, features)), task.lookup(store).memory
-    return Trial.class_of(task.config)(task.config, task.model, widths, tokenizer, memory, hardware)
+    return Trial.class_of(task.config)(task.config, task.model, widths, tokenizer, memory, hardware, task.base)
 
 
 def _inputs(store: Store, task: Task, features: Mapping[str, str], rows: list[int]) -> ImageInputs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rsic.data.tokenizer import Tokenizer
+from rsic.pretrained.files import BaseModel
 from rsic.retrieval.lookup import Lookup
 from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import TrialConfig
@@ -22,6 +23,14 @@ _SHAPE |= {"first_stage": str | None, "start_cider": NUMBER | None, "vocabulary"
 
 
 @dataclass(frozen=True)
+class Start:
+    """The saved model of `init_from`."""
+
+    weights_file: str
+    vocabulary: Any = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Task:
     key: str
     config: TrialConfig
@@ -33,6 +42,8 @@ class Task:
     """The key of the training split."""
     first_stage: str | None = None
     """The key of the trial that SCST starts from."""
+    base: BaseModel | None = None
+    start: Start | None = None
 
     @property
     def is_light(self) -> bool:
@@ -64,7 +75,7 @@ class TrialRecord:
     def to_resume(cls, store: Store, task: Task) -> "TrialRecord":
         """The record that training can resume from. A complete trial needs no checkpoint."""
         record = cls.read(store, task.key)
-        needed = [record.best_file, *[record.state_file] * (record.epochs < task.config.stage_epochs)]
+        needed = [record.best_file, *[record.state_file] * (not record.is_complete(task.config))]
         if not record.epochs or all(map(store.exists, needed)):
             return record
         # Another process may have stored an epoch just now, and deleted the files of the one before.
@@ -95,6 +106,10 @@ class TrialRecord:
         record |= {"first_stage": task.first_stage, "start_cider": self.start_cider, "config": task.config.as_dict()}
         record |= {"features": task.features["pooled"], "all_features": task.features}
         store.write_record(self.file("trial.json"), record | {"vocabulary": tokenizer.as_json(), RECORDED: True})
+
+    def is_complete(self, config: TrialConfig) -> bool:
+        has_no_patience = config.patience is not None and self.epochs - self.best_epoch >= config.patience
+        return self.epochs >= config.stage_epochs or has_no_patience
 
     @property
     def epochs(self) -> int:

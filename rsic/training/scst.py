@@ -3,7 +3,7 @@
 Shapes: I images, k captions for each image, L tokens at most.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -23,14 +23,17 @@ from rsic.training.batching import mixed_precision, pack
 class Reward:
     """CIDEr-D that counts the end token as a word. Without it, models learn to stop at "with a"."""
 
-    def __init__(self, references: Sequence[Sequence[Words]], tokenizer: Tokenizer) -> None:
-        self.tokenizer, self._end = tokenizer, (tokenizer.token(tokenizer.end),)
+    def __init__(
+        self, references: Sequence[Sequence[Words]], tokenizer: Tokenizer, as_scored: Callable[[Words], Words] = tuple
+    ) -> None:
+        self.tokenizer, self._end, self._as_scored = tokenizer, (tokenizer.token(tokenizer.end),), as_scored
         self._cider = Cider([[words + self._end for words in image] for image in references])
 
     def __call__(self, captions: Tensor, images: Ints) -> Tensor:
         """[I, k, L] to [I, k]. A caption that was truncated at L tokens has no end token."""
         rows = captions.flatten(0, 1).tolist()
-        candidates = [self.tokenizer.decode(row) + self._end * (row[-1] == self.tokenizer.end) for row in rows]
+        decode, end = self.tokenizer.decode, self.tokenizer.end
+        candidates = [self._as_scored(decode(row)) + self._end * (row[-1] == end) for row in rows]
         scores = self._cider.scores(candidates, images.repeat(captions.shape[1]))
         return torch.as_tensor(scores, dtype=torch.float32, device=captions.device).view(captions.shape[:2])
 
@@ -73,7 +76,8 @@ class SelfCritical:
     @torch.no_grad()
     def _rollout(self, model: Model, features: Tensor | Cells, images: Ints) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Captions, [I, k, L]; which of them exist, and their rewards, [I, k]; and the baseline reward, [I, 1]."""
-        encoded, tokenizer, limit = model.encode(features), self._tokenizer, self._config.max_words
+        encoded, tokenizer = model.encode(features), self._tokenizer
+        limit = tokenizer.most_tokens(self._config.max_words)
         rows = torch.arange(len(images), device=features.device)
         if self._config.scst == "sample":
             samples = sample(model, encoded, rows.repeat_interleave(self._k), tokenizer, limit)

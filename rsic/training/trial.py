@@ -1,6 +1,6 @@
 """The trial protocol: choose a tokenizer, train an epoch, caption images, write a checkpoint, and export weights.
 
-`decoder.py` implements it for step-by-step decoders, and `consensus.py` for `consensus`. This file loads no torch.
+`decoder.py`, `pretrained.py` and `consensus.py` implement it. This file loads no torch.
 """
 
 import pkgutil
@@ -11,9 +11,11 @@ from functools import cached_property
 from typing import Any
 
 from rsic.data.splits import Split
+from rsic.data.subwords import SubwordTokenizer
 from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.device import Hardware
 from rsic.metrics.ngrams import Ints
+from rsic.pretrained.files import BaseModel
 from rsic.retrieval.search import Memory
 from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig
@@ -46,19 +48,25 @@ class Trial(ABC):
     tokenizer: Tokenizer
     load_memory: Callable[[], Memory]
     hardware: Hardware
+    base: BaseModel | None = None
 
     @staticmethod
     def class_of(config: TrialConfig) -> type["Trial"]:
         return pkgutil.resolve_name(recipe_of(config.model).trial)
 
     @classmethod
-    def new_tokenizer(cls, config: TrialConfig, train: Split) -> Tokenizer:
+    def new_tokenizer(cls, task: Task, train: Split) -> Tokenizer:
         """The tokenizer to train with. It must be the same on every call, because a resumed trial builds it again."""
-        return train.vocabulary(config.min_word_count)
+        config, earlier = task.config, task.start and task.start.vocabulary
+        if config.tokenizer == "subword":
+            fit = SubwordTokenizer(earlier).fitted if earlier else SubwordTokenizer.of
+            return fit(train, config.max_words)
+        words = train.vocabulary(config.min_word_count)
+        return WordTokenizer(earlier).extended_by(words) if earlier else words
 
     @classmethod
-    def load_tokenizer(cls, config: TrialConfig, stored: Any) -> Tokenizer:
-        return WordTokenizer(stored)
+    def load_tokenizer(cls, config: TrialConfig, stored: Any, base: BaseModel | None = None) -> Tokenizer:
+        return SubwordTokenizer(stored) if config.tokenizer == "subword" else WordTokenizer(stored)
 
     @cached_property
     def memory(self) -> Memory:
@@ -87,6 +95,10 @@ class Trial(ABC):
         return None
 
     def restore(self, checkpoint: bytes) -> None:
+        raise NotImplementedError
+
+    def continue_from(self, weights: bytes) -> None:
+        """Take the weights of a saved model, whose vocabulary may be the first part of this one's."""
         raise NotImplementedError
 
     @abstractmethod

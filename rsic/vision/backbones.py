@@ -50,6 +50,11 @@ class Backbone:
         return self.component.name == BOTTOM_UP
 
     @property
+    def base_model(self) -> dict[str, Any] | None:
+        """For the vision tower of a vision-language model, its `BaseModel`, which has the weights."""
+        return (self.architecture or {}).get("base_model")
+
+    @property
     def weights_file(self) -> str:
         return f"backbones/{self.weights_digest}.safetensors"
 
@@ -57,7 +62,7 @@ class Backbone:
     def files(self) -> dict[str, str]:
         """The file in the store for each part's weights."""
         classifier = {"classifier": f"backbones/{self.classifier_digest}.safetensors"} if self.classes else {}
-        return {} if self.is_precomputed else {"backbone": self.weights_file, **classifier}
+        return {} if self.is_precomputed or self.base_model else {"backbone": self.weights_file, **classifier}
 
     def without_classifier(self) -> "Backbone":
         return replace(self, classifier_digest=None, classes=None)

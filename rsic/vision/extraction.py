@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from rsic.device import Hardware
 from rsic.jobs import Arrays, ShardedJob
+from rsic.pretrained.files import BaseModel
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
@@ -127,8 +129,14 @@ class Extraction(ShardedJob):
         if self.is_light:
             return lambda regions: regions
         device, store, backbone = hardware.claim(), group[0].store, group[0].backbone
-        from rsic.vision.extractor import Extractor  # imports torch and timm
+        extractor: Callable[[Any], Arrays]
+        if backbone.base_model:
+            from rsic.pretrained.tower import Tower  # imports torch and transformers
 
-        weights = {part: backbone.read(store, part) for part in backbone.files}
-        extractor = Extractor(backbone, weights, [features.kind for features in group], device)
+            extractor = Tower(BaseModel.of(backbone.base_model, store), backbone.side, device)
+        else:
+            from rsic.vision.extractor import Extractor  # imports torch and timm
+
+            weights = {part: backbone.read(store, part) for part in backbone.files}
+            extractor = Extractor(backbone, weights, [features.kind for features in group], device)
         return lambda pixels: extractor(pixels[str(backbone.side)])

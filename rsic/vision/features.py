@@ -160,7 +160,7 @@ def regions_and_their_mean(images: Sequence[Array]) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Features:
-    """One kind of a backbone's features of a dataset: `pooled`, `grid`, `gridN`, `regions`, `classes` or `sketches`."""
+    """One kind of a dataset's features: `pooled`, `grid`, `gridN`, `regions`, `classes`, `sketches` or `tokens`."""
 
     store: Store
     backbone: Backbone

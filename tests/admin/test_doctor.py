@@ -9,7 +9,7 @@ from rsic.admin.doctor import Examination, Finding, examine, versions
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.vision.backbones import BackboneRequest
 from tests.gpu.fake_cuda import fake_cuda
 from tests.helpers import tiny_spec

@@ -14,7 +14,7 @@ from rsic.errors import InputError
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import Bucket, open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from tests.data.saving import WRITERS, entries_of, saved_as
 from tests.helpers import call_rsic, edit_images, tiny_spec
 from tests.rasters import geotiff

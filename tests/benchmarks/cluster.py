@@ -28,7 +28,7 @@ from rsic.device import Hardware
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.training.jobs import Training
 plan = make_plan(load_spec(sys.argv[1]), open_store(sys.argv[2]), Progress())
 for task in plan.tasks:

@@ -74,7 +74,7 @@ def plan_of(spec, store, settings=None):
     from rsic.progress import Progress
     from rsic.spec.loading import load_spec
     from rsic.store import open_store
-    from rsic.sweep.plan import make_plan
+    from rsic.sweep.planning import make_plan
 
     return make_plan(load_spec(spec, settings), open_store(store), Progress())
 

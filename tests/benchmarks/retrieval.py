@@ -20,9 +20,10 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.spec.settings import Decoding
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import batch_loss, build_loss, build_model, build_optimizer, optimizer_step
+from rsic.training.loop import batch_loss, build_loss, build_model
+from rsic.training.optimizer import build_optimizer, optimizer_step
 from rsic.training.scst import Reward, SelfCritical
 from rsic.vision.extraction import Extraction
 from rsic.vision.features import open_arrays, widths_of

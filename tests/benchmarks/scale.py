@@ -18,7 +18,7 @@ from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding
 from rsic.store import Folder
 from rsic.training.jobs import Training, TrainingData
-from rsic.training.loop import optimizer_step
+from rsic.training.optimizer import optimizer_step
 from rsic.training.records import Task
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import SHARD_IMAGES, Features, ImageRows

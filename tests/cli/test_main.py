@@ -11,7 +11,7 @@ from rsic.cli.console import Display
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.stages import Sweep
 from tests.helpers import OWN, call_rsic, edit_images, tiny_spec, write_spec
 

@@ -8,8 +8,9 @@ from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer
 from rsic.device import has_bf16
 from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
-from rsic.training.loop import batch_loss, load_checkpoint, optimizer_step, save_checkpoint
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
+from rsic.training.optimizer import load_checkpoint, optimizer_step, save_checkpoint
 from rsic.vision.backbones import as_bytes
 from tests.gpu.cases import MODELS, Slow, config_of, slow_except, training
 

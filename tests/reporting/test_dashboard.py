@@ -20,7 +20,7 @@ from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.lease import Lease
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
 from rsic.sweep.stages import Sweep
 from tests.helpers import CPU, OWN, call_rsic, rsic_command

@@ -11,7 +11,7 @@ from rsic.metrics.cider import Cider
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from tests.helpers import edit_images, finished_run, read_json, tiny_model_spec
 
 

@@ -11,7 +11,7 @@ from rsic.store.lease import Lease
 from rsic.store.runs import RunFolder
 from rsic.sweep import journal
 from rsic.sweep.journal import Journal
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
 from rsic.sweep.schedule import Status
 from rsic.sweep.stages import Sweep

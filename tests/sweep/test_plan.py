@@ -11,7 +11,8 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.store import open_store
-from rsic.sweep.plan import _what_matters, make_plan
+from rsic.sweep.plan import _what_matters
+from rsic.sweep.planning import make_plan
 from tests.helpers import OWN, ROOT, edit_images, tiny_spec
 
 

@@ -9,7 +9,7 @@ from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.spec.ranges import Range
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.sweep.search import RANDOM_POINTS, next_point
 from rsic.sweep.stages import Sweep
 from rsic.training.records import TrialRecord

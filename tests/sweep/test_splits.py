@@ -9,7 +9,7 @@ from rsic.data.dataset import SPLITS
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from tests.data.saving import entries_of
 from tests.helpers import draw_dataset, finished_run, read_json, tiny_spec
 

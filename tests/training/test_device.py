@@ -9,8 +9,9 @@ import torch
 
 from rsic.training import batching
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import batch_loss, build_optimizer, optimizer_step
+from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
+from rsic.training.optimizer import build_optimizer, optimizer_step
 from tests.zoo import CELLS, CLASSES, FEATURES, TOKENIZER, ZOO, build, config_of
 
 CAPTIONS = [[tuple("abc"), tuple("abd")], [tuple("d")], [tuple("cab"), tuple("a")]]

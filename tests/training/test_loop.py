@@ -2,7 +2,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rsic.training.loop import build_optimizer, load_checkpoint, optimizer_step, save_checkpoint
+from rsic.training.optimizer import build_optimizer, load_checkpoint, optimizer_step, save_checkpoint
 
 
 def test_a_checkpoint_has_the_released_layout_and_resumes_to_the_bit():

@@ -9,7 +9,7 @@ import rsic
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.training.fine_tuning import random_view, word_shares
 from rsic.training.jobs import Training
 from rsic.training.loop import TeacherForcing

@@ -7,7 +7,7 @@ import rsic
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import Folder, StoreError, open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.training.loop import Trainer
 from rsic.training.records import TrialRecord
 from rsic.vision.features import open_features

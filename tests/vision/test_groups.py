@@ -13,7 +13,7 @@ from rsic.metrics.significance import intervals, paired_test
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.vision import groups
 from tests.helpers import call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_json
 from tests.places import chips, ground, places_in, write_table

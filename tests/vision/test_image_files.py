@@ -8,7 +8,7 @@ import rsic
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import key_of, open_store
-from rsic.sweep.plan import make_plan
+from rsic.sweep.planning import make_plan
 from rsic.vision.features import read_pixels
 from tests.helpers import finished_run, tiny_spec
 from tests.rasters import geotiff

@@ -33,7 +33,7 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
     for identity, text in _pairs(document, file):
         if (key := str(identity)) not in images:
             images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
-        captions[key].append(file.words(text))
+        captions[key].append(file.caption(text))
     groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
     return [
         captioned(one, name, split, captions[key], place=place, group=groups.get(key, ""))

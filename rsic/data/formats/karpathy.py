@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
-from rsic.data.cleaning import Cleaner
+from rsic.data.cleaning import Cleaner, as_typed
 from rsic.data.dataset import CaptionedImage, Words
 from rsic.data.file_names import image_file
 
@@ -49,7 +49,10 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
                 raise ValueError('there is no "raw" text. Write {"raw": "A road."}.')
         except ValueError as error:
             raise ValueError(f"sentences[{number}]: {error}") from None
-        captions.append(file.words(raw or "") if tokenizer == "ptb" else tokens or ())
+        if tokenizer == "ptb":
+            captions.append(file.caption(raw or ""))
+        else:
+            captions.append((tokens or (), as_typed(raw or "") or as_typed(_joined(tuple(fields["tokens"])))))
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
     place, group = f"images[{position}]", group_in(entry, file.split_by)

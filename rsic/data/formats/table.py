@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, Row, captioned, group_in, image_id, split_name
-from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Words
+from rsic.data.caption_file import Caption, CaptionFile, Row, captioned, group_in, image_id, split_name
+from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage
 from rsic.data.file_names import image_file
 from rsic.data.formats.cells import Reader, reader_of
 from rsic.data.formats.columns import SAMPLE_ROWS, Columns, columns_of, find, is_usual, names_in
@@ -22,7 +22,7 @@ class _Image:
     split: str
     place: str
     group: str
-    captions: list[Words] = field(default_factory=list)
+    captions: list[Caption] = field(default_factory=list)
 
 
 def read_rows(rows: Iterable[Row], file: CaptionFile) -> list[CaptionedImage]:
@@ -89,7 +89,7 @@ def _add(
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
     image.group = image.group or group
     texts = [text for column, read in readers.items() for text in read(cells.get(column))]
-    image.captions += map(file.words, texts or [""])
+    image.captions += map(file.caption, texts or [""])
 
 
 def image_named(cells: dict[str, Any], column: str) -> int | str:
