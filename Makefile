@@ -15,7 +15,7 @@ VALIDATORS := .tools/deploy
 OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm constraints
 
 install: $(INSTALLED)
 
@@ -95,6 +95,9 @@ bench-cluster: tools
 
 bench-nightly: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.nightly jobs/ucm-nightly.yaml $(DATASET) $(ARGS)
+
+bench-vlm: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.vlm $(DATASET) $(ARGS)
 
 # torch pins its own CUDA packages, which differ between systems.
 constraints: $(DEV)

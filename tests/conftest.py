@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import uuid
+from functools import cache
 
 # Before the imports, which both speed up. Idle threads of BLAS and OpenMP spin on the core that another test needs.
 gc.set_threshold(100_000)
@@ -58,6 +59,19 @@ def model(scenes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def twenty_scenes(tmp_path_factory):
     draw_dataset(folder := tmp_path_factory.mktemp("twenty"), 20)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(name)` is the folder of one of `tests.tiny_models`. Read-only."""
+
+    @cache
+    def folder(name):
+        from tests.tiny_models import save_tiny
+
+        return str(save_tiny(name, tmp_path_factory.mktemp(name)))
+
     return folder
 
 

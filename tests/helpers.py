@@ -70,6 +70,12 @@ def tiny_spec(dataset, **changes):
     return named | sizes | {"meteor": False, "spice": False} | changes
 
 
+def pretrained_spec(dataset, model, **changes):
+    """For a tiny vision-language model."""
+    spec = {"name": "tiny", "dataset": str(dataset), "model": model, "epochs": 2, "learning_rate": 0.01, "lora_rank": 4}
+    return spec | {"image_size": 32, "max_words": 6, "meteor": False, "spice": False} | changes
+
+
 def write_spec(folder, spec):
     return write_json(folder / "spec.yaml", spec)
 

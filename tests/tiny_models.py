@@ -1,4 +1,4 @@
-"""Pretrained architectures with tiny random weights, saved as `save_pretrained` saves real ones. Nothing is downloaded."""
+"""Pretrained architectures with tiny random weights, saved as real ones are. Nothing is downloaded."""
 
 import tokenizers
 import torch
@@ -21,7 +21,8 @@ _SQUARE = {"height": SIDE, "width": SIDE}
 
 def _template(turn, image, reply):
     parts = f"{{% for c in m['content'] %}}{{{{ {image!r} if c['type'] == 'image' else c['text'] }}}}{{% endfor %}}"
-    return f"{{% for m in messages %}}{turn.replace('PARTS', parts)}{{% endfor %}}{{{{ {reply!r} if add_generation_prompt }}}}"
+    turns = f"{{% for m in messages %}}{turn.replace('PARTS', parts)}{{% endfor %}}"
+    return f"{turns}{{{{ {reply!r} if add_generation_prompt }}}}"
 
 
 def _bpe(eos, *special, bos=None, **named):
@@ -121,10 +122,16 @@ def mistral():
     return hf.MistralConfig(**_DECODER, **_ids(tokenizer := _bpe("</s>")), sliding_window=10), tokenizer
 
 
+def bert():
+    tokenizer = blip()[1].tokenizer
+    return hf.BertConfig(**_SIZES, vocab_size=len(tokenizer), initializer_range=0.2), tokenizer
+
+
 def save_tiny(name, folder):
     hf.logging.disable_progress_bar()
     config, *parts = globals()[name.replace("-", "_")]()
     auto = hf.AutoModelForCausalLM if name in LANGUAGE_MODELS else hf.AutoModelForImageTextToText
+    auto = hf.AutoModelForMaskedLM if name == "bert" else auto
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         for part in (auto.from_config(config), *parts):

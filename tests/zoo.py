@@ -9,7 +9,7 @@ import torch
 from rsic.data.tokenizer import WordTokenizer
 from rsic.models.base import Batch, Cells
 from rsic.spec.loading import load_spec
-from rsic.spec.registry import RECIPES, Component, is_trained
+from rsic.spec.registry import RECIPES, Component, is_pretrained, is_trained
 from rsic.spec.settings import defaults
 from rsic.training.loop import build_model
 
@@ -34,7 +34,7 @@ CAPTIONS = [
 ZOO = {
     name if plugin == "none" else f"{name}+{plugin}": {"model": name, "plugin": plugin}
     for name, recipe in RECIPES.items()
-    if is_trained(name)
+    if is_trained(name) and not is_pretrained(name)
     for plugin in (("none", "v", "vt") if recipe.has_plugin else ("none",))
 }
 ZOO["nic+grid"] = {"model": "nic", "features": "grid"}

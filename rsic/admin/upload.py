@@ -10,7 +10,7 @@ from typing import Any
 from rsic.admin.dataset_files import used_files
 from rsic.errors import InputError, Note, count, listing, log_note, some
 from rsic.evaluation.repair import repairing
-from rsic.pretrained.files import checked_path
+from rsic.pretrained.files import BaseModelRequest, checked_path
 from rsic.progress import Progress
 from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.store import DEFAULT_STORE, Entry, Store, StrPath, open_store
@@ -135,9 +135,14 @@ def fetch(
             for part in backbone.files:
                 backbone.read(opened, part)
         found = {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
-        for name, base in obtain_base_models(checked.trials(), opened, shown).items():
-            weights = [checked_path(opened, file) and file for file in base.files if file.endswith(".safetensors")]
-            found[name] = opened.address(weights[0])
+        bases = obtain_base_models(checked.trials(), opened, shown)
+        if checked.bertscore:
+            encoder = BaseModelRequest(checked.bertscore, "bertscore")
+            bases[encoder.name] = encoder.stored(opened) or encoder.fetch(opened)
+        for name, base in bases.items():
+            for file in base.files:
+                checked_path(opened, file)
+            found[name] = opened.address(next(file for file in base.files if file.endswith(".safetensors")))
         return found
 
     return repairing(opened, shown.note, fetched)

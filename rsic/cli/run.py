@@ -94,11 +94,11 @@ def evaluate(
 
 
 def _print_plan(plan: "Plan", display: Display) -> None:
-    from rsic.metrics.java_metrics import JavaMetrics
+    from rsic.metrics.external import ExternalMetrics
     from rsic.sweep.stages import Sweep
 
     schedule = (resumed := Sweep(plan)).schedule
-    JavaMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
+    ExternalMetrics(plan.spec.meteor, plan.spec.spice, note=display.note).close()
     sizes = tally({name: len(split.rows) for name, split in plan.splits.items()})
     trials = count(len(schedule.tasks), "trial") + " sampled so far" * schedule.is_search
     say(f"{plan.spec.name}: {trials} on {sizes} images")
@@ -110,8 +110,8 @@ def _print_plan(plan: "Plan", display: Display) -> None:
     table = new_table("trial", "stored epochs", "action")
     actions = {"complete": "reuse", "stopped": "stay stopped", "skipped": "skip: an earlier trial stopped"}
     for key, task in schedule.tasks.items():
-        epochs = schedule.records[key].epochs
-        action = actions.get(schedule.status[key], "resume" if epochs else "train" if task.config.is_trained else "fit")
+        epochs, untrained = schedule.records[key].epochs, "score" if task.config.is_zero_shot else "fit"
+        action = actions.get(schedule.status[key], "resume" if epochs else "train" if task.config.loss else untrained)
         add_row(table, schedule.label(key), f"{epochs}/{task.config.stage_epochs}", action)
     if schedule.tasks:
         out.print("", table)

@@ -1,7 +1,7 @@
 """`rsic score`, `compare` and `audit`, which read files of captions and need no store."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -37,6 +37,9 @@ SplitOption = Annotated[
 SubsetOption = Annotated[bool, Option("--subset", help="Score only the images that have predictions.")]
 MeteorOption = Annotated[bool, Option(help="Compute METEOR, which needs Java and about ten seconds to start.")]
 SpiceOption = Annotated[bool, Option(help="Compute SPICE, which needs Java and CoreNLP.")]
+BertScoreOption = Annotated[
+    str | None, Option(metavar="ENCODER", help="Compute BERTScore with this model, such as FacebookAI/roberta-large.")
+]
 
 
 @reported()
@@ -49,6 +52,7 @@ def score(
     text: TextOption = "tokens",
     meteor: MeteorOption = True,
     spice: SpiceOption = True,
+    bertscore: BertScoreOption = None,
     as_json: JsonOption = False,
     per_image: Annotated[bool, Option("--per-image", help="Print JSON with each image's scores.")] = False,
 ) -> None:
@@ -65,6 +69,7 @@ def score(
         text=text,
         meteor=meteor,
         spice=spice,
+        bertscore=bertscore,
         per_image=per_image,
         note=note,
     )
@@ -82,6 +87,7 @@ def compare(
     text: TextOption = "tokens",
     meteor: MeteorOption = True,
     spice: SpiceOption = True,
+    bertscore: BertScoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Test whether two systems' scores differ significantly.
@@ -98,6 +104,7 @@ def compare(
         text=text,
         meteor=meteor,
         spice=spice,
+        bertscore=bertscore,
         note=note,
     )
     if as_json:
@@ -120,23 +127,26 @@ def _roles(columns: list[str] | None, default: str) -> dict[str, list[str]]:
     return named
 
 
-def _print_scores(result: Json) -> None:
+def _metrics_of(result: Json) -> dict[str, Any]:
+    """BERTScore has a row only if it was asked for."""
     from rsic.metrics.registry import METRICS
 
+    return {name: each for name, each in METRICS.items() if name != "bertscore" or "|bertscore:" in result["signature"]}
+
+
+def _print_scores(result: Json) -> None:
     say(_images(result))
     table = new_table("metric", "score", "95% interval")
-    for name, metric in METRICS.items():
+    for name, metric in _metrics_of(result).items():
         add_row(table, metric.title, number(result["scores"][name]), interval(result["intervals"][name]))
     out.print(table, "")
     say(f"Signature: {result['signature']}")
 
 
 def _print_comparison(result: Json, file_a: str, file_b: str) -> None:
-    from rsic.metrics.registry import METRICS
-
     say(f"A: {file_a}\nB: {file_b}\n{_images(result)}")
     table = new_table("metric", "A", "B", "A - B", "95% interval", "p", "verdict")
-    for name, metric in METRICS.items():
+    for name, metric in _metrics_of(result).items():
         test = result["differences"][name]
         cells = ["-"] * 3 if test is None else [*difference(test), p_value(test["p_value"]), test["verdict"]]
         add_row(table, metric.title, *(number(result[side]["scores"][name]) for side in "ab"), *cells)

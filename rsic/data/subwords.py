@@ -29,7 +29,7 @@ class SubwordTokenizer(Tokenizer):
         from tokenizers import models, pre_tokenizers, trainers
 
         alphabet = pre_tokenizers.ByteLevel.alphabet()
-        options = {
+        options: dict[str, Any] = {
             "vocab_size": MOST_SUBWORDS,
             "min_frequency": 2,
             "initial_alphabet": alphabet,

@@ -11,7 +11,7 @@ from rsic.data.dataset import Words
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.metrics.cider import Cider
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.ngrams import Ints
 from rsic.metrics.scores import Measurement, Scorer
 from rsic.retrieval.search import nearest_rows
@@ -93,13 +93,13 @@ def most_typical(train: Cider, images: Ints) -> list[Words]:
     return [image[int(part.argmax())] for image, part in zip(captions, parts, strict=True)]
 
 
-def one_against_the_rest(references: Captions, java: JavaMetrics | None = None) -> Measurement:
+def one_against_the_rest(references: Captions, external: ExternalMetrics | None = None) -> Measurement:
     """Leave-one-out scores: each reference in turn is the candidate. Every image needs two references or more."""
 
     def turn(number: int) -> Measurement:
         places = [number % len(image) for image in references]
         others = [[*image[:place], *image[place + 1 :]] for image, place in zip(references, places, strict=True)]
-        return Scorer(others, java).measure([image[place] for image, place in zip(references, places, strict=True)])
+        return Scorer(others, external).measure([image[place] for image, place in zip(references, places, strict=True)])
 
     return reduce(Measurement.pooled_with, map(turn, range(min(max(map(len, references)), MOST_TURNS))))
 

@@ -15,7 +15,7 @@ from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
 from rsic.jobs import Executor
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.retrieval.search import need_faiss
 from rsic.spec.loading import Overrides, load_spec, plain_keys
@@ -29,7 +29,17 @@ from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
 _OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
-_NOT_IN_NAME = ("dataset", *_OF_THE_DATASET, "bottom_up", "bands", "stretch", "skip_bad_images", "meteor", "spice")
+_NOT_IN_NAME: tuple[str, ...] = (
+    "dataset",
+    *_OF_THE_DATASET,
+    "bottom_up",
+    "bands",
+    "stretch",
+    "skip_bad_images",
+    "meteor",
+    "spice",
+)
+_NOT_IN_NAME += ("bertscore",)
 _DECODING_METHODS = {"temperature", "beam_width"}
 
 
@@ -74,7 +84,7 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
 
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):
-        with JavaMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note) as java:
+        with ExternalMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note, spec.bertscore) as external:
             grouping, skipped = images_to_score(stored, spec, data, splits, "bands" in given, progress)
             held_out, features, is_own = held_out_of(stored, spec, data, grouping, skipped, executor)
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
@@ -96,15 +106,17 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
             # The run has chosen between the stages, on its own validation split.
             kept = {t.id: t.first_stage for t in trials if t.best_epoch == 0 and t.first_stage in captions}
             typed = {key for key, job in jobs.items() if job.task.config.is_typed}
-            board = Scoreboard(held_out, captions, java, kept, typed)
+            board = Scoreboard(held_out, captions, external, kept, typed)
             for trial in trials:
                 trial.epochs, trial.best_epoch = records[trial.id].epochs, records[trial.id].best_epoch
             scores = board.leaderboard(stored.results.ranking, stored.results.trials, keeps_order=not is_own)
 
         for note in board.notes():
             progress.note(note)
-        signatures = stored.results.signatures
-        if any(signatures.get(name, signature) != signature for name, signature in scores.signatures.items()):
+        before, now = (
+            {k: v.partition("|bertscore:")[0] for k, v in r.signatures.items()} for r in (stored.results, scores)
+        )
+        if any(before.get(name, signature) != signature for name, signature in now.items()):
             progress.note("these scores have another signature than the run's own. Do not rank the two together.")
         settings = {key: getattr(spec, key) for key in EVALUATE_KEYS} | {"max_words": max_words}
         decoding_settings = {key: value for key, value in settings.items() if key not in _NOT_IN_NAME}

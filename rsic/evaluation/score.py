@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rsic.data.cleaning import without_bare_marks
@@ -13,7 +13,7 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, Note, count, log_note, some, suggestion
 from rsic.evaluation.predictions import GROUP, NEARLY_ALL, Predictions, Source
 from rsic.evaluation.references import References, read_references
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.registry import METRICS
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, signature
 from rsic.metrics.significance import intervals, paired_test, verdict
@@ -194,12 +194,13 @@ def score(
     text: str = "tokens",
     meteor: bool = True,
     spice: bool = True,
+    bertscore: str | None = None,
     per_image: bool = False,
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Score predictions against reference captions, with 95% intervals and a signature."""
     selection = _select(*_read([predictions], references, text, columns), split, subset, note)
-    (run,) = _measure(selection, meteor, spice, note)
+    (run,), selection = _measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
     result = _system(run, selection, 0) | _about(selection)
     if per_image:
         table = {"image_id": [image.id for image in selection.images]}
@@ -219,6 +220,7 @@ def compare(
     text: str = "tokens",
     meteor: bool = True,
     spice: bool = True,
+    bertscore: str | None = None,
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr."""
@@ -227,7 +229,7 @@ def compare(
         raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
     if selection.groups and not max(selection.groups):
         raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
-    a, b = _measure(selection, meteor, spice, note)
+    (a, b), selection = _measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
     differences: dict[str, Any] = dict.fromkeys(METRICS)
     for metric in METRICS.keys() - reasons_of([a, b]):
         test = paired_test([a], [b], metric)
@@ -237,13 +239,14 @@ def compare(
     return {"verdict": differences["cider"]["verdict"], "differences": differences, **systems, **_about(selection)}
 
 
-def _measure(selection: Selection, meteor: bool, spice: bool, note: Note) -> list[Measurement]:
-    with JavaMetrics(meteor, spice, note=note) as java:
-        scorer = Scorer([image.captions for image in selection.images], java, selection.groups)
+def _measure(selection: Selection, external: ExternalMetrics, note: Note) -> tuple[list[Measurement], Selection]:
+    """The selection comes back with its whole signature."""
+    with external:
+        scorer = Scorer([image.captions for image in selection.images], external, selection.groups)
         runs = list(map(scorer.measure, selection.candidates))
     if "cider" in runs[0].reasons:
         note(f"CIDEr is null: {runs[0].reasons['cider']}")
-    return runs
+    return runs, replace(selection, signature=selection.signature + external.signature)
 
 
 def _system(run: Measurement, selection: Selection, number: int) -> dict[str, Any]:

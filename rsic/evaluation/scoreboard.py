@@ -13,7 +13,7 @@ from rsic.evaluation.comparisons import compare
 from rsic.evaluation.predictions import GROUP
 from rsic.evaluation.results import SPLITS, Baseline, Configuration, Leaderboard, Scored, Trial, without_partial_scores
 from rsic.metrics.cider import Cider
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature, spreads
 from rsic.metrics.significance import intervals
 from rsic.store import Json
@@ -26,7 +26,7 @@ class Scoreboard:
         self,
         held_out: HeldOut,
         captions: Mapping[str, Captions],
-        java: JavaMetrics,
+        external: ExternalMetrics,
         kept: Mapping[str, str] = {},
         typed: Container[str] = (),
     ) -> None:
@@ -35,9 +35,11 @@ class Scoreboard:
         The trials in `typed` write text as it is shown. The others write scored words.
         """
         self._typed = typed
-        self._held_out, self._java, self.kept = held_out, java, kept
+        self._held_out, self._external, self.kept = held_out, external, kept
         self._captions = {key: captions[kept.get(key, key)] for key in captions}
-        self._scorers = {name: Scorer(split.captions, java, split.groups) for name, split in held_out.splits.items()}
+        self._scorers = {
+            name: Scorer(split.captions, external, split.groups) for name, split in held_out.splits.items()
+        }
         self._training = {words for image in held_out.train.captions for words in image}
         self._means: dict[tuple[str, ...], Scored] = {}
         self.runs = {key: self._measure(texts) for key, texts in self._captions.items()}
@@ -45,6 +47,7 @@ class Scoreboard:
         unscored = Counter(held_out.skipped) + Counter(held_out.left_out)
         self.signatures = {
             name: signature(split.captions, held_out.tokenizer.name, len(split.rows) + unscored[name])
+            + external.signature
             for name, split in held_out.splits.items()
         }
 
@@ -117,9 +120,9 @@ class Scoreboard:
         for name, split in self._held_out.splits.items():
             if several := [image for image in split.captions if len(image) > 1]:
                 groups = [g for g, image in zip(split.groups or (), split.captions, strict=False) if len(image) > 1]
-                runs[name] = [replace(one_against_the_rest(several, self._java), groups=groups or None)]
+                runs[name] = [replace(one_against_the_rest(several, self._external), groups=groups or None)]
                 signed = signature(several, self._held_out.tokenizer.name, len(split.captions))
-                signatures[name] = f"{signed}|one-left-out"
+                signatures[name] = f"{signed}{self._external.signature}|one-left-out"
         reason = None if len(runs) == len(self._scorers) else "it needs images with two references or more."
         return Baseline(**vars(_scored(runs)), name="reference", signatures=signatures, reason=reason)
 

@@ -30,12 +30,17 @@ class Corpus:
     """`prepared(f)` is `f(ngrams)`, computed once for all the systems that are scored against these references."""
 
 
-class JavaMetric(ExitStack):
-    """Statistics that come from a Java program. `JavaMetrics` keeps one instance for a command, and stores them."""
+class ExternalMetric(ExitStack):
+    """Statistics from a Java program or a neural network. `ExternalMetrics` keeps one instance, and stores them."""
+
+    @property
+    def signature(self) -> str | None:
+        """What its scores depend on besides the captions."""
+        return None
 
     @abstractmethod
     def check(self) -> None:
-        """Raise `JavaError` if Java or one of the metric's files is missing."""
+        """Raise `MetricError` if Java or one of the metric's files is missing."""
 
     @abstractmethod
     def statistics(self, candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> Floats: ...
@@ -48,7 +53,7 @@ def mean(totals: Floats) -> Floats:
 @dataclass(frozen=True)
 class Metric:
     title: str
-    statistics: Callable[[Corpus], Floats] | type[JavaMetric]
+    statistics: Callable[[Corpus], Floats] | type[ExternalMetric]
     """Returns each image's score, if the metric is their mean. Otherwise it returns a row of counts for each image."""
     formula: Callable[[Floats], Floats] = mean
     """From the sum of those rows, in the last axis, to the score."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rsic.data.dataset import Words
-from rsic.metrics.base import JavaMetric
+from rsic.metrics.base import ExternalMetric
 from rsic.metrics.java import Jar, JavaError, java_release, packaged_file
 from rsic.metrics.ngrams import Floats
 
@@ -21,7 +21,7 @@ _ANSWER = re.compile(rb"\d+\.\d+(?: \d+\.\d+){22}")  # 23 counts
 _JAR = "meteor/meteor-1.5.jar"
 
 
-class Meteor(JavaMetric):
+class Meteor(ExternalMetric):
     """Starts one Java process when it is first needed, and keeps it until it is closed."""
 
     def __init__(self) -> None:

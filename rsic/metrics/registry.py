@@ -6,7 +6,7 @@ The entry's key names the score in `results.json`, in the CSV export and in `rep
 
 from functools import partial
 
-from rsic.metrics import bleu, cider, meteor, rouge, spice
+from rsic.metrics import bertscore, bleu, cider, meteor, rouge, spice
 from rsic.metrics.base import Metric
 
 METRICS = {
@@ -18,4 +18,5 @@ METRICS = {
     "rouge_l": Metric("ROUGE-L", rouge.statistics),
     "cider": Metric("CIDEr", cider.statistics, shows_interval=True),
     "spice": Metric("SPICE", spice.Spice),
+    "bertscore": Metric("BERTScore", bertscore.BertScore, shows_interval=True),
 }

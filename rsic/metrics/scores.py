@@ -9,7 +9,7 @@ import numpy as np
 
 from rsic.data.dataset import Words
 from rsic.metrics.base import Corpus, MetricError
-from rsic.metrics.java_metrics import TURNED_OFF, JavaMetrics
+from rsic.metrics.external import TURNED_OFF, ExternalMetrics
 from rsic.metrics.ngrams import Floats, References
 from rsic.metrics.registry import METRICS
 from rsic.store import key_of
@@ -57,12 +57,12 @@ class Scorer:
     def __init__(
         self,
         references: Sequence[Sequence[Words]],
-        java: JavaMetrics | None = None,
+        external: ExternalMetrics | None = None,
         groups: Sequence[int] | None = None,
     ) -> None:
         """`references[i]` holds the captions of image `i`. They are prepared once, for any number of systems."""
         self._ngrams = ngrams = References(references)
-        self._java, self._groups = java, groups
+        self._external, self._groups = external, groups
         self._prepared = cache(lambda prepare: prepare(ngrams))
 
     def measure(self, candidates: Sequence[Words]) -> Measurement:
@@ -74,8 +74,8 @@ class Scorer:
             try:
                 if not isinstance(metric.statistics, type):
                     rows = compute(metric.statistics)
-                elif self._java:
-                    rows = self._java.statistics(name, candidates, references)
+                elif self._external:
+                    rows = self._external.statistics(name, candidates, references)
                 else:
                     raise MetricError(TURNED_OFF)
                 statistics[name] = rows if rows.ndim == 2 else np.column_stack([rows, np.ones(len(rows))])

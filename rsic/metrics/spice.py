@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rsic.data.dataset import Words
-from rsic.metrics.base import JavaMetric
+from rsic.metrics.base import ExternalMetric
 from rsic.metrics.java import Jar, JavaError, java_release, packaged_file
 from rsic.metrics.ngrams import Floats
 
@@ -17,7 +17,7 @@ NEWEST_JAVA = 14
 _CORENLP = ("spice/lib/stanford-corenlp-3.6.0.jar", "spice/lib/stanford-corenlp-3.6.0-models.jar")
 
 
-class Spice(JavaMetric):
+class Spice(ExternalMetric):
     def check(self) -> None:
         if not all(packaged_file(name).is_file() for name in _CORENLP):
             raise JavaError(

@@ -141,7 +141,8 @@ class Prompted(Adapted):
         hidden, position, *cached = state
         if hidden.shape[1]:
             return self._logits(hidden), (hidden[:, :0], position, *cached)
-        cache, position = DynamicCache(), position + 1
+        cache: Any = DynamicCache()
+        position = position + 1
         for number, (keys, values) in enumerate(zip(cached[::2], cached[1::2], strict=True)):
             cache.update(keys[:, :, :0], values[:, :, :0], number)
             cache.layers[number].keys, cache.layers[number].values = keys, values  # `update` would copy them

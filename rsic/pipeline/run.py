@@ -10,7 +10,7 @@ from rsic.evaluation.repair import repairing
 from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import checked_results, to_json
 from rsic.jobs import Executor
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.pipeline.cluster import (
     has_cluster,
     is_ray_job,
@@ -129,8 +129,8 @@ def run_one(
 
 def _sweep(sweep: Sweep, lease: Lease, journal: Journal, verbose: bool) -> Results:
     spec, folder = sweep.plan.spec, sweep.folder
-    with JavaMetrics(spec.meteor, spec.spice, folder.store, journal.note) as java:
-        publisher = Publisher(sweep, java)
+    with ExternalMetrics(spec.meteor, spec.spice, folder.store, journal.note, spec.bertscore) as external:
+        publisher = Publisher(sweep, external)
         try:
             with executor_for(sweep, verbose) as executor:
                 publisher.begin()

@@ -119,7 +119,7 @@ def checked_path(store: Store, file: str) -> Path:
 class BaseModelRequest:
     name: str
     setting: str
-    """`model` or `language_model`."""
+    """`model`, `language_model` or `bertscore`."""
     salt: str = ""
     """That of a fresh run, whose own download leaves the base model of other runs as it is."""
 
@@ -166,7 +166,7 @@ class BaseModelRequest:
         def download(revision: str | None, patterns: tuple[str, ...]) -> Path:
             try:
                 with hub.utils.disable_progress_bars():
-                    only = {"allow_patterns": list(patterns), "ignore_patterns": list(_LEFT_OUT)}
+                    only: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": list(_LEFT_OUT)}
                     return Path(hub.snapshot_download(repository, revision=revision, **only))
             except Exception as error:
                 raise InputError(
@@ -190,15 +190,17 @@ class BaseModelRequest:
         except (OSError, ValueError, LookupError, TypeError):
             advice = "set init_from to continue a saved model" if (folder / "model.json").exists() else "check the name"
             raise InputError(f"{about} has no config.json that names a model_type, so {advice}.") from None
-        what, known = "an image-to-text model", auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-        if self.setting == "language_model":
-            what, known = "a causal language model", auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        what, known = {
+            "model": ("an image-to-text model", auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES),
+            "language_model": ("a causal language model", auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
+            "bertscore": ("a text encoder like BERT", auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES),
+        }[self.setting]
         if kind not in known and config.get("auto_map"):
             raise InputError(f"{about} needs code from its repository, which rsic never runs. Choose another model.")
         if kind not in known:
+            hint = " An image encoder goes into backbone, and a language model into language_model, with model: prefix."
             raise InputError(
-                f'{about} has the type "{kind}", which is not {what} of transformers. An image encoder goes into '
-                "backbone, and a language model into language_model, with model: prefix."
+                f'{about} has the type "{kind}", which is not {what}. Name one.' + hint * (self.setting == "model")
             )
         if config.get("quantization_config"):
             raise InputError(f"{about} is quantized, and rsic fine-tunes only full weights. Name the original model.")

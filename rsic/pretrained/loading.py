@@ -1,6 +1,6 @@
 """Loading a base model with transformers, from its stored files. No code of the model's author is run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,7 +28,7 @@ def blaming(base: BaseModel, what: str) -> Iterator[None]:
 
 def load_network(base: BaseModel, reads_images: bool) -> Any:
     """On the CPU, frozen, and in eval mode."""
-    auto = transformers.AutoModelForImageTextToText if reads_images else transformers.AutoModelForCausalLM
+    auto: Any = transformers.AutoModelForImageTextToText if reads_images else transformers.AutoModelForCausalLM
     dtype = torch.bfloat16 if base.is_large else torch.float32
     # The weights of a large model are mapped from their files, so they need no free memory until they are used.
     check_fits(base, 0 if base.is_large else base.weight_bytes, torch.device("cpu"))
@@ -36,10 +36,14 @@ def load_network(base: BaseModel, reads_images: bool) -> Any:
         network, found = auto.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **LOCAL
         )
-    # An encoder's pooler is not read by a decoder.
-    if missing := sorted(key for key in found["missing_keys"] if ".pooler." not in key):
-        raise InputError(f"{base.name} lacks {len(missing)} of its tensors, such as {missing[0]}. Download it again.")
+    check_complete(base, found["missing_keys"])
     return network.requires_grad_(False).eval()
+
+
+def check_complete(base: BaseModel, missing_keys: Iterable[str]) -> None:
+    """transformers fills a missing tensor with random values. An encoder's pooler is never read here."""
+    if missing := sorted(key for key in missing_keys if "pooler." not in key):
+        raise InputError(f"{base.name} lacks {len(missing)} of its tensors, such as {missing[0]}. Download it again.")
 
 
 def check_fits(base: BaseModel, needed: int, device: torch.device, advice: str = "") -> None:

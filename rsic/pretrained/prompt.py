@@ -41,7 +41,8 @@ class Prompt:
             processor = transformers.AutoProcessor.from_pretrained(folder, **LOCAL)
             if not isinstance(processor, transformers.ProcessorMixin):  # a pair of an encoder and a decoder has none
                 parts = transformers.AutoImageProcessor, transformers.AutoTokenizer
-                processor = transformers.TrOCRProcessor(*(part.from_pretrained(folder, **LOCAL) for part in parts))
+                pair = transformers.TrOCRProcessor  # type: ignore[attr-defined]
+                processor = pair(*(part.from_pretrained(folder, **LOCAL) for part in parts))
             _resize(processor, side := side or _own_side(processor.image_processor))
         for token in (each.content for each in processor.tokenizer.added_tokens_decoder.values() if each.special):
             if token in (instruction or "") and processor.chat_template:

@@ -30,7 +30,7 @@ class Tower:
         self._network = network.to(device)
 
     @full_gpu_reported()
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
         """Turn [B, S, S, 3] into `tokens` and `pooled`."""
         step, run = IMAGES_AT_ONCE[self._device.type], image_tokens if self._is_fast else encoder_output

@@ -91,6 +91,8 @@ def conflict(key: str, value: Any, trial: Values) -> str | None:
     model, backbone = trial["model"], value if key == "backbone" else trial["backbone"]
     recipe, has_regions, parts = recipe_of(model), backbone in REGION_BACKBONES, parts_of(backbone)
     match key, value:
+        case "backbone", _ if is_vision_language(model):
+            return f"{model} reads the image through its own vision tower"
         case "backbone", _ if len(set(parts)) < len(parts):
             return "it joins a backbone to itself"
         case "backbone", _ if {"", *REGION_BACKBONES} & {*parts}:
@@ -137,7 +139,8 @@ def _fallback(key: str, trial: Values) -> Any:
 
 def _unsupported(key: str, value: Any, trial: Values, is_mixed: bool) -> str:
     other = _fallback(key, trial)
-    advice = "Choose another." if other is None else f"Set it to {other}, or choose another model or backbone."
+    none = "Remove it." if is_vision_language(trial["model"]) else "Choose another."
+    advice = none if other is None else f"Set it to {other}, or choose another model or backbone."
     if is_mixed and other is not None:
         advice = f"If it is meant for the other models, list both: {key}: [{other}, {value}]."
     return f"{key}: {value} cannot be used, because {conflict(key, value, trial)}. {advice}"

@@ -113,7 +113,7 @@ class RunSettings:
     """METEOR is computed if Java is installed. `false` skips it, which saves the time to start Java."""
     spice: bool = setting(True, EVALUATE)
     """SPICE is computed if its files are installed. `false` skips it, and the note that they are missing."""
-    bertscore: str | None = setting(None, EVALUATE, Trait.ACCEPTS_NONE)
+    bertscore: str | None = setting(None, PATH, EVALUATE, Trait.ACCEPTS_NONE)
     """The text encoder for [BERTScore](scores.md#bertscore), such as `FacebookAI/roberta-large`, or its folder."""
     keep_training_data: bool = setting(False)
     """`true` stores the training images' names and captions in the [saved model](captioning.md), for `--nearest`."""

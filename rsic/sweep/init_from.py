@@ -19,8 +19,22 @@ from rsic.training.records import Start
 from rsic.vision.backbones import Backbone
 
 # The saved weights fit only these values.
-ARCHITECTURE = ("model", "language_model", "backbone", "plugin", "features", "grid_size", "image_size", "lora_rank")
-ARCHITECTURE += ("embedding_size", "hidden_size", "layers", "heads", "feed_forward_size", "tokenizer")
+ARCHITECTURE = (
+    "model",
+    "language_model",
+    "backbone",
+    "plugin",
+    "features",
+    "grid_size",
+    "image_size",
+    "lora_rank",
+    "embedding_size",
+    "hidden_size",
+    "layers",
+    "heads",
+    "feed_forward_size",
+    "tokenizer",
+)
 # These are taken over too, unless the spec sets them.
 HABITS = ("views", "prompt", "model_args")
 

@@ -92,7 +92,7 @@ class Plan:
         keys = {role: self.features[config.vision].kinds[kind].key for role, kind in config.kinds.items()}
         pooled, *others = keys.values()
         folds = [train.groups] if config.folds and train.groups else []
-        base, start = self.bases.get(config.base_model or ""), self.origin and self.origin.start
+        base, start = self.bases.get(config.base_model or ""), self.origin.start if self.origin else None
         settings = _what_matters(config, model, loss) | ({"base_model": base.identity} if base else {})
         settings |= {"init_from": key_of(start.weights_file, start.vocabulary)} if start else {}
         settings |= {"typed": self._typed_key} if config.is_typed else {}

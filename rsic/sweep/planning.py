@@ -84,7 +84,8 @@ def make_plan(
         backbones = origin.backbones(spec)
         if not dry_run:
             origin.copy_to(store)
-    bases = obtain_base_models(configs, store, progress, dry_run, salt, fetches_again, origin and origin.base(store))
+    known = origin.base(store) if origin else None
+    bases = obtain_base_models(configs, store, progress, dry_run, salt, fetches_again, known)
     bases, towers = tested_base_models(configs, bases, progress, dry_run)
     spec = spec.with_large_model() if any(base.is_large for base in bases.values()) else spec
     features, fine_tunings = plan_features(store, configs, backbones | towers, files, splits["train"], salt)
@@ -109,7 +110,7 @@ def make_plan(
         bases=bases,
         origin=origin,
     )
-    if leak := origin and origin.warning(splits, files.rows.digests, progress.note):
+    if leak := origin.warning(splits, files.rows.digests, progress.note) if origin else None:
         progress.note(leak)
     if (repeats := len(configs) - len(plan.tasks)) and not spec.ranges:
         progress.note(f"{count(repeats, 'trial')} would repeat another (as tce with gamma 0 repeats pce): run once.")

@@ -15,7 +15,7 @@ from rsic.evaluation.scoreboard import Scoreboard
 from rsic.inference.saved_model import SavedModel, first_damage, save_model
 from rsic.inference.scale import Extent, Scale
 from rsic.inference.screening import PixelStatistics, limits_for, pixel_statistics
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.store import Json
 from rsic.store.best_folder import BEST, INCOMPLETE
 from rsic.sweep.plan import Plan
@@ -32,8 +32,8 @@ SAMPLE_IMAGES = 256
 
 
 class Publisher:
-    def __init__(self, sweep: Sweep, java: JavaMetrics) -> None:
-        self._sweep, self._java, self._folder = sweep, java, sweep.folder
+    def __init__(self, sweep: Sweep, external: ExternalMetrics) -> None:
+        self._sweep, self._external, self._folder = sweep, external, sweep.folder
         self._complete = read_results(sweep.folder) if sweep.was_complete else None
         """The results of an earlier attempt of this run, if it was complete."""
         self.has_begun = False
@@ -56,14 +56,14 @@ class Publisher:
         if plan.made_splits:
             plan.store.write_json(folder.file(DRAWN_FILE), plan.made_splits)
         if sweep.has_work() or sweep.replaces_results:
-            self._write(self._java.stored_only("the run has not ended."), "running")
+            self._write(self._external.stored_only("the run has not ended."), "running")
 
     def publish(self, is_cut_short: bool = False) -> Results:
         """Score the captions. Write the predictions, the best model and, last, `results.json`."""
         if is_cut_short:
-            return self._write(self._java.stored_only("the run was cut short. Run the same command."), "incomplete")
+            return self._write(self._external.stored_only("the run was cut short. Run the same command."), "incomplete")
         is_unfinished = self._sweep.has_work() or self._sweep.schedule.having(Status.RUNNING, Status.FAILED)
-        return self._write(self._java, "incomplete" if is_unfinished else "complete")
+        return self._write(self._external, "incomplete" if is_unfinished else "complete")
 
     def _trains_again(self) -> bool:
         """Whether trials of a complete run were deleted. Only its results and its saved model then remain."""
@@ -71,9 +71,9 @@ class Publisher:
         scored = {trial.id for trial in trials if trial.status == Status.COMPLETE}
         return not scored.isdisjoint(self._sweep.schedule.having(Status.WAITING))
 
-    def _write(self, java: JavaMetrics, status: str) -> Results:
+    def _write(self, external: ExternalMetrics, status: str) -> Results:
         sweep, started = self._sweep, time.perf_counter()
-        board = sweep.scoreboard(java)
+        board = sweep.scoreboard(external)
         self.notes = board.notes()
         results = build_results(sweep, board, status)
         if sweep.clock.has_run:  # a rerun leaves the results as they were
@@ -134,7 +134,7 @@ def unscored_trial(schedule: Schedule, key: str) -> Trial:
         id=key,
         status=_status(schedule, key),
         config=task.config.as_dict(),
-        stage="scst" if task.first_stage else "xe" if task.config.is_trained else "fit",
+        stage="scst" if task.first_stage else "xe" if task.config.loss else "fit",
         first_stage=task.first_stage,
         epochs=record.epochs,
         best_epoch=record.best_epoch if record.epochs else None,

@@ -10,7 +10,7 @@ from rsic.errors import count
 from rsic.evaluation.results_file import checked_results
 from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
 from rsic.jobs import Executor, Outcome, Work
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.spec.expansion import MOST_TRIALS
 from rsic.store import Json
@@ -139,13 +139,13 @@ class Sweep:
     def uncaptioned(self) -> dict[str, Captioning]:
         return {key: self.captioning(key) for key in self.schedule.having(*_ENDED) if not self.captions(key)}
 
-    def scoreboard(self, java: JavaMetrics) -> Scoreboard:
+    def scoreboard(self, external: ExternalMetrics) -> Scoreboard:
         # Without the features, the baselines and the saved model could not be made.
         ended = [] if self.plan.lacks_features() else self.schedule.having(*_ENDED)
         captions = {key: stored for key in ended if (stored := self.captions(key))}
         held_out, tasks = self.plan.held_out, self.schedule.tasks.values()
         typed = {task.key for task in tasks if task.config.is_typed}
-        return Scoreboard(held_out, captions, java, kept_first_stages(held_out, tasks, captions), typed)
+        return Scoreboard(held_out, captions, external, kept_first_stages(held_out, tasks, captions), typed)
 
     def captioning(self, key: str) -> Captioning:
         return self.plan.training_data.captioning(self.schedule.tasks[key], self.schedule.records[key])

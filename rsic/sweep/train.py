@@ -11,7 +11,7 @@ from rsic.evaluation.repair import repairing
 from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.jobs import Executor
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Lines, Progress
 from rsic.spec.loading import Overrides, SpecLike, load_spec
 from rsic.store import DEFAULT_STORE, StrPath
@@ -67,12 +67,12 @@ def train(
 def _train(plan: Plan, executor: Executor) -> tuple[Sweep, Scoreboard]:
     with (
         at_work(plan.store, "train", executor.progress) as lease,
-        JavaMetrics(plan.spec.meteor, plan.spec.spice, plan.store) as java,
+        ExternalMetrics(plan.spec.meteor, plan.spec.spice, plan.store, bertscore=plan.spec.bertscore) as external,
     ):
         sweep = Sweep.claim(plan, lease, executor.progress)
         _record(plan)
         sweep.run(executor)
-        return sweep, sweep.scoreboard(java)
+        return sweep, sweep.scoreboard(external)
 
 
 def _record(plan: Plan) -> None:

@@ -1,6 +1,8 @@
 """A pretrained model as a trial: zero-shot, or with LoRA. Its loop, losses and decoding are any decoder's."""
 
+import hashlib
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +14,7 @@ import transformers
 from rsic.data.splits import Split
 from rsic.data.subwords import tokens_per_word
 from rsic.data.tokenizer import Tokenizer, words_of
+from rsic.device import full_gpu_reported
 from rsic.errors import InputError
 from rsic.metrics.cider import Cider
 from rsic.models.adapted import Adapted
@@ -38,7 +41,7 @@ class PretrainedTrial(DecoderTrial):
     @classmethod
     def load_tokenizer(cls, config: TrialConfig, stored: Any, base: BaseModel | None = None) -> Tokenizer:
         assert base
-        tokenizer = _tokenizer_of(base) if config.language_model else _prompt(config, base).tokenizer()
+        tokenizer = tokenizer_of(base) if config.language_model else _prompt(config, base).tokenizer()
         tokenizer.tokens_per_word = stored["tokens_per_word"]
         return tokenizer
 
@@ -48,12 +51,27 @@ class PretrainedTrial(DecoderTrial):
             super().prepare(task, train, val, images)
             self._check_batch_fits(train)
 
+    @full_gpu_reported()
     def train_epoch(self, epoch: int) -> dict[str, float | None]:
+        measures: dict[str, float | None] = {"loss": None}
         if not self.config.is_zero_shot:
-            return super().train_epoch(epoch)
-        captions = self.caption(self._val_images, Decoding(self.config.max_words))
+            measures |= self.trainer.train_epoch(epoch) | {"val_loss": self.trainer.validation_loss()}
+        captions = super().caption(self._val_images, greedy := Decoding(self.config.max_words))
+        self._validated[self._case(self._val_images, greedy)] = captions
         scored = [self._val.as_scored(words_of(text), self.tokenizer) for text in captions]
-        return {"loss": None, "val_cider": float(Cider(self._val.captions).scores(scored).mean())}
+        return measures | {"val_cider": float(Cider(self._val.captions).scores(scored).mean())}
+
+    def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]:
+        """Decoding is costly here, so the best epoch's validation captions are not written twice."""
+        known = self._validated.get(self._case(images, decoding)) if self._validated else None
+        return known or super().caption(images, decoding)
+
+    def _case(self, images: ImageInputs, decoding: Decoding) -> Hashable:
+        return hashlib.sha256(self.export()).digest(), images.rows.tobytes(), decoding
+
+    @cached_property
+    def _validated(self) -> dict[Hashable, list[str]]:
+        return {}
 
     def checkpoint(self) -> bytes | None:  # type: ignore[override]
         return None if self.config.is_zero_shot else super().checkpoint()
@@ -109,7 +127,7 @@ def _prompt(config: TrialConfig, base: BaseModel) -> Prompt:
     return prompt_of(base, config.image_size, config.prompt)
 
 
-def _tokenizer_of(base: BaseModel) -> PretrainedTokenizer:
+def tokenizer_of(base: BaseModel) -> PretrainedTokenizer:
     with base.opened(has_weights=False) as folder, blaming(base, "has no tokenizer that transformers can load"):
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
         size = transformers.AutoConfig.from_pretrained(folder, **LOCAL).get_text_config().vocab_size

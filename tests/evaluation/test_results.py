@@ -13,7 +13,7 @@ from rsic.evaluation.results import Configuration, Evaluation, Results, Trial
 from rsic.evaluation.results_file import from_json, to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.jobs import Work
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.significance import holm
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
@@ -35,7 +35,7 @@ def board_of(tmp_path, right):
         key: {name: TEXTS[:n] + ["no"] * (40 - n) for name, n in zip(held_out.splits, ns, strict=True)}
         for key, ns in right.items()
     }
-    return Scoreboard(held_out, captions, JavaMetrics(False, False))
+    return Scoreboard(held_out, captions, ExternalMetrics(False, False))
 
 
 def results_of(tmp_path, right, stopped=(), **settings):

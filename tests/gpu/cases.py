@@ -14,7 +14,7 @@ from rsic.admin.gpu_check import toy_config
 from rsic.device import Hardware
 from rsic.jobs import Executor
 from rsic.progress import Progress
-from rsic.spec.registry import RECIPES, is_trained
+from rsic.spec.registry import RECIPES, is_pretrained, is_trained
 from rsic.store import open_store
 from rsic.vision.backbones import BackboneRequest
 from rsic.vision.extraction import Extraction
@@ -29,7 +29,7 @@ class Slow(str):
     is_slow = True
 
 
-PLAIN_MODELS = [name for name in RECIPES if is_trained(name)]
+PLAIN_MODELS = [name for name in RECIPES if is_trained(name) and not is_pretrained(name)]
 _QUICK_PLUG_INS = ("nic+v", "adaptive+vt")
 _PLUG_INS = [f"{name}+{plugin}" for name, recipe in RECIPES.items() if recipe.has_plugin for plugin in ("v", "vt")]
 MODELS = PLAIN_MODELS + [name if name in _QUICK_PLUG_INS else Slow(name) for name in _PLUG_INS]

@@ -157,6 +157,7 @@ def fake_cuda():
         "device_count": lambda: 1,
         "get_device_name": lambda device=None: "fake GPU",
         "is_bf16_supported": lambda including_emulation=True: True,
+        "mem_get_info": lambda device=None: (2**34, 2**34),
         "manual_seed_all": kernels.seed,
         "get_rng_state": lambda device: kernels.generator.get_state(),
         "set_rng_state": lambda state, device: kernels.generator.set_state(state),

@@ -13,8 +13,8 @@ from pycocoevalcap.meteor.meteor import Meteor as Oracle
 from rsic.data.loading import read_dataset
 from rsic.data.ptb import tokenize
 from rsic.metrics import meteor, spice
+from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.java import JavaError, packaged_file
-from rsic.metrics.java_metrics import JavaMetrics
 from rsic.metrics.scores import Scorer, mean_scores
 from rsic.store import open_store
 from tests.helpers import need_java, read_json, real_data
@@ -38,7 +38,7 @@ def jars(tmp_path_factory):
         patch.setenv("LC_ALL", "C")
         patch.setenv("_JAVA_OPTIONS", "-Duser.language=tr -Duser.country=TR -Dfile.encoding=US-ASCII")
         store, package = open_store(tmp_path_factory.mktemp("store")), set(packaged_file("meteor").rglob("*"))
-        with JavaMetrics(spice=False, store=store) as ours:
+        with ExternalMetrics(spice=False, store=store) as ours:
             ours.statistics("meteor", CANDIDATES, REFERENCES)
             patch.undo()
             yield SimpleNamespace(ours=ours, oracle=oracle, store=store)
@@ -86,14 +86,14 @@ def test_bars_are_text_and_no_separator(jars):
 def test_stored_statistics_need_no_java(jars, monkeypatch):
     expected = jars.ours.statistics("meteor", CANDIDATES, REFERENCES)
     monkeypatch.setenv("PATH", "")
-    assert (JavaMetrics(store=jars.store).statistics("meteor", CANDIDATES, REFERENCES) == expected).all()
+    assert (ExternalMetrics(store=jars.store).statistics("meteor", CANDIDATES, REFERENCES) == expected).all()
     with pytest.raises(JavaError, match="not on PATH"):
-        JavaMetrics(store=jars.store).statistics("meteor", CANDIDATES[::-1], REFERENCES)
+        ExternalMetrics(store=jars.store).statistics("meteor", CANDIDATES[::-1], REFERENCES)
 
 
 def test_without_java_the_user_hears_at_once_and_the_score_is_null(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    java = JavaMetrics(note=(notes := []).append)
+    java = ExternalMetrics(note=(notes := []).append)
     assert notes[0].startswith("METEOR will be null: Java is not on PATH. Install it with `apt install")
     scores = mean_scores([Scorer(REFERENCES, java).measure(CANDIDATES)])
     assert (scores["meteor"], scores["spice"], scores["rouge_l"]) == (None, None, 0.75)
@@ -124,7 +124,7 @@ def test_a_jar_that_fails_costs_its_own_score_alone(fake_java, monkeypatch, body
     fake_java(body)
     monkeypatch.setattr(meteor, "TIMEOUT_SECONDS", 1 if "sleep" in body else 60)
     before = psutil.Process().children(recursive=True)
-    with JavaMetrics(spice=False, note=(notes := []).append) as java:
+    with ExternalMetrics(spice=False, note=(notes := []).append) as java:
         scores = [mean_scores([Scorer(REFERENCES, java).measure(CANDIDATES)]) for _ in range(2)][1]
     assert scores["meteor"] is None and reason in scores["meteor_reason"] and scores["cider"] > 0
     assert len(notes) == 1 and psutil.Process().children(recursive=True) == before
@@ -135,17 +135,17 @@ def test_a_warning_of_java_does_not_cost_meteor(fake_java):
     fake_java(
         f"echo '[0.001s][warning][pagesize] disabled'; while read -r _; do echo; echo 'GC 1.0'; echo {counts}; done"
     )
-    with JavaMetrics(spice=False) as java:
+    with ExternalMetrics(spice=False) as java:
         assert Scorer(REFERENCES, java).measure(CANDIDATES).score("meteor") == pytest.approx(1)
 
 
 def test_spice_names_what_it_lacks_and_reads_its_jars_output(fake_java, tmp_path, monkeypatch):
     monkeypatch.setattr(spice, "packaged_file", lambda name: tmp_path / name.rpartition("/")[2])
-    assert "python -m pycocoevalcap.spice.get_stanford_models" in JavaMetrics(meteor=False).reasons["spice"]
+    assert "python -m pycocoevalcap.spice.get_stanford_models" in ExternalMetrics(meteor=False).reasons["spice"]
     for ending in ("", "-models"):
         (tmp_path / f"stanford-corenlp-3.6.0{ending}.jar").touch()
     fake_java("", release="17.0.1")
-    assert "PATH has 17" in JavaMetrics(meteor=False).reasons["spice"]
+    assert "PATH has 17" in ExternalMetrics(meteor=False).reasons["spice"]
 
     (tmp_path / "jar.py").write_text(
         "import json, sys\n"
@@ -154,11 +154,11 @@ def test_spice_names_what_it_lacks_and_reads_its_jars_output(fake_java, tmp_path
         "json.dump(rows, open(sys.argv[6], 'w'))\n"
     )
     fake_java(f'exec {sys.executable} {tmp_path}/jar.py "$@"', release="1.8.0_312")
-    assert Scorer(REFERENCES, JavaMetrics(meteor=False)).measure(CANDIDATES).per_image("spice").tolist() == [0, 1]
+    assert Scorer(REFERENCES, ExternalMetrics(meteor=False)).measure(CANDIDATES).per_image("spice").tolist() == [0, 1]
 
 
 def test_spice_gives_the_published_coco_score():
-    java = JavaMetrics(meteor=False)
+    java = ExternalMetrics(meteor=False)
     if "spice" in java.reasons:
         pytest.skip(f"SPICE: {java.reasons['spice']}")
     images = read_dataset(str(real_data("scoring/coco_fakecap_references.json"))).images

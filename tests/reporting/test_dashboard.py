@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import rsic
 from rsic.jobs import attempt
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
@@ -55,7 +55,7 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
             state.report(key, attempt(job, CPU))
         state.folder.write_status(state.status() | {"started": 0, "updated": 0})
 
-    with serving(store) as url, JavaMetrics(meteor=False, spice=False) as java:
+    with serving(store) as url, ExternalMetrics(meteor=False, spice=False) as java:
         with Lease(plan.store, "live", print) as lease:
             lease.take()
             Publisher(state, java).begin()

@@ -9,11 +9,11 @@ import pytest
 import safetensors.numpy
 
 import rsic
-from rsic.spec.registry import RECIPES
+from rsic.spec.registry import RECIPES, is_pretrained
 from rsic.store import open_store
 from tests.helpers import OWN, draw_dataset, edit_images, read_json, tiny_model_spec
 
-VARIANTS = [{"model": model} for model in RECIPES] + [
+VARIANTS = [{"model": model} for model in RECIPES if not is_pretrained(model)] + [
     {"model": "updown", "plugin": "vt", "search": "approximate", "scst": "beam", "scst_epochs": 1},
     {"model": "nic", "plugin": "v", "rerank": "consensus", "no_repeat_ngram": 2},
     {"model": "consensus", "adapt_epochs": 1},

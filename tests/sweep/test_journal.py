@@ -3,7 +3,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rsic.errors import InputError
 from rsic.jobs import Outcome
-from rsic.metrics.java_metrics import JavaMetrics
+from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
@@ -45,7 +45,7 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
     spec = tiny_spec(own_scenes, loss="tce", gamma=[0.1, 0.2, 0.3, 0.4], epochs=4, grace_epochs=2)
     plan = make_plan(load_spec(spec), open_store(tmp_path), Progress())
     with Journal(RunFolder(plan.store, "tiny"), Progress(), Lease(plan.store, "tiny", print), False) as kept:
-        Publisher(state := Sweep(plan, kept), JavaMetrics(False, False)).begin()
+        Publisher(state := Sweep(plan, kept), ExternalMetrics(False, False)).begin()
         kept.follow(state)
         for score in (3.0, 2.0, 0.5, 0.4):
             task = state.schedule.start_next()

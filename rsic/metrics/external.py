@@ -1,4 +1,4 @@
-"""The metrics that need Java, for one command: which are available, why others are not, and their stored statistics."""
+"""A command's metrics that need Java or a model: which are available, why others are not, and stored statistics."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ import numpy as np
 
 from rsic.data.dataset import Words
 from rsic.errors import Note, log_note
-from rsic.metrics.base import JavaMetric
+from rsic.metrics.base import ExternalMetric
 from rsic.metrics.java import JavaError
 from rsic.metrics.ngrams import Floats
 from rsic.metrics.registry import METRICS
@@ -18,26 +18,34 @@ TURNED_OFF = "it was turned off."
 FORMAT = 1
 
 
-class JavaMetrics(ExitStack):
+class ExternalMetrics(ExitStack):
     def __init__(
         self,
         meteor: bool = True,
         spice: bool = True,
         store: Store | None = None,
         note: Note = log_note,
+        bertscore: str | None = None,
     ) -> None:
         """Check for Java and each metric's files, and report what is missing to `note`. No jar starts yet."""
         super().__init__()
         self._store, self._note = store, note
-        self._metrics: dict[str, JavaMetric] = {}
-        self.reasons = {name: TURNED_OFF for name, is_on in {"meteor": meteor, "spice": spice}.items() if not is_on}
+        self._metrics: dict[str, ExternalMetric] = {}
+        wanted = {"meteor": meteor, "spice": spice, "bertscore": bertscore}
+        self.reasons = {name: TURNED_OFF for name, is_on in wanted.items() if not is_on}
         for name, metric in METRICS.items():
             if isinstance(metric.statistics, type) and name not in self.reasons:
-                self._metrics[name] = self.enter_context(metric.statistics())
+                arguments = (bertscore, store, note) if name == "bertscore" else ()
+                self._metrics[name] = self.enter_context(metric.statistics(*arguments))
                 try:
                     self._metrics[name].check()
                 except JavaError as error:
                     self._give_up(name, error)
+
+    @property
+    def signature(self) -> str:
+        """The end of the scores' signature."""
+        return "".join(f"|{metric.signature}" for metric in self._metrics.values() if metric.signature)
 
     def statistics(self, name: str, candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> Floats:
         """A row for each image, from the store if it has them. Raises `JavaError` if the metric is not available."""
@@ -55,11 +63,12 @@ class JavaMetrics(ExitStack):
 
         if not self._store:
             return compute()
-        file, shape = f"scores/{name}-{key_of(FORMAT, candidates, references)}.json", {"statistics": list}
+        key = key_of(FORMAT, candidates, references, *filter(None, [self._metrics[name].signature]))
+        file, shape = f"scores/{name}-{key}.json", {"statistics": list}
         record = self._store.cached_record(file, FORMAT, lambda: {"statistics": compute().tolist()}, shape)
         return np.array(record["statistics"])
 
-    def stored_only(self, reason: str) -> "JavaMetrics":
+    def stored_only(self, reason: str) -> "ExternalMetrics":
         stored = copy(self)
         stored.reasons = dict.fromkeys(self._metrics, reason) | self.reasons
         return stored
