@@ -10,6 +10,7 @@ import shutil
 import threading
 import urllib.request
 from contextlib import ExitStack, chdir, contextmanager
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -20,7 +21,7 @@ from torchvision.models import googlenet
 from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
-from rsic.spec.registry import is_trained, is_user_code
+from rsic.spec.registry import is_trained, is_user_code, is_vision_language
 from rsic.sweep.planning import make_plan
 from tests.helpers import ROOT, draw_dataset, read_json, without_ray, write_json
 from tests.rasters import geotiff
@@ -72,15 +73,24 @@ def at_desk(desk):
     with ExitStack() as stack:
         for change in (
             chdir(desk),
-            patch.dict(os.environ, PATH="/nowhere"),  # no Java
+            patch.dict(os.environ, PATH="/nowhere", XDG_CACHE_HOME=str(desk / "cache")),  # no Java
             patch("rsic.data.synthetic.DEMO_IMAGES", IMAGES),
             patch("rsic.pipeline.run.make_plan", _small_plan),
             patch("rsic.sweep.train.make_plan", _small_plan),
+            patch("huggingface_hub.snapshot_download", partial(_tiny_snapshot, desk)),
             without_ray(),
             patch("rsic.reporting.dashboard.Dashboard", _VisitedOnce),
         ):
             stack.enter_context(change)
         yield
+
+
+def _tiny_snapshot(desk, repository, **_):
+    from tests.tiny_models import save_tiny
+
+    folder = desk / "hub" / repository / ("0" * 40)
+    name = {"HuggingFaceTB/SmolVLM-256M-Instruct": "smolvlm", "FacebookAI/roberta-large": "bert"}[repository]
+    return str(folder if folder.exists() else save_tiny(name, folder))
 
 
 def _small_plan(spec, store, progress, fresh=False, dry_run=False, fetches_again=False):
@@ -93,7 +103,7 @@ def _small(spec):
     changes = {name: each.high for name, each in spec.ranges.items()} | {"budget": "default", "preset": "small"}
     if any(map(is_trained, spec.model)):
         changes |= {"epochs": 1, "max_words": 10}
-    if not any(map(is_user_code, spec.backbone)):
+    if not (any(map(is_user_code, spec.backbone)) or all(map(is_vision_language, spec.model)) or spec.init_from):
         changes |= {"backbone": "test_resnet", "weights": "random"}
     return load_spec(spec, changes)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rsic.spec.declaration import REQUIRED, Trait, declared
 from rsic.spec.ranges import kinds_for
+from rsic.spec.registry import MODELS
 from rsic.spec.run_settings import RunSettings
 from rsic.spec.settings import TRIAL_SETTINGS, Decoding, TrialConfig
 
@@ -35,14 +36,15 @@ def shown(value):
 
 
 def default(setting):
-    others = {"Zhao": setting.zhao, "small": setting.small}
+    others = {"Zhao": setting.zhao, "pretrained": setting.pretrained, "small": setting.small}
     named = [f"{name}: {shown(value)}" for name, value in others.items() if value is not None]
     return "; ".join([setting.default_text or shown(setting.default), *named])
 
 
 def values(setting):
     bounds = {"≥": setting.ge, ">": setting.gt, "≤": setting.le, "<": setting.lt}
-    choices = [*setting.choices, *["FILE.py:NAME"] * bool(setting.choices and Trait.COMPONENT in setting.traits)]
+    choices = [*setting.choices, *["OWNER/MODEL", "./FOLDER"] * (setting.choices is MODELS)]
+    choices += [*["FILE.py:NAME"] * bool(setting.choices and Trait.COMPONENT in setting.traits)]
     return ", ".join([*map(shown, choices), *(f"{sign} {shown(v)}" for sign, v in bounds.items() if v is not None)])
 
 
