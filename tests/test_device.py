@@ -130,7 +130,7 @@ def test_a_trial_that_fills_the_gpu_says_so(own_scenes, tmp_path):
 def test_retrieval_and_doctor_load_no_faiss_beside_torch(own_scenes, tmp_path, monkeypatch):
     """On macOS, their two OpenMP runtimes would crash the process."""
     monkeypatch.setitem(sys.modules, "faiss", None)  # importing it now fails
-    monkeypatch.setattr("rsic.sweep.plan.need_faiss", lambda: None)
+    monkeypatch.setattr("rsic.sweep.planning.need_faiss", lambda: None)
     spec = tiny_model_spec(own_scenes, "retrieval", epochs=1)
     (trial,) = finished_run(spec, tmp_path)["trials"]
     assert len(rsic.load(tmp_path / "runs/tiny", True).caption(own_scenes / "images/9.png")) == 1

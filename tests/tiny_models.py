@@ -124,7 +124,8 @@ def mistral():
 
 def bert():
     tokenizer = blip()[1].tokenizer
-    return hf.BertConfig(**_SIZES, vocab_size=len(tokenizer), initializer_range=0.2), tokenizer
+    deep = _SIZES | {"num_hidden_layers": 17}  # it also stands in for RoBERTa-large
+    return hf.BertConfig(**deep, vocab_size=len(tokenizer), initializer_range=0.2), tokenizer
 
 
 def save_tiny(name, folder):

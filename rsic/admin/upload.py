@@ -125,7 +125,8 @@ def fetch(
 ) -> dict[str, str]:
     """Download backbones and pretrained models to the store, so a run needs no internet. Returns their addresses."""
     checked, opened = next(iter(load_specs(spec, overrides).values())), open_run_store(store)
-    requests = request_backbones(checked, checked.trials())
+    trials = [] if checked.init_from else checked.trials()  # a saved model has its own weights
+    requests = request_backbones(checked, trials)
     opened.check_writable()
     shown = progress or Progress()
 
@@ -135,7 +136,7 @@ def fetch(
             for part in backbone.files:
                 backbone.read(opened, part)
         found = {name: opened.address(backbone.weights_file) for name, backbone in backbones.items()}
-        bases = obtain_base_models(checked.trials(), opened, shown)
+        bases = obtain_base_models(trials, opened, shown)
         if checked.bertscore:
             encoder = BaseModelRequest(checked.bertscore, "bertscore")
             bases[encoder.name] = encoder.stored(opened) or encoder.fetch(opened)

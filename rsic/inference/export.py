@@ -19,7 +19,8 @@ def export(address: StrPath, *, merged: StrPath) -> dict[str, Any]:
     if not saved.base or saved.config.language_model:
         raise InputError(
             f"{saved.store.address()} holds a {saved.config.model} model, and only a vision-language model can be "
-            "merged. Use this one with `rsic caption` or rsic.load."
+            "merged. If its sweep had one too, run the spec again with --set name=NEW --set model=THAT, which trains "
+            "nothing and saves that model."
         )
     if "://" in str(merged):
         raise InputError(f"--merged {merged}: give a folder on this machine, and copy it afterwards.")

@@ -26,6 +26,8 @@ _WEIGHTS, _PICKLED = ("model.safetensors", "model-*.safetensors"), ("pytorch_mod
 _LEFT_OUT = ("adapter_config.json", "pytorch_model.bin.index.json", "*/*")
 # Each of these can name code on the hub.
 _CODE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
+# A vision tower from timm could load another model, by name or path.
+_NAMES_A_MODEL = re.compile(r'(?:local.dir|hf.hub):[^"]*|"checkpoint_path": "[^"]+"', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,11 @@ class BaseModel:
             for name, file in zip(self.digests, self.files, strict=True):
                 if name.endswith("config.json"):
                     settings = _without_code(json.loads(checked_path(self.store, file).read_bytes()))
-                    Path(temporary, name).write_text(json.dumps(settings))
+                    if outside := _NAMES_A_MODEL.search(text := json.dumps(settings)):
+                        raise InputError(
+                            f"{self.name} refers to {outside[0]}, outside its files. Choose another model."
+                        )
+                    Path(temporary, name).write_text(text)
                 elif has_weights or not name.endswith(".safetensors"):
                     Path(temporary, name).symlink_to(checked_path(self.store, file).absolute())
             yield Path(temporary)
@@ -125,7 +131,7 @@ class BaseModelRequest:
 
     @property
     def record_file(self) -> str:
-        origin = {file.name: _digest(file) for file in _wanted(Path(self.name))} if self._is_folder else None
+        origin = {file.name: _digest(file) for file in _wanted(self._folder)} if self._folder else None
         return f"backbones/{key_of(FORMAT, 'base model', self.name, origin, self.salt)}.json"
 
     def stored(self, store: Store) -> BaseModel | None:
@@ -151,14 +157,14 @@ class BaseModelRequest:
         return model
 
     @property
-    def _is_folder(self) -> bool:
-        return Path(self.name).is_dir()
+    def _folder(self) -> Path | None:
+        return folder if (folder := Path(self.name).expanduser()).is_dir() else None
 
     def _downloaded(self) -> tuple[Path, str | None]:
         """The folder and the commit. The configuration comes first, so that a wrong model costs no download."""
-        if self._is_folder:
-            self._check_config(Path(self.name))
-            return Path(self.name), None
+        if self._folder:
+            self._check_config(self._folder)
+            return self._folder, None
         if self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
             raise InputError(f"{self.setting}: the folder {self.name} does not exist. Check the path.")
         import huggingface_hub as hub

@@ -145,7 +145,7 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
             for name, w in spec.weights.items()
         },
     }
-    return spec.model_copy(update=paths)
+    return spec.model_copy(update={key: value for key, value in paths.items() if value != getattr(spec, key)})
 
 
 def _explain(problem: Mapping[str, Any], overridden: set[str]) -> str:

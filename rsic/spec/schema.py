@@ -49,7 +49,8 @@ class Spec(_Fields):
         trials = list(itertools.islice(expansion.expand(vars(spec)), MOST_TRIALS + 1))
         if len(trials) > MOST_TRIALS:
             raise ValueError(f"the lists make more than {MOST_TRIALS:,} trials. Shorten them or split the sweep.")
-        expansion.check_all_used(vars(spec), trials)
+        if "model" in spec.model_fields_set or not spec.init_from:  # or it is checked once the saved model is read
+            expansion.check_all_used(vars(spec), trials)
         expansion.check_trials(trials := expansion.without(trials, spec.exclude))
         spec._check_combinations(trials)
         return spec

@@ -18,7 +18,7 @@ from rsic.vision.image_files import ImageFiles
 
 def request_backbones(spec: Spec, configs: Sequence[TrialConfig]) -> list[BackboneRequest]:
     with_classes = {config.backbone for config in configs if "classes" in config.kinds}
-    names = dict.fromkeys(config.backbone for config in configs if config.backbone not in (BOTTOM_UP, config.model))
+    names = dict.fromkeys(c.backbone for c in configs if c.backbone != BOTTOM_UP and "tokens" not in c.kinds)
     return [BackboneRequest.named(name, spec.weights.get(name, "pretrained"), name in with_classes) for name in names]
 
 

@@ -64,7 +64,11 @@ class Origin:
         config, taken = self.saved.config, dict[str, Any]()
         for key in (*ARCHITECTURE, *HABITS):
             value, listed = getattr(config, key), getattr(spec, key) if key in spec.model_fields_set else None
-            if not value or not TRIAL_SETTINGS[key].is_used(vars(config)) or (key, value) == ("backbone", config.model):
+            if (
+                not value
+                or not TRIAL_SETTINGS[key].is_used(vars(config))
+                or (key == "backbone" and "tokens" in config.kinds)
+            ):
                 continue
             if isinstance(value, str) and is_user_code(value):
                 self._check_own_code(key, value, listed)

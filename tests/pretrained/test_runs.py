@@ -129,6 +129,16 @@ def test_a_resumed_trial_equals_an_unbroken_one(tiny, twenty_scenes, tmp_path):
     assert checkpoints[0] == checkpoints[1]
 
 
+def test_init_from_continues_an_adapter_with_another_prompt(tiny, twenty_scenes, tmp_path):
+    base = shutil.copytree(tiny("qwen2-vl"), tmp_path / "base")
+    (first,) = finished_run(spec := pretrained_spec(twenty_scenes, str(base), epochs=1), tmp_path / "a")["trials"]
+    shutil.rmtree(base)
+    more = {key: value for key, value in spec.items() if key not in ("model", "lora_rank", "image_size")}
+    more |= {"init_from": str(tmp_path / "a/runs/tiny/best"), "prompt": "Describe this aerial image."}
+    (second,) = finished_run(more, tmp_path / "b")["trials"]
+    assert second["history"][0]["loss"] < first["history"][0]["loss"] and second["config"]["lora_rank"] == 4
+
+
 def _one_epoch(step):
     def broken(job, hardware):
         if job.record.epochs:
@@ -182,6 +192,9 @@ def test_code_that_a_model_names_is_never_run(tiny, twenty_scenes, tmp_path):
         finished_run(pretrained_spec(twenty_scenes, str(folder), epochs=1), tmp_path / "store")["status"] == "complete"
     )
 
+    (folder / "config.json").write_text(json.dumps(config | {"architecture": f"local-dir:{tmp_path}"}))
+    with pytest.raises(InputError, match="outside its files"):
+        plan_of(pretrained_spec(twenty_scenes, str(folder)), tmp_path / "store")
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "own"}))
     with pytest.raises(InputError, match="needs code from its repository, which rsic never runs"):
         plan_of(pretrained_spec(twenty_scenes, str(folder)), tmp_path / "store")

@@ -121,7 +121,7 @@ def test_shipped_jobs_are_valid(job):
         **dict.fromkeys(("epoch", "epocs", "num_epochs", "max_epochs"), "epochs"),
         **{"batchsize": "batch_size", "n_layers": "layers", "warmup": "warmup_epochs", "modle": "model"},
         "gpus": "gpus_per_trial",
-        **dict.fromkeys(("wandb", "patience", "device", "optimizer", "image_size", "test_size", "output", "folder")),
+        **dict.fromkeys(("wandb", "momentum", "device", "sampler", "crop", "test_size", "output", "folder")),
     }.items(),
 )
 def test_an_unknown_key_gets_a_suggestion_only_if_one_is_close(load, key, meant):
@@ -132,7 +132,7 @@ def test_an_unknown_key_gets_a_suggestion_only_if_one_is_close(load, key, meant)
 
 def test_several_unknown_keys_list_the_known_ones_once_and_last(load):
     with pytest.raises(InputError) as caught:
-        load("dataset: d\nwandb: 1\npatience: 2\nepoch: 3")
+        load("dataset: d\nwandb: 1\nmomentum: 2\nepoch: 3")
     *problems, known = str(caught.value).splitlines()[1:]
     assert len(problems) == 3 and "gamma" not in "".join(problems) and ", gamma, " in known
 

@@ -5,7 +5,7 @@ import safetensors.numpy
 
 import rsic
 from rsic.errors import InputError
-from tests.helpers import OWN, draw_dataset, edit_images, finished_run, read_json, tiny_spec
+from tests.helpers import OWN, draw_dataset, edit_images, finished_run, read_json, tiny_spec, write_spec
 
 
 def continued(dataset, model, **changes):
@@ -22,7 +22,7 @@ def new_scenes(tmp_path):
 
 def test_a_saved_model_keeps_its_weights_and_learns_new_words(model, new_scenes, tmp_path):
     copy = shutil.copytree(model, tmp_path / "copy")
-    finished_run(continued(new_scenes, copy), store := tmp_path / "store")
+    finished_run(write_spec(tmp_path, continued(new_scenes, copy)), store := tmp_path / "store")
     old, new = (read_json(each / "model.json") for each in (model, store / "runs/more/best"))
     assert new["vocabulary"] == [*old["vocabulary"], "aardvark"] and new["backbone"] == old["backbone"]
     before, after = (
@@ -57,6 +57,7 @@ def test_held_out_images_that_any_earlier_model_trained_on_are_reported(model, s
     [
         ({"hidden_size": 64}, "hidden_size: the model in .* has 32"),
         ({"tokenizer": "subword"}, "tokenizer: the model in .* has words"),
+        ({"lora_rank": 4}, "lora_rank: lstm, on pooled features, has no such setting"),
         ({"weights": "random"}, "weights: the backbone comes from"),
         ({"init_from": "absent"}, r"init_from: .*absent/model.json does not exist"),
     ],
