@@ -14,6 +14,7 @@ from rsic.evaluation.results import COMPARISONS, CombinedResults, Results
 from rsic.evaluation.results_file import read_results
 from rsic.spec import ranges
 from rsic.spec.loading import SpecLike
+from rsic.spec.registry import is_vision_language
 from rsic.spec.schema import Spec
 from rsic.spec.yaml_text import OWN_KEYS
 from rsic.store import DEFAULT_STORE, Json, Store, open_store
@@ -24,7 +25,8 @@ SEEDS = 3
 
 def given_settings(spec: Json) -> Json:
     plain = vars(Spec.model_construct(name="", dataset="", model=spec["model"], temperature=spec["temperature"]))
-    return {key: value for key, value in spec.items() if key in ("model", "backbone") or value != plain.get(key, [])}
+    always = ("model",) if all(map(is_vision_language, spec["model"])) else ("model", "backbone")
+    return {key: value for key, value in spec.items() if key in always or value != plain.get(key, [])}
 
 
 def spec_or_stored(given: SpecLike, store: str) -> SpecLike:

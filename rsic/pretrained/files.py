@@ -132,7 +132,7 @@ class BaseModelRequest:
     @property
     def record_file(self) -> str:
         origin = {file.name: _digest(file) for file in _wanted(self._folder)} if self._folder else None
-        return f"backbones/{key_of(FORMAT, 'base model', self.name, origin, self.salt)}.json"
+        return f"backbones/{key_of(FORMAT, 'base model', self.name, self.setting, origin, self.salt)}.json"
 
     def stored(self, store: Store) -> BaseModel | None:
         """None if it was never fetched, or has lost a file."""
@@ -141,6 +141,13 @@ class BaseModelRequest:
         with store.checking(file):
             model = BaseModel.of(record["base_model"], store)
         return model if all(map(store.exists, model.files)) else None
+
+    def check(self) -> None:
+        """Refuse what can be refused without a download."""
+        if self._folder:
+            self._check_config(self._folder)
+        elif self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
+            raise InputError(f"{self.setting}: the folder {self.name} does not exist. Check the path.")
 
     def fetch(self, store: Store) -> BaseModel:
         with tempfile.TemporaryDirectory(prefix="rsic-") as temporary:
@@ -162,18 +169,17 @@ class BaseModelRequest:
 
     def _downloaded(self) -> tuple[Path, str | None]:
         """The folder and the commit. The configuration comes first, so that a wrong model costs no download."""
+        self.check()
         if self._folder:
-            self._check_config(self._folder)
             return self._folder, None
-        if self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
-            raise InputError(f"{self.setting}: the folder {self.name} does not exist. Check the path.")
-        import huggingface_hub as hub
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
         def download(revision: str | None, patterns: tuple[str, ...]) -> Path:
+            only: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": list(_LEFT_OUT)}
             try:
-                with hub.utils.disable_progress_bars():
-                    only: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": list(_LEFT_OUT)}
-                    return Path(hub.snapshot_download(repository, revision=revision, **only))
+                with disable_progress_bars():
+                    return Path(snapshot_download(repository, revision=revision, **only))
             except Exception as error:
                 raise InputError(
                     f"{self.setting}: {self.name} cannot be downloaded ({describe(error)}).\nCheck the name, and set "
@@ -212,7 +218,6 @@ class BaseModelRequest:
             raise InputError(f"{about} is quantized, and rsic fine-tunes only full weights. Name the original model.")
 
     def _parameters_in(self, file: Path) -> int:
-
         from safetensors import SafetensorError, safe_open
 
         try:

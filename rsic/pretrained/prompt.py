@@ -33,6 +33,8 @@ class Prompt:
     processor: Any
     side: int
     instruction: str
+    own_side: int | None
+    """The size that the tower was trained at. None if it takes any size."""
 
     @classmethod
     def of(cls, base: BaseModel, side: int | None, instruction: str | None) -> "Prompt":
@@ -43,14 +45,15 @@ class Prompt:
                 parts = transformers.AutoImageProcessor, transformers.AutoTokenizer
                 pair = transformers.TrOCRProcessor  # type: ignore[attr-defined]
                 processor = pair(*(part.from_pretrained(folder, **LOCAL) for part in parts))
-            _resize(processor, side := side or _own_side(processor.image_processor))
+            own_side = _own_side(processor.image_processor)
+            _resize(processor, side := side or own_side or USUAL_SIDE)
         for token in (each.content for each in processor.tokenizer.added_tokens_decoder.values() if each.special):
             if token in (instruction or "") and processor.chat_template:
                 raise InputError(f"prompt: it holds {token}, which rsic adds where the model needs it. Remove that.")
         if instruction and config.model_type == "vision-encoder-decoder":
             raise InputError(f"prompt: {base.name} reads only the image. Remove the prompt.")
         usual = INSTRUCTION if processor.chat_template else TASKS.get(config.model_type, "")
-        return cls(config, processor, side, instruction or usual)
+        return cls(config, processor, side, instruction or usual, own_side)
 
     @cached_property
     def text(self) -> str:
@@ -112,11 +115,11 @@ def _text(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
 
 
-def _own_side(images: Any) -> int:
+def _own_side(images: Any) -> int | None:
     settings = images.to_dict()
     size = settings.get("max_image_size") or (settings.get("do_center_crop") and settings["crop_size"])
     size = size or settings.get("size") or {}
-    return USUAL_SIDE if _counts_pixels(settings) else size.get("height") or min(size.values(), default=USUAL_SIDE)
+    return None if _counts_pixels(settings) else size.get("height") or min(size.values(), default=None)
 
 
 def _counts_pixels(settings: dict[str, Any]) -> bool:
@@ -131,7 +134,7 @@ def _resize(processor: Any, side: int) -> None:
     changes |= {"do_pan_and_scan": False, "crop_to_patches": False}
     for key in ("size", "crop_size", "max_image_size"):
         changes[key] = dict.fromkeys(settings.get(key) or (), side**2 if _counts_pixels(settings) else side) or None
-    if "max_image_size" in settings:
+    if own and "max_image_size" in settings:
         processor.image_seq_len = processor.image_seq_len * side**2 // own**2
     changed = settings | {key: value for key, value in changes.items() if key in settings}
     processor.image_processor = type(processor.image_processor).from_dict(changed)

@@ -68,6 +68,8 @@ def _verdict(view: View, row: Configuration) -> tuple[str, str]:
             return _describe(view, comparison, subject, "the control")
     if ablation := row.against_ablation:
         return _describe(view, ablation, "It", f"the same configuration without {ablation.without}")
+    if row.settings.is_zero_shot:
+        return "", "It is the pretrained model without any training, so there is no control to test it against."
     if not row.settings.is_control:
         return "", "It is fitted without a loss function, so there is no control to test it against."
     if any(comparison.reason == STOPPED for _, comparison in others):

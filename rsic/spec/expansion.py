@@ -223,11 +223,13 @@ def _ignored_values(axes: Axes, trials: Sequence[TrialConfig]) -> dict[str, dict
 
 def _describe_models(axes: Axes, trials: Sequence[TrialConfig]) -> str:
     def name(model: str) -> str:
+        if all(trial.is_zero_shot for trial in trials if trial.model == model):
+            return f"{model} with epochs 0"
         used = dict.fromkeys(trial.plugin for trial in trials if trial.model == model)
         return f"{model} with plugin {', '.join(used)}" if recipe_of(model).has_plugin else model
 
-    features = " or ".join(dict.fromkeys(trial.features for trial in trials))
-    return f"{' or '.join(map(name, axes['model']))}, on {features} features,"
+    features = " or ".join(dict.fromkeys(trial.features for trial in trials if not is_vision_language(trial.model)))
+    return " or ".join(map(name, axes["model"])) + f", on {features} features," * bool(features)
 
 
 def _raise_for(problems: list[str]) -> None:

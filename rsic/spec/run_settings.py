@@ -34,6 +34,11 @@ def _check_columns(columns: dict[str, list[str]]) -> None:
             raise ValueError(f'has the key "{role}", which is not one of {", ".join(roles)}.{suggestion(role, roles)}')
 
 
+def _check_encoder(name: str) -> None:
+    if name.lower() in ("true", "yes", "on"):
+        raise ValueError("should name a text encoder, such as FacebookAI/roberta-large.")
+
+
 def _check_bands(bands: list[int]) -> None:
     if len(bands) not in (1, 3):
         raise ValueError("should be three bands, such as [4, 3, 2], or one band for greyscale.")
@@ -113,7 +118,7 @@ class RunSettings:
     """METEOR is computed if Java is installed. `false` skips it, which saves the time to start Java."""
     spice: bool = setting(True, EVALUATE)
     """SPICE is computed if its files are installed. `false` skips it, and the note that they are missing."""
-    bertscore: str | None = setting(None, PATH, EVALUATE, Trait.ACCEPTS_NONE)
+    bertscore: str | None = setting(None, PATH, EVALUATE, Trait.ACCEPTS_NONE, check=_check_encoder)
     """The text encoder for [BERTScore](scores.md#bertscore), such as `FacebookAI/roberta-large`, or its folder."""
     keep_training_data: bool = setting(False)
     """`true` stores the training images' names and captions in the [saved model](captioning.md), for `--nearest`."""

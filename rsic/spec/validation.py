@@ -1,6 +1,7 @@
 """Pydantic models built from the declarations of the settings."""
 
 import math
+import os
 from collections.abc import Mapping
 from functools import partial
 from types import NoneType, UnionType
@@ -68,9 +69,9 @@ def _checked(setting: Setting, value: Any) -> Any:
     if setting.choices and value not in setting.choices and not is_open:
         names = [str(choice) for choice in setting.choices]
         *others, last = names + ["the hub's OWNER/MODEL", "./FOLDER"] * takes_hub + ["FILE.py:NAME"] * takes_code
-        raise ValueError(
-            f"should be {', '.join(others)} or {last}.{suggestion(_SYNONYMS.get(value, str(value)), names)}"
-        )
+        hint = suggestion(_SYNONYMS.get(value, str(value)), names)
+        hint = f" For that folder, write ./{value}." if takes_hub and os.path.isdir(value) else hint  # noqa: PTH112
+        raise ValueError(f"should be {', '.join(others)} or {last}.{hint}")
     if setting.check:
         setting.check(value)
     return value

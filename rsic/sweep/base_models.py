@@ -31,8 +31,11 @@ def obtain_base_models(
         if known:
             return known
         kept = (replace(request, salt=salt).stored(store) if salt else None) or request.stored(store)
-        if dry_run or (kept and not (fetches_again and kept.commit)):
-            return kept or BaseModel(request.name, None, {}, 0, store)  # nothing is stored under a placeholder's keys
+        if kept and (dry_run or not (fetches_again and kept.commit)):
+            return kept
+        if dry_run:
+            request.check()
+            return BaseModel(request.name, None, {}, 0, store)  # nothing is stored under a placeholder's keys
         progress.stage(f"Fetching {request.name}")
         try:
             return replace(request, salt=salt if kept else "").fetch(store)
@@ -60,6 +63,9 @@ def tested_base_models(
             f"{name} takes the plain path, because {reason}. Its vision tower runs for each caption in each epoch, "
             "which is several times slower."
         )
+    for (name, side, _), test in found.items():
+        if side and test["own_side"] not in (side, None):
+            progress.note(f"{name} sees much less at {side} pixels than at its own image_size, {test['own_side']}.")
     bases = {name: replace(base, is_fast=name not in reasons) for name, base in bases.items()}
     towers = {}
     for config in (config for config in configs if "tokens" in config.kinds):
@@ -72,11 +78,12 @@ def tested_base_models(
 
 
 def _test(config: TrialConfig, base: BaseModel, progress: Progress, dry_run: bool) -> Json:
-    """The image `side`, and the `reason` if the model cannot take the fast path. It is stored, as it takes a while."""
+    """The image `side`, the model's `own_side`, and any `reason` against the fast path. It is slow, and so stored."""
     key = key_of(TEST_VERSION, base.identity, bool(config.language_model), config.image_size, config.prompt)
-    file, shape = f"backbones/{key}.json", {"side": int, "reason": str | None}
+    file, shape = f"backbones/{key}.json", {"side": int, "own_side": int | None, "reason": str | None}
+    no_image = {"side": 0, "own_side": None, "reason": None}
     if dry_run:
-        return base.store.read_record(file, FORMAT, shape=shape) or {"side": 0, "reason": None}
+        return base.store.read_record(file, FORMAT, shape=shape) or no_image
 
     def run() -> Json:
         progress.stage(f"Testing {base.name}")
@@ -88,10 +95,10 @@ def _test(config: TrialConfig, base: BaseModel, progress: Progress, dry_run: boo
         if config.language_model:
             with blaming(base, "cannot read a prefix. Choose another language_model"):
                 check_language_model(load_network(base, reads_images=False))
-            return {"side": 0, "reason": None}
+            return no_image
         prompt, network = prompt_of(base, config.image_size, config.prompt), load_network(base, reads_images=True)
         advice = "Remove image_size" if config.image_size else "Choose another model"
         with blaming(base, f"cannot caption a test image of {prompt.side} pixels. {advice}"):
-            return {"side": prompt.side, "reason": why_not_fast(network, prompt)}
+            return {"side": prompt.side, "own_side": prompt.own_side, "reason": why_not_fast(network, prompt)}
 
     return base.store.cached_record(file, FORMAT, run, shape)

@@ -40,6 +40,7 @@ def store_examples(sweep: Sweep, results: Results) -> str | None:
     """Returns the reason if the examples cannot be made. The run still gets its report then."""
     if not results.best or "drawn" in read_examples(sweep.folder, results):
         return None
+    sweep.progress.stage("Making the report's examples")
     try:
         found = _Examples(sweep, results).gathered(results.trial_by_id[results.best.trial])
     except StoreError:

@@ -13,6 +13,7 @@ from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, broken_images, stored_audit
 from rsic.evaluation.results_file import checked_results
+from rsic.pretrained.files import BaseModelRequest
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
 from rsic.retrieval.search import need_faiss
@@ -49,6 +50,8 @@ def make_plan(
     configs, auto_precision = spec.trials(), _precision_here(spec)
     if any(config.search for config in configs):
         need_faiss()
+    if spec.bertscore:
+        BaseModelRequest(spec.bertscore, "bertscore").check()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
     dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by), spec)

@@ -135,7 +135,8 @@ class Schedule:
         measure = "reward" if config.first_stage else "loss"
         scores = [f"{measure} {last[measure]:.3f}"] if last.get(measure) is not None else []
         scores += [f"greedy val CIDEr {last['val_cider']:.3f}"] if last else []
-        return ", ".join([f"{self.label(key)}: epoch {record.epochs}/{config.stage_epochs}", *scores, self.status[key]])
+        epoch = [] if config.is_zero_shot else [f"epoch {record.epochs}/{config.stage_epochs}"]
+        return f"{self.label(key)}: {', '.join([*epoch, *scores, self.status[key]])}"
 
     def start_next(self, only_light: bool = False) -> Task | None:
         """Returns None if no trial can start yet."""

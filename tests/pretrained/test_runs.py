@@ -1,6 +1,7 @@
 """Pretrained models in a sweep, from the spec to the saved and the merged model."""
 
 import json
+import os
 import shutil
 from unittest.mock import patch
 
@@ -29,6 +30,8 @@ from tests.helpers import (
     finished_run,
     pretrained_spec,
     read_json,
+    run_rsic,
+    write_spec,
     without_ray,
     zero_second_half,
 )
@@ -180,6 +183,48 @@ def test_a_trials_key_holds_the_commit_and_the_hub_is_asked_once(tiny, twenty_sc
         assert plan_of(spec, tmp_path / commit).tasks[0].key == keys[1] != keys[0]
         with pytest.raises(InputError, match=r"owner/model cannot be downloaded \(OSError: no internet"):
             plan_of(spec, tmp_path / "empty")
+
+
+def test_a_new_process_fetches_a_model_by_its_hub_name(tiny, twenty_scenes, tmp_path):
+    """The hub's library imports its parts lazily, and the other tests have imported them all."""
+    repository = tmp_path / "cache/models--owner--model"
+    shutil.copytree(tiny("llava"), repository / "snapshots" / (commit := "c" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    spec = write_spec(tmp_path, pretrained_spec(twenty_scenes, "owner/model"))
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(repository.parent)}
+    done = run_rsic("fetch", spec, "--store", tmp_path / "store", env=offline)
+    assert done.returncode == 0, done.stderr
+    assert BaseModelRequest("owner/model", "model").stored(open_store(tmp_path / "store")).commit == commit
+
+
+def test_a_stored_language_model_is_not_taken_for_a_vision_language_model(tiny, twenty_scenes, tmp_path):
+    BaseModelRequest(tiny("gpt2"), "language_model").fetch(open_store(tmp_path))
+    with pytest.raises(InputError, match="not an image-to-text model"):
+        plan_of(pretrained_spec(twenty_scenes, tiny("gpt2")), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model": "./absent"}, "model: the folder ./absent does not exist"),
+        ({"model": "tests"}, "write ./tests"),
+        ({"bertscore": "./absent"}, "bertscore: the folder ./absent does not exist"),
+        ({"bertscore": "true"}, "should name a text encoder"),
+        ({"epochs": 0}, "lora_rank: a/b with epochs 0 has no such setting"),
+    ],
+)
+def test_a_dry_run_refuses_what_needs_no_download(changes, message, twenty_scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with pytest.raises(InputError, match=message):
+        plan_of(pretrained_spec(twenty_scenes, "a/b") | changes, tmp_path, dry_run=True)
+
+
+def test_another_image_size_than_the_towers_own_gets_a_note(tiny, twenty_scenes, tmp_path):
+    for side in (SIDE, SIDE // 2):
+        spec = load_spec(pretrained_spec(twenty_scenes, tiny("smolvlm"), image_size=side))
+        make_plan(spec, open_store(tmp_path), notes := Notes())
+        assert any(f"its own image_size, {SIDE}" in note for note in notes.seen) == (side != SIDE)
 
 
 def test_code_that_a_model_names_is_never_run(tiny, twenty_scenes, tmp_path):
