@@ -5,9 +5,9 @@ import os
 import pytest
 import transformers
 from PIL import Image
-from tests.benchmarks.vlm import MODEL, write_subset
 
 import rsic
+from tests.benchmarks.vlm import MODEL, write_subset
 from tests.helpers import read_json, real_data, run_rsic, write_spec
 from tests.pretrained.reference import generated
 

@@ -31,8 +31,8 @@ from tests.helpers import (
     pretrained_spec,
     read_json,
     run_rsic,
-    write_spec,
     without_ray,
+    write_spec,
     zero_second_half,
 )
 from tests.pretrained.reference import generated
