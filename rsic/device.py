@@ -31,7 +31,7 @@ _FREE_IT = "Stop the other programs that use it, which nvidia-smi lists."
 # A trial's matrices are too small to keep more threads busy.
 MOST_TRIAL_CORES = 16
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 @dataclass(frozen=True)
@@ -186,6 +186,12 @@ def return_freed_memory() -> None:
     """glibc keeps what a thread has freed for that thread alone, so large images would add up over the threads."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def merge_freed_memory() -> None:
+    """glibc sets small freed blocks aside. They split the gaps between large tensors, which then fit in no gap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
 
 
 def keep_freed_memory() -> None:

@@ -15,6 +15,9 @@ from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
 from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, is_complete, read_pixels
 
+# Ray Data gives the readers a third of the object store. Unless two shards for each core fit in it, cores are idle.
+SHARD_PIXEL_BYTES = 16 * 1024**2
+
 
 @dataclass(frozen=True)
 class FeatureSet:
@@ -82,10 +85,12 @@ class Extraction(ShardedJob):
         rows_of_keys = defaultdict(list)
         for row, keys in sorted(keys_of_row.items()):
             rows_of_keys[keys].append(row)
+        pixel_bytes = 1 if self.is_light else sum(3 * side**2 for side in self._sides)
+        size = min(max(SHARD_PIXEL_BYTES // max(pixel_bytes, 1), 1), SHARD_IMAGES)
         return [
-            Shard(rows[first : first + SHARD_IMAGES], keys)
+            Shard(rows[first : first + size], keys)
             for keys, rows in rows_of_keys.items()
-            for first in range(0, len(rows), SHARD_IMAGES)
+            for first in range(0, len(rows), size)
         ]
 
     def read(self, shard: Shard) -> Arrays:
@@ -93,8 +98,7 @@ class Extraction(ShardedJob):
         names, digests = [images.names[row] for row in shard.rows], [images.file_digests[row] for row in shard.rows]
         if self.is_light:
             return read_regions(images.files, names, self.sets[0].backbone.feature_size, digests)
-        sides = {features.backbone.side for features in self._wanted}
-        pixels = read_pixels(images.files, names, sides, images.rendering, digests)
+        pixels = read_pixels(images.files, names, self._sides, images.rendering, digests)
         return {str(side): array for side, array in pixels.items()}
 
     def worker(self, hardware: Hardware) -> Callable[[Shard, Arrays], float]:
@@ -124,6 +128,10 @@ class Extraction(ShardedJob):
     def _wanted(self) -> list[Features]:
         """The driver computes this first, and the workers receive it with the job."""
         return list({features.key: features for each in self.sets for features in each.missing()}.values())
+
+    @property
+    def _sides(self) -> set[int]:
+        return {features.backbone.side for features in self._wanted}
 
     def _network(self, group: list[Features], hardware: Hardware) -> Callable[[Arrays], Arrays]:
         if self.is_light:

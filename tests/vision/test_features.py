@@ -14,6 +14,7 @@ import pytest
 
 import rsic
 from rsic.jobs import Executor, Work
+from rsic.pipeline.local_ray import OBJECT_STORE_BYTES_PER_CPU
 from rsic.progress import Progress
 from rsic.spec.registry import Component
 from rsic.store import StoreError, open_store
@@ -75,6 +76,18 @@ def test_only_new_images_are_extracted(store, scenes, tmp_path):
     assert stored_digests(store, shrunk.keys["pooled"]) == shrunk.images.digests
     assert_as_if_fresh(grown, tmp_path / "grown")
     assert_as_if_fresh(shrunk, tmp_path / "shrunk")
+
+
+def test_large_images_make_smaller_shards_so_that_every_core_gets_one(store, scenes):
+    usual = feature_set(store, scenes, range(150), ["pooled"])
+    sizes = {}
+    for side in (224, 512, 4096):
+        wanted = FeatureSet.of(store, replace(usual.backbone, side=side), usual.images, ["pooled"], "")
+        found = Extraction([wanted]).shards()
+        assert sorted(row for shard in found for row in shard.rows) == list(range(150))
+        sizes[side] = max(map(len, found))
+    assert sizes[224] == 64 and sizes[4096] == 1
+    assert 2 * sizes[512] * 3 * 512**2 < OBJECT_STORE_BYTES_PER_CPU / 3
 
 
 def test_another_salt_rendering_view_or_kind_shares_no_shard(store, scenes):
