@@ -93,6 +93,7 @@ class Display(Progress, AbstractContextManager["Display"]):
             bars.TimeRemainingColumn(),
             bars.TextColumn("left"),
             console=console,
+            speed_estimate_period=3600,  # a large backbone reports less often than the default of 30 s
         )
         self._tenths = Tenths()
 
