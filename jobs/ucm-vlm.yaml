@@ -1,5 +1,5 @@
 # Does tce beat pce for a pretrained vision-language model? Its zero-shot self and consensus stand beside them.
-# It takes about three hours on two cores.
+# Expect two to three hours on two cores.
 name: ucm-vlm
 dataset: data/ucm
 model: [HuggingFaceTB/SmolVLM-256M-Instruct, consensus]
