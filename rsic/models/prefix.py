@@ -20,7 +20,7 @@ USUAL_CELLS = 49
 class Prefix(Prompted):
     def __init__(self, network: Any, features: int, has_cells: bool, rank: int | None) -> None:
         super().__init__(network, rank)
-        embeddings = self._embed(torch.arange(min(network.get_input_embeddings().num_embeddings, 1_000)))
+        embeddings = self._embed(torch.arange(min(network.get_input_embeddings().num_embeddings, 1_000))).float()
         width = embeddings.shape[1]
         self.projection = nn.Sequential(
             nn.LayerNorm(features),
@@ -28,16 +28,20 @@ class Prefix(Prompted):
             nn.GELU(),
             nn.Linear(width, width * (1 if has_cells else PREFIX_TOKENS)),
         )
-        # The prefix has the scale of the model's own words.
-        self.scale = nn.Parameter(embeddings.float().std().repeat(width))
-        self.prompt_tokens = USUAL_CELLS if has_cells else PREFIX_TOKENS
+        # The prefix has the mean and the spread of the model's own words.
+        self.mean, self.scale = nn.Parameter(embeddings.mean(0)), nn.Parameter(embeddings.std(0))
+        self.prompt_tokens = 1 + (USUAL_CELLS if has_cells else PREFIX_TOKENS)
+        # A language model parks its spare attention on the first token, so that one must be a token that it knows.
+        self._first = getattr(network.config.get_text_config(), "bos_token_id", None) or 0
         self.rows_at_once = min(PROMPT_TOKENS_AT_ONCE // self.prompt_tokens, 128)
 
     def prompt(self, features: Tensor | Cells) -> tuple[Tensor, Layout]:
         """An absent region is all zeros, and so becomes one learned token."""
         values = self.projection(features.values if isinstance(features, Cells) else features)
-        rows = F.layer_norm(values.view(len(values), -1, len(self.scale)), self.scale.shape) * self.scale
-        return rows.to(self.network.dtype), Layout.causal(rows.shape[1], rows.device)
+        rows = F.layer_norm(values.view(len(values), -1, len(self.scale)), self.scale.shape, self.scale, self.mean)
+        first = self._embed(torch.full((len(rows), 1), self._first, device=rows.device))
+        rows = torch.cat([first, rows.to(first.dtype)], dim=1)
+        return rows, Layout.causal(rows.shape[1], rows.device)
 
 
 @torch.no_grad()
