@@ -194,6 +194,12 @@ def merge_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
 
 
+def cache_few_kernels() -> None:
+    """In bf16, oneDNN keeps a kernel for each shape, and each batch has a new length. It reads these at first use."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
+
+
 def keep_freed_memory() -> None:
     """glibc would hand each batch's tensors back to the kernel, and the next batch would fault every page in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -14,7 +14,7 @@ import transformers
 from rsic.data.splits import Split
 from rsic.data.subwords import tokens_per_word
 from rsic.data.tokenizer import Tokenizer, words_of
-from rsic.device import full_gpu_reported, merge_freed_memory
+from rsic.device import cache_few_kernels, full_gpu_reported, merge_freed_memory
 from rsic.errors import InputError
 from rsic.metrics.cider import Cider
 from rsic.models.adapted import Adapted
@@ -49,6 +49,7 @@ class PretrainedTrial(DecoderTrial):
         self._val, self._val_images = val, replace(images, rows=np.array(val.rows))
         if not self.config.is_zero_shot:
             merge_freed_memory()
+            cache_few_kernels()
             super().prepare(task, train, val, images)
             self._check_batch_fits(train)
 
