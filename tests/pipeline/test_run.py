@@ -109,7 +109,7 @@ def test_ray_is_silent_stays_on_loopback_and_leaves_nothing(swept):
         "tiny_backbone ",
         "test_resnet ",
     )
-    ours += ("Scoring", "Auditing", "note: ", "Captioning")
+    ours += ("Scoring", "Auditing", "note: ", "Captioning", "Making the report")
     assert [line for line in swept.err.splitlines() if not line.startswith(ours)] == []
     assert swept.out.startswith("\ntiny, ranked")
     addresses = [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in swept.seen.addresses]
