@@ -5,7 +5,7 @@ once for each distinct token. Gates are in the order input (i), forget (f), outp
 
 The recurrence has a hand-written backward pass, because autograd would keep a tensor for every operation. The gates
 are in one buffer, which the backward pass overwrites with their gradients, and the weights' gradient is one product.
-Shapes: I images, B captions, P prefixes in step order, D distinct tokens, H hidden size.
+Shapes: I images, B captions, P prefixes in step order, D distinct tokens, H hidden size, G models.
 """
 
 from typing import Any
@@ -54,9 +54,7 @@ class Lstm(Model[Tensor]):
         image_gates, hidden, cell = state
         distinct, token_of = tokens.unique(return_inverse=True)
         gates = image_gates + self._token_gates(distinct)[token_of] + linear(hidden, self.hidden_weight)
-        input_gate, forget_gate, output_gate, candidate = gates.chunk(4, dim=1)
-        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
-        hidden = output_gate.sigmoid() * cell.tanh()
+        hidden, cell = lstm_step(gates, cell)
         return self.output(hidden), (image_gates, hidden, cell)
 
     def forward(self, batch: Batch) -> Output:
@@ -68,11 +66,19 @@ class Lstm(Model[Tensor]):
         return linear(self.embedding(tokens), self.word_weight)
 
 
+def lstm_step(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The next hidden state and cell, [..., H], from the gates before their activations, [..., 4H]."""
+    input_gate, forget_gate, output_gate, candidate = gates.chunk(4, dim=-1)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell
+
+
 def lstm_recurrence(image_gates: Tensor, token_gates: Tensor, weight: Tensor, prefixes: Prefixes) -> Tensor:
     """The hidden state after each prefix, [P, H], from a zero state.
 
     A prefix's gates are the sum of its image's, its last token's, and `weight @ hidden` of its parent:
-    [I, 4H], [D, 4H] and [4H, H]. In mixed precision, only the matrix products use the smaller type.
+    [I, 4H], [D, 4H] and [4H, H]. For a stack of models, these are [I, G, 4H], [D, G, 4H] and [G, 4H, H], and the result
+    is [P, G, H]. In mixed precision, only the matrix products use the smaller type.
     """
     device, dtype = weight.device.type, weight.dtype
     product_dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dtype
@@ -80,12 +86,17 @@ def lstm_recurrence(image_gates: Tensor, token_gates: Tensor, weight: Tensor, pr
         return _Recurrence.apply(image_gates.to(dtype), token_gates.to(dtype), weight, prefixes, product_dtype)
 
 
+def _swap(values: Tensor) -> Tensor:
+    """Between [P, G, ...], in which a step is contiguous, and the [G, P, ...] of a batched product."""
+    return values.transpose(0, 1) if values.ndim == 3 else values
+
+
 def _with_a_gradient(d_hidden: Tensor, parents: Tensor, counts: list[int]) -> tuple[Tensor, Tensor, list[int]] | None:
     """The prefixes that have a gradient or lead to one, with their own `parents` and `counts`.
 
     `tce` gives no gradient to a token that is already likely, and most captions end with such tokens.
     """
-    is_needed, ends = d_hidden.abs().sum(dim=1).bool().numpy(), np.cumsum(counts)
+    is_needed, ends = d_hidden.abs().flatten(1).sum(dim=1).bool().numpy(), np.cumsum(counts)
     is_needed[: counts[0]] = True
     for first, end in zip(ends[-2::-1], ends[:0:-1], strict=True):
         is_needed[parents.numpy()[first:end][is_needed[first:end]]] = True
@@ -101,18 +112,18 @@ class _Recurrence(torch.autograd.Function):
     def forward(
         ctx: Any, image_gates: Tensor, token_gates: Tensor, weight: Tensor, prefixes: Prefixes, dtype: torch.dtype
     ) -> Tensor:
-        size, rows = weight.shape[1], len(prefixes.parents)
-        gates = token_gates.new_empty(rows, 4 * size)
-        cell, tanh_cell, hidden, old_cell, old_hidden = (gates.new_empty(rows, size) for _ in range(5))
+        size, rows = weight.shape[-1], (len(prefixes.parents), *weight.shape[:-2])
+        gates = token_gates.new_empty(*rows, 4 * size)
+        cell, tanh_cell, hidden, old_cell, old_hidden = (gates.new_empty(*rows, size) for _ in range(5))
         multiply = multiplier(weight := weight.to(dtype))
         columns = prefixes.image_of, prefixes.word_of, prefixes.parents, gates, cell, tanh_cell, hidden
         steps = zip(*(column.split(prefixes.counts) for column in (*columns, old_cell, old_hidden)), strict=True)
         for t, (images, tokens, parents, step, c, tanh_c, h, old_c, old_h) in enumerate(steps):
             torch.index_select(token_gates, 0, tokens, out=step).add_(image_gates.index_select(0, images))
             if t:
-                step += multiply(torch.index_select(hidden, 0, parents, out=old_h))
-            i, f, o, g = step.chunk(4, dim=1)
-            step[:, : 3 * size].sigmoid_()
+                step += _swap(multiply(_swap(torch.index_select(hidden, 0, parents, out=old_h))))
+            i, f, o, g = step.chunk(4, dim=-1)
+            step[..., : 3 * size].sigmoid_()
             torch.mul(i, g.tanh_(), out=c)
             if t:
                 c.addcmul_(f, torch.index_select(cell, 0, parents, out=old_c))
@@ -134,7 +145,7 @@ class _Recurrence(torch.autograd.Function):
         d_cell = torch.zeros_like(d_hidden)
         parts = (column.split(counts) for column in (parent_of, gates, tanh_cell, old_cell, d_hidden, d_cell))
         for t, (parents, step, tanh_c, old_c, d_h, d_c) in reversed(list(enumerate(zip(*parts, strict=True)))):
-            i, f, o, g = step.chunk(4, dim=1)
+            i, f, o, g = step.chunk(4, dim=-1)
             scratch = d_h * o
             d_c += _tanh_gradient(scratch, tanh_c, grad_input=scratch)
             _sigmoid_gradient(d_h.mul_(tanh_c), o, grad_input=o)
@@ -144,11 +155,12 @@ class _Recurrence(torch.autograd.Function):
             if t:
                 d_cell.index_add_(0, parents, d_c * f)
                 _sigmoid_gradient(torch.mul(d_c, old_c, out=scratch), f, grad_input=f)
-                d_hidden.index_add_(0, parents, product(step.to(weight.dtype), weight).to(step.dtype))
+                d_hidden.index_add_(0, parents, _swap(product(_swap(step).to(weight.dtype), weight)).to(step.dtype))
             else:
                 f.zero_()
 
-        d_weight = product(gates[counts[0] :].to(weight.dtype).T, old_hidden[counts[0] :].to(weight.dtype))
-        d_image_gates = gates.new_zeros(ctx.images, gates.shape[1]).index_add_(0, image_of, gates)
-        d_token_gates = gates.new_zeros(len(prefixes.words), gates.shape[1]).index_add_(0, token_of, gates)
+        d_gates, before = (_swap(each[counts[0] :]).to(weight.dtype) for each in (gates, old_hidden))
+        d_weight = product(d_gates.mT, before)
+        d_image_gates = gates.new_zeros(ctx.images, *gates.shape[1:]).index_add_(0, image_of, gates)
+        d_token_gates = gates.new_zeros(len(prefixes.words), *gates.shape[1:]).index_add_(0, token_of, gates)
         return d_image_gates, d_token_gates, d_weight.to(gates.dtype), None, None

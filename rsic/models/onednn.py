@@ -1,4 +1,7 @@
-"""Matrix products through oneDNN on AMD processors with AVX-512. Elsewhere these are torch's own products."""
+"""Matrix products through oneDNN on AMD processors with AVX-512. Elsewhere these are torch's own products.
+
+Each function also takes G matrices that are stacked along a first dimension, and then computes a batched product.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,20 +22,28 @@ MIN_MULTIPLICATIONS = 2**24
 def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
     """A function that computes `rows @ weight.T`, for many calls with few rows each."""
     if not _uses_onednn(weight):
-        return lambda rows: rows.to(weight.dtype) @ weight.T
+        return lambda rows: rows.to(weight.dtype) @ weight.mT
+    if weight.ndim == 3:
+        members = list(map(multiplier, weight))
+        return lambda rows: torch.stack([multiply(own) for multiply, own in zip(members, rows, strict=True)])
     # Each product would reorder the weights into blocks, which for few rows costs as much as the arithmetic.
     blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return lambda rows: _onednn_linear(rows, blocked)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    return _onednn_linear(left, right.T) if _is_faster(left, right.shape[1]) else left @ right
+    if not _is_faster(left, right.shape[-1]):
+        return left @ right
+    return torch.stack(list(map(product, left, right))) if right.ndim == 3 else _onednn_linear(left, right.T)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if torch.is_autocast_enabled("cpu") or not _is_faster(rows, len(weight)):
-        return F.linear(rows, weight, bias)
-    return _Linear.apply(rows, weight, bias)
+    is_faster = not torch.is_autocast_enabled("cpu") and _is_faster(rows, weight.shape[-2])
+    if weight.ndim == 2:
+        return _Linear.apply(rows, weight, bias) if is_faster else F.linear(rows, weight, bias)
+    if is_faster:
+        return torch.stack(list(map(linear, rows, weight, [None] * len(weight) if bias is None else bias)))
+    return torch.bmm(rows, weight.mT) if bias is None else torch.baddbmm(bias[:, None], rows, weight.mT)
 
 
 class Linear(nn.Linear):
