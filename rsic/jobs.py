@@ -6,6 +6,7 @@ A job knows nothing of Ray. `rsic.pipeline.executor` runs the same jobs on a clu
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +75,7 @@ class Outcome(NamedTuple):
     processor: str = ""
     error: str | None = None
     trace: str = ""
+    note: str = ""
 
 
 def attempt(job: SerialJob, hardware: Hardware) -> Outcome:
@@ -86,18 +88,43 @@ def attempt(job: SerialJob, hardware: Hardware) -> Outcome:
         return Outcome(error=explain(error), trace=traceback.format_exc().rstrip())
 
 
+Attempt = Callable[[SerialJob, Hardware], Outcome]
+
+
+class Group(Protocol):
+    """Training jobs that take their steps together."""
+
+    def step(self, hardware: Hardware, run: Attempt) -> dict[str, Outcome]: ...
+
+
+@dataclass(frozen=True)
+class Slots:
+    """How many groups of trials can train at once, each with its own core or its own GPU."""
+
+    count: int = 1
+    has_gpus: bool = False
+
+
 class Trials(Protocol):
     """Training jobs, whose order and end depend on each other's results. `rsic.sweep.stages.Sweep` decides these."""
 
-    def start_next(self, only_light: bool = False) -> tuple[str, SerialJob] | None: ...
+    def extract(self, executor: "Executor") -> None:
+        """Run the jobs that the trials depend on."""
+
+    def training(self, share: float = 1.0) -> AbstractContextManager[None]:
+        """Adds this share of the time to that of its trials."""
+
+    def has_trials(self) -> bool: ...
+
+    def start_next(self, slots: Slots, only_light: bool = False) -> Group | None: ...
 
     def sample(self) -> bool:
         """Add the trials of a search's next configuration, if its budget allows."""
 
-    def report(self, key: str, outcome: Outcome) -> bool:
-        """Returns whether the trial continues."""
+    def report(self, outcomes: Mapping[str, Outcome]) -> bool:
+        """Returns whether the group continues."""
 
-    def announce(self, at_once: int, cores: int) -> None: ...
+    def announce(self, at_once: int, cores: int, slots: Slots) -> None: ...
 
 
 @dataclass
@@ -127,49 +154,67 @@ class Executor:
         self._hardware = hardware or Hardware()
         self._trial_hardware = trial_hardware or self._hardware
 
-    def run(self, job: Job, work: Work | None = None) -> None:
+    def run(self, job: Job, work: Work | None = None, progress: Progress | None = None) -> None:
         """Finish a job that later ones depend on."""
+        progress = progress or self.progress
         if isinstance(job, ShardedJob) and job.missing():
-            self._run_shards(job, Work() if job.is_light or not work else work)
+            self._run_shards(job, Work() if job.is_light or not work else work, progress)
             job.finish()
         while isinstance(job, SerialJob) and job.missing():
-            self.progress.stage(job.title)
+            progress.stage(job.title)
             self._run_step(job)
 
-    def run_each(self, jobs: Mapping[str, SerialJob]) -> Iterator[tuple[str, Outcome]]:
-        return ((key, self._attempt(job)) for key, job in jobs.items())
+    def side_by_side(self, calls: Sequence[Callable[[], None]]) -> None:
+        """Calls that do not depend on each other. A cluster makes them at the same time."""
+        for call in calls:
+            call()
+
+    def run_each(
+        self, jobs: Mapping[str, SerialJob], label: Callable[[str], str] = str
+    ) -> Iterator[tuple[str, Outcome]]:
+        return ((key, self._attempt(job, self._trial_hardware)) for key, job in jobs.items())
+
+    def extract_and_train(self, sweeps: Sequence[Any]) -> None:
+        for sweep in sweeps:
+            sweep.extract(self)
+            self.train(sweep)
 
     def train(self, trials: Trials) -> None:
-        trials.announce(at_once=1, cores=1)
-        self.train_here(trials)
-        while trials.sample():
-            self.train_here(trials)
+        if trials.has_trials():
+            with trials.training():
+                trials.announce(1, 1, self._slots)
+                self.train_here(trials)
+                while trials.sample():
+                    self.train_here(trials)
 
     def train_here(self, trials: Trials, only_light: bool = False) -> None:
-        while started := trials.start_next(only_light):
-            key, job = started
-            while trials.report(key, self._attempt(job)):
+        while group := trials.start_next(self._slots, only_light):
+            while trials.report(group.step(self._trial_hardware, self._attempt)):
                 pass
 
-    def _attempt(self, job: SerialJob) -> Outcome:
-        hardware = Hardware("cpu") if job.is_light else self._trial_hardware
+    @property
+    def _slots(self) -> Slots:
+        return Slots(has_gpus=self._trial_hardware.device.startswith("cuda"))
+
+    def _attempt(self, job: SerialJob, hardware: Hardware) -> Outcome:
+        hardware = Hardware("cpu") if job.is_light else hardware
         return Outcome(job.step(hardware), hardware.processor) if self._raises else attempt(job, hardware)
 
     def _run_step(self, job: SerialJob) -> None:
         job.step(self._hardware)
 
-    def _run_shards(self, job: ShardedJob, work: Work) -> None:
+    def _run_shards(self, job: ShardedJob, work: Work, progress: Progress) -> None:
         shards = job.shards()
         done = job.images - sum(map(len, shards))
-        self.progress.counted(job.title, "images", done, job.images)
-        for images, seconds, processor in self._map(job, shards) if shards else ():
+        progress.counted(job.title, "images", done, job.images)
+        for images, seconds, processor in self._map(job, shards, progress) if shards else ():
             done += images
             work.extracted_images += images
             work.extraction_seconds += seconds
             work.ran_on(processor)
-            self.progress.counted(job.title, "images", done, job.images)
+            progress.counted(job.title, "images", done, job.images)
 
-    def _map(self, job: ShardedJob, shards: Sequence[Sized]) -> Iterator[tuple[int, float, str]]:
+    def _map(self, job: ShardedJob, shards: Sequence[Sized], progress: Progress) -> Iterator[tuple[int, float, str]]:
         """For each finished shard: its images, its seconds and its processor."""
         hardware = Hardware("cpu") if job.is_light else self._hardware
         worker, processor = job.worker(hardware), hardware.processor

@@ -38,6 +38,33 @@ class Progress:
         """The sweep has stopped or sampled a trial, which a resumed run must know."""
 
 
+class OfDataset(Progress):
+    """Names the dataset in each line, because the runs of several datasets report at the same time."""
+
+    def __init__(self, shown: Progress, name: str, table: dict[str, TrialRows]) -> None:
+        """The datasets share `table`, so that a terminal shows all their trials."""
+        self._shown, self._name, self._table = shown, name, table
+
+    def note(self, text: str) -> None:
+        self._shown.note(f"{self._name}: {text}")
+
+    def stage(self, text: str) -> None:
+        self._shown.stage(f"{self._name}: {text}")
+
+    def waiting(self, text: str | None) -> None:
+        self._shown.waiting(text)
+
+    def counted(self, work: str, units: str, done: int, total: int) -> None:
+        self._shown.counted(f"{self._name}: {work}", units, done, total)
+
+    def trials(self, rows: TrialRows, epoch: str | None = None) -> None:
+        self._table[self._name] = rows
+        self._shown.trials(self._all_rows, epoch and f"{self._name}: {epoch}")
+
+    def _all_rows(self) -> list[dict[str, Any]]:
+        return [row | {"label": f"{name}: {row['label']}"} for name, rows in self._table.items() for row in rows()]
+
+
 class Tenths:
     """Limits the reports of a count to one for each tenth of the work."""
 

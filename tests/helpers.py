@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +21,7 @@ from rsic.device import Hardware
 from rsic.jobs import Executor
 from rsic.spec.registry import REGION_BACKBONES, recipe_of
 from rsic.spec.settings import TrialConfig, defaults
+from rsic.workers import HERE
 
 ROOT = Path(__file__).parent.parent
 OWN = ROOT / "tests/own_code.py"
@@ -93,9 +94,14 @@ def call_rsic(*arguments, env=None):
     return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
 
+@contextmanager
 def without_ray(executor=Executor):
     """Within this, a run's jobs go to the executor of this process."""
-    return patch("rsic.pipeline.run.executor_for", lambda sweep, _: nullcontext(executor(sweep.progress, CPU)))
+    with (
+        patch("rsic.pipeline.run.executor_for", lambda sweeps, _: nullcontext(executor(sweeps[0].progress, CPU))),
+        patch("rsic.pipeline.run.RayWorkers", lambda *_: HERE),
+    ):
+        yield
 
 
 def finished_run(spec, store):

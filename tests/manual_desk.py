@@ -93,7 +93,7 @@ def _tiny_snapshot(desk, repository, **_):
     return str(folder if folder.exists() else save_tiny(name, folder))
 
 
-def _small_plan(spec, store, progress, fresh=False, dry_run=False, fetches_again=False):
+def _small_plan(spec, store, progress, fresh=False, dry_run=False, **_):
     plan = make_plan(spec, store, Progress(), fresh, dry_run=True)
     return plan if dry_run else make_plan(_small(spec), store, progress, fresh)
 

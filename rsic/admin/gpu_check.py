@@ -13,7 +13,7 @@ from rsic.decoding.captions import write_captions
 from rsic.spec.registry import Component, recipe_of
 from rsic.spec.settings import Decoding, TrialConfig, defaults
 from rsic.training.batching import Inputs, Retrieved
-from rsic.training.loop import Trainer, seeded
+from rsic.training.loop import Examples, Trainer, seeded
 from rsic.training.records import Task
 
 # Relative to a result's largest value. fp32 rounding errors are far smaller.
@@ -54,7 +54,7 @@ def toy_trainer(config: TrialConfig, device: torch.device) -> tuple[Trainer, Inp
     retrieved = Retrieved(nearest, TRAIN.captions, TOKENIZER, config.max_words) if config.search else None
     inputs = Inputs(arrays, np.array(TRAIN.rows), device, retrieved)
     task = Task("toy", config, Component.named(config.model), Component(config.loss or "pce"), {}, TRAIN.key)
-    return Trainer(task, TRAIN, VAL, TOKENIZER, inputs), inputs
+    return Trainer(task, Examples(TRAIN, VAL, TOKENIZER, inputs, config.max_words)), inputs
 
 
 def training(config: TrialConfig, device: torch.device) -> Results:

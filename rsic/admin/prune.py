@@ -19,6 +19,7 @@ from rsic.store.lease import PRUNING, Lease, holder_of, live_leases, unnamed_wor
 from rsic.store.runs import DATASETS, FORMAT, TRAINED, RunFolder, is_a_store, open_run_store, trained_records
 from rsic.training.records import RECORDED, TrialRecord, read_trial_json
 from rsic.vision.features import files_in_use, manifest_file
+from rsic.vision.inspection import PARTS
 
 UPLOADS, PROBES = "multipart uploads", "probes"
 IDLE_SECONDS = 24 * 3600.0
@@ -52,7 +53,8 @@ def prune(
             _lock_out_runs(opened, lease)
         # Unlike a run's lease, that of a killed `rsic.train` or `evaluate` has no successor to delete it.
         leases, probes = [f"leases/{name}" for name in opened.names("leases") if unnamed_work(name)], opened.probes()
-        unused = _unused_files(opened, unrecorded, note) | _idle_files(opened, [*leases, *probes])
+        parts = [f"{PARTS}/{name}" for name in opened.names(PARTS)]
+        unused = _unused_files(opened, unrecorded, note) | _idle_files(opened, [*leases, *probes, *parts])
         if not dry_run:
             lease.check()
             # Records go first, so an interrupted prune leaves no record of a file that is gone.

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -95,7 +96,7 @@ class Display(Progress, AbstractContextManager["Display"]):
             console=console,
             speed_estimate_period=3600,  # a large backbone reports less often than the default of 30 s
         )
-        self._tenths = Tenths()
+        self._tenths, self._changing = Tenths(), threading.Lock()  # stages may report from several threads
 
     def __exit__(self, exception: object, *_: object) -> None:
         self._live.transient = exception is None  # after Ctrl-C, show how far the work got
@@ -106,8 +107,9 @@ class Display(Progress, AbstractContextManager["Display"]):
 
     def stage(self, text: str) -> None:
         self._live.update("")
-        for task in self._bar.task_ids:
-            self._bar.remove_task(task)
+        with self._changing:
+            for task in self._bar.task_ids:
+                self._bar.remove_task(task)
         self._tenths = Tenths()
         self._say(text)
 
@@ -116,10 +118,11 @@ class Display(Progress, AbstractContextManager["Display"]):
             self._say(text)
 
     def counted(self, work: str, units: str, done: int, total: int) -> None:
-        if not self._bar.tasks:
-            self._bar.add_task(work, total=total, completed=done)
-        (task,) = self._bar.tasks
-        self._bar.update(task.id, completed=done, total=total)
+        with self._changing:
+            if not self._bar.tasks:
+                self._bar.add_task(work, total=total, completed=done)
+            (task,) = self._bar.tasks
+            self._bar.update(task.id, completed=done, total=total, description=work)
         if self._console.is_terminal:
             self._show(self._bar)
         elif self._tenths.is_new(done, total):

@@ -30,16 +30,16 @@ def split_file(key: str) -> str:
 @dataclass(frozen=True)
 class Split:
     image_ids: list[int | str]
-    captions: list[tuple[Words, ...]]
+    captions: Sequence[tuple[Words, ...]]
     rows: list[int]
     groups: list[int] | None = None
     """A number for each image, shared with the images that it overlaps or copies. None if no groups apply."""
-    typed: list[tuple[str, ...]] = field(default_factory=list, compare=False)
+    typed: Sequence[tuple[str, ...]] = field(default_factory=list, compare=False)
     """`captions` as they were typed. They enter neither `key` nor the stored file."""
     scoring: ScoringTokenizer = field(default=PTB, compare=False)
     """It turns a model's text into words like those of `captions`."""
 
-    def captions_for(self, tokenizer: Tokenizer) -> list[tuple[Words, ...]]:
+    def captions_for(self, tokenizer: Tokenizer) -> Sequence[tuple[Words, ...]]:
         """What a model with this tokenizer learns to write."""
         return [tuple(map(words_of, image)) for image in self.typed] if tokenizer.is_typed else self.captions
 
@@ -58,7 +58,7 @@ class Split:
 
     @cached_property
     def key(self) -> str:
-        return key_of({"image_ids": self.image_ids, "captions": self.captions, "rows": self.rows})
+        return key_of({"image_ids": self.image_ids, "captions": list(self.captions), "rows": self.rows})
 
     def write(self, store: Store) -> None:
         if not store.exists(file := split_file(self.key)):

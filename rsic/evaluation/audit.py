@@ -101,7 +101,8 @@ def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> di
     def compute() -> dict[str, Any]:
         progress.stage("Auditing the dataset")
         rows = [grouping.row_of[image.id] for image in dataset.images]
-        return audit_dataset(dataset, grouping.fingerprints[rows] if files.has_pixels else None)
+        pictures = grouping.pictures if files.has_pixels else None
+        return grouping.workers.call(lambda: audit_dataset(dataset, pictures()[rows] if pictures else None))
 
     audit = store.cached_record(file, FORMAT, compute, {"findings": [str], "overlap_unchecked": bool})
     for finding in audit["findings"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from rsic.metrics.scores import Measurement, Scorer
 from rsic.retrieval.search import nearest_rows
 from rsic.store import Store, key_of
 from rsic.vision.features import open_features
+from rsic.workers import HERE, Workers
 
 FORMAT = 1
 _ABOUT = {"constant": "caption", "nearest": "backbone"}
@@ -43,6 +44,7 @@ class HeldOut:
     """The number of each split's images that are missing or unreadable."""
     left_out: dict[str, int] = field(default_factory=dict)
     """How many images each split has lost, because the models were trained on them."""
+    workers: Workers = HERE
 
     @property
     def rows(self) -> dict[str, list[int]]:
@@ -54,7 +56,8 @@ def baseline_captions(held_out: HeldOut) -> list[dict[str, Any]]:
     val = held_out.splits["val"].captions if "val" in held_out.splits else []
     key = key_of(FORMAT, held_out.train.key, val, held_out.rows, held_out.features, held_out.train_features)
     shape = {"baselines": [{"name": str, "captions": dict.fromkeys(held_out.rows, list)}]}
-    record = held_out.store.cached_record(f"baselines/{key}.json", FORMAT, lambda: _baselines(held_out, val), shape)
+    compute = partial(held_out.workers.call, _baselines, held_out, val)
+    record = held_out.store.cached_record(f"baselines/{key}.json", FORMAT, compute, shape)
     with held_out.store.checking(f"baselines/{key}.json"):
         return [{key: row[key] for key in ("name", "captions", _ABOUT[row["name"]])} for row in record["baselines"]]
 

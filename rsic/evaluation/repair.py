@@ -16,8 +16,8 @@ SET_ASIDE = "damaged"
 T = TypeVar("T")
 
 
-def repairing(store: Store, note: Note, work: Callable[[str], T], run: str | None = None, trains: bool = True) -> T:
-    """`work` receives the file that was last removed, or "". Of the runs' own files, only those of `run` are.
+def repairing(store: Store, note: Note, work: Callable[[str], T], *runs: str, trains: bool = True) -> T:
+    """`work` receives the file that was last removed, or "". Of the runs' own files, only those of `runs` are.
 
     Work that trains nothing leaves a damaged `trial.json` in place, since its weights would go with it.
     """
@@ -26,7 +26,7 @@ def repairing(store: Store, note: Note, work: Callable[[str], T], run: str | Non
         try:
             return work(removed[-1])
         except Damaged as error:
-            is_own = not error.name.startswith("runs/") or error.name.startswith(f"runs/{run}/")
+            is_own = not error.name.startswith("runs/") or error.name.split("/")[1] in runs
             is_replaceable = is_own and is_recomputable(error.name) and (trains or "/trial.json" not in error.name)
             if error.store != store.address() or not is_replaceable or error.name in removed:
                 raise

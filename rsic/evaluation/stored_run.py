@@ -32,8 +32,9 @@ from rsic.vision.bad_images import Skipped, usable_images
 from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import Array, is_complete, open_features, rows_by_id, stored_digests
-from rsic.vision.groups import Grouping, notes_on_groups, read_fingerprints, with_groups
+from rsic.vision.groups import Grouping, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
+from rsic.vision.inspection import read_fingerprints
 from rsic.vision.rendering import Rendering
 
 _ROUNDING = 1e-4

@@ -2,8 +2,9 @@
 
 import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,12 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rsic.errors import InputError, RsicError, count, describe
+from rsic.errors import RsicError, count, describe
 from rsic.pipeline.cluster import cause_of
 from rsic.pipeline.resources import (
     WORKERS_VARIABLE,
     Capacity,
+    FolderNotShared,
     Node,
     Request,
     Wording,
@@ -28,18 +30,18 @@ from rsic.pipeline.resources import (
 )
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
-from rsic.store import Folder, Store, StoreError
-from rsic.sweep.plan import Plan
+from rsic.store import Folder, Store
 
 POLL_SECONDS = 1
 ANSWER_SECONDS = 180
 SLOW_START_SECONDS = 45
+THREAD_NAME = "rsic-stage"
 
 T = TypeVar("T")
 
 
-class _FolderNotShared(StoreError, InputError):
-    """Like every store error, this stops the run and not only one trial."""
+class Cancelled(BaseException):
+    """Ends a thread that waits for the cluster, after the run has failed or was interrupted."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +57,21 @@ class SharedFolders:
             store.folders("")  # NFS shows a new file only once its folder is opened
             if not store.exists(name):
                 node = node_name(ray.util.get_node_ip_address(), ray.get_runtime_context().get_node_id())
-                raise _FolderNotShared(
+                raise FolderNotShared(
                     f"the node {node} cannot see the folder {store.address()}. "
                     f"{advice}, or use a folder that every node shares."
                 )
 
 
 @contextmanager
-def shared_folders(plan: Plan) -> Iterator[SharedFolders]:
-    files = []
+def shared_folders(store: Store, images: Iterable[tuple[Store, str]]) -> Iterator[SharedFolders]:
+    """`images` has a file of each dataset that the workers will read."""
+    files: list[tuple[Store, str, str]] = []
     with ExitStack() as stack:
-        if isinstance(plan.store, Folder):
-            files.append((plan.store, stack.enter_context(plan.store.probe()), "Pass --store s3://BUCKET/PREFIX"))
-        if isinstance(plan.images.files, Folder) and plan.lacks_features():
-            files.append((plan.images.files, plan.images.names[0], "Copy it to a bucket with `rsic upload`"))
+        if isinstance(store, Folder):
+            files.append((store, stack.enter_context(store.probe()), "Pass --store s3://BUCKET/PREFIX"))
+        advice = "Copy it to a bucket with `rsic upload`"
+        files += [(folder, name, advice) for folder, name in images if isinstance(folder, Folder)]
         yield SharedFolders(tuple(files))
 
 
@@ -102,6 +105,7 @@ class Nodes:
         self._polled_for: Request | None = None
         self._no_node_since: float | None = None
         self._waiting: str | None = None
+        self._polling, self.is_cancelled = threading.Lock(), False
         for key, node in self._alive.items():
             self._start_check(key, node, time.monotonic())
 
@@ -154,8 +158,24 @@ class Nodes:
         self._announce(None)
         return ray.get(call)
 
+    def call(self, request: Request, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Run a task, and cancel it if the wait is interrupted."""
+        remote: Any = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, **options)(_checked_call)
+        call = remote.remote(self.shared, function, *arguments)
+        try:
+            return self.get(call, request)
+        except (KeyboardInterrupt, Cancelled):
+            ray.cancel(call, force=True)
+            raise
+
     def poll(self, request: Request | None) -> None:
         """Report and check new nodes. Raises if `request` has fitted on no node for `node_timeout_minutes`."""
+        if self.is_cancelled and threading.current_thread().name.startswith(THREAD_NAME):
+            raise Cancelled
+        with self._polling:
+            self._poll(request)
+
+    def _poll(self, request: Request | None) -> None:
         if (now := time.monotonic()) - self._polled < POLL_SECONDS and request == self._polled_for:
             return
         self._polled, self._polled_for = now, request
@@ -230,6 +250,11 @@ class Nodes:
             f"Check that the autoscaler can start such nodes (`ray status` shows its failures){declared}. "
             f"Or {self._wording.smaller}, or {self._wording.longer}."
         )
+
+
+def _checked_call(shared: SharedFolders, function: Callable[..., T], *arguments: Any) -> T:
+    shared.check()
+    return function(*arguments)
 
 
 def alive_nodes() -> dict[str, dict[str, Any]]:

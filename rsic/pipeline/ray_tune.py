@@ -4,8 +4,9 @@ import faulthandler
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 from ray import tune
@@ -15,14 +16,16 @@ from ray.tune.search import Searcher
 
 from rsic.device import Hardware
 from rsic.errors import RsicError
-from rsic.jobs import attempt
+from rsic.jobs import Slots
 from rsic.pipeline import patches
 from rsic.pipeline.nodes import Nodes, SharedFolders
-from rsic.pipeline.resources import Request
+from rsic.pipeline.resources import Capacity, Request
 from rsic.store import StoreError
 from rsic.sweep.schedule import Status
 from rsic.sweep.stages import Sweep
-from rsic.training.jobs import Training, TrainingData
+from rsic.training.groups import TrainingGroup
+from rsic.training.jobs import TrainingData
+from rsic.training.records import Task
 
 # Each pending trial asks the autoscaler for resources, and slows Tune's loop a little.
 MAX_PENDING_TRIALS = 256
@@ -31,15 +34,29 @@ _MAX_TIMER_SECONDS = 10**9
 _STDERR = 2
 
 
-def train_on_tune(sweep: Sweep, nodes: Nodes, is_local_ray: bool, train_light: Callable[[], None]) -> None:
-    """`train_light` trains the waiting trials that need no worker."""
-    train_light()
-    plan, capacity, halt = sweep.plan, nodes.capacity(), _Halt()
-    request = capacity.min_request if plan.spec.cpus_per_trial else capacity.trial(sweep.most_at_once())
-    sweep.announce(request.slots(capacity.nodes), request.cpus)
-    monitor, hardware = _Monitor(sweep, nodes, request, halt), Hardware.granted(request.cpus, request.gpus > 0)
+def train_on_tune(
+    sweeps: Sequence[Sweep],
+    nodes: Nodes,
+    is_local_ray: bool,
+    train_light: Callable[[Sweep], None],
+    check: Callable[[], object],
+) -> None:
+    """Each of Tune's trials is a group of rsic's. This returns when no trial is running and none can start.
+
+    `train_light` trains the waiting trials that need no worker. `check` is called often, and its error ends training.
+    """
+    capacity, halt = nodes.capacity(), _Halt()
+    for sweep in sweeps:
+        train_light(sweep)
+        sweep.plan.stored_splits.write()
+    request = _request(sweeps, capacity)
+    for sweep in sweeps:
+        sweep.announce(request.slots(capacity.nodes), request.cpus, capacity.slots)
+    by_name, data = {s.folder.name: s for s in sweeps}, {s.folder.name: s.plan.training_data for s in sweeps}
+    monitor = _Monitor(by_name, nodes, request, halt, check)
+    hardware = Hardware.granted(request.cpus, request.gpus > 0)
     trainable = tune.with_resources(
-        tune.with_parameters(TrialActor, data=plan.training_data, hardware=hardware, shared=nodes.shared),
+        tune.with_parameters(TrialActor, data=data, hardware=hardware, shared=nodes.shared),
         {"cpu": request.cpus, "gpu": request.gpus},
     )
     trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # Ray's dashboard shows this name
@@ -53,8 +70,8 @@ def train_on_tune(sweep: Sweep, nodes: Nodes, is_local_ray: bool, train_light: C
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(sweep, train_light, monitor, halt),
-                scheduler=_Scheduler(sweep, monitor, halt),
+                search_alg=_Searcher(sweeps, capacity.slots, train_light, monitor, halt),
+                scheduler=_Scheduler(by_name, monitor, halt),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -72,14 +89,24 @@ def train_on_tune(sweep: Sweep, nodes: Nodes, is_local_ray: bool, train_light: C
         raise halt.error
 
 
+def _request(sweeps: Sequence[Sweep], capacity: Capacity) -> Request:
+    """The sweeps come from one spec. Fused groups get a GPU each if there are enough, or Ray would pack them."""
+    spec, slots = sweeps[0].plan.spec, capacity.slots
+    groups = sum(sweep.most_at_once(slots) for sweep in sweeps)
+    request = capacity.min_request if spec.cpus_per_trial else capacity.trial(groups)
+    is_fused = any(size > 1 for sweep in sweeps for size in sweep.schedule.group_sizes(slots))
+    has_gpus_to_spare = slots.has_gpus and spec.gpus_per_trial is None and groups <= slots.count
+    return replace(request, gpus=1) if is_fused and has_gpus_to_spare else request
+
+
 class TrialActor(tune.Trainable):
-    """Runs a training job on a worker, one epoch per step. Tune reuses the actor, so it imports torch only once."""
+    """Trains a group on a worker, one epoch per step. Tune reuses the actor, so it imports torch only once."""
 
     def setup(  # type: ignore[override]
-        self, config: dict[str, Any], data: TrainingData, hardware: Hardware, shared: SharedFolders
+        self, config: dict[str, Any], data: Mapping[str, TrainingData], hardware: Hardware, shared: SharedFolders
     ) -> None:
         self._data, self._hardware, self._shared = data, hardware, shared
-        self._job: Training | None = None
+        self._job: TrainingGroup | None = None
         # This keeps the import of torch out of the first epoch's time limit. The first step reports any error.
         with suppress(Exception):
             hardware.claim()
@@ -93,7 +120,7 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         """A failure is returned and not raised, because Tune would discard the actor."""
-        if not self.config["task"]:
+        if not self.config["tasks"]:
             raise RuntimeError("This error is intended: Tune frees an idle actor's node only when the actor raises.")
         if minutes := self.config["timeout_minutes"]:
             # This timer logs where the epoch hangs and exits the process, even if the hanging code holds the GIL.
@@ -102,15 +129,15 @@ class TrialActor(tune.Trainable):
             if self._job is None:
                 print(f"This actor now trains {self.config['label']}.", file=sys.stderr)
                 self._shared.check()
-                self._job = Training(self._data, self.config["task"], self.config["reported"])
-            outcome = attempt(self._job, self._hardware)
+                self._job = TrainingGroup(self._data[self.config["run"]], self.config["tasks"], self.config["reported"])
+            outcomes = self._job.step(self._hardware)
         except StoreError as error:
             return {"halt": error}
         finally:
             faulthandler.cancel_dump_traceback_later()
-        if outcome.trace:
-            print(outcome.trace, file=sys.stderr)
-        return {"outcome": outcome}
+        for trace in (outcome.trace for outcome in outcomes.values() if outcome.trace):
+            print(trace, file=sys.stderr)
+        return {"outcomes": list(outcomes.items())}  # Tune would flatten a dictionary
 
 
 class _NeverRestored:
@@ -122,7 +149,7 @@ class _NeverRestored:
 class _Halt(_NeverRestored, tune.Stopper):
     """Stops the sweep on an `RsicError` and keeps the error, which Tune would wrap in a traceback."""
 
-    error: RsicError | None = None
+    error: Exception | None = None
 
     def __deepcopy__(self, _: object) -> "_Halt":
         return self
@@ -134,42 +161,53 @@ class _Halt(_NeverRestored, tune.Stopper):
         return self.error is not None
 
     @contextmanager
-    def on_error(self) -> Iterator[None]:
+    def on_error(self, kind: type[Exception] = RsicError) -> Iterator[None]:
         try:
             yield
-        except RsicError as error:
+        except kind as error:
             self.error = self.error or error
 
 
 class _Searcher(_NeverRestored, Searcher):
-    def __init__(self, sweep: Sweep, train_light: Callable[[], None], monitor: "_Monitor", halt: _Halt) -> None:
+    def __init__(
+        self,
+        sweeps: Sequence[Sweep],
+        slots: Slots,
+        train_light: Callable[[Sweep], None],
+        monitor: "_Monitor",
+        halt: _Halt,
+    ) -> None:
         super().__init__()
-        self._sweep, self._train_light, self._monitor, self._halt = sweep, train_light, monitor, halt
+        self._sweeps, self._slots, self._train_light = sweeps, slots, train_light
+        self._monitor, self._halt = monitor, halt
 
     def suggest(self, trial_id: str) -> Any:
-        sweep, schedule, spec = self._sweep, self._sweep.schedule, self._sweep.plan.spec
         with self._halt.on_error():
-            while not (task := schedule.start_next()) and self._has_room() and sweep.sample():
-                self._train_light()
-            if task:
-                return {
-                    "task": task,
-                    "reported": schedule.records[task.key].epochs,
-                    "run": spec.name,
-                    "label": schedule.label(task.key),
-                    "timeout_minutes": spec.epoch_timeout_minutes,
-                }
+            for sweep in self._sweeps:
+                if tasks := self._next_group(sweep):
+                    self._monitor.groups += 1
+                    minutes = sweep.plan.spec.epoch_timeout_minutes
+                    return {
+                        "tasks": tasks,
+                        "reported": [sweep.schedule.records[task.key].epochs for task in tasks],
+                        "run": sweep.folder.name,
+                        "label": ", ".join(sweep.schedule.label(task.key) for task in tasks),
+                        "timeout_minutes": minutes and minutes * len(tasks),
+                    }
         # A running trial may still lose its node and have to start again.
-        is_open = schedule.having(Status.WAITING, Status.RUNNING) or sweep.search.is_open()
+        is_open = any(sweep.schedule.having(Status.RUNNING) or sweep.can_start() for sweep in self._sweeps)
         if not is_open or self._halt.error:
             return Searcher.FINISHED
         if self._monitor.should_release_idle_actor():
-            return {"task": None, "run": spec.name}
+            return {"tasks": [], "run": self._sweeps[0].folder.name}
         return None
 
-    def _has_room(self) -> bool:
+    def _next_group(self, sweep: Sweep) -> list[Task]:
         """A search samples late, to use more results. One pending trial keeps actors busy and triggers autoscaling."""
-        return len(self._sweep.schedule.having(Status.RUNNING)) <= self._monitor.slots
+        self._train_light(sweep)
+        while not (tasks := sweep.next_tasks(self._slots)) and self._monitor.has_room and sweep.sample():
+            self._train_light(sweep)
+        return tasks
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """The scheduler has already reported this to the sweep."""
@@ -179,51 +217,57 @@ class _Searcher(_NeverRestored, Searcher):
 
 
 class _Scheduler(_NeverRestored, FIFOScheduler):
-    def __init__(self, sweep: Sweep, monitor: "_Monitor", halt: _Halt) -> None:
+    def __init__(self, sweeps: Mapping[str, Sweep], monitor: "_Monitor", halt: _Halt) -> None:
         super().__init__()
-        self._sweep, self._schedule, self._monitor, self._halt = sweep, sweep.schedule, monitor, halt
+        self._sweeps, self._monitor, self._halt = sweeps, monitor, halt
+        self._ended: set[TuneTrial] = set()
+        """Tune may report an error of a group that has ended, and whose trials run in other groups by now."""
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        if self._schedule.status[key := trial.config["task"].key] is Status.RUNNING:
+        if trial not in self._ended:
             with self._halt.on_error():
                 if "halt" in result:
                     raise result["halt"]
-                if self._sweep.report(key, result["outcome"]) and not self._halt.error:
+                if self._sweeps[trial.config["run"]].report(dict(result["outcomes"])) and not self._halt.error:
                     return self.CONTINUE
+            self._end(trial)
         return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
-        if not (task := trial.config["task"]) or self._schedule.status[key := task.key] is not Status.RUNNING:
+        if not trial.config["tasks"] or trial in self._ended:
             return
-        minutes = trial.config["timeout_minutes"]
+        self._end(trial)
+        sweep, minutes = self._sweeps[trial.config["run"]], trial.config["timeout_minutes"]
+        keys = [task.key for task in trial.config["tasks"] if sweep.schedule.status[task.key] is Status.RUNNING]
         with self._halt.on_error():
             if minutes and self._monitor.epoch_seconds(trial) >= 60 * minutes:
-                self._sweep.fail(
-                    key,
-                    f"epoch {self._schedule.records[key].epochs + 1} took longer than epoch_timeout_minutes "
-                    f"({minutes:g}). If the trial was only slow, raise that limit and run the same command to resume.",
-                )
-            elif self._schedule.lose(key):
-                label = self._schedule.label(key)
-                self._sweep.progress.note(f"the process of {label} died. It resumes from its last epoch.")
+                sweep.time_out(keys, was_fused=len(trial.config["tasks"]) > 1)
             else:
-                self._sweep.fail(key, self._schedule.errors[key])
+                sweep.lose(keys)
+
+    def _end(self, trial: TuneTrial) -> None:
+        self._ended.add(trial)
+        self._monitor.groups -= 1
 
 
 class _Monitor(_NeverRestored, tune.Callback):
     """Watches the nodes, and times the running epochs and the idle actor."""
 
-    def __init__(self, sweep: Sweep, nodes: Nodes, request: Request, halt: _Halt) -> None:
-        self._nodes, self._request, self._sweep, self._halt = nodes, request, sweep, halt
+    def __init__(
+        self, sweeps: Mapping[str, Sweep], nodes: Nodes, request: Request, halt: _Halt, check: Callable[[], object]
+    ) -> None:
+        self._nodes, self._request, self._sweeps, self._halt, self._check = nodes, request, sweeps, halt, check
         self._epoch_started: dict[TuneTrial, float] = {}
         self._idle_since: float | None = None
+        self.groups = 0
+        """Those that are running or pending."""
 
     def __deepcopy__(self, _: object) -> "_Monitor":
         return self
 
     @property
-    def slots(self) -> int:
-        return self._request.slots(self._nodes.running)
+    def has_room(self) -> bool:
+        return self.groups <= self._request.slots(self._nodes.running)
 
     def epoch_seconds(self, trial: TuneTrial) -> float:
         return time.monotonic() - self._epoch_started[trial] if trial in self._epoch_started else 0
@@ -237,10 +281,10 @@ class _Monitor(_NeverRestored, tune.Callback):
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self._idle_since = None
-        if task := trial.config["task"]:
-            self._epoch_started[trial] = time.monotonic()
-            self._sweep.schedule.placed.add(task.key)
-            self._sweep.progress.trials(self._sweep.schedule.rows)
+        if tasks := trial.config["tasks"]:
+            self._epoch_started[trial], sweep = time.monotonic(), self._sweeps[trial.config["run"]]
+            sweep.schedule.placed.update(task.key for task in tasks)
+            sweep.progress.trials(sweep.schedule.rows)
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
@@ -253,3 +297,5 @@ class _Monitor(_NeverRestored, tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         with self._halt.on_error():
             self._nodes.poll(self._request)
+        with self._halt.on_error(Exception):
+            self._check()

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from rsic.device import MOST_TRIAL_CORES
 from rsic.errors import InputError, count
+from rsic.jobs import Slots
 from rsic.spec.schema import Spec
+from rsic.store import StoreError
 
 WORKERS_VARIABLE = "RSIC_WORKERS"
 GPU_SHARE = 0.25
@@ -17,6 +19,10 @@ MAX_CPU_EXTRACTORS_PER_NODE = 4
 MAX_NODES = 1_000
 # Without RSIC_WORKERS, rsic requests up to this many nodes. A cluster that cannot autoscale ignores the request.
 MAX_UNDECLARED_NODES = 64
+
+
+class FolderNotShared(StoreError, InputError):
+    """Like every store error, this stops the run and not only one trial."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +140,20 @@ class Capacity:
         readers = max(sum(node.cpus for node in nodes) // 4, len(nodes))
         return Pool(min(items, most), Request(self._cores_each(min(items, known)), 0), readers)
 
-    def one_process(self) -> Request:
-        return Request(self._cores_each(1), int(self.min_request.gpus > 0))
+    def one_process(self, has_gpu: bool = True) -> Request:
+        return Request(self._cores_each(1), int(has_gpu and self.min_request.gpus > 0))
+
+    @property
+    def has_room_for_two_stages(self) -> bool:
+        """On one node with at most one GPU, every stage uses all of it, so stages would only hinder each other."""
+        return len(self._possible_nodes) > 1 or bool(self.min_request.gpus and self.nodes[0].gpus > 1)
+
+    @property
+    def slots(self) -> Slots:
+        """On CPUs, a node that may join is counted, because more cores gain more than fusion does."""
+        if self.min_request.gpus:
+            return Slots(sum(node.gpus for node in self.nodes), has_gpus=True)
+        return Slots(self.most_at_once(self.min_request))
 
     @property
     def _possible_nodes(self) -> list[Node]:

@@ -1,8 +1,7 @@
 """`rsic.run`: spec, dataset, features, trials, evaluation, results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from rsic.errors import RsicError
@@ -14,12 +13,11 @@ from rsic.metrics.external import ExternalMetrics
 from rsic.pipeline.cluster import (
     has_cluster,
     is_ray_job,
-    outside_the_jobs_folder,
-    ray_cluster,
     refuse_a_store_in_the_job,
 )
 from rsic.pipeline.resources import declared_workers, trial_request
-from rsic.progress import Progress
+from rsic.pipeline.session import RayWorkers, Session
+from rsic.progress import OfDataset, Progress, TrialRows
 from rsic.reporting.reports import write_page
 from rsic.spec.loading import Overrides, SpecLike, load_specs
 from rsic.spec.schema import Spec
@@ -32,7 +30,8 @@ from rsic.sweep.multi_dataset import combine
 from rsic.sweep.plan import Plan
 from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
-from rsic.sweep.stages import Sweep
+from rsic.sweep.stages import Sweep, run_sweeps
+from rsic.vision.inspection import Inspector
 
 
 def run(
@@ -57,38 +56,36 @@ def run(
 
 
 def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool, verbose: bool) -> CombinedResults:
-    folder = RunFolder(store, next(iter(specs.values())).name.rpartition(".")[0])
-    parts: dict[str, Results | None] = dict.fromkeys(specs)
-    with Lease(store, folder.name, shown.note) as lease:
+    first = next(iter(specs.values()))
+    folder, table = RunFolder(store, first.name.rpartition(".")[0]), dict[str, TrialRows]()
+    with Lease(store, folder.name, shown.note) as lease, Session(first.cpus, verbose) as session, ExitStack() as stack:
         lease.wait_until_free()
-        for name, spec in specs.items():
-            shown.stage(f"Checking the dataset {name}")
-            repairing(store, shown.note, partial(_check, spec, store, fresh), spec.name)
+        runs = {
+            name: stack.enter_context(_Run(spec, store, OfDataset(shown, name, table), fresh, session))
+            for name, spec in specs.items()
+        }
         store.check_writable()
+        for name, each in runs.items():
+            shown.stage(f"Checking the dataset {name}, for the run {each.spec.name}")
+            repairing(store, shown.note, each.check, each.spec.name)
         lease.take()
         if "datasets" not in (repairing(store, shown.note, lambda _: checked_results(folder), folder.name) or {}):
-            combine(folder, parts, "running")
+            combine(folder, dict.fromkeys(specs), "running")
 
         def publish() -> CombinedResults:
             lease.check()
-            combined = combine(folder, parts)
+            combined = combine(folder, {name: each.results for name, each in runs.items()})
             write_page(folder)
             _note_older_models(folder, shown)
             return combined
 
         try:
-            for number, (name, spec) in enumerate(specs.items(), 1):
-                shown.stage(f"Dataset {number} of {len(specs)}: {name}, as the run {spec.name}")
-                parts[name] = run_one(spec, store, shown, fresh, verbose)
+            _finish(list(runs.values()), session, shown)
         except BaseException:
             with suppress(RsicError):
                 publish()
             raise
         return publish()
-
-
-def _check(spec: Spec, store: Store, fresh: bool, _: str) -> None:
-    make_plan(spec, store, _Silent(), fresh, dry_run=True)
 
 
 def _note_older_models(folder: RunFolder, progress: Progress) -> None:
@@ -107,74 +104,133 @@ def run_one(
     spec: Spec, store: Store, shown: Progress, fresh: bool, verbose: bool, fetches_again: bool = True
 ) -> Results:
     """The run of one dataset. With `fetches_again`, a fresh run downloads its pretrained weights anew."""
-    folder = RunFolder(store, spec.name)
-    with ExitStack() as stack:
-        lease = stack.enter_context(Lease(store, spec.name, shown.note))
-        lease.wait_until_free()
-        journal = stack.enter_context(Journal(folder, shown, lease, keeps_refusals=is_ray_job()))
-        plans: list[Plan] = []
-
-        def attempt(removed: str) -> Results:
-            """A second plan, which fetches the backbone again, finds a fresh run's salt in its results."""
-            if not plans or removed.startswith("backbones/"):
-                is_fresh = fresh and not plans
-                plan = make_plan(spec, store, journal, is_fresh, fetches_again=is_fresh and fetches_again)
-                if not plans:
-                    lease.take()
-                plans.append(_for_the_cluster(plan, journal, verbose))
-            return _sweep(Sweep.claim(plans[-1], lease, journal), lease, journal, verbose)
-
-        return repairing(store, journal.note, attempt, spec.name)
+    with Session(spec.cpus, verbose) as session, _Run(spec, store, shown, fresh, session, fetches_again) as one:
+        _finish([one], session, one.journal)
+    assert one.results
+    return one.results
 
 
-def _sweep(sweep: Sweep, lease: Lease, journal: Journal, verbose: bool) -> Results:
-    spec, folder = sweep.plan.spec, sweep.folder
-    with ExternalMetrics(spec.meteor, spec.spice, folder.store, journal.note, spec.bertscore) as external:
-        publisher = Publisher(sweep, external)
+class _Run(ExitStack):
+    """The run of one dataset, with its lease and its log."""
+
+    def __init__(
+        self, spec: Spec, store: Store, shown: Progress, fresh: bool, session: Session, fetches_again: bool = True
+    ) -> None:
+        super().__init__()
+        self.spec, self.store, self._fresh, self._session = spec, store, fresh, session
+        self._fetches_again = fetches_again
+        self.lease = self.enter_context(Lease(store, spec.name, shown.note))
+        self.lease.wait_until_free()
+        self.journal = self.enter_context(Journal(RunFolder(store, spec.name), shown, self.lease, is_ray_job()))
+        self._inspector = self.enter_context(Inspector(store, RayWorkers(session, spec, store, self.journal)))
+        self.plan: Plan | None = None
+        self.results: Results | None = None
+
+    def check(self, removed: str) -> None:
+        """Refuse bad input before anything is downloaded."""
+        if removed:
+            self._inspector.forget()
+        make_plan(self.spec, self.store, _Silent(), self._fresh, dry_run=True, inspector=self._inspector)
+
+    def planned(self, removed: str) -> Plan:
+        """A second plan, which fetches the backbone again, finds a fresh run's salt in its results."""
+        if not self.plan or removed.startswith("backbones/"):
+            if removed:
+                self._inspector.forget()
+            is_fresh = self._fresh and not self.plan
+            again = is_fresh and self._fetches_again
+            plan = make_plan(
+                self.spec, self.store, self.journal, is_fresh, fetches_again=again, inspector=self._inspector
+            )
+            self._inspector.forget()
+            if not self.plan:
+                self.lease.take()
+            self.plan = _for_the_cluster(plan, self.journal, self._session)
+        return self.plan
+
+
+def _finish(runs: list[_Run], session: Session, progress: Progress) -> None:
+    def attempt(removed: str) -> None:
+        plans = {each: each.planned(removed) for each in runs if not each.results}
+        while plans := {each: plan for each, plan in plans.items() if not each.results}:
+            _sweep(_claimed(plans), session)
+
+    repairing(runs[0].store, progress.note, attempt, *(each.spec.name for each in runs))
+
+
+def _claimed(plans: dict[_Run, Plan]) -> dict[_Run, Sweep]:
+    """The sweeps that share the cluster now. Only the first waits for other runs, so no two can wait for each other."""
+    sweeps: dict[_Run, Sweep] = {}
+    for each in plans:
+        each.lease.claim([])  # after a repair, the first must not wait for the others' earlier claims
+    for each, plan in plans.items():
+        has_own_time = bool(plan.spec.budget and plan.spec.budget.minutes)
+        if not sweeps or not (has_own_time or each.lease.claim(Sweep(plan).missing())):
+            sweeps[each] = Sweep.claim(plan, each.lease, each.journal)
+    return sweeps
+
+
+def _sweep(sweeps: dict[_Run, Sweep], session: Session) -> None:
+    first = next(iter(sweeps))
+    spec = first.spec
+    with ExternalMetrics(spec.meteor, spec.spice, first.store, first.journal.note, spec.bertscore) as external:
+        publishers = {each: Publisher(sweep, external) for each, sweep in sweeps.items()}
         try:
-            with executor_for(sweep, verbose) as executor:
-                publisher.begin()
-                journal.follow(sweep)
-                sweep.run(executor)
-            lease.check()
-            results = publisher.publish()
+            with executor_for(list(sweeps.values()), session) as executor:
+                for each, sweep in sweeps.items():
+                    publishers[each].begin()
+                    each.journal.follow(sweep)
+                run_sweeps(list(sweeps.values()), executor)
+            if all(sweep.plan.workers.is_here for sweep in sweeps.values()):
+                session.close()
+            for each, sweep in sweeps.items():
+                each.lease.check()
+                results = publishers[each].publish()
+                _report(sweep, results, publishers.pop(each).notes)
+                each.results = results
+                each.close()
         except BaseException:
-            with suppress(RsicError):  # the first error says more
-                lease.check()
-                if publisher.has_begun:
-                    publisher.publish(is_cut_short=True)
-                    write_page(folder)
-            with suppress(RsicError):
-                _note_older_models(folder, journal)
+            session.close()
+            for each, publisher in publishers.items():
+                with suppress(RsicError), session.unused():  # the first error says more
+                    each.lease.check()
+                    if publisher.has_begun:
+                        publisher.publish(is_cut_short=True)
+                        write_page(sweeps[each].folder)
+                with suppress(RsicError):
+                    _note_older_models(sweeps[each].folder, each.journal)
             raise
-    for note in [*folder.models.notes(), *publisher.notes]:
-        journal.note(note)
+
+
+def _report(sweep: Sweep, results: Results, notes: list[str]) -> None:
+    for note in [*sweep.folder.models.notes(), *notes]:
+        sweep.progress.note(note)
     if reason := store_examples(sweep, results):
-        journal.note(f"the report has no examples: {reason}")
-    write_page(folder)
+        sweep.progress.note(f"the report has no examples: {reason}")
+    write_page(sweep.folder)
     outcome = f"The run is {results.status}."
     if best := results.best:
         outcome += f" Best: {sweep.schedule.label(best.trial)}, val CIDEr {results.ranking[0].score('val'):.3f}"
-    journal.log(outcome)
-    return results
+    sweep.progress.log(outcome)
 
 
 @contextmanager
-def executor_for(sweep: Sweep, verbose: bool) -> Iterator[Executor]:
+def executor_for(sweeps: Sequence[Sweep], session: Session) -> Iterator[Executor]:
     """Ray is imported and started only if some job needs a worker."""
-    if not sweep.needs_workers():
-        yield Executor(sweep.progress)
+    plan, progress = sweeps[0].plan, sweeps[0].progress
+    if not any(sweep.needs_workers() for sweep in sweeps):
+        yield Executor(progress)
         return
-    sweep.progress.stage("Starting Ray")
-    with outside_the_jobs_folder(), ray_cluster(sweep.plan.spec.cpus, verbose) as owns_ray:
+    with session.connected(progress):
         from rsic.pipeline.executor import RayExecutor
         from rsic.pipeline.nodes import Nodes, shared_folders
 
-        with shared_folders(sweep.plan) as shared:
-            nodes = Nodes(sweep.plan.spec, sweep.progress, shared)
+        unread = [sweep.plan.images for sweep in sweeps if sweep.plan.lacks_features()]
+        with shared_folders(plan.store, [(images.files, images.names[0]) for images in unread]) as shared:
+            nodes = Nodes(plan.spec, progress, shared)
             nodes.capacity()  # it refuses a trial that can never fit
             nodes.wait_for_checks()
-            yield RayExecutor(sweep, nodes, owns_ray)
+            yield RayExecutor(progress, nodes, session.is_local_ray)
 
 
 def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> Plan:
@@ -185,11 +241,11 @@ def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> P
     return plan.on_other_machines(trial_request(spec, declared_workers() or []).gpus > 0)
 
 
-def _for_the_cluster(plan: Plan, progress: Progress, verbose: bool) -> Plan:
+def _for_the_cluster(plan: Plan, progress: Progress, session: Session) -> Plan:
     """The precision is part of a trial's key, so `auto` must know what the trials ask for before anything runs."""
     if "auto" not in plan.spec.precision or not has_cluster():
         return plan
-    with outside_the_jobs_folder(), ray_cluster(None, verbose):
+    with session.connected():
         from rsic.pipeline.nodes import Nodes
 
         nodes = Nodes(plan.spec, progress, checks_nodes=False)

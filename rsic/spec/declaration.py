@@ -17,6 +17,7 @@ REQUIRED: Any = MISSING
 class Trait(Enum):
     SEARCHABLE = auto()  # It accepts a range, so it must not change the features or vocabulary, which come first.
     MODEL_ARGUMENT = auto()  # The models that use it receive it as a keyword argument.
+    PER_MEMBER = auto()  # Fused trials may differ in it, so it must change neither the model's shape nor the batches.
     STRUCTURAL = auto()  # Each model must support one of the listed values: see `expansion.conflict`.
     LABELLED = auto()  # A label shows it whenever it is set, and not only where trials differ in it.
     SHARED = auto()  # A sweep has one default for it, which is `zhao` only if all trained models are from Zhao et al.

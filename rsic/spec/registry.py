@@ -128,11 +128,13 @@ class Recipe:
     """The class that trains it and captions with it. See `rsic.training.trial.Trial`."""
     is_light: bool = False
     """It trains in seconds and needs no torch, so the driver trains it and no worker is started."""
+    fuses: bool = False
+    """Several trials can train as one. See `rsic.training.trial.Trial.train_fused`."""
 
 
 _PRETRAINED_TRIAL = "rsic.training.pretrained:PretrainedTrial"
 RECIPES = {
-    "lstm": Recipe("rsic.models.lstm:Lstm", reads=("pooled",)),
+    "lstm": Recipe("rsic.models.lstm:Lstm", reads=("pooled",), trial="rsic.training.fusion:LstmTrial", fuses=True),
     "soft": Recipe("rsic.models.soft:Soft"),
     "hard": Recipe("rsic.models.hard:Hard"),
     "fc-att": Recipe("rsic.models.soft:FcAttention", needs_classes=True),

@@ -141,6 +141,8 @@ class RunSettings:
 
     With a [large pretrained model](pretrained.md#large-models), the default is 1.
     """
+    trials_per_group: int | None = setting(None, ge=1, le=256, default_text="by the device")
+    """The most `lstm` trials that are [fused](running.md#fused-trials) in one process. 1 trains each trial alone."""
     epoch_timeout_minutes: float | None = setting(None, Trait.ACCEPTS_NONE, gt=0)
     """A trial of a sweep fails if one epoch takes longer, and the other trials continue.
 

@@ -28,7 +28,7 @@ USUAL_WORDS, MOST_WORDS = 30, 1_000
 MOST_PROMPT_CHARACTERS = 10_000
 
 SEARCHABLE, ARGUMENT, STRUCTURAL = Trait.SEARCHABLE, Trait.MODEL_ARGUMENT, Trait.STRUCTURAL
-LABELLED, COMPONENT = Trait.LABELLED, Trait.COMPONENT
+LABELLED, COMPONENT, PER_MEMBER = Trait.LABELLED, Trait.COMPONENT, Trait.PER_MEMBER
 
 TRAINED = Condition("trained models", lambda t: is_trained(t["model"]) and t.get("epochs") != 0)
 GENERATES = Condition("all but `consensus`", lambda t: is_trained(t["model"]))
@@ -83,15 +83,15 @@ class TrialConfig:
         "gpt2", COMPONENT, LABELLED, unset=None, check=_check_language_model, used_by=models("prefix")
     )
     """The [pretrained language model](pretrained.md#a-prefix-for-a-language-model), by hub name or folder."""
-    loss: str | None = _keyed("pce", COMPONENT, LABELLED, choices=LOSSES, used_by=TRAINED)
+    loss: str | None = _keyed("pce", PER_MEMBER, COMPONENT, LABELLED, choices=LOSSES, used_by=TRAINED)
     """The training loss for each word, or [your own](own-code.md). `pce` is ordinary cross entropy."""
-    gamma: float | None = _keyed(0.1, SEARCHABLE, LABELLED, ge=0, lt=1, used_by=TCE)
+    gamma: float | None = _keyed(0.1, PER_MEMBER, SEARCHABLE, LABELLED, ge=0, lt=1, used_by=TCE)
     """The margin of truncated cross entropy. At 0, `tce` equals `pce`, and the trial is trained once."""
-    label_smoothing: float = setting(0.0, SEARCHABLE, ge=0, lt=1, used_by=TRAINED)
+    label_smoothing: float = setting(0.0, PER_MEMBER, SEARCHABLE, ge=0, lt=1, used_by=TRAINED)
     """The weight of the [uniform distribution](methods.md#losses) in each word's target. It works with any loss."""
     model_args: dict[str, Scalar] = setting({}, used_by=OWN_MODEL)
     """Keyword arguments for your model. Each value may be a list."""
-    loss_args: dict[str, Scalar] = setting({}, used_by=OWN_LOSS)
+    loss_args: dict[str, Scalar] = setting({}, PER_MEMBER, used_by=OWN_LOSS)
     """Keyword arguments for your loss. Each value may be a list."""
 
     backbone: str = _required("resnet18", COMPONENT, STRUCTURAL, LABELLED)
@@ -155,27 +155,27 @@ class TrialConfig:
     batch_by: str = setting("caption", choices=("caption", "image"), zhao="image", pretrained="image", used_by=TRAINED)
     """What is shuffled. With `image`, an image's captions share a batch, and the image is encoded only once."""
     learning_rate: float | None = _keyed(
-        1e-4, SEARCHABLE, gt=0, zhao=5e-4, pretrained=1e-3, small=2e-3, used_by=TRAINED
+        1e-4, PER_MEMBER, SEARCHABLE, gt=0, zhao=5e-4, pretrained=1e-3, small=2e-3, used_by=TRAINED
     )
     """The optimizer's learning rate. With a schedule or a warm-up, it is the peak."""
-    optimizer: str = setting("adam", choices=("adam", "adamw", "sgd"), pretrained="adamw", used_by=TRAINED)
+    optimizer: str = setting("adam", PER_MEMBER, choices=("adam", "adamw", "sgd"), pretrained="adamw", used_by=TRAINED)
     """From `torch.optim`. `sgd` has a momentum of 0.9."""
-    weight_decay: float = setting(0.0, SEARCHABLE, ge=0, le=100, used_by=TRAINED)
+    weight_decay: float = setting(0.0, PER_MEMBER, SEARCHABLE, ge=0, le=100, used_by=TRAINED)
     """The optimizer's weight decay. It is decoupled in `adamw`, and an L2 penalty in the others."""
     lr_schedule: str = setting(
-        "constant", choices=("constant", "cosine", "linear"), pretrained="cosine", used_by=TRAINED
+        "constant", PER_MEMBER, choices=("constant", "cosine", "linear"), pretrained="cosine", used_by=TRAINED
     )
     """After the warm-up, `cosine` and `linear` lower the learning rate at each step, to 0 after the last epoch."""
-    grad_clip: float = setting(0.0, SEARCHABLE, ge=0, pretrained=1.0, used_by=TRAINED)
+    grad_clip: float = setting(0.0, PER_MEMBER, SEARCHABLE, ge=0, pretrained=1.0, used_by=TRAINED)
     """The gradient is scaled down to this norm. 0 turns clipping off."""
-    warmup_epochs: float = setting(0.0, SEARCHABLE, ge=0, zhao=1.0, used_by=TRAINED)
+    warmup_epochs: float = setting(0.0, PER_MEMBER, SEARCHABLE, ge=0, zhao=1.0, used_by=TRAINED)
     """The learning rate rises linearly from 0 over this many epochs."""
-    epochs: int | None = _keyed(50, SEARCHABLE, ge=0, zhao=10, pretrained=3, small=10, used_by=GENERATES)
+    epochs: int | None = _keyed(50, PER_MEMBER, SEARCHABLE, ge=0, zhao=10, pretrained=3, small=10, used_by=GENERATES)
     """Passes over all training captions. A different value makes a new trial, which is trained from the start.
 
     0 scores a vision-language model zero-shot.
     """
-    patience: int | None = setting(None, ge=1, used_by=TRAINED)
+    patience: int | None = setting(None, PER_MEMBER, ge=1, used_by=TRAINED)
     """A trial is complete after this many epochs without a better validation CIDEr."""
     precision: str | None = _keyed("fp32", choices=("fp32", "bf16", "auto"), used_by=TRAINED)
     """`bf16` trains with mixed precision. `auto` picks it if this machine's device supports it natively.

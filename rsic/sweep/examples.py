@@ -19,7 +19,7 @@ from rsic.store import Json, StoreError, key_of
 from rsic.store.runs import RunFolder
 from rsic.sweep.stages import Sweep
 from rsic.training.jobs import Captioning
-from rsic.vision.features import open_arrays
+from rsic.vision.features import ImageRows, open_arrays
 from rsic.vision.images import decode
 
 FORMAT = 1
@@ -134,10 +134,15 @@ class _Examples:
         images = self._plan.images
         if self._plan.spec.backbone == [BOTTOM_UP]:
             return {"image": images.names[row], "jpeg": None}
-        picture = decode(images.files.read(images.names[row]), images.rendering)
-        picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-        picture.save(file := io.BytesIO(), "JPEG", quality=85)
-        return {"image": images.names[row], "jpeg": base64.b64encode(file.getvalue()).decode()}
+        jpeg = self._plan.workers.call(_thumbnail, images.some([row]))
+        return {"image": images.names[row], "jpeg": base64.b64encode(jpeg).decode()}
+
+
+def _thumbnail(image: ImageRows) -> bytes:
+    picture = decode(image.files.read(image.names[0]), image.rendering)
+    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
 
 
 def _texts(captions: Sequence[Words]) -> list[str]:

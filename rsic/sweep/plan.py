@@ -1,9 +1,11 @@
 """A plan: a spec's keyed features and trials. `planning.py` makes it."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from rsic.data.caption_arrays import StoredSplits
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.evaluation.baselines import HeldOut
@@ -24,8 +26,9 @@ from rsic.training.records import Task
 from rsic.vision.bad_images import Skipped
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import ImageRows
-from rsic.vision.groups import fingerprints_file
+from rsic.vision.inspection import fingerprints_file
 from rsic.vision.rendering import PREPROCESSING
+from rsic.workers import HERE, Workers
 
 # Raise it with any change to what training computes: stored trials are then trained again.
 TRAINING_VERSION = 2
@@ -59,6 +62,7 @@ class Plan:
     bases: dict[str, BaseModel] = field(default_factory=dict)
     """The pretrained models, by name."""
     origin: Origin | None = None
+    workers: Workers = HERE
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -112,7 +116,8 @@ class Plan:
     def held_out(self) -> HeldOut:
         splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
         keys = {name: features.keys["pooled"] for name, features in self.features.items()}
-        return HeldOut(self.store, splits, self.tokenizer, keys, self.splits["train"], keys, self.skipped.by_split)
+        train, skipped = self.splits["train"], self.skipped.by_split
+        return HeldOut(self.store, splits, self.tokenizer, keys, train, keys, skipped, workers=self.workers)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -134,17 +139,38 @@ class Plan:
         return with_checksum(inputs | ({"base_models": bases} if bases else {}))
 
     @cached_property
+    def stored_splits(self) -> StoredSplits:
+        return StoredSplits(self.store, self.splits, has_typed=any(task.config.is_typed for task in self.tasks))
+
+    @cached_property
     def training_data(self) -> TrainingData:
-        return TrainingData(self.store, self.splits, self.held_out.rows, self.spec.decoding(self.usual_words))
+        return TrainingData(self.store, self.stored_splits, self.held_out.rows, self.spec.decoding(self.usual_words))
 
     def feature_jobs(self) -> list[Job]:
         """Each job depends only on those before it."""
         return [*self.fine_tunings.values(), *extractions(self.features.values())]
 
-    def lookups(self) -> list[Lookup]:
+    def lookups(self, visions: Container[str] | None = None) -> list[Lookup]:
         """One for each index that the trials retrieve from. They depend on the features."""
-        found = (task.lookup(self.store) for task in self.tasks if task.config.search)
-        return list({lookup.folder: lookup for lookup in found}.values())
+        tasks = (task for task in self.tasks if task.config.search and task.config.vision in (visions or self.features))
+        return list({(lookup := task.lookup(self.store)).folder: lookup for task in tasks}.values())
+
+    def chains(self) -> list[tuple[list[str], list[Job]]]:
+        """Chains of jobs that do not depend on each other, each with the `vision` of the trials that wait for it.
+
+        The backbones that lack features share a chain, so that each image is fetched and decoded once.
+        """
+        by_start: dict[str | bool, list[str]] = {}
+        for name, features in self.features.items():
+            tuning = self.fine_tunings.get(name)
+            by_start.setdefault(repr(tuning.backbone) if tuning else bool(features.missing()), []).append(name)
+        chains: list[tuple[list[str], list[Job]]] = []
+        for names in by_start.values():
+            tunings = [self.fine_tunings[name] for name in names if name in self.fine_tunings]
+            chains.append(
+                (names, [*tunings, *extractions(map(self.features.__getitem__, names)), *self.lookups(names)])
+            )
+        return chains
 
     def lacks_features(self) -> bool:
         return any(job.missing() for job in self.feature_jobs())

@@ -30,6 +30,7 @@ from rsic.vision.bad_images import usable_images
 from rsic.vision.features import MOST_REGIONS
 from rsic.vision.groups import Grouping, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
+from rsic.vision.inspection import Inspector
 from rsic.vision.rendering import Rendering
 
 
@@ -40,6 +41,7 @@ def make_plan(
     fresh: bool = False,
     dry_run: bool = False,
     fetches_again: bool = False,
+    inspector: Inspector | None = None,
 ) -> Plan:
     """With `dry_run`, nothing is downloaded or written. With `fetches_again`, a fresh run gets its own weights."""
     if origin := Origin.open(spec, store):
@@ -62,11 +64,13 @@ def make_plan(
     # A run keeps its salt, so that the same command without --fresh resumes a fresh run.
     earlier = {} if fresh else checked_results(RunFolder(store, spec.name)) or {}
     salt = uuid.uuid4().hex if fresh else earlier.get("salt", "")
+    inspector = inspector or Inspector(store)
     requests = [] if origin else request_backbones(spec, configs)
 
     def check(images: Sequence[CaptionedImage]) -> Grouping:
         rendering = Rendering.of(spec.bands, spec.stretch)
-        return Grouping(store, ImageFiles.check(spec, dataset, images, store, rendering, dry_run), images, dry_run)
+        files = ImageFiles.check(spec, dataset, images, store, rendering, dry_run, inspector=inspector)
+        return Grouping(store, files, images, dry_run)
 
     grouping, skipped = usable_images(dataset, dataset.images, check, spec.skip_bad_images, progress.note)
     files, dataset = grouping.files, replace(dataset, images=tuple(grouping.images))
@@ -112,6 +116,7 @@ def make_plan(
         skipped,
         bases=bases,
         origin=origin,
+        workers=inspector.workers,
     )
     if leak := origin.warning(splits, files.rows.digests, progress.note) if origin else None:
         progress.note(leak)

@@ -95,7 +95,7 @@ class Publisher:
         is_saved = self._complete and self._complete.best == best
         if not (is_saved and _has_current_model(plan, self._folder.file(best.path), self._sweep.progress.note)):
             task, record = schedule.tasks[key], schedule.records[key]
-            models.replace(best.path, lambda folder: _save_best(plan, folder, task, record))
+            models.replace(best.path, lambda folder: plan.workers.call(_save_best, plan, folder, task, record))
         if best.path == BEST:
             models.keep_only([BEST])
 

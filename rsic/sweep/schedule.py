@@ -11,16 +11,18 @@ earlier run count too.
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
 from rsic.evaluation.comparisons import tested_pairs
+from rsic.jobs import Slots
 from rsic.spec.expansion import Labels
 from rsic.spec.schema import Spec
 from rsic.spec.settings import TrialConfig
+from rsic.sweep.fusion import fusion_key, group_size
 from rsic.training.records import Task, TrialRecord
 
 MOST_DEATHS = 3
@@ -37,6 +39,9 @@ class Status(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     """A later seed of a stopped configuration, or its SCST."""
+
+
+_UNFINISHED, _ONE_CORE = (Status.WAITING, Status.RUNNING), Slots()
 
 
 def trial_row(record: TrialRecord, config: TrialConfig, label: str, status: str, error: str | None) -> dict[str, Any]:
@@ -76,6 +81,8 @@ class Schedule:
         self._second_stages: dict[str, list[str]] = {}
         self._order: list[str] = []
         self._deaths: Counter[tuple[str, int]] = Counter()
+        self._fusion_keys: dict[str, Hashable] = {}
+        self._alone: set[str] = set()
         self._labels: dict[str, str] = {}
         self.add(tasks, records, stopped_before)
 
@@ -83,7 +90,7 @@ class Schedule:
         """`tasks` must hold all the seeds of each of its configurations."""
         for task in tasks:
             self.tasks[task.key], self.records[task.key] = task, records[task.key]
-            self.status[task.key] = Status.WAITING
+            self.status[task.key], self._fusion_keys[task.key] = Status.WAITING, fusion_key(task)
             first = self._first_of[task.key] = self._firsts.setdefault(repr(task.config.without_seed()), task.key)
             self.seeds_of.setdefault(first, []).append(task.key)
             if task.first_stage:
@@ -98,10 +105,8 @@ class Schedule:
         in_order = sorted(tasks, key=lambda task: (task.key not in self._competitors, not task.config.is_control))
         self._order += [task.key for task in in_order]
         self._find_controls()
-        # A stored control is judged after the trials that are tested against it, which may be controls themselves.
-        unjudged = {task.key: self._tested_against.get(task.key, []) for task in tasks}
-        for key in TopologicalSorter(unjudged).static_order():
-            if key in unjudged and self.status[key] is Status.WAITING:
+        for key in self._controls_last([task.key for task in tasks]):
+            if self.status[key] is Status.WAITING:
                 self._judge(key, key in stopped_before)
         # A stopped control resumes if a newly sampled configuration is tested against it.
         while needed := [key for key in self.having(Status.STOPPED) if self._is_exempt(key)]:
@@ -138,28 +143,69 @@ class Schedule:
         epoch = [] if config.is_zero_shot else [f"epoch {record.epochs}/{config.stage_epochs}"]
         return f"{self.label(key)}: {', '.join([*epoch, *scores, self.status[key]])}"
 
-    def start_next(self, only_light: bool = False) -> Task | None:
-        """Returns None if no trial can start yet."""
-        for key in (key for key in self._order if self.status[key] is Status.WAITING):
-            first, stage = self._first_of[key], self.tasks[key].first_stage
-            is_undecided = self._rungs(first) and self.status[first] in (Status.WAITING, Status.RUNNING)
-            is_ready = (key == first or not is_undecided) and (not stage or self.status[stage] is Status.COMPLETE)
-            if is_ready and (self.tasks[key].is_light or not only_light):
-                self.status[key] = Status.RUNNING
-                return self.tasks[key]
-        return None
+    def ready(self) -> list[Task]:
+        """The trials that wait for no other trial, in the order in which they should start."""
 
-    def report(self, record: TrialRecord) -> Status:
-        self.records[record.key] = record
-        self._judge(record.key)
-        return self.status[record.key]
+        def is_ready(key: str) -> bool:
+            first, stage = self._first_of[key], self.tasks[key].first_stage
+            is_undecided = key != first and self._rungs(first) and self.status[first] in _UNFINISHED
+            return not is_undecided and (not stage or self.status[stage] is Status.COMPLETE)
+
+        return [self.tasks[key] for key in self._order if self.status[key] is Status.WAITING and is_ready(key)]
+
+    def start_next(self, slots: Slots = _ONE_CORE, may_start: Callable[[Task], bool] = bool) -> list[Task]:
+        """The next trial, with those that are fused with it. The list is empty if no trial can start yet."""
+        if not (ready := list(filter(may_start, self.ready()))):
+            return []
+        peers = [task for task in ready if self._peers(task.key) == self._peers(ready[0].key)]
+        trials = len(ready) + len(self.having(Status.RUNNING))
+        group = peers[: group_size(self._spec, ready[0].config, slots, len(peers), trials)]
+        self.status |= {task.key: Status.RUNNING for task in group}
+        return group
+
+    def group_sizes(self, slots: Slots) -> list[int]:
+        """Those of the waiting trials, if they all started now."""
+        waiting, sizes = self.having(Status.WAITING), []
+        config_of = {self._peers(key): self.tasks[key].config for key in waiting}
+        for kind, peers in Counter(map(self._peers, waiting)).items():
+            while peers:
+                sizes.append(group_size(self._spec, config_of[kind], slots, peers, len(waiting)))
+                peers -= sizes[-1]
+        return sizes
+
+    def _peers(self, key: str) -> Hashable:
+        """Equal for trials that can be fused now. A trial that may have killed its process twice is kept alone."""
+        epochs = self.records[key].epochs
+        return key if key in self._alone or self._deaths[key, epochs] > 1 else (self._fusion_keys[key], epochs)
+
+    def report(self, *records: TrialRecord) -> None:
+        """The members of a group are each other's rivals. A control is judged after the trials that it serves."""
+        self.records |= {record.key: record for record in records}
+        for key in self._controls_last([record.key for record in records]):
+            self._judge(key)
+
+    def advance(self, records: Sequence[TrialRecord]) -> list[str]:
+        """Report a group's epoch, and return the members that continue in it.
+
+        A group ends when early stopping takes a member. The others resume from their checkpoints, in new groups.
+        """
+        self.report(*records)
+        running = [record.key for record in records if self.status[record.key] is Status.RUNNING]
+        if all(self.status[record.key] is not Status.STOPPED for record in records):
+            return running
+        self.queue_again(running)
+        return []
+
+    def queue_again(self, keys: Collection[str], alone: bool = False) -> None:
+        self.status |= dict.fromkeys(keys, Status.WAITING)
+        self.placed.difference_update(keys)
+        self._alone.update(keys if alone else ())
 
     def lose(self, key: str) -> bool:
         """Queue a trial whose process died. Machines come and go, so it gives up only after several in one epoch."""
         place = key, self.records[key].epochs
         self._deaths[place] += 1
-        self.status[key] = Status.WAITING
-        self.placed.discard(key)
+        self.queue_again([key])
         if self._deaths[place] >= MOST_DEATHS:
             cause = f"its process died {MOST_DEATHS} times in one epoch, perhaps because it ran out of memory."
             self.fail(key, f"{cause} The same command resumes it.")
@@ -190,6 +236,11 @@ class Schedule:
         keys, self._tested_against = sorted(self._competitors), {}
         for tested, control in tested_pairs([self.tasks[key].config for key in keys]):
             self._tested_against.setdefault(keys[control], []).append(keys[tested])
+
+    def _controls_last(self, keys: list[str]) -> list[str]:
+        """A trial that is tested against a control may be a control itself."""
+        tested = {key: self._tested_against.get(key, []) for key in keys}
+        return [key for key in TopologicalSorter(tested).static_order() if key in tested]
 
     def _is_exempt(self, key: str) -> bool:
         tested = self._tested_against.get(key, [])

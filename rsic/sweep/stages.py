@@ -1,15 +1,15 @@
 """A sweep in progress: what the store already holds for it, and the stages that compute the rest."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
+from functools import partial
 
 from rsic.errors import count
 from rsic.evaluation.results_file import checked_results
 from rsic.evaluation.scoreboard import Scoreboard, kept_first_stages
-from rsic.jobs import Executor, Outcome, Work
+from rsic.jobs import Executor, Job, Outcome, Slots, Work
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.spec.expansion import MOST_TRIALS
@@ -19,8 +19,9 @@ from rsic.store.runs import RunFolder
 from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.search import Search
-from rsic.training.jobs import Captioning, Captions, Training
-from rsic.training.records import TrialRecord
+from rsic.training.groups import TrainingGroup
+from rsic.training.jobs import Captioning, Captions
+from rsic.training.records import Task, TrialRecord
 from rsic.vision.features import has_manifest
 
 _ENDED = Status.COMPLETE, Status.STOPPED
@@ -31,20 +32,39 @@ class Clock:
 
     def __init__(self, earlier: dict[str, float]) -> None:
         self._spent = dict.fromkeys(("features", "trials", "evaluation"), 0.0) | earlier
-        self._started: dict[str, float] = {}
+        self._started: dict[str, tuple[float, float]] = {}
         self.has_run = False
 
     @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        self._started[stage], self.has_run = time.perf_counter(), True
+    def timing(self, stage: str, share: float = 1.0) -> Iterator[None]:
+        """Runs that share a stage each count a share of its time."""
+        self._started[stage], self.has_run = (time.perf_counter(), share), True
         try:
             yield
         finally:
-            self._spent[stage] += time.perf_counter() - self._started.pop(stage)
+            self._spent[stage] = self.seconds()[stage]
+            del self._started[stage]
 
     def seconds(self) -> dict[str, float]:
-        now = time.perf_counter()
-        return {stage: spent + (now - self._started.get(stage, now)) for stage, spent in self._spent.items()}
+        running = {
+            stage: share * (time.perf_counter() - start) for stage, (start, share) in list(self._started.items())
+        }
+        return {stage: spent + running.get(stage, 0) for stage, spent in self._spent.items()}
+
+
+def run_sweeps(sweeps: Sequence["Sweep"], executor: Executor) -> None:
+    """The stages, in order. On a cluster, a trial starts as soon as its own features are stored."""
+    unfinished = []
+    for sweep in sweeps:
+        sweep.plan.splits["train"].write(sweep.plan.store)
+        if sweep.has_work():
+            unfinished.append(sweep)
+        else:
+            sweep.progress.stage("Every trial is already stored")
+    if unfinished:
+        executor.extract_and_train(unfinished)
+    for sweep in unfinished:
+        sweep.caption(executor)
 
 
 class Sweep:
@@ -71,6 +91,8 @@ class Sweep:
         self.search.add(latest.get("draws", []), stopped)
         self._captions: dict[tuple[str, int], Captions] = {}
         """By trial and best epoch, since a stopped control may resume."""
+        self._extracted: set[str] = set()
+        """The `vision` of the trials that no longer wait for features."""
 
     @classmethod
     def claim(cls, plan: Plan, lease: Lease, progress: Progress) -> "Sweep":
@@ -88,27 +110,30 @@ class Sweep:
         return sweep
 
     def run(self, executor: Executor) -> None:
-        """The stages, in order. They never overlap, so Ray Data and Ray Tune never compete for cores."""
-        self.plan.splits["train"].write(self.plan.store)
-        if not self.has_work():
-            self.progress.stage("Every trial is already stored")
-            return
+        run_sweeps([self], executor)
+
+    def extract(self, executor: Executor) -> None:
+        def run(visions: list[str], jobs: list[Job]) -> None:
+            for job in jobs:
+                executor.run(job, self.work, self.progress)
+            self._extracted.update(visions)
+
         with self.clock.timing("features"):
-            for job in [*self.plan.feature_jobs(), *self.plan.lookups()]:
-                executor.run(job, self.work)
-        if self.schedule.having(Status.WAITING) or self.search.is_open():
-            with self.clock.timing("trials"):
-                executor.train(self)
+            executor.side_by_side([partial(run, *chain) for chain in self.plan.chains()])
+
+    def caption(self, executor: Executor) -> None:
         self.progress.stage("Captioning with each trial's best epoch")
         with self.clock.timing("evaluation"):
-            for key, outcome in executor.run_each(self.uncaptioned()):
+            for key, outcome in executor.run_each(self.uncaptioned(), self.schedule.label):
                 if outcome.error:
                     self.fail(key, f"evaluation failed: {outcome.error}", outcome.trace)
         self.progress.stage("Scoring the captions and the baselines")
 
+    def has_trials(self) -> bool:
+        return bool(self.schedule.having(Status.WAITING)) or self.search.is_open()
+
     def has_work(self) -> bool:
-        has_trials = self.uncaptioned() or self.schedule.having(Status.WAITING) or self.search.is_open()
-        return bool(has_trials or self.plan.lacks_features())
+        return bool(self.uncaptioned() or self.has_trials() or self.plan.lacks_features())
 
     def missing(self) -> set[str]:
         """The keys of what this run has yet to store. Two searches of one fingerprint would sample the same points."""
@@ -123,11 +148,11 @@ class Sweep:
         waiting = [self.schedule.tasks[key] for key in self.schedule.having(Status.WAITING)]
         return not all(task.is_light for task in waiting + self.plan.tasks * self.search.is_open())
 
-    def most_at_once(self) -> int:
-        """How many trials could run side by side, given the room. SCST runs after its first stage."""
-        stages = Counter(bool(self.schedule.tasks[key].first_stage) for key in self.schedule.having(Status.WAITING))
+    def most_at_once(self, slots: Slots) -> int:
+        """How many groups of trials could run side by side, given the room. SCST runs after its first stage."""
+        second = sum(bool(self.schedule.tasks[key].first_stage) for key in self.schedule.having(Status.WAITING))
         unsampled = (self.search.trials or MOST_TRIALS) - len(self.schedule.tasks) if self.search.is_open() else 0
-        return max(stages.values(), default=0) + unsampled
+        return max(second, len(self.schedule.group_sizes(slots)) - second) + unsampled
 
     def captions(self, key: str) -> Captions | None:
         """The stored captions of a trial's best epoch. They are read once, as a bucket answers slowly."""
@@ -158,40 +183,87 @@ class Sweep:
 
     # An executor calls the rest while it trains: see `rsic.jobs.Trials`.
 
-    def announce(self, at_once: int, cores: int) -> None:
+    def training(self, share: float = 1.0) -> AbstractContextManager[None]:
+        return self.clock.timing("trials", share)
+
+    def announce(self, at_once: int, cores: int, slots: Slots) -> None:
         if self.search.is_open():
             self.progress.stage(self.search.summary())
-        waiting = count(len(self.schedule.having(Status.WAITING)), "trial")
-        trials = "the sampled configurations" if self.schedule.is_search else waiting
+        sizes = self.schedule.group_sizes(slots)
+        trials = "the sampled configurations" if self.schedule.is_search else count(sum(sizes), "trial")
+        trials += f" in {count(len(sizes), 'group')}" * (len(sizes) < sum(sizes))
         self.progress.stage(f"Training {trials}, up to {at_once} at a time" + f", on {cores} cores each" * (cores > 1))
         self.progress.trials(self.schedule.rows)
 
-    def start_next(self, only_light: bool = False) -> tuple[str, Training] | None:
-        if not (task := self.schedule.start_next(only_light)):
+    def can_start(self) -> bool:
+        return any(map(self._has_features, self.schedule.ready())) or self._may_sample()
+
+    def next_tasks(self, slots: Slots, only_light: bool = False) -> list[Task]:
+        return self.schedule.start_next(
+            slots, lambda task: self._has_features(task) and (task.is_light or not only_light)
+        )
+
+    def start_next(self, slots: Slots, only_light: bool = False) -> TrainingGroup | None:
+        if not (tasks := self.next_tasks(slots, only_light)):
             return None
-        self.schedule.placed.add(task.key)
-        return task.key, Training(self.plan.training_data, task, self.schedule.records[task.key].epochs)
+        self.schedule.placed.update(task.key for task in tasks)
+        return TrainingGroup(self.plan.training_data, tasks, [self.schedule.records[task.key].epochs for task in tasks])
+
+    def _has_features(self, task: Task) -> bool:
+        return task.config.vision in self._extracted
+
+    def _may_sample(self) -> bool:
+        return self.search.is_open() and self._extracted >= self.plan.features.keys()
 
     def sample(self) -> bool:
-        if not self.search.is_open():
+        if not self._may_sample():
             return False
         self.search.sample()
         self.progress.save_status()  # or a killed driver might sample another point, and lose this one's epochs
         return True
 
-    def report(self, key: str, outcome: Outcome) -> bool:
-        if outcome.error:
-            task = self.schedule.tasks[key]
-            record = TrialRecord.to_resume(self.plan.store, task)
-            if is_trained := record.is_complete(task.config):
-                self.schedule.report(record)
-            self.fail(key, "evaluation failed: " * is_trained + outcome.error, outcome.trace)
-            return False
-        self.work.ran_on(outcome.processor)
-        if (status := self.schedule.report(outcome.result)) is Status.STOPPED:
+    def report(self, outcomes: Mapping[str, Outcome]) -> bool:
+        for key, outcome in outcomes.items():
+            if outcome.note:
+                self.progress.note(outcome.note)
+            if outcome.error:
+                self._report_error(key, outcome.error, outcome.trace)
+            else:
+                self.work.ran_on(outcome.processor)
+        trained = {key: outcome.result for key, outcome in outcomes.items() if not outcome.error}
+        running = self.schedule.advance(list(trained.values()))
+        if any(self.schedule.status[key] is Status.STOPPED for key in trained):
             self.progress.save_status()
-        self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
-        return status is Status.RUNNING
+        for key in trained:
+            self.progress.trials(self.schedule.rows, self.schedule.epoch_line(key))
+        return bool(running)
+
+    def _report_error(self, key: str, error: str, trace: str) -> None:
+        task = self.schedule.tasks[key]
+        record = TrialRecord.to_resume(self.plan.store, task)
+        if is_trained := record.is_complete(task.config):
+            self.schedule.report(record)
+        self.fail(key, "evaluation failed: " * is_trained + error, trace)
+
+    def lose(self, keys: Sequence[str]) -> None:
+        """The process of these trials has died."""
+        for key in keys:
+            if self.schedule.lose(key):
+                self.progress.note(f"the process of {self.schedule.label(key)} died. It resumes from its last epoch.")
+            else:
+                self.fail(key, self.schedule.errors[key])
+
+    def time_out(self, keys: Sequence[str], was_fused: bool) -> None:
+        if was_fused:
+            self.progress.note("an epoch of fused trials took too long, so each trains alone, within its own limit.")
+            return self.schedule.queue_again(keys, alone=True)
+        for key in keys:
+            self.fail(
+                key,
+                f"epoch {self.schedule.records[key].epochs + 1} took longer than epoch_timeout_minutes "
+                f"({self.plan.spec.epoch_timeout_minutes:g}). If the trial was only slow, raise that limit and run "
+                "the same command to resume.",
+            )
 
     def fail(self, key: str, error: str, trace: str = "") -> None:
         self.schedule.fail(key, error)

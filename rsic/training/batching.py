@@ -1,5 +1,6 @@
 """Packed batches, with no padding, from stored features and captions. Only the rows of a batch are copied."""
 
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -73,11 +74,11 @@ class Inputs:
         )
 
     def _values(self, role: str, images: Ints) -> Tensor:
-        array = self.arrays[role]
-        if len(self) * array[:1].nbytes > RESIDENT_BYTES[self.device.type]:
-            return self._tensor(array[self.rows[images]])
+        stored = self.arrays[role]
+        if len(self) * stored[:1].nbytes > RESIDENT_BYTES[self.device.type]:
+            return self._tensor(stored[self.rows[images]])
         if role not in self._resident:
-            self._resident[role] = torch.as_tensor(array[self.rows], device=self.device)
+            self._resident[role] = torch.as_tensor(stored[self.rows], device=self.device)
         return self._resident[role].index_select(0, self._tensor(images))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
@@ -98,11 +99,14 @@ class TrainingCaptions:
     ) -> None:
         """`captions[i]` describe image `i`."""
         start, end, most = tokenizer.start, tokenizer.end, tokenizer.most_tokens(max_words)
-        encoded = [[start, *tokenizer.encode(words)[:most], end] for image in captions for words in image]
-        self._images = images
-        self._image_of = np.repeat(np.arange(len(captions)), [len(image) for image in captions])
-        self._tokens = np.array([token for caption in encoded for token in caption])
-        self._steps = np.array([len(caption) - 1 for caption in encoded])
+        tokens, steps, sizes = array("q"), array("q"), []
+        for image in captions:
+            sizes.append(len(image))
+            for words in image:
+                tokens.extend([start, *(encoded := tokenizer.encode(words)[:most]), end])
+                steps.append(len(encoded) + 1)
+        self._images, self._image_of = images, np.repeat(np.arange(len(captions)), sizes)
+        self._tokens, self._steps = np.asarray(tokens), np.asarray(steps)
         self._first = np.cumsum(self._steps + 1) - (self._steps + 1)
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ from rsic.models.attention import attention_maps
 from rsic.models.base import Model
 from rsic.spec.settings import Decoding, defaults
 from rsic.training.batching import Inputs, Retrieved, TrainingCaptions
-from rsic.training.loop import Trainer, build_loss, build_model
+from rsic.training.loop import Examples, Trainer, build_loss, build_model
 from rsic.training.optimizer import load_checkpoint, save_checkpoint
 from rsic.training.records import Task
 from rsic.training.trial import Explanation, ImageInputs, Trial
@@ -47,7 +47,8 @@ class DecoderTrial(Trial):
 
     @full_gpu_reported()
     def prepare(self, task: Task, train: Split, val: Split, images: ImageInputs) -> None:
-        self.trainer = Trainer(task, train, val, self.tokenizer, self._inputs(images, train.captions), self.build_model)
+        data = Examples(train, val, self.tokenizer, self._inputs(images, train.captions), self.config.max_words)
+        self.trainer = Trainer(task, data, self.build_model)
         self.model = self.trainer.model
 
     @full_gpu_reported()

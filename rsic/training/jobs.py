@@ -14,7 +14,7 @@ from rsic.spec.settings import Decoding, what_is_set
 from rsic.store import Store, key_of
 from rsic.store.tensors import read_tensors, write_tensors
 from rsic.training.records import Task, TrialRecord
-from rsic.training.trial import ImageInputs, Trial
+from rsic.training.trial import ImageInputs, Measures, Trial
 from rsic.vision.features import open_arrays, stored_digests, widths_of
 
 CAPTIONS_FORMAT = 1
@@ -47,30 +47,48 @@ class Training(SerialJob):
         self._data, self._store, self._task, self._reported = data, data.store, task, reported
         self.record = TrialRecord(task.key)
         self.trial: Trial | None = None
+        self.fused: Measures | Exception | None = None
+        """The result of the next epoch, if the trial's group has trained it."""
 
     @property
     def is_light(self) -> bool:
         return self._task.is_light
+
+    @property
+    def is_complete(self) -> bool:
+        return self.record.is_complete(self._task.config)
+
+    @property
+    def is_due(self) -> bool:
+        """A worker may die between storing an epoch and reporting it. That epoch is then reported first."""
+        return not self.is_complete and (self._reported is None or self.record.epochs <= self._reported)
 
     def missing(self) -> list[str]:
         return [] if TrialRecord.to_resume(self._store, self._task).is_complete(self._task.config) else [self._task.key]
 
     def step(self, hardware: Hardware) -> TrialRecord:
         trial = self.trial or self.resume(hardware)
-        # A worker may die between storing an epoch and reporting it. That epoch is reported before training goes on.
-        is_unreported, self._reported = self._reported is not None and self.record.epochs > self._reported, None
-        if not is_unreported and not self.record.is_complete(self._task.config):
-            self._train_epoch(trial)
-        if self.record.is_complete(self._task.config):  # the model is loaded here already
+        is_due, self._reported = self.is_due, None
+        if is_due:
+            self._store_epoch(trial, self._next_epoch(trial))
+        if self.is_complete:  # the model is loaded here already
             trial.load(read_tensors(self._store, self.record.best_file))
             self._data.captioning(self._task, self.record).write(trial)
         return self.record
 
-    def resume(self, hardware: Hardware) -> Trial:
+    def unload(self) -> None:
+        """The next step starts again from the stored checkpoint."""
+        self.trial = self.fused = None
+
+    def resume(self, hardware: Hardware, like: Trial | None = None) -> Trial:
+        """`like` is the first trial of this one's group."""
         store, task, (train, val) = self._store, self._task, (self._data.splits[name] for name in ("train", "val"))
-        tokenizer = Trial.class_of(task.config).new_tokenizer(task, train)
+        tokenizer = like.tokenizer if like else Trial.class_of(task.config).new_tokenizer(task, train)
         trial = _build(store, task, task.features, tokenizer, hardware)
-        trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
+        if like:
+            trial.prepare_like(task, like)
+        else:
+            trial.prepare(task, train, val, _inputs(store, task, task.features, train.rows))
         self.record = TrialRecord.to_resume(store, task)
         if self.record.was_lost:
             self.record.discard(store)
@@ -84,10 +102,14 @@ class Training(SerialJob):
         self.trial = trial
         return trial
 
-    def _train_epoch(self, trial: Trial) -> None:
-        started, before = time.perf_counter(), self.record
-        epoch = trial.train_epoch(before.epochs + 1)
-        after = replace(before, history=[*before.history, epoch | {"seconds": time.perf_counter() - started}])
+    def _next_epoch(self, trial: Trial) -> Measures:
+        (fused, self.fused), started = (self.fused, None), time.perf_counter()
+        if isinstance(fused, Exception):
+            raise fused
+        return fused or trial.train_epoch(self.record.epochs + 1) | {"seconds": time.perf_counter() - started}
+
+    def _store_epoch(self, trial: Trial, epoch: Measures) -> None:
+        before, after = self.record, replace(self.record, history=[*self.record.history, epoch])
         if checkpoint := trial.checkpoint():
             write_tensors(self._store, after.state_file, checkpoint)
         if after.best_epoch == after.epochs:

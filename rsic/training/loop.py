@@ -4,16 +4,17 @@ Checkpoints and seeding make resumed training equal to uninterrupted training, b
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from rsic.data.dataset import Words
 from rsic.data.splits import Split
 from rsic.data.tokenizer import Tokenizer
 from rsic.decoding.captions import write_captions
@@ -63,82 +64,98 @@ def batch_loss(model: Model, loss: Loss, batch: Batch, precision: str | None = "
 class TeacherForcing:
     def __init__(self, config: TrialConfig, captions: TrainingCaptions, loss: Loss) -> None:
         assert config.batch_size and config.learning_rate
-        self._config, self._captions, self._loss, self._batch_size = config, captions, loss, config.batch_size
+        self._config, self.captions, self.loss, self._batch_size = config, captions, loss, config.batch_size
         self._batches = math.ceil(len(captions) / config.batch_size)
 
     def learning_rate(self, epoch: int, batch: int) -> float:
         """Epochs and batches count from 1."""
         return learning_rate_at(self._config, (epoch - 1) * self._batches + batch, self._batches)
 
+    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        return self.captions.shuffled(self._batch_size, random, self._config.batch_by)
+
     def measures(self, model: Model, random: np.random.Generator) -> Iterator[tuple[int, dict[str, Tensor]]]:
         """For each batch of an epoch: its size and its mean measures. The optimizer minimises `loss`."""
         model.train()
-        for batch in self._captions.shuffled(self._batch_size, random, self._config.batch_by):
-            yield len(batch.image_of), {"loss": batch_loss(model, self._loss, batch, self._config.precision)}
+        for batch in self.batches(random):
+            yield len(batch.image_of), {"loss": batch_loss(model, self.loss, batch, self._config.precision)}
+
+
+class Examples:
+    """The training and validation splits, ready for a model. Fused trials share them."""
+
+    def __init__(self, train: Split, val: Split, tokenizer: Tokenizer, inputs: Inputs, max_words: int) -> None:
+        """`inputs` has the rows of the training images, and its arrays hold the validation images too."""
+        self.train, self.tokenizer, self.inputs, self._max_words = train, tokenizer, inputs, max_words
+        self.device, self.val, self._cider = (
+            inputs.device,
+            replace(inputs, rows=np.array(val.rows)),
+            Cider(val.captions),
+        )
+        self.val_captions = TrainingCaptions(val.captions_for(tokenizer), self.val, tokenizer, max_words)
+        self.as_scored = partial(val.as_scored, tokenizer=tokenizer)
+
+    @cached_property
+    def captions(self) -> TrainingCaptions:
+        return TrainingCaptions(self.train.captions_for(self.tokenizer), self.inputs, self.tokenizer, self._max_words)
+
+    def cider_of(self, captions: Sequence[Words]) -> float:
+        """CIDEr-D of a caption for each validation image."""
+        return float(self._cider.scores(list(map(self.as_scored, captions))).mean())
 
 
 class Trainer:
-    def __init__(
-        self,
-        task: Task,
-        train: Split,
-        val: Split,
-        tokenizer: Tokenizer,
-        inputs: Inputs,
-        build: Callable[[], Model] | None = None,
-    ) -> None:
-        """`inputs` has the rows of the training images, and its arrays hold the validation images too.
-
-        `build` makes the model, if `build_model` cannot.
-        """
-        config = self._config = task.config
+    def __init__(self, task: Task, data: Examples, build: Callable[[], Model] | None = None) -> None:
+        """`build` makes the model, if `build_model` cannot."""
+        config = self.config = task.config
         assert task.loss and config.seed is not None
-        self._seed, self._device, self._tokenizer = config.seed, inputs.device, tokenizer
-        self._val, self._cider = replace(inputs, rows=np.array(val.rows)), Cider(val.captions)
-        self._val_captions = TrainingCaptions(val.captions_for(tokenizer), self._val, tokenizer, config.max_words)
-        self._as_scored = partial(val.as_scored, tokenizer=tokenizer)
-        self._stage: TeacherForcing | SelfCritical
+        self.data, self.seed, self.has_own_loss = data, config.seed, task.loss.source is not None
+        self.stage: TeacherForcing | SelfCritical
         if config.scst == "none":
-            captions = TrainingCaptions(train.captions_for(tokenizer), inputs, tokenizer, config.max_words)
-            self._stage = TeacherForcing(config, captions, build_loss(task.loss, config))
+            self.stage = TeacherForcing(config, data.captions, build_loss(task.loss, config))
         else:
-            self._stage = SelfCritical(config, inputs, Reward(train.captions, tokenizer, self._as_scored))
-        build = build or partial(build_model, task.model, config, widths_of(inputs.arrays), len(tokenizer))
-        with seeded(self._seed, 0, self._device):
-            self.model = build().to(self._device)
+            self.stage = SelfCritical(config, data.inputs, Reward(data.train.captions, data.tokenizer, data.as_scored))
+        build = build or partial(build_model, task.model, config, widths_of(data.inputs.arrays), len(data.tokenizer))
+        with seeded(self.seed, 0, data.device):
+            self.model = build().to(data.device)
         self.optimizer = build_optimizer(self.model, config.optimizer, config.weight_decay)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """One pass over the training split. Returns the mean of each measure. Epochs count from 1."""
         totals: dict[str, Tensor] = {}
         seen = 0
-        with seeded(self._seed, epoch, self._device) as random:
-            for batch, (size, measures) in enumerate(self._stage.measures(self.model, random), 1):
-                rate = self._stage.learning_rate(epoch, batch)
-                optimizer_step(self.optimizer, measures["loss"], rate, self._config.grad_clip)
+        with seeded(self.seed, epoch, self.data.device) as random:
+            for batch, (size, measures) in enumerate(self.stage.measures(self.model, random), 1):
+                rate = self.stage.learning_rate(epoch, batch)
+                optimizer_step(self.optimizer, measures["loss"], rate, self.config.grad_clip)
                 totals = {name: totals.get(name, 0) + value.detach() * size for name, value in measures.items()}
                 seen += size
         means = {name: total.item() / seen for name, total in totals.items()}
-        if not math.isfinite(means["loss"]):
-            stage, prefix = ("epoch", "") if self._config.scst == "none" else ("SCST epoch", "scst_")
-            raise RsicError(
-                f"the loss is {means['loss']} in {stage} {epoch}. Lower {prefix}learning_rate, or check the loss."
-            )
+        if error := self.divergence(means["loss"], epoch):
+            raise error
         return means
+
+    def divergence(self, loss: float, epoch: int) -> RsicError | None:
+        stage, prefix = ("epoch", "") if self.config.scst == "none" else ("SCST epoch", "scst_")
+        message = f"the loss is {loss} in {stage} {epoch}. Lower {prefix}learning_rate, or check the loss."
+        return None if math.isfinite(loss) else RsicError(message)
+
+    def validation_batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        return self.data.val_captions.shuffled(min(_VALIDATION_BATCH, self.model.rows_at_once), random, by="image")
 
     @torch.no_grad()
     def validation_loss(self) -> float:
         """The mean cross-entropy of a validation caption. It ignores the trial's loss, so trials are comparable."""
         self.model.eval()
-        with seeded(self._seed, 0, self._device) as random:
-            batches = self._val_captions.shuffled(min(_VALIDATION_BATCH, self.model.rows_at_once), random, by="image")
+        with seeded(self.seed, 0, self.data.device) as random:
+            batches = self.validation_batches(random)
             total = sum(cross_entropy(self.model(batch)[0], batch.targets, reduction="sum") for batch in batches)
-        return float(total) / len(self._val_captions)
+        return float(total) / len(self.data.val_captions)
 
     def validate(self) -> float:
         """CIDEr-D of the greedy captions on the validation split."""
-        captions = write_captions(self.model, self._val, self._tokenizer, Decoding(self._config.max_words))
-        return float(self._cider.scores(list(map(self._as_scored, captions))).mean())
+        data = self.data
+        return data.cider_of(write_captions(self.model, data.val, data.tokenizer, Decoding(self.config.max_words)))
 
 
 @contextmanager

@@ -22,9 +22,13 @@ def build_optimizer(model: nn.Module, name: str = "adam", weight_decay: float = 
 
 
 def optimizer_step(optimizer: Optimizer, loss: Tensor, learning_rate: float, grad_clip: float = 0.0) -> None:
+    loss.backward()
+    update_weights(optimizer, learning_rate, grad_clip)
+
+
+def update_weights(optimizer: Optimizer, learning_rate: float, grad_clip: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = learning_rate
-    loss.backward()
     if grad_clip:
         nn.utils.clip_grad_norm_([each for group in optimizer.param_groups for each in group["params"]], grad_clip)
     optimizer.step()

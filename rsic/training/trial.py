@@ -14,6 +14,7 @@ from rsic.data.splits import Split
 from rsic.data.subwords import SubwordTokenizer
 from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.device import Hardware
+from rsic.errors import RsicError
 from rsic.metrics.ngrams import Ints
 from rsic.pretrained.files import BaseModel
 from rsic.retrieval.search import Memory
@@ -24,6 +25,8 @@ from rsic.vision.features import Array
 
 Explanation = tuple[float, list[dict[str, Any]]]
 """A caption's confidence, from 0 to 1, and each step with its likeliest tokens."""
+Measures = dict[str, float | None]
+"""What an epoch adds to a trial's history."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,17 @@ class Trial(ABC):
         """Get ready to train. `images` has the rows of `train`, and its arrays hold those of `val` too."""
 
     @abstractmethod
-    def train_epoch(self, epoch: int) -> dict[str, float | None]:
+    def train_epoch(self, epoch: int) -> Measures:
         """Train and validate. The result has `loss` and `val_cider` at least. Epochs count from 1."""
+
+    def prepare_like(self, task: Task, first: Any) -> None:
+        """`prepare`, with the data of the first trial of its group. Only a model whose recipe `fuses` needs this."""
+        raise NotImplementedError
+
+    @classmethod
+    def train_fused(cls, trials: Sequence[Any], epoch: int) -> list[Measures | RsicError]:
+        """`train_epoch` of several trials at once: each one's result, or the error that is its own."""
+        raise NotImplementedError
 
     @abstractmethod
     def caption(self, images: ImageInputs, decoding: Decoding) -> list[str]: ...

@@ -46,7 +46,7 @@ def usable_images(
             )
         try:
             if (grouping := check(kept)).files.has_pixels:
-                len(grouping.fingerprints)
+                _ = grouping.pictures
             break
         except UnusableImages as found:
             error = found

@@ -85,6 +85,11 @@ class ImageRows:
         """The digest of each of `names`, by which shards are indexed."""
         return self.region_digests or self.digests
 
+    def some(self, rows: Sequence[int]) -> "ImageRows":
+        return ImageRows(
+            self.files, [self.names[row] for row in rows], [self.digests[row] for row in rows], self.rendering
+        )
+
     def inspect(self, rows: Sequence[int], inspect: Callable[[bytes], T]) -> list[T | BadImage]:
         """For a result that is stored under these images' digests, which a changed file must not enter."""
 

@@ -3,37 +3,24 @@
 A group stays in one random split and in one fold. Confidence intervals and significance tests treat it as one unit.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
-import safetensors.numpy
 
 from rsic.data.dataset import CaptionedImage
 from rsic.data.splits import Split
 from rsic.errors import count
 from rsic.store import Store, key_of
-from rsic.store.tensors import read_tensors, write_tensors
 from rsic.vision.duplicates import Fingerprints, firsts, groups_of
 from rsic.vision.features import rows_by_id
 from rsic.vision.image_files import ImageFiles
-from rsic.vision.images import UnusableImages
-from rsic.vision.rendering import Rendering
+from rsic.vision.inspection import FORMAT, fingerprints_file, load_fingerprints
+from rsic.workers import Workers
 
-# Increase it with any change to what `Fingerprints` holds or links.
-FORMAT = 1
 FEW_GROUPS = 10
-
-
-def fingerprints_file(digests: Sequence[str], rendering: Rendering) -> str:
-    """The key leaves out the stretch, which is fitted after the splits are made."""
-    return f"audits/pictures-{key_of(FORMAT, digests, *rendering.unstretched.key)}.safetensors"
-
-
-def read_fingerprints(store: Store, file: str) -> Fingerprints | None:
-    return Fingerprints(**safetensors.numpy.load(read_tensors(store, file))) if store.exists(file) else None
 
 
 @dataclass(frozen=True)
@@ -52,20 +39,23 @@ class Grouping:
     def row_of(self) -> dict[int | str, int]:
         return rows_by_id(self.images, self.files.digests, among=self.files.rows.digests)
 
+    @property
+    def workers(self) -> Workers:
+        return self.files.inspector.workers
+
+    @cached_property
+    def pictures(self) -> Callable[[], Fingerprints]:
+        """Decode every image, and refuse a damaged one. The result loads the fingerprints, on a worker or here."""
+        if not self.store.exists(self.file):
+            file = None if self.dry_run and self.workers.is_here else self.file
+            if (unstored := self.files.inspector.fingerprints(self.files.rows, file)) is not None:
+                return lambda: unstored
+        return partial(load_fingerprints, self.store, self.file)
+
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        """A row for each distinct file. Every image is decoded, so a damaged one raises an error here."""
-        if (fingerprints := read_fingerprints(self.store, self.file)) is None:
-            rows = self.files.rows
-            found = rows.inspect(range(len(rows.names)), partial(Fingerprints.of_file, rows.rendering.unstretched))
-            fingerprints, problems = Fingerprints.gathered(rows.names, found)
-            if problems:
-                raise UnusableImages(rows.files, problems)
-            if not self.dry_run:
-                write_tensors(
-                    self.store, self.file, safetensors.numpy.save(vars(fingerprints), {"format": str(FORMAT)})
-                )
-        return fingerprints
+        """A row for each distinct file."""
+        return self.pictures()
 
     def groups(self, images: Sequence[CaptionedImage]) -> list[int]:
         """Each image's group, numbered from 0 in order of first appearance."""
@@ -78,11 +68,14 @@ class Grouping:
         return [numbers.setdefault(group_of[member], len(numbers)) for member in members]
 
     def _linked(self, members: list[tuple[int, str]]) -> list[int]:
-        rows, values = np.array([row for row, _ in members]), np.array([value for _, value in members])
-        named = np.flatnonzero(is_named := values != "")
-        same_file = [(np.arange(len(rows)), firsts(rows))]
-        alike = self.fingerprints[rows].links(is_named) if self.files.has_pixels else same_file
-        return groups_of(len(rows), chain([(named, named[firsts(values[named])])], alike)).tolist()
+        return self.workers.call(_linked, members, self.pictures if self.files.has_pixels else None)
+
+
+def _linked(members: list[tuple[int, str]], pictures: Callable[[], Fingerprints] | None) -> list[int]:
+    rows, values = np.array([row for row, _ in members]), np.array([value for _, value in members])
+    named = np.flatnonzero(is_named := values != "")
+    alike = pictures()[rows].links(is_named) if pictures else [(np.arange(len(rows)), firsts(rows))]
+    return groups_of(len(rows), chain([(named, named[firsts(values[named])])], alike)).tolist()
 
 
 def with_groups(split: Split, groups: list[int]) -> Split:

@@ -15,7 +15,8 @@ from rsic.store.base import Json
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
-from rsic.vision.images import Sample, checked_digests, deep_values, for_files, is_rgb
+from rsic.vision.images import Sample, checked_digests, deep_values, for_files
+from rsic.vision.inspection import Inspector
 from rsic.vision.rendering import PREPROCESSING, Rendering, stretch_of
 
 FORMAT = 1
@@ -30,6 +31,7 @@ class ImageFiles:
     """The hash of each image or, if no backbone reads pixels, of its `.npz` file."""
     rows: ImageRows
     has_pixels: bool
+    inspector: Inspector
     regions: tuple[Backbone, ImageRows] | None = None
     """A placeholder backbone for precomputed region features, and their files in the order of `rows`."""
 
@@ -43,16 +45,19 @@ class ImageFiles:
         rendering: Rendering,
         dry_run: bool = False,
         are_bands_given: bool = True,
+        inspector: Inspector | None = None,
     ) -> "ImageFiles":
         """`are_bands_given` is false if the bands were chosen for another dataset."""
+        inspector = inspector or Inspector(store)
         if has_pixels := spec.backbone != [BOTTOM_UP]:
             names = [image.file for image in images]
-            digests = _cached_digests(dataset, names, rendering, store, dry_run)
+            inspector.choose_workers(dataset.files, [name for name in names if name not in dataset.unfound])
+            digests = _cached_digests(dataset, names, rendering, store, dry_run, inspector)
             rows = _with_rgb_rule(
-                ImageRows.of(dataset.files, names, digests, rendering), store, dry_run, are_bands_given
+                ImageRows.of(dataset.files, names, digests, rendering), store, dry_run, are_bands_given, inspector
             )
         if not (spec.bottom_up and BOTTOM_UP in spec.backbone):
-            return cls(digests, rows, has_pixels)
+            return cls(digests, rows, has_pixels, inspector)
 
         files = open_store(spec.bottom_up)
         contents, size = bottom_up.checked_digests(files, names := bottom_up.locate(files, images, dataset.images))
@@ -60,7 +65,7 @@ class ImageFiles:
         regions, content_of = ImageRows.of(files, names, digests), dict(zip(names, contents, strict=True))
         regions = replace(regions, region_digests=[content_of[name] for name in regions.names])
         backbone = Backbone(Component(BOTTOM_UP), key_of(regions.region_digests), 0, [], [], size)
-        return cls(digests, rows if has_pixels else regions, has_pixels, (backbone, regions))
+        return cls(digests, rows if has_pixels else regions, has_pixels, inspector, (backbone, regions))
 
     def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool) -> "ImageFiles":
         """A copy with a stretch fitted to the `train` rows for each data type, unless the user has set one."""
@@ -71,8 +76,8 @@ class ImageFiles:
         key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
 
         def fit() -> Json:
-            found = rows.inspect(sample, lambda data: deep_values(data, rendering, STRETCH_SIDE))
-            return _fitted([each for each in found if isinstance(each, Sample)])
+            deep = rows.some([row for row in sample if self.inspector.may_be_deep(rows.names[row])])
+            return self.inspector.workers.call(_fitted, deep) if deep.names else _fitted(deep)
 
         fitted = Rendering.from_dict(
             store.cached_record(f"audits/stretch-{key}.json", FORMAT, fit, _STRETCHES, dry_run)
@@ -82,9 +87,10 @@ class ImageFiles:
         )
 
 
-def _fitted(samples: Sequence[Sample]) -> Json:
+def _fitted(rows: ImageRows) -> Json:
     """For each number type, one stretch. Images with other scale tags are converted to the commonest one."""
-    stretches, scales = {}, {}
+    found = rows.inspect(range(len(rows.names)), lambda data: deep_values(data, rows.rendering, STRETCH_SIDE))
+    samples, stretches, scales = [each for each in found if isinstance(each, Sample)], {}, {}
     for kind in {sample.number_type for sample in samples}:
         alike = [sample for sample in samples if sample.number_type == kind]
         if steps := [sample.step for sample in alike if sample.step]:
@@ -94,13 +100,14 @@ def _fitted(samples: Sequence[Sample]) -> Json:
     return {"stretches": stretches, "scales": scales}
 
 
-def _with_rgb_rule(rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool) -> ImageRows:
+def _with_rgb_rule(
+    rows: ImageRows, store: Store, dry_run: bool, are_bands_given: bool, inspector: Inspector
+) -> ImageRows:
     if len(rows.rendering.bands) != 3:
         return rows
 
     def kinds() -> Json:
-        found = rows.inspect(range(len(rows.names)), is_rgb)
-        return {"are_rgb": sorted({each for each in found if isinstance(each, bool)})}
+        return {"are_rgb": sorted(inspector.are_rgb(rows))}
 
     file = f"audits/rgb-{key_of(FORMAT, rows.digests)}.json"
     record = store.cached_record(file, FORMAT, kinds, {"are_rgb": [bool]}, dry_run)
@@ -110,9 +117,11 @@ def _with_rgb_rule(rows: ImageRows, store: Store, dry_run: bool, are_bands_given
     return replace(rows, rendering=rendering)
 
 
-def _cached_digests(dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool) -> list[str]:
+def _cached_digests(
+    dataset: Dataset, names: list[str], rendering: Rendering, store: Store, dry_run: bool, inspector: Inspector
+) -> list[str]:
     """A bucket's listing shows whether any image has changed, so a resume need not download them all."""
-    check = partial(checked_digests, dataset.files, names, rendering, dataset.unfound)
+    check = partial(checked_digests, dataset.files, names, rendering, dataset.unfound, inspector.digests)
     if not isinstance(dataset.files, Bucket):
         return check()
     listed = dataset.files.entries("")

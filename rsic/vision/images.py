@@ -3,7 +3,7 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -128,12 +128,20 @@ def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
+def _digests_of(files: Store, names: Sequence[str], rendering: Rendering) -> list[str | BadImage]:
+    return inspect_files(files, names, partial(checked_digest, rendering))
+
+
 def checked_digests(
-    files: Store, names: Sequence[str], rendering: Rendering = PLAIN, unfound: Mapping[str, str] = {}
+    files: Store,
+    names: Sequence[str],
+    rendering: Rendering = PLAIN,
+    unfound: Mapping[str, str] = {},
+    digests_of: Callable[[Store, Sequence[str], Rendering], list[str | BadImage]] = _digests_of,
 ) -> list[str]:
     """The hash of each file's bytes. One error lists all the missing, empty and truncated files."""
     present = [name for name in names if name not in unfound]
-    found = dict(zip(present, inspect_files(files, present, partial(_checked_digest, rendering)), strict=True))
+    found = dict(zip(present, digests_of(files, present, rendering), strict=True))
     if not present and not any(map(is_image, all_names(files))):
         raise InputError(
             f"{files.address('images')} is missing or empty. Put the dataset's images there, "
@@ -162,7 +170,7 @@ class UnusableImages(InputError):
         )
 
 
-def _checked_digest(rendering: Rendering, data: bytes) -> str:
+def checked_digest(rendering: Rendering, data: bytes) -> str:
     # A file that ends with its format's end marker is not truncated, so it need not be decoded.
     image = _open(data, rendering)
     is_whole = image is not None and not rendering.bands and data.endswith(_END_MARKS.get(image.format or "", ()))

@@ -71,7 +71,7 @@ def main():
         task = Task("scale", config, Component(config.model), Component("pce"), keys, "")
         trainer = Training(TrainingData(store, splits, {}, Decoding(30)), task).resume(Hardware("cpu")).trainer
         peak = before = private_memory()
-        for _, measures in itertools.islice(trainer._stage.measures(trainer.model, random), BATCHES):
+        for _, measures in itertools.islice(trainer.stage.measures(trainer.model, random), BATCHES):
             optimizer_step(trainer.optimizer, measures["loss"], config.learning_rate)
             peak = max(peak, private_memory())
     size = 4 * IMAGES * REGIONS * VALUES

@@ -11,6 +11,7 @@ from rich.table import Table
 
 import rsic
 from rsic.cli.console import Display
+from rsic.jobs import Slots
 from rsic.spec.loading import load_spec
 from rsic.sweep.schedule import Schedule, Status
 from rsic.training.records import TrialRecord
@@ -26,11 +27,11 @@ def replay(spec, tasks, histories, at_once, seconds=lambda task: 1):
     schedule = Schedule(spec, tasks, {task.key: TrialRecord(task.key) for task in tasks})
     due, now = {}, 0
     while schedule.having(Status.WAITING, Status.RUNNING):
-        while len(due) < at_once and (task := schedule.start_next()):
-            due[task.key] = now + seconds(task)
-        now = due.pop(key := min(due, key=due.get))
-        if schedule.report(TrialRecord(key, histories[key][: schedule.records[key].epochs + 1])) is Status.RUNNING:
-            due[key] = now + seconds(schedule.tasks[key])
+        while len(due) < at_once and (group := schedule.start_next(Slots(at_once))):
+            due[tuple(task.key for task in group)] = now + sum(map(seconds, group))
+        now = due.pop(keys := min(due, key=due.get))
+        if running := schedule.advance([TrialRecord(k, histories[k][: schedule.records[k].epochs + 1]) for k in keys]):
+            due[tuple(running)] = now + sum(seconds(schedule.tasks[key]) for key in running)
     return schedule, now
 
 

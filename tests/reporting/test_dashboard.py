@@ -13,7 +13,7 @@ import psutil
 from playwright.sync_api import expect
 
 import rsic
-from rsic.jobs import attempt
+from rsic.jobs import Executor, Slots
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.reporting.dashboard import Dashboard
@@ -47,12 +47,12 @@ def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
     changes = {"name": "live", "model": "lstm", "grid_size": "default", "loss": ["pce", f"{OWN}:useless", "nce"]}
     spec = load_spec(swept[0], changes | {"seed": 1, "early_stopping": "asha", "grace_epochs": 3})
     plan = make_plan(spec, open_store(store), Progress())
-    state = Sweep(plan)
+    (state := Sweep(plan)).extract(Executor(Progress(), CPU))
 
     def train(epochs):
-        key, job = state.start_next()
+        group = state.start_next(Slots(3))
         for _ in range(epochs):
-            state.report(key, attempt(job, CPU))
+            state.report(group.step(CPU))
         state.folder.write_status(state.status() | {"started": 0, "updated": 0})
 
     with serving(store) as url, ExternalMetrics(meteor=False, spice=False) as java:

@@ -2,7 +2,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rsic.errors import InputError
-from rsic.jobs import Outcome
+from rsic.jobs import Outcome, Slots
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
@@ -48,11 +48,11 @@ def test_a_stop_outlives_a_killed_driver(own_scenes, tmp_path):
         Publisher(state := Sweep(plan, kept), ExternalMetrics(False, False)).begin()
         kept.follow(state)
         for score in (3.0, 2.0, 0.5, 0.4):
-            task = state.schedule.start_next()
+            (task,) = state.schedule.start_next(Slots(4))
             (stored := record(task.key, score, score)).write(plan.store, task, plan.splits["train"].vocabulary(1))
             for file in (stored.best_file, stored.state_file):
                 plan.store.write(file, b"")
-            state.report(task.key, Outcome(stored))
+            state.report({task.key: Outcome(stored)})
         assert Sweep(plan).schedule.status[plan.tasks[1].key] is Status.STOPPED
     plan.store.delete(state.folder.file("status.json"))
     assert Sweep(plan).schedule.status[plan.tasks[1].key] is Status.WAITING

@@ -87,12 +87,13 @@ def test_the_control_of_an_ablation_is_exempt_too():
 @pytest.mark.parametrize("fate", ["stopped", "failed", "alive"])
 def test_a_control_is_exempt_until_each_trial_that_is_tested_against_it_is_stopped_or_has_failed(fate):
     schedule = resumed({"0.1/0/nic": [9] * 5, "None/0/nic": [9] * 5}, model=["lstm", "nic"])
-    list(iter(schedule.start_next, None))
+    list(iter(schedule.start_next, []))
     if fate == "failed":
         schedule.fail("0.1/0", "a fault")
     else:
         schedule.report(TrialRecord("0.1/0", history([1 if fate == "stopped" else 10] * 2)))
-    assert schedule.report(TrialRecord("None/0", history([1] * 2))) == ("running" if fate == "alive" else "stopped")
+    schedule.report(TrialRecord("None/0", history([1] * 2)))
+    assert schedule.status["None/0"] == ("running" if fate == "alive" else "stopped")
 
 
 def test_a_stopped_control_goes_on_once_a_new_trial_is_tested_against_it():
@@ -132,7 +133,7 @@ def test_scst_waits_for_its_first_stage_and_shares_its_fate():
     curves = {"None/0": [5] * 5, "0.1/0": [1] * 2, "None/0/beam": [9] * 3, "0.2/0": [6] * 2}
     schedule = resumed(curves, gamma=[0.1, 0.2], scst="beam")
     assert (schedule.having(Status.STOPPED), schedule.having(Status.SKIPPED)) == (["0.1/0"], ["0.1/0/beam"])
-    assert [task.key for task in iter(schedule.start_next, None)] == ["0.2/0", "None/0/beam"]
+    assert [task.key for (task,) in iter(schedule.start_next, [])] == ["0.2/0", "None/0/beam"]
     schedule.fail("0.2/0", "a fault")
     assert schedule.errors["0.2/0/beam"] == "its first stage failed."
 
@@ -146,7 +147,7 @@ def test_neither_scst_nor_consensus_sets_the_bar():
 def test_a_trial_that_loses_its_process_starts_again_until_it_dies_thrice_in_one_epoch():
     schedule = resumed({}, loss="pce")
     for epochs in (0, 0, 1, 1, 2, 2, 2):
-        key = schedule.start_next().key
+        key = schedule.start_next()[0].key
         schedule.report(TrialRecord(key, history([1.0] * epochs)))
         schedule.lose(key)
-    assert schedule.start_next() is None and "died 3 times" in schedule.errors[key]
+    assert not schedule.start_next() and "died 3 times" in schedule.errors[key]

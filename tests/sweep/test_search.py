@@ -5,6 +5,7 @@ import pytest
 
 import rsic
 from rsic.errors import InputError
+from rsic.jobs import Slots
 from rsic.progress import Progress
 from rsic.spec.loading import load_spec
 from rsic.spec.ranges import Range
@@ -58,7 +59,7 @@ def test_optuna_hears_of_a_draw_when_its_first_seeds_have_ended(own_scenes, tmp_
     state.search.add([{"gamma": 0.1}, {"gamma": 0.2}])
     for score in (1.0, 3.0):
         assert state.search.outcomes() == []
-        state.schedule.report(TrialRecord(state.schedule.start_next().key, [{"val_cider": score}]))
+        state.schedule.report(TrialRecord(state.schedule.start_next(Slots(9))[0].key, [{"val_cider": score}]))
     assert state.search.outcomes() == [({"gamma": 0.1}, 2.0)]
 
 
