@@ -16,15 +16,19 @@ from rsic.vision.images import read_picture
 from rsic.vision.overlap import Corners, Rows, overlapping
 from rsic.vision.readers import computing_readers, inspect_files
 from rsic.vision.rendering import BadImage, Rendering
+from rsic.vision.sketch_index import CANDIDATES, Sketches, SketchIndex, orientations
 
 Pairs = tuple[Rows, Rows]
-Sketches = NDArray[np.float32]
 _FLAT = 1e-3
 
 SKETCH_SIDE = 16
 # The correlation of near-identical sketches. Across the splits of UCM and RSICD, different scenes reach 0.82, and
 # one stadium on two dates reaches 0.89.
 NEAR = 0.85
+# A search is exact if it compares at most this many pairs (16,384 images with each other), which takes a few seconds.
+MAX_EXACT_PAIRS = 2**27
+# It is also exact if one side has at most this many images, since an index would then cost as much.
+MAX_EXACT_SIDE = 4096
 
 _AT_ONCE, _ROWS_AT_ONCE = 2048, 256
 _FAINT = 0.02 * SKETCH_SIDE**2  # keeps the rounding noise of a blank image from counting as detail
@@ -154,10 +158,22 @@ def groups_of(images: int, links: Iterable[Pairs]) -> Rows:
     from scipy.sparse.csgraph import connected_components
 
     groups = np.arange(images)
-    for left, right in links:
+    for left, right in _merged(links, images):
         graph = coo_array((np.ones(len(left), bool), (groups[left], groups[right])), shape=(images, images))
         groups = connected_components(graph, directed=False)[1][groups]
     return np.unique(firsts(groups), return_inverse=True)[1]
+
+
+def _merged(links: Iterable[Pairs], at_least: int) -> Iterator[NDArray[np.int64]]:
+    """[2, links] in larger batches. Each batch costs a pass over all images, so many small ones would be quadratic."""
+    waiting, size = [], 0
+    for left, right in links:
+        waiting.append(np.stack([left, right]))
+        if (size := size + len(left)) >= at_least:
+            yield np.hstack(waiting)
+            waiting, size = [], 0
+    if size:
+        yield np.hstack(waiting)
 
 
 NO_FINGERPRINTS = Fingerprints(
@@ -178,11 +194,24 @@ def sketch(image: Image.Image) -> Sketches:
 
 
 def closest(sketches: Sketches, others: Sketches) -> tuple[Rows, NDArray[np.float64]]:
-    """For each sketch, the row of the most similar of `others` in any flip or rotation, and their correlation."""
+    """For each sketch, the row of the most similar of `others` in any flip or rotation, and their correlation.
+
+    A large search may return a less similar row, with its exact correlation, or -1 if it finds no candidate.
+    """
+    if len(sketches) * len(others) <= MAX_EXACT_PAIRS or min(len(sketches), len(others)) <= MAX_EXACT_SIDE:
+        return _exact_closest(sketches, others)
+    rows, similarity = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
+    for part, candidates, correlations in SketchIndex(others).search(sketches):
+        rows[part] = candidates[np.arange(len(part)), correlations.argmax(axis=1)]
+        similarity[part] = correlations.max(axis=1)
+    return rows, similarity
+
+
+def _exact_closest(sketches: Sketches, others: Sketches) -> tuple[Rows, NDArray[np.float64]]:
     rows, similarity = np.zeros(len(sketches), np.int64), np.full(len(sketches), -1.0)
     for start in range(0, len(sketches), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
-        views = _orientations(sketches[part])
+        views = orientations(sketches[part])
         for first in range(0, len(others), _AT_ONCE):
             block = others[first : first + _AT_ONCE].reshape(-1, SKETCH_SIDE**2)
             for view in views:
@@ -195,9 +224,30 @@ def closest(sketches: Sketches, others: Sketches) -> tuple[Rows, NDArray[np.floa
 
 
 def _near_pairs(sketches: Sketches) -> Iterator[Pairs]:
-    """The pairs of rows whose sketches are near-identical in some flip or rotation, in batches."""
+    """Pairs of rows whose sketches are near-identical in some flip or rotation, in batches.
+
+    A large search gives a bounded number of pairs for each row, which connect a crowd of copies without listing all.
+    """
+    if len(sketches) ** 2 // 2 <= MAX_EXACT_PAIRS:
+        yield from _exact_near_pairs(sketches)
+        return
+    leaders, is_led = [], np.zeros(len(sketches), bool)
+    for rows, candidates, correlations in SketchIndex(sketches).search(sketches):
+        is_near = correlations >= NEAR
+        yield np.repeat(rows, is_near.sum(axis=1)), candidates[is_near]
+        # In a crowd, the nearest copies take all the places and hide the next crowd. So one row of each neighbourhood
+        # is searched again. The neighbourhoods are disjoint, so each round is several times smaller.
+        for row in np.flatnonzero(is_near.sum(axis=1) >= CANDIDATES // 2):
+            if not is_led[copies := candidates[row, is_near[row]]].any():
+                is_led[copies] = True
+                leaders.append(rows[row])
+    again = np.array(leaders, np.int64)
+    yield from ((again[left], again[right]) for left, right in _near_pairs(sketches[again]))
+
+
+def _exact_near_pairs(sketches: Sketches) -> Iterator[Pairs]:
     for start in range(0, len(sketches), _AT_ONCE):
-        views = _orientations(sketches[start : start + _AT_ONCE])
+        views = orientations(sketches[start : start + _AT_ONCE])
         for first in range(0, start + 1, _AT_ONCE):
             block = sketches[first : first + _AT_ONCE].reshape(-1, SKETCH_SIDE**2)
             left, right = np.nonzero(np.any([view @ block.T >= NEAR for view in views], axis=0))
@@ -206,10 +256,5 @@ def _near_pairs(sketches: Sketches) -> Iterator[Pairs]:
 
 def are_copies(sketches: Sketches, others: Sketches) -> NDArray[np.bool_]:
     """Whether each sketch is near-identical to the same row of `others`, in any flip or rotation."""
-    correlations = [np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in _orientations(sketches)]
+    correlations = [np.vecdot(view, others.reshape(-1, SKETCH_SIDE**2)) for view in orientations(sketches)]
     return np.max(correlations, axis=0) >= NEAR
-
-
-def _orientations(sketches: Sketches) -> list[Sketches]:
-    flips = sketches, sketches[:, ::-1]
-    return [np.rot90(flip, turns, (1, 2)).reshape(-1, SKETCH_SIDE**2) for flip in flips for turns in range(4)]
