@@ -50,6 +50,10 @@ class Backbone:
         return self.component.name == BOTTOM_UP
 
     @property
+    def is_joined(self) -> bool:
+        return "parts" in (self.architecture or {})
+
+    @property
     def base_model(self) -> dict[str, Any] | None:
         """For the vision tower of a vision-language model, its `BaseModel`, which has the weights."""
         return (self.architecture or {}).get("base_model")
@@ -81,6 +85,21 @@ class Backbone:
         with store.checking(file):
             check_weights(data, PurePosixPath(file).stem)
         return data
+
+    def parts(self, store: Store) -> list["Backbone"]:
+        """The backbones whose pooled features this one joins. Finding them loads the network, so they are stored."""
+        if not self.is_joined or not _SHA256.fullmatch(self.weights_digest):  # fine-tuned parts exist nowhere else
+            return []
+        joined = replace(self, views=None, commits=None)
+        file = f"backbones/parts-{key_of(FORMAT, joined.component.identity, joined.identity)}.json"
+        if not (record := store.read_record(file, FORMAT)):
+            from rsic.vision.networks import describe_parts
+
+            found = describe_parts(joined, self.read(store, "backbone"))
+            record = {"format": FORMAT, "parts": [{"name": p.component.name, "backbone": p.as_dict()} for p in found]}
+            store.write_record(file, record)
+        with store.checking(file):
+            return [Backbone(Component(part["name"]), **part["backbone"]) for part in record["parts"]]
 
     def outside_reference(self) -> str | None:
         """A folder or repository that building the network would read. A backbone that rsic stored has none."""
@@ -150,6 +169,7 @@ class BackboneRequest:
         backbone, parts = self.build()
         for part, file in backbone.files.items():
             store.write(file, parts[part])
+        backbone.parts(store)  # now, so that an extraction from stored rows loads no network
         self._write_record(store, backbone)
         if self.salt and not store.exists((shared := replace(self, salt="")).record_file):
             shared._write_record(store, backbone)

@@ -3,9 +3,12 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import compress
+
+import numpy as np
+from PIL import Image
 
 from rsic.device import Hardware
 from rsic.jobs import Arrays, ShardedJob
@@ -13,7 +16,10 @@ from rsic.pretrained.files import BaseModel
 from rsic.store import Store
 from rsic.vision.backbones import Backbone
 from rsic.vision.bottom_up import read_regions
+from rsic.vision.duplicates import sketch
 from rsic.vision.features import SHARD_IMAGES, Features, ImageRows, is_complete, read_pixels
+from rsic.vision.reuse import SKETCHES, Recipe, Reuse
+from rsic.vision.shards import Manifest, ShardedArray
 
 # Ray Data gives the readers a third of the object store. Unless two shards for each core fit in it, cores are idle.
 SHARD_PIXEL_BYTES = 16 * 1024**2
@@ -49,10 +55,12 @@ def extractions(sets: Iterable[FeatureSet]) -> list["Extraction"]:
 
 @dataclass(frozen=True)
 class Shard:
-    """Some images to extract, and the keys of the features that lack them."""
+    """Some images to extract, and how."""
 
     rows: list[int]
-    keys: tuple[str, ...]
+    recipe: Recipe
+    sources: list[Manifest]
+    """Where these images are in each of the recipe's sources."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,46 +84,51 @@ class Extraction(ShardedJob):
         return [features.key for each in self.sets for features in each.missing()]
 
     def shards(self) -> list[Shard]:
-        """Images that lack the same features share a shard, so that no stored row is written again."""
-        keys_of_row: dict[int, tuple[str, ...]] = defaultdict(tuple)
+        """Images that have the same features stored share a shard, so that no stored row is written again."""
         for features in self._wanted:
             features.begin()
-            for row in features.missing_rows():
-                keys_of_row[row] += (features.key,)
-        rows_of_keys = defaultdict(list)
-        for row, keys in sorted(keys_of_row.items()):
-            rows_of_keys[keys].append(row)
-        pixel_bytes = 1 if self.is_light else sum(3 * side**2 for side in self._sides)
-        size = min(max(SHARD_PIXEL_BYTES // max(pixel_bytes, 1), 1), SHARD_IMAGES)
-        return [
-            Shard(rows[first : first + size], keys)
-            for keys, rows in rows_of_keys.items()
-            for first in range(0, len(rows), size)
-        ]
+        digests = self.sets[0].images.file_digests
+        found = {key: each for key, table in self._reuse.tables.items() if (each := table.collection.find(digests))}
+        rows_of_state = defaultdict(list)
+        for row, *state in zip(range(len(digests)), *(each.is_stored for each in found.values()), strict=True):
+            rows_of_state[tuple(state)].append(row)
+        shards = []
+        for is_stored, rows in rows_of_state.items():
+            recipe = self._reuse.recipe(list(compress(found, is_stored)))
+            sources = [found[table.collection.key] for table in recipe.sources]
+            pixel_bytes = 1 if self.is_light else sum(3 * side**2 for side in self._sides(recipe))
+            size = min(max(SHARD_PIXEL_BYTES // max(pixel_bytes, 1), 1), SHARD_IMAGES)
+            for first in range(0, len(rows), size) if recipe.outputs else ():
+                some = rows[first : first + size]
+                shards.append(Shard(some, recipe, [replace(each, rows=each.rows[some]) for each in sources]))
+        return shards
 
     def read(self, shard: Shard) -> Arrays:
         images = self.sets[0].images
         names, digests = [images.names[row] for row in shard.rows], [images.file_digests[row] for row in shard.rows]
         if self.is_light:
             return read_regions(images.files, names, self.sets[0].backbone.feature_size, digests)
-        pixels = read_pixels(images.files, names, self._sides, images.rendering, digests)
-        return {str(side): array for side, array in pixels.items()}
+        inputs: Arrays = {each.collection.key: ShardedArray(each.collection.store, each)[:] for each in shard.sources}
+        if sides := self._sides(shard.recipe):
+            pixels = read_pixels(images.files, names, sides, images.rendering, digests)
+            inputs |= {str(side): array for side, array in pixels.items()}
+        return inputs
 
     def worker(self, hardware: Hardware) -> Callable[[Shard, Arrays], float]:
-        by_backbone: dict[str, list[Features]] = {}
-        for features in self._wanted:
-            by_backbone.setdefault(repr(features.backbone), []).append(features)
-        networks = [(self._network(group, hardware), group) for group in by_backbone.values()]
+        load = cache(lambda name: self._network(name, hardware))  # a network whose rows are all stored is never loaded
 
         def extract(shard: Shard, inputs: Arrays) -> float:
-            seconds = 0.0
-            for network, group in networks:
-                if lacking := [features for features in group if features.key in shard.keys]:
-                    started = time.perf_counter()
-                    found = network(inputs)
-                    seconds += time.perf_counter() - started
-                    for features in lacking:
-                        features.write_shard(shard.rows, found[features.kind])
+            networks = {name: load(name) for name, _ in shard.recipe.passes}
+            started = time.perf_counter()
+            values = shard.recipe.compute(inputs, lambda name, views: networks[name](inputs, views))
+            seconds = time.perf_counter() - started
+            # The wanted features come first, so values that they refuse are not stored for a part either.
+            for table in shard.recipe.outputs:
+                if features := self._reuse.wanted.get(table.collection.key):
+                    features.write_shard(shard.rows, table.join(values))
+                else:
+                    digests = self.sets[0].images.file_digests
+                    table.collection.write([digests[row] for row in shard.rows], table.join(values))
             return seconds
 
         return extract
@@ -129,22 +142,33 @@ class Extraction(ShardedJob):
         """The driver computes this first, and the workers receive it with the job."""
         return list({features.key: features for each in self.sets for features in each.missing()}.values())
 
-    @property
-    def _sides(self) -> set[int]:
-        return {features.backbone.side for features in self._wanted}
+    @cached_property
+    def _reuse(self) -> Reuse:
+        return Reuse(self._wanted)
 
-    def _network(self, group: list[Features], hardware: Hardware) -> Callable[[Arrays], Arrays]:
+    def _sides(self, recipe: Recipe) -> set[int]:
+        return {self._reuse.networks[name].backbone.side for name, _ in recipe.passes}
+
+    def _network(self, name: str, hardware: Hardware) -> Callable[[Arrays, range], Arrays]:
+        """The result receives a shard's inputs, and the orientations to run on."""
+        (backbone, joined), kinds, store = self._reuse.networks[name], self._reuse.kinds[name], self.sets[0].store
+        side = str(backbone.side)
         if self.is_light:
-            return lambda regions: regions
-        device, store, backbone = hardware.claim(), group[0].store, group[0].backbone
-        extractor: Callable[[Any], Arrays]
+            return lambda regions, _: regions
+        if SKETCHES in kinds:
+            return lambda pixels, _: {SKETCHES: np.stack([sketch(Image.fromarray(image)) for image in pixels[side]])}
+        device = hardware.claim()
         if backbone.base_model:
             from rsic.pretrained.tower import Tower  # imports torch and transformers
 
-            extractor = Tower(BaseModel.of(backbone.base_model, store), backbone.side, device)
-        else:
-            from rsic.vision.extractor import Extractor  # imports torch and timm
+            tower = Tower(BaseModel.of(backbone.base_model, store), backbone.side, device)
+            return lambda pixels, _: tower(pixels[side])
+        from rsic.vision.extractor import Extractor  # imports torch and timm
+        from rsic.vision.networks import weights_of_part
 
+        if joined:
+            weights = {"backbone": weights_of_part(backbone, joined, joined.read(store, "backbone"))}
+        else:
             weights = {part: backbone.read(store, part) for part in backbone.files}
-            extractor = Extractor(backbone, weights, [features.kind for features in group], device)
-        return lambda pixels: extractor(pixels[str(backbone.side)])
+        extractor = Extractor(backbone, weights, kinds, device)
+        return lambda pixels, views: extractor(pixels[side], views)

@@ -48,27 +48,32 @@ class Extractor:
 
     @full_gpu_reported()
     @torch.inference_mode()
-    def __call__(self, pixels: NDArray[np.uint8]) -> dict[str, Array]:
-        """Turn pixels, [B, S, S, 3], into B rows of each kind of features."""
+    def __call__(self, pixels: NDArray[np.uint8], views: range | None = None) -> dict[str, Array]:
+        """Turn pixels, [B, S, S, 3], into B rows of each kind of features.
+
+        `views` replaces the backbone's own orientations. Without the upright one, there are only pooled features.
+        """
+        views = views or range(self._backbone.views or 1)
+        kinds = ["pooled"] if views.start else self._kinds
         on_device = torch.tensor(pixels, device=self._device)
         batches = (normalised(part, self._backbone) for part in on_device.split(self._batch_size))
         if self._backbone.component.name == DETECTOR:
             regions = (find_regions(self._network, image) for images in batches for image in images)
             found = regions_and_their_mean([values.cpu().numpy() for values in regions])
         else:
-            parts = [self._features(images) for images in batches]
+            parts = [self._features(images, views, kinds) for images in batches]
             found = {kind: torch.cat([part[kind] for part in parts]).float().cpu().numpy() for kind in parts[0]}
-        if "sketches" in self._kinds:
+        if "sketches" in kinds:
             found["sketches"] = np.stack([sketch(Image.fromarray(image)) for image in pixels])
-        return {kind: found[kind] for kind in self._kinds}
+        return {kind: found[kind] for kind in kinds}
 
-    def _features(self, images: Tensor) -> dict[str, Tensor]:
-        pooled, maps = run_network(self._network, images)
-        others = (run_network(self._network, orient(images, n))[0] for n in range(1, self._backbone.views or 1))
+    def _features(self, images: Tensor, views: range, kinds: Collection[str]) -> dict[str, Tensor]:
+        pooled, maps = run_network(self._network, orient(images, views.start) if views.start else images)
+        others = (run_network(self._network, orient(images, n))[0] for n in views[1:])
         found = {"pooled": torch.stack([pooled, *others]).mean(dim=0)}
-        if "classes" in self._kinds:
+        if "classes" in kinds:
             found["classes"] = self._with_classifier.forward_head(maps)
-        for kind in self._kinds:
+        for kind in kinds:
             if kind.startswith("grid") and (grid := grid_of(self._network, maps)) is not None:
                 side = int(kind.removeprefix("grid") or 0)
                 found[kind] = (F.adaptive_avg_pool2d(grid, side) if side else grid).flatten(2).transpose(1, 2)

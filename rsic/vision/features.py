@@ -9,7 +9,7 @@ import tokenize
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar, cast
 
 import numpy as np
@@ -168,27 +168,32 @@ class Features:
     images: ImageRows
     key: str
     """Names the manifest. It hashes the dataset's images, and enters the keys of trials."""
-    collection: Collection
-    """Holds the shards. Its key does not depend on the dataset."""
+    salt: str
 
     @classmethod
     def of(cls, store: Store, backbone: Backbone, kind: str, images: ImageRows, salt: str) -> "Features":
         code, network = backbone.component.identity, backbone if kind == "classes" else backbone.without_classifier()
         rendering, identity = images.rendering, (code, network.identity)
         key = key_of(VERSION, kind, "upright", images.digests, identity, FIRST_PREPROCESSING, salt, *rendering.key)
-        if images.region_digests:  # this `weights_digest` hashes all of the dataset's region files
+        return cls(store, backbone, kind, images, key, salt)
+
+    @cached_property
+    def collection(self) -> Collection:
+        """Holds the shards. Its key does not depend on the dataset."""
+        return self.collection_of(self.backbone)
+
+    def collection_of(self, backbone: Backbone) -> Collection:
+        """Where another backbone has this kind of features, with the same rendering and salt."""
+        network = backbone if self.kind == "classes" else backbone.without_classifier()
+        if self.images.region_digests:  # this `weights_digest` hashes all of the dataset's region files
             network = replace(network, weights_digest="")
-        shared = key_of(VERSION, kind, code, network.identity, FIRST_PREPROCESSING, salt, rendering.as_dict())
-        return cls(store, backbone, kind, images, key, Collection(store, shared))
+        pixels = FIRST_PREPROCESSING, self.salt, self.images.rendering.as_dict()
+        return Collection(self.store, key_of(VERSION, self.kind, network.component.identity, network.identity, *pixels))
 
     def begin(self) -> None:
         """Record which collection the extraction uses, so that `rsic prune` keeps what an interrupted one needs."""
         record = {"format": FORMAT, "collection": self.collection.key}
         self.store.write_json(_file(self.key, "extracting.json"), record)
-
-    def missing_rows(self) -> list[int]:
-        stored = self.collection.locate(self.images.file_digests)
-        return [row for row, digest in enumerate(self.images.file_digests) if digest not in stored]
 
     def write_shard(self, rows: Sequence[int], values: Array) -> None:
         if self.kind != "regions" and not np.isfinite(values).all():  # a bad region shows in the regions' mean

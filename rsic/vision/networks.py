@@ -1,5 +1,6 @@
 """Building a backbone's network by name, running it, and loading its weights."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import timm
 import torch
 import torch.nn.functional as F
@@ -16,7 +18,7 @@ from torch import Tensor, nn
 
 from rsic.errors import InputError, Note, suggestion
 from rsic.spec.registry import BACKBONES, BOTTOM_UP, Component, is_transformers_model, parts_of, repository_and_revision
-from rsic.vision.backbones import Backbone
+from rsic.vision.backbones import Backbone, as_bytes
 
 _HUGGING_FACE = "rsic.vision.hugging_face"
 _HUB_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
@@ -55,13 +57,39 @@ def rebuild_network(backbone: Backbone, classes: int | None = 0) -> nn.Module:
     if (stored := backbone.architecture) is None:
         return build_network(backbone.component, pretrained=False, classes=classes)
     if "parts" in stored:
-        names = parts_of(backbone.component.name)
+        names = parts_of(backbone.component.name) or [backbone.component.name]
         parts = (replace(backbone, component=Component(name), architecture=stored["parts"][name]) for name in names)
         return Concatenated(list(map(rebuild_network, parts))).eval()
     if "transformers" in stored:
         return _hugging_face().build(stored)
     arguments = stored["arguments"] | {"pretrained": False, "pretrained_cfg": stored["config"], "num_classes": classes}
     return timm.models.model_entrypoint(stored["name"])(**arguments).eval()
+
+
+@torch.no_grad()
+def describe_parts(joined: Backbone, weights: bytes) -> list[Backbone]:
+    """Each part of a joined backbone as `BackboneRequest.build` would describe it alone, so that they share keys.
+
+    A part with a smaller input is resized twice, which changes its features. It stays a joined backbone, of one part.
+    """
+    whole: Any = rebuild_network(joined)
+    stored, parts = (joined.architecture or {})["parts"], []
+    for name, network in zip(parts_of(joined.component.name), whole.parts, strict=True):
+        side, mean, std = input_of(network)
+        size = run_network(network, torch.zeros(1, 3, side, side))[0].shape[1]
+        part = Backbone(Component(name), "", side, mean, std, size, architecture=stored[name])
+        if side != joined.side:
+            resized = {"parts": {name: stored[name]}}
+            part = replace(part, side=joined.side, mean=joined.mean, std=joined.std, architecture=resized)
+        parts.append(replace(part, weights_digest=hashlib.sha256(weights_of_part(part, joined, weights)).hexdigest()))
+    return parts
+
+
+def weights_of_part(part: Backbone, joined: Backbone, weights: bytes) -> bytes:
+    """Cut a part's weights out of the joined backbone's, so that the store needs no second copy of them."""
+    old, new = f"parts.{parts_of(joined.component.name).index(part.component.name)}.", "parts.0." * part.is_joined
+    state = safetensors.torch.load(weights)
+    return as_bytes({new + key.removeprefix(old): tensor for key, tensor in state.items() if key.startswith(old)})
 
 
 def architecture_of(backbone: Component) -> dict[str, Any] | None:

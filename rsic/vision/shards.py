@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -84,6 +85,15 @@ class Collection:
                         found[digest] = Location(shard, offset, index["checksums"][row], index["shape"])
         return found
 
+    def find(self, digests: Sequence[str]) -> "Manifest | None":
+        """Where these images are, or None if none is stored. The position of an absent image's shard is -1."""
+        if not (found := self.locate(digests)):
+            return None
+        numbers = {shard: number for number, shard in enumerate(dict.fromkeys(each.shard for each in found.values()))}
+        places = ((numbers[at.shard], at.offset, at.checksum) if at else (-1, 0, 0) for at in map(found.get, digests))
+        rows = np.fromiter(chain.from_iterable(places), np.int64).reshape(-1, 3)
+        return Manifest(self, next(iter(found.values())).shape, list(numbers), rows)
+
     def manifest(self, digests: Sequence[str]) -> Json:
         if len(found := self.locate(digests)) < len(set(digests)):
             folder = self.store.address(self.folder)
@@ -136,6 +146,11 @@ class Manifest:
     shards: list[str]
     rows: NDArray[np.int64]
     """[images, 3]: each image's position in `shards`, its offset and its checksum."""
+
+    @property
+    def is_stored(self) -> bytes:
+        """A flag for each image."""
+        return (self.rows[:, 0] >= 0).tobytes()
 
     def has_every_shard(self) -> bool:
         return self.collection.shards().issuperset(self.shards)

@@ -186,7 +186,7 @@ def test_an_altered_index_or_manifest_is_never_trusted(store):
     (manifest,), index = store.root.glob("features/*/*"), next(store.root.glob("shards/*/index/*"))
     for file in (manifest, index):
         file.write_text(file.read_text().replace("128", "132"))
-    assert len(features.missing_rows()) == 4
+    assert len(features.collection.locate(features.images.digests)) == 4
     with pytest.raises(StoreError, match=r"features\.json is damaged"):
         open_features(store, features.key)
 
