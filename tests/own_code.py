@@ -66,5 +66,11 @@ def unsound(logits, targets, fault):
     return F.cross_entropy(logits, targets, reduction="none") * (torch.nan if len(targets) > 20 else 1)
 
 
+def noisy(logits, targets, share):
+    """It draws random numbers, and changes its argument in place."""
+    logits += share * torch.randn_like(logits)
+    return F.cross_entropy(logits, targets, reduction="none")
+
+
 def reduced(logits, targets):
     return F.cross_entropy(logits, targets)

@@ -53,7 +53,7 @@ def toy_trainer(config: TrialConfig, device: torch.device) -> tuple[Trainer, Inp
     nearest = (np.arange(rows) + 1) % len(TRAIN.rows)
     retrieved = Retrieved(nearest, TRAIN.captions, TOKENIZER, config.max_words) if config.search else None
     inputs = Inputs(arrays, np.array(TRAIN.rows), device, retrieved)
-    task = Task("toy", config, Component.named(config.model), Component(config.loss or "pce"), {}, TRAIN.key)
+    task = Task("toy", config, Component.named(config.model), Component.named(config.loss or "pce"), {}, TRAIN.key)
     return Trainer(task, Examples(TRAIN, VAL, TOKENIZER, inputs, config.max_words)), inputs
 
 

@@ -22,7 +22,7 @@ MIN_MULTIPLICATIONS = 2**24
 def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
     """A function that computes `rows @ weight.T`, for many calls with few rows each."""
     if not _uses_onednn(weight):
-        return lambda rows: rows.to(weight.dtype) @ weight.mT
+        return lambda rows: _plain(rows.to(weight.dtype), weight.mT)
     if weight.ndim == 3:
         members = list(map(multiplier, weight))
         return lambda rows: torch.stack([multiply(own) for multiply, own in zip(members, rows, strict=True)])
@@ -33,7 +33,7 @@ def multiplier(weight: Tensor) -> Callable[[Tensor], Tensor]:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     if not _is_faster(left, right.shape[-1]):
-        return left @ right
+        return _plain(left, right)
     return torch.stack(list(map(product, left, right))) if right.ndim == 3 else _onednn_linear(left, right.T)
 
 
@@ -49,6 +49,11 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
+
+
+def _plain(left: Tensor, right: Tensor) -> Tensor:
+    """`@` would take more operations for a stack."""
+    return torch.bmm(left, right) if right.ndim == 3 else left @ right
 
 
 def _uses_onednn(tensor: Tensor) -> bool:

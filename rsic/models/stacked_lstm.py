@@ -16,14 +16,15 @@ from rsic.models.onednn import linear
 
 
 class StackedLstm:
+    @torch.no_grad()
     def __init__(self, members: Sequence[Lstm]) -> None:
         """Each member's parameters become views of the stack, so its own optimizer updates the stack in place."""
         self._stacks: dict[str, Tensor] = {}
         self._parameters = {name: [each.get_parameter(name) for each in members] for name in members[0].state_dict()}
         for name, parameters in self._parameters.items():
-            stack = torch.stack([parameter.detach() for parameter in parameters])
+            stack = torch.stack(list(parameters))
             for parameter, view in zip(parameters, stack, strict=True):
-                parameter.data = view
+                parameter.set_(view)
             self._stacks[name] = stack.detach().requires_grad_()
         self._members = len(members)
 

@@ -12,7 +12,7 @@ from rsic.training.records import Task
 
 MOST_ON_A_GPU = 32
 # On a CPU, fusion saves only each operation's overhead, which is a small part of a larger model's time.
-MOST_ON_A_CPU, WIDEST_ON_A_CPU = 4, 128
+MOST_ON_A_CPU, WIDEST_ON_A_CPU = 8, 128
 
 _PER_MEMBER = having(Trait.PER_MEMBER, TRIAL_SETTINGS)
 

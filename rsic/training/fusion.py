@@ -4,6 +4,7 @@ Each member keeps its own loss, optimizer and learning rate, so its result is th
 Shapes: G members, N target tokens, K vocabulary size.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -28,6 +29,7 @@ from rsic.training.trial import Measures
 
 # Four trials may share a GPU by default.
 _SHARE_OF_FREE_MEMORY = 0.25
+_CPU_BYTES = 2 * 1024**3
 
 
 class LstmTrial(DecoderTrial):
@@ -38,23 +40,26 @@ class LstmTrial(DecoderTrial):
 
     @classmethod
     def train_fused(cls, trials: Sequence[Any], epoch: int) -> list[Measures | RsicError]:
-        trainers = [trial.trainer for trial in trials]
-        size = _most_that_fit(trainers[0]) or len(trainers)
-        parts = (trainers[first : first + size] for first in range(0, len(trainers), size))
-        return [measures for part in parts for measures in FusedTrainer(part).epoch(epoch)]
+        return fused_epoch([trial.trainer for trial in trials], epoch)
 
 
-def _most_that_fit(trainer: Trainer) -> int | None:
-    """On a GPU, how many members' gradients and activations fit in memory. The estimate is for the longest captions."""
-    data, config = trainer.data, trainer.config
-    if data.device.type != "cuda":
-        return None
+def fused_epoch(trainers: Sequence[Trainer], epoch: int) -> list[Measures | RsicError]:
+    """A group that does not fit in memory is trained in equal parts."""
+    size = math.ceil(len(trainers) / math.ceil(len(trainers) / _most_that_fit(trainers[0])))
+    parts = (trainers[first : first + size] for first in range(0, len(trainers), size))
+    return [measures for part in parts for measures in FusedTrainer(part).epoch(epoch)]
+
+
+def _most_that_fit(trainer: Trainer) -> int:
+    """How many members' gradients and activations fit in memory, if every caption had the greatest length."""
+    data, config, room = trainer.data, trainer.config, float(_CPU_BYTES)
     tokens = max(config.batch_size or 0, IMAGES_AT_ONCE) * data.tokenizer.most_tokens(config.max_words)
     values = tokens * (16 * (config.hidden_size or 0) + 4 * len(data.tokenizer))
     values += 4 * sum(parameter.numel() for parameter in trainer.model.parameters())
-    unused = torch.cuda.memory_reserved(data.device) - torch.cuda.memory_allocated(data.device)
-    free = torch.cuda.mem_get_info(data.device)[0] + unused
-    return max(int(_SHARE_OF_FREE_MEMORY * free / (values * torch.float32.itemsize)), 1)
+    if data.device.type == "cuda":
+        cached = torch.cuda.memory_reserved(data.device) - torch.cuda.memory_allocated(data.device)
+        room = _SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(data.device)[0] + cached)
+    return max(int(room / (values * torch.float32.itemsize)), 1)
 
 
 class FusedTrainer:

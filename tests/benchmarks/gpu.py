@@ -15,7 +15,8 @@ from rsic.models.base import ModelSizes
 from rsic.spec.registry import Component
 from rsic.spec.settings import TrialConfig, defaults
 from rsic.training.batching import Inputs
-from rsic.training.loop import Trainer
+from rsic.training.fusion import fused_epoch
+from rsic.training.loop import Examples, Trainer
 from rsic.training.records import Task
 from tests.benchmarks.measuring import CORES, Clock, apart
 from tests.plain import PlainLstm
@@ -39,18 +40,18 @@ def config_of(**settings):
     return TrialConfig(**defaults(chosen, "paper") | chosen | settings)
 
 
-def run_trials(configs, images):
+def run_trials(configs, images, is_fused):
     """As a worker does, with validation after each epoch. Gives each trial's losses."""
-    device, (features, train, val), curves = Hardware.granted(1, torch.cuda.is_available()).claim(), made_up(images), []
-    for config in configs:
-        task = Task("", config, Component(config.model), Component(config.loss), {}, "")
-        inputs = Inputs({"pooled": features}, np.array(train.rows), device)
-        trainer, losses = Trainer(task, train, val, train.vocabulary(1), inputs), []
-        for epoch in range(1, config.epochs + 1):
-            losses.append(trainer.train_epoch(epoch)["loss"])
-            trainer.validation_loss(), trainer.validate()
-        curves.append(losses)
-    return curves
+    device, (features, train, val) = Hardware.granted(1, torch.cuda.is_available()).claim(), made_up(images)
+    inputs, epochs = Inputs({"pooled": features}, np.array(train.rows), device), range(1, configs[0].epochs + 1)
+    data = Examples(train, val, train.vocabulary(1), inputs, configs[0].max_words)
+    trainers = [Trainer(Task("", c, Component(c.model), Component(c.loss), {}, ""), data) for c in configs]
+    if is_fused:
+        return list(zip(*([each["loss"] for each in fused_epoch(trainers, epoch)] for epoch in epochs), strict=True))
+    return [
+        [(each.train_epoch(epoch)["loss"], each.validation_loss(), each.validate())[0] for epoch in epochs]
+        for each in trainers
+    ]
 
 
 def run_plain(config, images):
@@ -82,13 +83,17 @@ def main():
     workers, clock = min(AT_ONCE, CORES, args.trials), Clock()
     plain = args.trials * run_plain(config_of(**sizes), args.images)
     processor = processor_name(device := choose_device())  # only now, since it sets this process's numerics
-    print(f"{processor}: {args.trials} trials, {workers} at once. Plain: {plain:.1f} s.")
+    print(f"{processor}: {args.trials} trials. Plain: {plain:.1f} s.")
     for precision in ["fp32", *["bf16"] * has_bf16(device)]:
         configs = [config_of(gamma=n / args.trials / 2, precision=precision, **sizes) for n in range(args.trials)]
-        with clock.timing(precision):
-            found = apart(*((run_trials, configs[first::workers], args.images) for first in range(workers)))
-        first, *_, last = found[0][0]
-        print(f"{precision}: {clock[precision]:.1f} s, {plain / clock[precision]:.2f}x; loss {first:.2f} to {last:.2f}")
+        separate = [(run_trials, configs[first::workers], args.images, False) for first in range(workers)]
+        for way, calls in {
+            f"{workers} processes": separate,
+            "fused": [(run_trials, configs, args.images, True)],
+        }.items():
+            with clock.timing(name := f"{precision}, {way}"):
+                first, *_, last = apart(*calls)[0][0]
+            print(f"{name}: {clock[name]:.1f} s, {plain / clock[name]:.2f}x; loss {first:.2f} to {last:.2f}")
 
 
 if __name__ == "__main__":

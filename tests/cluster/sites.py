@@ -26,7 +26,8 @@ SHARDS = 3
 def witnessed_spec(name, smoothings, **changes):
     """On the `scenes`, by a path that no node has. A name of its own and --fresh give a test its own work."""
     own = {"backbone": "witness.py:backbone", "loss": "witness.py:loss", "loss_args": {"smoothing": smoothings}}
-    return tiny_spec("data/scenes", name=name, batch_size=1000, epochs=8, early_stopping="none") | own | changes
+    alone = {"early_stopping": "none", "trials_per_group": 1}
+    return tiny_spec("data/scenes", name=name, batch_size=1000, epochs=8) | own | alone | changes
 
 
 def undisturbed(spec, scenes, store):

@@ -56,3 +56,7 @@ def backbone(pretrained):
     network = nn.Sequential(nn.Conv2d(3, 16, 5, stride=2, bias=False), nn.BatchNorm2d(16), nn.Tanh())
     network.pretrained_cfg = {"input_size": (3, 32, 32)}
     return network
+
+
+def plain_loss(logits, targets):
+    return nn.functional.cross_entropy(logits, targets, reduction="none")

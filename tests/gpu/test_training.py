@@ -8,11 +8,12 @@ from rsic.admin.gpu_check import TOKENIZER, TRAIN, differences, toy_trainer
 from rsic.device import has_bf16
 from rsic.spec.registry import LOSSES
 from rsic.training.batching import TrainingCaptions
+from rsic.training.fusion import fused_epoch
 from rsic.training.loop import batch_loss
 from rsic.training.losses import positive_cross_entropy
 from rsic.training.optimizer import load_checkpoint, optimizer_step, save_checkpoint
 from rsic.vision.backbones import as_bytes
-from tests.gpu.cases import MODELS, Slow, config_of, slow_except, training
+from tests.gpu.cases import MODELS, OWN, Slow, config_of, slow_except, training
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -23,6 +24,16 @@ def test_a_model_trains_as_on_the_cpu(gpu, model):
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name != "pce"])
 def test_a_loss_trains_as_on_the_cpu(gpu, loss):
     assert differences(partial(training, config_of("lstm", loss=loss, label_smoothing=0.1)), gpu) == []
+
+
+def test_fused_trials_train_as_on_the_cpu(gpu):
+    def work(device):
+        configs = [config_of("lstm", loss=loss) for loss in ("pce", "nce", f"{OWN}:plain_loss")]
+        trainers = [toy_trainer(config, device)[0] for config in configs]
+        epochs = [measures for epoch in (1, 2) for measures in fused_epoch(trainers, epoch)]
+        return {name: np.array([measures[name] for measures in epochs]) for name in epochs[0]}
+
+    assert differences(work, gpu) == []
 
 
 @pytest.mark.parametrize("form", ["beam", "sample"])

@@ -3,9 +3,11 @@
 import json
 import os
 from collections import Counter
+from functools import cache
 
 import geopandas.testing
 import numpy as np
+import psutil
 import pytest
 
 import rsic
@@ -14,6 +16,7 @@ from rsic.vision.features import open_features
 from tests.helpers import OWN, ROOT, call_rsic, finished_run, read_json, tiny_model_spec, tiny_spec, write_spec
 from tests.pipeline.host import host
 from tests.rasters import mosaic
+from tests.s3_providers import provider
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,69 @@ def test_a_search_on_one_core_with_dataset_and_store_on_s3_and_no_secret_left_be
     said = [done.stdout.encode(), done.stderr.encode(), *written, *map(store.read, store.names(""))]
     assert len(written) > 10 and not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in said)
     assert rsic.load(f"{s3}/store/runs/tiny/best", trust_code=True).caption(own_scenes / "images/0.png")[0]
+
+
+def test_workers_fetch_a_remote_image_twice_and_the_results_are_those_of_local_files(
+    scenes, s3, tmp_path, run_on_shared_ray
+):
+    """The saved model's sample of training images and the report's pictures are each fetched once more."""
+    rsic.upload(scenes, f"{s3}/data")
+    spec = tiny_spec(f"{s3}/data", loss=["pce", "nce"], views=[1, 2], early_stopping="none", epochs=2)
+    fetched, store = Counter(), tmp_path / "store"
+
+    @cache
+    def is_the_driver(port):
+        (pid,) = (each.pid for each in psutil.net_connections() if each.laddr.port == port and each.pid)
+        return "tests.pipeline.host" in psutil.Process(pid).cmdline()
+
+    def record(request):
+        if request.command == "GET" and request.path.endswith((".png", "dataset.json")):
+            fetched[request.path.rpartition("/")[2], is_the_driver(request.client_address[1])] += 1
+
+    with provider(record):
+        done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store)
+    assert done.returncode == 0 and "Training 4 trials in 2 groups" in done.stderr, done.stderr
+    assert {name for name, by_the_driver in fetched if by_the_driver} == {"dataset.json"}
+    examples = read_json(store / "runs/tiny/examples.json")
+    cases = [each for case in examples["drawn"] + examples["worst"] for each in (case, case["retrieved"])]
+    fetched.subtract((case["image"].removeprefix("images/"), False) for case in cases)
+    for image in read_json(scenes / "dataset.json")["images"]:
+        assert fetched[image["filename"], False] == 2 + (image["split"] == "train")
+    assert not list(store.glob("audits/parts/*"))
+
+    local = finished_run(spec | {"dataset": str(scenes)}, tmp_path / "local")
+    results = read_json(store / "runs/tiny/results.json")
+    assert (results["baselines"], results["inputs"]) == (local["baselines"], local["inputs"])
+    assert {t["id"]: t["val"] for t in results["trials"]} == {t["id"]: t["val"] for t in local["trials"]}
+    for file in (results["inputs"]["pictures"], "runs/tiny/audit.json"):
+        assert (store / file).read_bytes() == (tmp_path / "local" / file).read_bytes()
+
+
+def test_workers_report_bad_remote_images_before_extraction(own_scenes, s3, tmp_path, run_on_shared_ray):
+    rsic.upload(own_scenes, s3)
+    open_store(s3).write("images/1.png", b"")
+    spec, store = write_spec(tmp_path, tiny_spec(s3)), tmp_path / "store"
+    done = run_on_shared_ray("run", spec, "--store", store)
+    assert done.returncode == 2 and "1.png is empty" in done.stderr and "Traceback" not in done.stderr, done.stderr
+    assert not list(store.glob("features")) and not list(store.glob("audits/parts/*"))
+
+
+def test_datasets_share_one_tune_run_and_partly_stored_features_are_completed(
+    own_scenes, scenes, tmp_path, run_on_shared_ray
+):
+    """The first 20 of the `scenes` are `own_scenes`."""
+    spec, store = tiny_spec(own_scenes, epochs=1), tmp_path / "store"
+    finished_run(spec, store)
+    spec |= {"name": "both", "dataset": {"few": str(own_scenes), "many": str(scenes)}, "views": 2}
+    done = run_on_shared_ray("run", write_spec(tmp_path, spec), "--store", store)
+    lines = done.stderr.splitlines()
+    assert done.returncode == 0, done.stderr
+    first_epoch = next(number for number, line in enumerate(lines) if "epoch 1/1" in line)
+    assert [line.partition(":")[0] for line in lines[:first_epoch] if ": Training 1 trial" in line] == ["few", "many"]
+    alone = finished_run(spec, tmp_path / "alone")
+    assert [t["val"] for t in read_json(store / "runs/both/results.json")["trials"]] == [
+        t["val"] for t in alone["trials"]
+    ]
 
 
 @pytest.mark.parametrize(
