@@ -3,8 +3,10 @@
 import json
 import re
 import reprlib
+import sys
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from rsic.errors import InputError
@@ -15,6 +17,7 @@ _GAP = re.compile(r"\s*")
 _USUAL_KEYS = {"id", "image_id", "imgid", "cocoid", "sentid", "sentids", "split", "file_name", "filename", "filepath"}
 _USUAL_KEYS |= {"caption", "captions", "text", "raw", "tokens", "sentences", "width", "height", "license"}
 _USUAL_KEYS |= {"coco_url", "flickr_url", "date_captured"}
+_SENTENCE_KEYS = {"raw", "tokens", "imgid", "sentid"}
 
 
 class JsonLines(list[Any]):
@@ -28,10 +31,11 @@ class JsonLines(list[Any]):
 def parse_json(text: str, where: str) -> Any:
     """One value, or `JsonLines`. The keys of objects are lower-cased."""
     values, line, counted, start = list[tuple[int, Any]](), 1, 0, _after_gap(text, 0)
+    decoder = json.JSONDecoder(object_pairs_hook=partial(_object, {}), strict=False)
     try:
         while start < len(text) or not values:
             line, counted = line + text.count("\n", counted, start), start
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
             values.append((line, value))
             start = _after_gap(text, end)
     except json.JSONDecodeError as error:
@@ -59,9 +63,11 @@ def _after_gap(text: str, start: int) -> int:
     return gap.end() if (gap := _GAP.match(text, start)) else start
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(known: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Keys are lower-cased. A repeated key is an error, because one of its values would be lost silently."""
     fields = dict(pairs)
+    if "filename" in fields and type(sentences := fields.get("sentences")) is list:
+        fields["sentences"] = [_shared(sentence, known) for sentence in sentences]
     if len(fields) == len(pairs) and _USUAL_KEYS.issuperset(fields):
         return fields
     fields = {key.strip().lower(): value for key, value in pairs}
@@ -71,4 +77,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, strict=False)
+def _shared(sentence: Any, known: dict[str, Any]) -> Any:
+    """Karpathy sentences repeat, and a string for each token would take most of a large dataset's memory."""
+    if not (type(sentence) is dict and _SENTENCE_KEYS.issuperset(sentence) and type(raw := sentence.get("raw")) is str):
+        return sentence
+    if type(tokens := sentence.get("tokens")) is not list or not {str}.issuperset(map(type, tokens)):
+        return sentence
+    if raw not in known or known[raw]["tokens"] != tokens:
+        known[raw] = {"raw": raw, "tokens": list(map(sys.intern, tokens))}
+    return known[raw]

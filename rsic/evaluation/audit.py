@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ UNSEEN_OVERLAP = (
     "column and set split_by. Otherwise, scores on random splits will be too high."
 )
 _EXAMPLES = 3
+_HASHED_AT_ONCE = 1_000
+_AUDITED = attrgetter("id", "file", "split", "group", "captions", "wordless_captions", "raw_and_tokens")
 _LOSSY = (".jpg", ".jpeg", ".webp")  # their crops share no exact pixels, and they hold no footprint
 
 DUPLICATE_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
@@ -95,7 +98,8 @@ def audit_dataset(dataset: Dataset, pictures: Fingerprints | None, problems: Map
 
 
 def stored_audit(dataset: Dataset, grouping: Grouping, progress: Progress) -> dict[str, Any]:
-    store, files, images = grouping.store, grouping.files, list(map(vars, dataset.images))
+    store, files, firsts = grouping.store, grouping.files, range(0, len(dataset.images), _HASHED_AT_ONCE)
+    images = [key_of(list(map(_AUDITED, dataset.images[first : first + _HASHED_AT_ONCE]))) for first in firsts]
     file = f"audits/{key_of(FORMAT, images, dataset.tokenizer, files.digests, files.has_pixels, grouping.file)}.json"
 
     def compute() -> dict[str, Any]:

@@ -16,13 +16,15 @@ def has_tokens(entries: list[Any]) -> bool:
 
 
 def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]:
+    """This empties `entries`, so that the images take their memory."""
     file.tokenizer = "tokens" if file.text == "tokens" and has_tokens(entries) else "ptb"
     file.is_karpathy = any(isinstance(entry, dict) and "split" in entry for entry in entries)
-    images, problems = [], file.problems
+    images, problems, known = [], file.problems, dict[Words, Words]()
     for position, entry in enumerate(entries):
+        entries[position] = None
         name = entry.get("filename") if isinstance(entry, dict) else None
         if isinstance(name, str) and name.strip():
-            images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, file)
+            images += problems.read(f"images[{position}] ({name.strip()})", _image, entry, position, file, known)
         else:
             problems.append(f'images[{position}]: no "filename". Each image needs "filename", "split" and "sentences".')
     problems.add_repeats("filename", (image.file for image in images))
@@ -30,7 +32,7 @@ def read_karpathy(entries: list[Any], file: CaptionFile) -> list[CaptionedImage]
     return images
 
 
-def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> CaptionedImage:
+def _image(entry: dict[str, Any], position: int, file: CaptionFile, known: dict[Words, Words]) -> CaptionedImage:
     name, tokenizer = image_file(entry["filename"], entry.get("filepath")), file.tokenizer
     split = split_name(entry.get("split")) if file.is_karpathy else file.split
     identity = image_id(entry.get("cocoid", entry.get("imgid", position)))
@@ -49,6 +51,7 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile) -> Captioned
                 raise ValueError('there is no "raw" text. Write {"raw": "A road."}.')
         except ValueError as error:
             raise ValueError(f"sentences[{number}]: {error}") from None
+        tokens = tokens and known.setdefault(tokens, tokens)  # equal captions share their memory
         if tokenizer == "ptb":
             captions.append(file.caption(raw or ""))
         else:
