@@ -15,7 +15,7 @@ VALIDATORS := .tools/deploy
 OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm bench-fusion bench-driver bench-duplicates constraints
 
 install: $(INSTALLED)
 
@@ -88,7 +88,16 @@ bench-calibration: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.calibration $(DATASET)
 
 bench-stopping: $(INSTALLED)
-	$(BIN)/python -m tests.benchmarks.stopping $(DATASET) $(STORE) --script=$(BASELINE)
+	$(BIN)/python -m tests.benchmarks.stopping $(DATASET) $(STORE) --script=$(BASELINE) $(ARGS)
+
+bench-fusion: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.fusion $(DATASET) $(STORE) $(ARGS)
+
+bench-driver: $(DEV)
+	$(BIN)/python -m tests.benchmarks.driver $(ARGS)
+
+bench-duplicates: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.duplicates $(DATASET)/images
 
 bench-cluster: tools
 	$(WITH_TOOLS) $(BIN)/python -m tests.benchmarks.cluster $(DATASET) $(ARGS)
