@@ -122,7 +122,8 @@ class _Run(ExitStack):
         self.lease = self.enter_context(Lease(store, spec.name, shown.note))
         self.lease.wait_until_free()
         self.journal = self.enter_context(Journal(RunFolder(store, spec.name), shown, self.lease, is_ray_job()))
-        self._inspector = self.enter_context(Inspector(store, RayWorkers(session, spec, store, self.journal)))
+        workers = RayWorkers(session, spec, store, self.journal, self.lease)
+        self._inspector = self.enter_context(Inspector(store, workers))
         self.plan: Plan | None = None
         self.results: Results | None = None
 
@@ -143,8 +144,7 @@ class _Run(ExitStack):
                 self.spec, self.store, self.journal, is_fresh, fetches_again=again, inspector=self._inspector
             )
             self._inspector.forget()
-            if not self.plan:
-                self.lease.take()
+            self.lease.take()
             self.plan = _for_the_cluster(plan, self.journal, self._session)
         return self.plan
 

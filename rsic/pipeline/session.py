@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rsic.pipeline.cluster import outside_the_jobs_folder, ray_cluster, worker_errors
@@ -9,6 +10,7 @@ from rsic.pipeline.resources import FolderNotShared
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
 from rsic.store import Bucket, Store
+from rsic.store.lease import Lease
 from rsic.workers import HERE, Workers
 
 if TYPE_CHECKING:
@@ -50,14 +52,16 @@ class Session(ExitStack):
             yield
 
 
+@dataclass(eq=False)
 class RayWorkers(Workers):
-    is_here = False
-
-    def __init__(
-        self, session: Session, spec: Spec, store: Store, progress: Progress, image: tuple[Store, str] | None = None
-    ) -> None:
-        """`image` is a file of the dataset, which every node must see."""
-        self._session, self._spec, self._store, self._progress, self._image = session, spec, store, progress, image
+    session: Session
+    spec: Spec
+    store: Store
+    progress: Progress
+    lease: Lease
+    image: tuple[Store, str] | None = None
+    """A file of the dataset, which every node must see."""
+    is_here: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """On a worker, the work is done in place."""
@@ -66,7 +70,7 @@ class RayWorkers(Workers):
     def for_images(self, files: Store, names: Sequence[str]) -> Workers:
         if not names or not (len(names) >= LARGE_DATASET or isinstance(files, Bucket)):
             return HERE
-        return RayWorkers(self._session, self._spec, self._store, self._progress, (files, names[0]))
+        return replace(self, image=(files, names[0]))
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         def on_a_worker(nodes: "Nodes") -> T:
@@ -81,24 +85,25 @@ class RayWorkers(Workers):
             from rsic.pipeline.ray_data import map_on_tasks
 
             found, done = {}, 0
-            self._progress.stage(title)
+            self.progress.stage(title)
             for number, result in map_on_tasks(nodes, function, parts):
                 found[number], done = result, done + len(parts[number])
-                self._progress.counted(title, "images", done, len(images))
+                self.progress.counted(title, "images", done, len(images))
             return [found[number] for number in range(len(parts))]
 
         return self._sent(title.lower(), on_ray_data, lambda: list(map(function, parts))) if parts else []
 
     def _sent(self, work: str, on_ray: Callable[["Nodes"], T], here: Callable[[], T]) -> T:
         """Images that only the driver sees are fine if their features are stored. If not, extraction refuses them."""
-        if self._session.may_start and not self.is_here:
+        if self.session.may_start and not self.is_here:
+            self.lease.take()  # `rsic status` then shows a wait for a node, and no prune starts
             try:
-                with self._session.connected(self._progress), worker_errors(work, LOGS):
+                with self.session.connected(self.progress), worker_errors(work, LOGS):
                     from rsic.pipeline.nodes import Nodes, shared_folders
 
-                    with shared_folders(self._store, [self._image] if self._image else []) as shared:
-                        return on_ray(Nodes(self._spec, self._progress, shared, checks_nodes=False))
+                    with shared_folders(self.store, [self.image] if self.image else []) as shared:
+                        return on_ray(Nodes(self.spec, self.progress, shared, checks_nodes=False))
             except FolderNotShared as error:
-                self._progress.note(f"the driver checks the images itself, because {error}")
+                self.progress.note(f"the driver checks the images itself, because {error}")
                 self.is_here = True
         return here()

@@ -103,6 +103,8 @@ class Lease(ExitStack):
         return number
 
     def take(self) -> None:
+        if self._number:
+            return
         create = self._creator()
         while not self._number:
             number = self.wait_until_free() + 1
