@@ -63,7 +63,11 @@ def run_night(
         try:
             refuse_a_store_in_the_job(opened := open_run_store(store))
             opened.check_writable()
-            stack.enter_context((records := NightlyRecords(opened, checked.name)).lease(dated))
+            records = NightlyRecords(opened, checked.name)
+            while dated in records.runs():  # the last run began in the same second
+                started += timedelta(seconds=1)
+                record["run"] = dated = f"{checked.name}-{started:%Y%m%d-%H%M%S}"
+            stack.enter_context(records.lease(dated))
             record["trend"] = opened.address(records.file("trend.html"))
             if killed := records.killed():  # it could not post its own verdict
                 webhook.post(killed | {"reasons": [_never_ended(killed)]}, progress.note)

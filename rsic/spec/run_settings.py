@@ -127,8 +127,8 @@ class RunSettings:
     """The limit of a [search](#search): `{trials: N}`, `{minutes: N}` or both."""
     early_stopping: str = setting("asha", choices=("asha", "none"))
     """`asha` [stops trials early](methods.md#early-stopping) when they score worse than the others."""
-    grace_epochs: int | None = setting(None, ge=1, used_by=STOPPABLE, default_text="10% of `epochs`")
-    """No trial is stopped before this epoch. The default is at least 5, or 40% of `epochs` if that is less."""
+    grace_epochs: int | None = setting(None, ge=1, used_by=STOPPABLE, default_text="4% of `epochs`")
+    """No trial is stopped before this epoch. The default is at least 2, and `warmup_epochs` is added to it."""
     cpus: int | None = setting(None, ge=1, default_text="all")
     """The cores for a Ray instance that rsic starts itself, or for `rsic.train`."""
     cpus_per_trial: int | None = setting(None, ge=1, default_text="1, plus spare cores")

@@ -27,8 +27,8 @@ from rsic.training.records import Task, TrialRecord
 
 MOST_DEATHS = 3
 
-# A tenth of the epochs, but five at least, since the first few say little; and 40% of a short trial at most.
-GRACE_SHARE, LEAST_GRACE, MOST_GRACE_SHARE = 0.1, 5, 0.4
+# On the curves of `make bench-stopping`, two epochs lose almost nothing, and one epoch can lose the winner.
+GRACE_SHARE, LEAST_GRACE = 0.04, 2
 
 
 class Status(StrEnum):
@@ -221,7 +221,7 @@ class Schedule:
         curve = self.records[key].curve
         if self.records[key].is_complete(self.tasks[key].config):
             self.status[key] = Status.COMPLETE
-        elif len(curve) in self._rungs(key) and not self._is_exempt(key):
+        elif self._is_at_a_rung(key, was_stopped) and not self._is_exempt(key):
             rivals = self._rivals_at(key, len(curve))
             # Later trials move the median. An earlier stop remains valid if any rival was ahead.
             if rivals and max(curve) < (max(rivals) if was_stopped else statistics.median(rivals)):
@@ -251,12 +251,20 @@ class Schedule:
         curves = (self.records[first].curve for first in self._competitors if first != key)
         return [max(curve[:epoch]) for curve in curves if len(curve) >= epoch]
 
+    def _is_at_a_rung(self, key: str, was_stopped: bool) -> bool:
+        """A stored run keeps its stops, even if the default rungs were different when it ran."""
+        keeps_stop = was_stopped and self._competes(key) and not self._spec.grace_epochs
+        return (epochs := self.records[key].epochs) in self._rungs(key) or (keeps_stop and epochs > 0)
+
+    def _competes(self, key: str) -> bool:
+        return self._spec.early_stopping == "asha" and key in self._competitors
+
     def _rungs(self, key: str) -> list[int]:
-        competes = self._spec.early_stopping == "asha" and key in self._competitors
-        return rungs(self.tasks[key].config.stage_epochs, self._spec.grace_epochs) if competes else []
+        config = self.tasks[key].config
+        return rungs(config.stage_epochs, self._spec.grace_epochs, config.warmup_epochs) if self._competes(key) else []
 
 
-def rungs(epochs: int, grace_epochs: int | None) -> list[int]:
+def rungs(epochs: int, grace_epochs: int | None, warmup_epochs: float = 0) -> list[int]:
     """The epochs after which a trial is judged: the grace period and its doublings, short of the last epoch."""
-    grace = grace_epochs or math.ceil(min(max(GRACE_SHARE * epochs, LEAST_GRACE), MOST_GRACE_SHARE * epochs))
+    grace = grace_epochs or math.ceil(max(GRACE_SHARE * epochs, LEAST_GRACE) + warmup_epochs)
     return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]

@@ -78,7 +78,7 @@ def test_the_store_alone_shows_a_trial_running_in_its_first_epoch_and_the_run_fi
 def test_the_logs_are_plain_lines_and_are_kept_in_the_store(site, grown):
     stored, shown = read_log("grown", site.store.address()), grown.job.log()
     assert not any(text in shown for text in ("\x1b", "\r", "Traceback")), shown
-    waiting = "Waiting for a node with 1 CPU and 1 GPU, for up to 20 minutes"
+    waiting = "Waiting for a node with 1 CPU, for up to 20 minutes"
     for text in ("its upload is read", waiting, "joined the cluster", f"{LABELS[1]}: epoch 4/4"):
         assert text in shown and text in stored
 

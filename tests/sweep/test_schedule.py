@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import pytest
@@ -9,7 +10,7 @@ from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.sweep.schedule import Schedule, Status, rungs
 from rsic.training.records import Task, TrialRecord
-from tests.benchmarks.stopping import replay
+from tests.benchmarks.stopping import CURVES, replay, replayed
 from tests.helpers import ROOT
 
 
@@ -37,7 +38,24 @@ def resumed(curves, stopped_before=(), **settings):
 
 def test_rungs_double_and_leave_out_the_last_epoch():
     assert (rungs(40, 10), rungs(5, 9)) == ([10, 20], [])
-    assert [rungs(epochs, None) for epochs in (1, 10, 20, 100)] == [[], [4, 8], [5, 10], [10, 20, 40, 80]]
+    assert [rungs(epochs, None) for epochs in (2, 10, 100)] == [[], [2, 4, 8], [4, 8, 16, 32, 64]]
+    assert rungs(20, None, warmup_epochs=2.5) == [5, 10]
+
+
+def test_a_stop_at_the_rung_of_an_earlier_release_stays():
+    curves, settings = {"None/0": [5] * 50, "0.1/0": [1] * 5}, {"epochs": 50, "grace_epochs": None}
+    assert resumed(curves, ["0.1/0"], **settings).status["0.1/0"] is Status.STOPPED
+    for change in ({"grace_epochs": 10}, {"early_stopping": "none"}):
+        assert resumed(curves, ["0.1/0"], **settings | change).status["0.1/0"] is Status.WAITING
+
+
+def test_the_default_grace_period_loses_little_on_the_stored_curves():
+    stored = json.loads(CURVES.read_text())
+
+    def most_lost(grace):
+        return max(replayed(name, curves, grace, cores)[2] for name, curves in stored.items() for cores in (1, 2, 8))
+
+    assert len(stored) >= 3 and most_lost(None) < 0.1 < most_lost(1)
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=9, max_size=9), min_size=2, max_size=7))
