@@ -55,6 +55,10 @@ class ShardedJob(Job):
     def shards(self) -> Sequence[Sized]:
         """The shards that are not stored yet. The length of each is its number of images."""
 
+    def note(self, shards: Sequence[Any]) -> str | None:
+        """What the user should know about these shards."""
+        return None
+
     @abstractmethod
     def read(self, shard: Any) -> Arrays:
         """Load a shard's inputs. This needs no GPU."""
@@ -206,6 +210,8 @@ class Executor:
     def _run_shards(self, job: ShardedJob, work: Work, progress: Progress) -> None:
         shards = job.shards()
         done = job.images - sum(map(len, shards))
+        if note := job.note(shards):
+            progress.note(note)
         progress.counted(job.title, "images", done, job.images)
         for images, seconds, processor in self._map(job, shards, progress) if shards else ():
             done += images

@@ -86,8 +86,9 @@ class Scoreboard:
         spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
         return replace(row, **vars(self._mean_over(scored)), seeds=len(scored), spread=spread)
 
-    def notes(self) -> list[str]:
-        if not (empty := sum("" in chain(*captions.values()) for captions in self._captions.values())):
+    def notes(self, stopped: Container[str] = ()) -> list[str]:
+        ranked = (captions for key, captions in self._captions.items() if key not in stopped)
+        if not (empty := sum("" in chain(*captions.values()) for captions in ranked)):
             return []
         return [f"{count(empty, 'trial')} wrote empty captions. Train longer or, with a beam, set length_penalty to 1."]
 

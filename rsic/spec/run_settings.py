@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rsic.errors import suggestion
 from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, declared, setting
 from rsic.spec.expansion import MOST_TRIALS
-from rsic.spec.registry import BOTTOM_UP, DETECTOR
+from rsic.spec.registry import BOTTOM_UP, DETECTOR, recipe_of
 from rsic.spec.settings import TRIAL_SETTINGS
 
 PATH, PER_DATASET, EVALUATE = Trait.PATH, Trait.PER_DATASET, Trait.EVALUATE
@@ -16,6 +16,9 @@ STOPPABLE = Condition(
     lambda t: t["early_stopping"] == "asha" and (t["grace_epochs"] or 0) < (t["epochs"] or 0),
     "no trial can be stopped",
 )
+
+
+FUSIBLE = Condition("`lstm`", lambda t: recipe_of(t["model"]).fuses, "only lstm trials are fused")
 
 
 def _backbone(name: str) -> Condition:
@@ -128,7 +131,7 @@ class RunSettings:
     early_stopping: str = setting("asha", choices=("asha", "none"))
     """`asha` [stops trials early](methods.md#early-stopping) when they score worse than the others."""
     grace_epochs: int | None = setting(None, ge=1, used_by=STOPPABLE, default_text="4% of `epochs`")
-    """No trial is stopped before this epoch. The default is at least 2, and `warmup_epochs` is added to it."""
+    """No trial is stopped before this epoch. The default is [at least 2](methods.md#early-stopping)."""
     cpus: int | None = setting(None, ge=1, default_text="all")
     """The cores for a Ray instance that rsic starts itself, or for `rsic.train`."""
     cpus_per_trial: int | None = setting(None, ge=1, default_text="1, plus spare cores")
@@ -141,8 +144,8 @@ class RunSettings:
 
     With a [large pretrained model](pretrained.md#large-models), the default is 1.
     """
-    trials_per_group: int | None = setting(None, ge=1, le=256, default_text="by the device")
-    """The most `lstm` trials that are [fused](running.md#fused-trials) in one process. 1 trains each trial alone."""
+    trials_per_group: int | None = setting(None, ge=1, le=256, used_by=FUSIBLE, default_text="up to 32")
+    """The most `lstm` trials that are [fused](running.md#fused-trials) in one process. 1 turns fusion off."""
     epoch_timeout_minutes: float | None = setting(None, Trait.ACCEPTS_NONE, gt=0)
     """A trial of a sweep fails if one epoch takes longer, and the other trials continue.
 

@@ -74,7 +74,7 @@ class Publisher:
     def _write(self, external: ExternalMetrics, status: str) -> Results:
         sweep, started = self._sweep, time.perf_counter()
         board = sweep.scoreboard(external)
-        self.notes = board.notes()
+        self.notes = board.notes(sweep.schedule.having(Status.STOPPED))
         results = build_results(sweep, board, status)
         if sweep.clock.has_run:  # a rerun leaves the results as they were
             results.seconds["evaluation"] += time.perf_counter() - started

@@ -29,6 +29,9 @@ MOST_DEATHS = 3
 
 # On the curves of `make bench-stopping`, two epochs lose almost nothing, and one epoch can lose the winner.
 GRACE_SHARE, LEAST_GRACE = 0.04, 2
+# Scores are noise until a model has seen about as many captions as two epochs of UCM have. A smaller dataset gets
+# more epochs for that, within these limits.
+GRACE_CAPTIONS, MOST_EXTENDED_GRACE, MOST_EXTENDED_SHARE = 16_000, 5, 0.4
 
 
 class Status(StrEnum):
@@ -62,9 +65,18 @@ def trial_row(record: TrialRecord, config: TrialConfig, label: str, status: str,
 
 class Schedule:
     def __init__(
-        self, spec: Spec, tasks: list[Task], records: Mapping[str, TrialRecord], stopped_before: Collection[str] = ()
+        self,
+        spec: Spec,
+        tasks: list[Task],
+        records: Mapping[str, TrialRecord],
+        stopped_before: Collection[str] = (),
+        captions: float = math.inf,
     ) -> None:
-        """`records` is what the store holds, and `stopped_before` the trials that this run stopped last time."""
+        """`records` is what the store holds, and `stopped_before` the trials that this run stopped last time.
+
+        `captions` is the number of training captions.
+        """
+        self._captions = captions
         self._spec, self.is_search = spec, bool(spec.ranges)
         self.tasks: dict[str, Task] = {}
         self.records: dict[str, TrialRecord] = {}
@@ -260,11 +272,12 @@ class Schedule:
         return self._spec.early_stopping == "asha" and key in self._competitors
 
     def _rungs(self, key: str) -> list[int]:
-        config = self.tasks[key].config
-        return rungs(config.stage_epochs, self._spec.grace_epochs, config.warmup_epochs) if self._competes(key) else []
+        config, grace = self.tasks[key].config, self._spec.grace_epochs
+        return rungs(config.stage_epochs, grace, config.warmup_epochs, self._captions) if self._competes(key) else []
 
 
-def rungs(epochs: int, grace_epochs: int | None, warmup_epochs: float = 0) -> list[int]:
+def rungs(epochs: int, grace_epochs: int | None, warmup_epochs: float = 0, captions: float = math.inf) -> list[int]:
     """The epochs after which a trial is judged: the grace period and its doublings, short of the last epoch."""
-    grace = grace_epochs or math.ceil(max(GRACE_SHARE * epochs, LEAST_GRACE) + warmup_epochs)
+    extended = min(GRACE_CAPTIONS / captions, MOST_EXTENDED_GRACE, MOST_EXTENDED_SHARE * epochs)
+    grace = grace_epochs or math.ceil(max(GRACE_SHARE * epochs, LEAST_GRACE, extended) + warmup_epochs)
     return [rung for doublings in range(epochs.bit_length()) if (rung := grace << doublings) < epochs]

@@ -86,7 +86,8 @@ class Sweep:
 
         tasks = [] if plan.spec.ranges else plan.tasks
         records = {task.key: TrialRecord.to_resume(plan.store, task) for task in tasks}
-        self.schedule = Schedule(plan.spec, tasks, records, stopped)
+        captions = sum(map(len, plan.splits["train"].captions))
+        self.schedule = Schedule(plan.spec, tasks, records, stopped, captions)
         self.search = Search(plan, self.schedule, lambda: self.clock.seconds()["trials"])
         self.search.add(latest.get("draws", []), stopped)
         self._captions: dict[tuple[str, int], Captions] = {}

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from rsic.device import Hardware
+from rsic.errors import count
 from rsic.jobs import Arrays, ShardedJob
 from rsic.pretrained.files import BaseModel
 from rsic.store import Store
@@ -102,6 +103,10 @@ class Extraction(ShardedJob):
                 some = rows[first : first + size]
                 shards.append(Shard(some, recipe, [replace(each, rows=each.rows[some]) for each in sources]))
         return shards
+
+    def note(self, shards: Sequence[Shard]) -> str | None:
+        reused = sum(len(shard) for shard in shards if shard.sources)
+        return f"{count(reused, 'image')} can reuse stored features of a part, or of fewer views." if reused else None
 
     def read(self, shard: Shard) -> Arrays:
         images = self.sets[0].images

@@ -35,7 +35,7 @@ def test_a_dry_run_lists_what_is_stored_and_writes_nothing(own_scenes, tmp_path)
     assert lines[:3] == [
         "tiny: 4 trials on 16 train, 2 val, 2 test images",
         f"{OWN}:tiny_backbone features: stored",
-        "vgg16 features: to extract (pooled)",
+        "vgg16 features: to extract (pooled), except for what other runs have stored",
     ]
     assert lines[-4:] == [
         "tiny_backbone pce 3/3 reuse",

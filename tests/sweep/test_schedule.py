@@ -40,6 +40,8 @@ def test_rungs_double_and_leave_out_the_last_epoch():
     assert (rungs(40, 10), rungs(5, 9)) == ([10, 20], [])
     assert [rungs(epochs, None) for epochs in (2, 10, 100)] == [[], [2, 4, 8], [4, 8, 16, 32, 64]]
     assert rungs(20, None, warmup_epochs=2.5) == [5, 10]
+    assert [rungs(50, None, captions=captions)[0] for captions in (8_400, 4_000, 500)] == [2, 4, 5]
+    assert rungs(8, None, captions=500) == [4]
 
 
 def test_a_stop_at_the_rung_of_an_earlier_release_stays():
