@@ -106,9 +106,8 @@ def _print_plan(plan: "Plan", display: Display) -> None:
         say(resumed.search.summary())
     for name, features in plan.features.items():
         missing = ", ".join(kind.kind for kind in features.missing())
-        say(
-            f"{name} features: {f'to extract ({missing}), except for what other runs have stored' if missing else 'stored'}"
-        )
+        state = f"to extract ({missing}), except for what other runs have stored" if missing else "stored"
+        say(f"{name} features: {state}")
     table = new_table("trial", "stored epochs", "action")
     actions = {"complete": "reuse", "stopped": "stay stopped", "skipped": "skip: an earlier trial stopped"}
     for key, task in schedule.tasks.items():
