@@ -19,7 +19,8 @@ from rsic.models.base import Batch, Model, ModelSizes, Output, Prefixes, State
 from rsic.models.onednn import Linear, linear, multiplier, product
 
 # The backward pass copies out the prefixes that need a gradient only if they are at most this share of the batch.
-_WORTH_COPYING = 0.95
+# A stack's rows do not fit in the cache, so copying them costs more.
+_WORTH_COPYING, _WORTH_COPYING_A_STACK = 0.95, 0.75
 
 _sigmoid_gradient = torch.ops.aten.sigmoid_backward.grad_input
 _tanh_gradient = torch.ops.aten.tanh_backward.grad_input
@@ -100,7 +101,7 @@ def _with_a_gradient(d_hidden: Tensor, parents: Tensor, counts: list[int]) -> tu
     is_needed[: counts[0]] = True
     for first, end in zip(ends[-2::-1], ends[:0:-1], strict=True):
         is_needed[parents.numpy()[first:end][is_needed[first:end]]] = True
-    if is_needed.mean() > _WORTH_COPYING:
+    if is_needed.mean() > (_WORTH_COPYING_A_STACK if d_hidden.ndim == 3 else _WORTH_COPYING):
         return None
     kept, so_far = torch.from_numpy(is_needed.nonzero()[0]), is_needed.cumsum()
     fewer = np.diff(so_far[ends - 1], prepend=0)

@@ -84,7 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("store", help="keeps the features for the next run")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[MOST_ON_A_CPU], help="of the groups")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[4, MOST_ON_A_CPU], help="of the groups")
     parser.add_argument("--spec", type=json.loads, default={}, help="keys of the spec to change, as JSON")
     args = parser.parse_args()
     gammas = [number / 20 for number in range(1, 9)]
