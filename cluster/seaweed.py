@@ -3,7 +3,6 @@
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import boto3
@@ -14,8 +13,16 @@ _PORT_FLAGS = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "fil
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Each port is left in TIME_WAIT. For a minute, the kernel then gives it only to a server that asks for it.
+
+    A port that was merely closed could go to any outgoing connection before its server has started.
+    """
+    ports = []
+    for _ in range(count):
+        with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+            ports.append(server.getsockname()[1])
+    return ports
 
 
 class Seaweed:
@@ -55,6 +62,8 @@ class Seaweed:
     def _make_bucket(self) -> None:
         client = boto3.client("s3", endpoint_url=self.endpoint, config=Config(retries={"total_max_attempts": 1}))
         for _ in range(240):
+            if self._server.poll() is not None:
+                break
             try:
                 if not client.list_buckets()["Buckets"]:
                     client.create_bucket(Bucket=self._bucket)
