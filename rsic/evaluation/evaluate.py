@@ -14,10 +14,10 @@ from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
+from rsic.extras import need_faiss
 from rsic.jobs import Executor
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
-from rsic.retrieval.search import need_faiss
 from rsic.spec.loading import Overrides, load_spec, plain_keys
 from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import EVALUATE_KEYS, Spec

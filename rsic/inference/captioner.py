@@ -14,12 +14,13 @@ from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, Note, log_note
+from rsic.extras import need_faiss
 from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.saved_model import SavedModel, reporting_damage
 from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
 from rsic.inference.sources import Paths
-from rsic.retrieval.search import Index, Similarity, need_faiss
+from rsic.retrieval.search import Index, Similarity
 from rsic.store import StrPath
 from rsic.training.trial import ImageInputs, Trial
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean

@@ -5,7 +5,6 @@ Only a large or an approximate search imports faiss: on macOS, its OpenMP runtim
 both.
 """
 
-import importlib.util
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +17,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rsic.data.dataset import Words
-from rsic.errors import InputError
+from rsic.extras import import_faiss
 from rsic.metrics.ngrams import Ints
 from rsic.vision.duplicates import are_copies
 from rsic.vision.features import Array
@@ -76,11 +75,6 @@ class Memory:
         captions = [[tuple(text.split(" ")) for text in image] for image in record.get("captions", ())]
         ids, files, digests = record.get("image_ids", []), record.get("files"), record.get("digests")
         return cls(ids, captions, files=files, digests=digests, **safetensors.numpy.load(arrays))
-
-
-def need_faiss() -> None:
-    if importlib.util.find_spec("faiss") is None:
-        raise InputError("retrieval needs faiss. Install faiss-cpu or faiss-gpu, as rsic's extras cpu and gpu do.")
 
 
 def unit_length(vectors: NDArray[np.floating]) -> Vectors:
@@ -171,12 +165,12 @@ class Index:
         if hits == _FIRST_HITS:
             return self._index.search(queries, hits)[1]
         # Few images ask again, and their search is exact: the probed lists may hold only copies, and a GPU limits hits.
-        faiss = _faiss()
+        faiss = import_faiss()
         return faiss.knn(queries, self._vectors, min(hits, len(self._vectors)), faiss.METRIC_INNER_PRODUCT)[1]
 
     @cached_property
     def _index(self) -> Any:
-        faiss, size = _faiss(), self._vectors.shape[1]
+        faiss, size = import_faiss(), self._vectors.shape[1]
         index = faiss.IndexFlatIP(size)
         if self._centroids is not None:
             index.add(self._centroids)
@@ -202,13 +196,6 @@ class Index:
 def find_centroids(features: Vectors) -> Vectors:
     """The centroids of an approximate index, which has sqrt(N) inverted lists for N images."""
     lists = math.isqrt(len(features))
-    means = _faiss().Kmeans(features.shape[1], lists, spherical=True, seed=0, min_points_per_centroid=1)
+    means = import_faiss().Kmeans(features.shape[1], lists, spherical=True, seed=0, min_points_per_centroid=1)
     means.train(unit_length(features))
     return np.asarray(means.centroids)
-
-
-def _faiss() -> Any:
-    need_faiss()
-    import faiss
-
-    return faiss

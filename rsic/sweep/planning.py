@@ -13,10 +13,10 @@ from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, broken_images, stored_audit
 from rsic.evaluation.results_file import checked_results
+from rsic.extras import need_faiss
 from rsic.pretrained.files import BaseModelRequest
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
-from rsic.retrieval.search import need_faiss
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
 from rsic.store import Bucket, Json, Store, key_of

@@ -8,12 +8,11 @@ Shapes: N sketches, 8 orientations, D pixels in a sketch, L inverted lists.
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rsic.errors import InputError
+from rsic.extras import import_faiss
 from rsic.vision.overlap import Rows
 
 Sketches = NDArray[np.float32]
@@ -35,7 +34,7 @@ def orientations(sketches: Sketches) -> list[Sketches]:
 
 class SketchIndex:
     def __init__(self, sketches: Sketches) -> None:
-        faiss, random = _faiss(), np.random.default_rng(0)
+        faiss, random = import_faiss("finding near-duplicates among this many images"), np.random.default_rng(0)
         self._vectors, rows = sketches.reshape(len(sketches), -1), _distinct(sketches)
         self._rows, pixels = rows, self._vectors.shape[1]
         # After a random rotation, any sketch looks like Gaussian noise. One codebook then suits all data, and
@@ -96,14 +95,3 @@ def _distinct(sketches: Sketches) -> Rows:
     parts = np.split(sketches, range(_AT_ONCE, len(sketches), _AT_ONCE))
     rounded = np.concatenate([np.rint(part * 127).astype(np.int8) for part in parts]).reshape(len(sketches), -1)
     return np.sort(np.unique(rounded.view(f"V{rounded.shape[1]}").ravel(), return_index=True)[1])
-
-
-def _faiss() -> Any:
-    try:
-        import faiss
-    except ModuleNotFoundError:
-        raise InputError(
-            "finding near-duplicates among this many images needs faiss. "
-            "Install faiss-cpu or faiss-gpu, as rsic's extras cpu and gpu do."
-        ) from None
-    return faiss
