@@ -115,7 +115,8 @@ def _ranking_table(named: Mapping[str, Configuration], trials: Mapping[str, Tria
 
     def outcome(trial: Trial, folds_cider: float | None = None) -> list[str]:
         if trial.status != "complete":
-            return [trial.status + f" at epoch {trial.epochs}" * bool(trial.epochs)]
+            when = "at" if trial.status == "stopped" else "after"
+            return [trial.status + f" {when} epoch {trial.epochs}" * bool(trial.epochs)]
         return [trial.status, f"{number(trial.best_epoch, 'd')}/{trial.epochs}", *scores(trial, folds_cider)]
 
     titles = (f"{name}\nCIDEr" for name in [*["cross-val"] * has_folds, *splits])

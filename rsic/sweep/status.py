@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from rsic.errors import InputError, explain, suggestion
 from rsic.evaluation.results import CombinedResults, Results, Trial, without_partial_bests
@@ -52,7 +53,14 @@ def run_names(store: Store) -> list[str]:
 
 
 def read_log(run: StrPath, store: StrPath = DEFAULT_STORE) -> str:
-    folder = locate_run(run, store)
+    """A run on several datasets has the logs of their runs."""
+    folder, parts = locate_run(run, store), {}
+    with suppress(InputError, *DAMAGE):  # the log may explain damaged results
+        parts = folder.parts(folder.read_results() or {})
+    return _log_of(folder) + "".join(f"== {part.name}\n{_log_of(part)}" for part in parts.values())
+
+
+def _log_of(folder: RunFolder) -> str:
     files = (folder.file(f"logs/{name}") for name in folder.store.names(folder.file("logs")))
     return "".join(folder.store.read(file).decode(errors="replace") for file in files)
 

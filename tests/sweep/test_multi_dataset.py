@@ -36,6 +36,8 @@ def test_each_dataset_has_its_own_images_scores_and_best_model(both, tmp_path):
 
     assert [row["label"].partition(":")[0] for row in rsic.status("tiny", tmp_path / "store")["trials"]] == list(both)
     assert re.findall(r"<h1.*?>tiny: (\w+)", (run / "report.html").read_text()) == list(both)
+    log = call_rsic("status", "tiny", "--store", tmp_path / "store", "--log").stdout
+    assert re.findall(r"== tiny\.(\w+)\n.*?The run is complete", log, re.DOTALL) == list(both)
     assert rsic.run(spec, tmp_path / "store") == results
     with pytest.raises(rsic.InputError, match="holds several models"):
         rsic.load(run)
