@@ -12,6 +12,7 @@ from rsic.spec.registry import (
     is_transformers_model,
     is_user_code,
     is_vision_language,
+    joins_user_code,
     parts_of,
     recipe_of,
 )
@@ -93,6 +94,8 @@ def conflict(key: str, value: Any, trial: Values) -> str | None:
     match key, value:
         case "backbone", _ if is_vision_language(model):
             return f"{model} reads the image through its own vision tower"
+        case "backbone", _ if joins_user_code(value):
+            return "+ cannot join your own backbone. Join the networks inside its function"
         case "backbone", _ if len(set(parts)) < len(parts):
             return "it joins a backbone to itself"
         case "backbone", _ if {"", *REGION_BACKBONES} & {*parts}:

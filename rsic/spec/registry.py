@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import pkgutil
 import sys
 import traceback
@@ -39,6 +40,12 @@ def parts_of(backbone: str) -> list[str]:
     """The backbones that `A+B` concatenates. The list is empty for any other name."""
     is_joined = "+" in backbone and not is_user_code(backbone) and not Path(backbone).is_dir()
     return [part.strip() for part in backbone.split("+")] if is_joined else []
+
+
+def joins_user_code(backbone: str) -> bool:
+    """Such as `resnet18+own.py:f`. A file's own name may have a + too."""
+    file, _, name = backbone.rpartition(":")
+    return is_user_code(backbone) and ("+" in name or ("+" in file and not os.path.exists(file)))  # noqa: PTH110
 
 
 def is_transformers_model(name: str) -> bool:

@@ -175,6 +175,8 @@ def test_new_weights_in_a_folder_are_read_again_and_absent_ones_refused(tmp_path
         ({"views": 3}, "should be 1, 2"),
         ({"model": "soft", "views": 8}, "averaged in pooled features"),
         ({"model": "soft", "backbone": "resnet18+resnet50"}, "pooled features alone"),
+        ({"backbone": "resnet18+own.py:network"}, "cannot join your own backbone"),
+        ({"backbone": "own.py:network+resnet18"}, "cannot join your own backbone"),
         ({"backbone": "resnet18+"}, "joins different backbones"),
         ({"backbone": "resnet18+faster-rcnn"}, "joins different backbones"),
         ({"model": "fc-att", "backbone": "facebook/dinov2-small"}, "this backbone has none"),
