@@ -26,7 +26,6 @@ class StackedLstm:
             for parameter, view in zip(parameters, stack, strict=True):
                 parameter.set_(view)
             self._stacks[name] = stack.detach().requires_grad_()
-        self._members = len(members)
 
     def __call__(self, batch: Batch) -> Tensor:
         """Teacher forcing: the logits, [G, N, K]."""

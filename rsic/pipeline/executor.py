@@ -16,9 +16,8 @@ from rsic.errors import RsicError, describe, explain
 from rsic.jobs import Arrays, Executor, Outcome, SerialJob, ShardedJob, Work, attempt
 from rsic.pipeline.cluster import cause_of, worker_errors
 from rsic.pipeline.local_ray import kill_ray_data_actors
-from rsic.pipeline.nodes import THREAD_NAME, Cancelled, Nodes, SharedFolders
+from rsic.pipeline.nodes import THREAD_NAME, Cancelled, Nodes, SharedFolders, checked_call
 from rsic.pipeline.ray_data import map_on_actors
-from rsic.pipeline.resources import Request
 from rsic.pipeline.session import LOGS
 from rsic.progress import Progress
 from rsic.store import StoreError
@@ -95,9 +94,10 @@ class RayExecutor(Executor):
     ) -> Iterator[tuple[str, Outcome]]:
         request = self._nodes.min_request
         # Ray stops a GPU task's worker after each call unless `max_calls` is 0.
-        remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=0)(_on_worker)
+        remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=0)(checked_call)
+        hardware = Hardware.granted(request.cpus, request.gpus > 0)
         calls = {
-            key: remote.options(name=f"captions of {label(key)}").remote(attempt, job, request, self._nodes.shared)
+            key: remote.options(name=f"captions of {label(key)}").remote(self._nodes.shared, attempt, job, hardware)
             for key, job in jobs.items()
             if not job.is_light
         }
@@ -147,11 +147,6 @@ class RayExecutor(Executor):
             nodes, len(shards), _ShardWorker, job, shards, nodes.shared, read=_read, in_flight=2, retries=retries
         )
         return ((row["images"], row["seconds"], row["processor"]) for row in rows)
-
-
-def _on_worker(call: Callable[[Any, Hardware], Any], job: SerialJob, granted: Request, shared: SharedFolders) -> Any:
-    shared.check()
-    return call(job, Hardware.granted(granted.cpus, granted.gpus > 0))
 
 
 def _read(row: Arrays, job: ShardedJob, shards: Sequence[Sized], shared: SharedFolders) -> Arrays:

@@ -160,7 +160,7 @@ class Nodes:
 
     def call(self, request: Request, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Run a task, and cancel it if the wait is interrupted."""
-        remote: Any = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, **options)(_checked_call)
+        remote: Any = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, **options)(checked_call)
         call = remote.remote(self.shared, function, *arguments)
         try:
             return self.get(call, request)
@@ -252,7 +252,7 @@ class Nodes:
         )
 
 
-def _checked_call(shared: SharedFolders, function: Callable[..., T], *arguments: Any) -> T:
+def checked_call(shared: SharedFolders, function: Callable[..., T], *arguments: Any) -> T:
     shared.check()
     return function(*arguments)
 

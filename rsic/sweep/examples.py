@@ -69,11 +69,17 @@ class _Examples:
         scores = Cider(self._split.captions).scores(captions)
         images = [*self._sampled, *np.argsort(scores, kind="stable")[:WORST].tolist()]
         training = {words for image in self._plan.splits["train"].captions for words in image}
+        nearest, train = self._nearest(best, images), self._plan.splits["train"]
+        pictures = self._pictures([*(self._split.rows[i] for i in images), *(train.rows[n] for n in nearest if n >= 0)])
+        retrieved = [
+            None if near < 0 else pictures[train.rows[near]] | {"captions": _texts(train.captions[near])}
+            for near in nearest
+        ]
         cases = [
-            self._picture(self._split.rows[image])
+            pictures[self._split.rows[image]]
             | {"caption": texts[image], "cider": scores[image], "copied": captions[image] in training}
-            | {"references": _texts(self._split.captions[image]), "retrieved": retrieved}
-            for image, retrieved in zip(images, self._retrieved(best, images), strict=True)
+            | {"references": _texts(self._split.captions[image]), "retrieved": found}
+            for image, found in zip(images, retrieved, strict=True)
         ]
         trained = [trial for trial in [best, *scored] if is_trained(trial.config["model"])]
         # The driver runs these models, and a large one may not fit there.
@@ -103,8 +109,8 @@ class _Examples:
     def _captioning(self, trial: Trial) -> Captioning:
         return self._sweep.captioning(trial.first_stage if trial.first_stage and trial.best_epoch == 0 else trial.id)
 
-    def _retrieved(self, trial: Trial, images: list[int]) -> list[Json | None]:
-        """The training image that the model retrieved or, if the model does not retrieve, the nearest one."""
+    def _nearest(self, trial: Trial, images: list[int]) -> list[int]:
+        """The training image that the model retrieved (-1 for none) or, if it does not retrieve, the nearest one."""
         task, train = self._sweep.schedule.tasks[trial.id], self._plan.splits["train"]
         rows = [self._split.rows[image] for image in images]
         if task.config.search:
@@ -112,10 +118,7 @@ class _Examples:
         else:
             pooled = open_arrays(self._plan.store, task.features)["pooled"]
             nearest = nearest_rows(pooled[rows], pooled, train.rows)
-        return [
-            None if near < 0 else self._picture(train.rows[near]) | {"captions": _texts(train.captions[near])}
-            for near in nearest.tolist()
-        ]
+        return nearest.tolist()
 
     def _explained(self, trial: Trial) -> Json:
         """The decoding steps of the first sampled images, with the attention weights if the model has a grid."""
@@ -130,19 +133,21 @@ class _Examples:
         )
         return {"trial": trial.id, "steps": [steps for _, steps in explained]}
 
-    def _picture(self, row: int) -> Json:
-        images = self._plan.images
-        if self._plan.spec.backbone == [BOTTOM_UP]:
-            return {"image": images.names[row], "jpeg": None}
-        jpeg = self._plan.workers.call(_thumbnail, images.some([row]))
-        return {"image": images.names[row], "jpeg": base64.b64encode(jpeg).decode()}
+    def _pictures(self, rows: list[int]) -> dict[int, Json]:
+        images, has_pixels = self._plan.images.some(rows), self._plan.spec.backbone != [BOTTOM_UP]
+        jpegs = self._plan.workers.call(_thumbnails, images) if has_pixels else [None] * len(rows)
+        return {row: {"image": name, "jpeg": jpeg} for row, name, jpeg in zip(rows, images.names, jpegs, strict=True)}
 
 
-def _thumbnail(image: ImageRows) -> bytes:
-    picture = decode(image.files.read(image.names[0]), image.rendering)
-    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-    picture.save(file := io.BytesIO(), "JPEG", quality=85)
-    return file.getvalue()
+def _thumbnails(images: ImageRows) -> Sequence[str | None]:
+    """JPEG files in base64."""
+    found = []
+    for name in images.names:
+        picture = decode(images.files.read(name), images.rendering)
+        picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
+        found.append(base64.b64encode(file.getvalue()).decode())
+    return found
 
 
 def _texts(captions: Sequence[Words]) -> list[str]:

@@ -5,7 +5,7 @@ A group stays in one random split and in one fold. Confidence intervals and sign
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -50,7 +50,8 @@ class Grouping:
             file = None if self.dry_run and self.workers.is_here else self.file
             if (unstored := self.files.inspector.fingerprints(self.files.rows, file)) is not None:
                 return lambda: unstored
-        return partial(load_fingerprints, self.store, self.file)
+        load = partial(load_fingerprints, self.store, self.file)
+        return cache(load) if self.workers.is_here else load
 
     @cached_property
     def fingerprints(self) -> Fingerprints:

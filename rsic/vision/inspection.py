@@ -75,12 +75,13 @@ class Inspector(ExitStack):
     def choose_workers(self, files: Store, names: Sequence[str]) -> None:
         if not self._has_chosen:
             self.workers, self._has_chosen = self._candidates.for_images(files, names), True
-            if not self.workers.is_here:
-                self.callback(self.forget)
+            self.callback(self.forget)
 
     def forget(self) -> None:
         self._found.clear()
         self._parts.clear()
+        if not self._outbox:
+            return
         with suppress(StoreError):
             for name in self._store.files(self._folder):
                 self._store.delete(f"{self._folder}/{name}")

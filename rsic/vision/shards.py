@@ -95,13 +95,10 @@ class Collection:
         return Manifest(self, next(iter(found.values())).shape, list(numbers), rows)
 
     def manifest(self, digests: Sequence[str]) -> Json:
-        if len(found := self.locate(digests)) < len(set(digests)):
+        if not (found := self.find(digests)) or not all(found.is_stored):
             folder = self.store.address(self.folder)
             raise StoreError(f"files in {folder} were deleted during extraction. Run the same command again.")
-        shards, offsets, checksums, shapes = zip(*(found[digest] for digest in digests), strict=True)
-        numbers = {shard: number for number, shard in enumerate(dict.fromkeys(shards))}
-        rows = [[numbers[shard] for shard in shards], offsets, checksums]
-        return {"collection": self.key, "shape": shapes[0], "shards": list(numbers), "rows": rows}
+        return {"collection": self.key, "shape": found.shape, "shards": found.shards, "rows": found.rows.T.tolist()}
 
     def check(self, shard: str) -> bool:
         """Read a whole shard, and raise `Damaged` if a row differs from its index. False if it has no index."""
