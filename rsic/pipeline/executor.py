@@ -95,7 +95,7 @@ class RayExecutor(Executor):
         request = self._nodes.min_request
         # Ray stops a GPU task's worker after each call unless `max_calls` is 0.
         remote = ray.remote(num_cpus=request.cpus, num_gpus=request.gpus, max_calls=0)(checked_call)
-        hardware = Hardware.granted(request.cpus, request.gpus > 0)
+        hardware = request.hardware
         calls = {
             key: remote.options(name=f"captions of {label(key)}").remote(self._nodes.shared, attempt, job, hardware)
             for key, job in jobs.items()
@@ -114,7 +114,7 @@ class RayExecutor(Executor):
         """The step gets all cores of a node, or a whole GPU."""
         request = self._nodes.capacity().one_process()
         with worker_errors(job.title, LOGS):
-            self._nodes.call(request, job.step, Hardware.granted(request.cpus, request.gpus > 0), max_calls=1)
+            self._nodes.call(request, job.step, request.hardware, max_calls=1)
 
     def _run_shards(self, job: ShardedJob, work: Work, progress: Progress) -> None:
         with self._one_extraction:

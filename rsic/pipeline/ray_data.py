@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rsic.device import Hardware
 from rsic.pipeline.nodes import Nodes
 from rsic.pipeline.resources import Request
 
@@ -50,7 +49,7 @@ def map_on_actors(
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         dataset = dataset.map_batches(
             actor,
-            fn_constructor_args=(*arguments, Hardware.granted(cpus, gpus > 0)),
+            fn_constructor_args=(*arguments, pool.request.hardware),
             batch_size=1,
             # The size is fixed, because Ray Data grows a pool only on the nodes that are already running.
             compute=ray.data.ActorPoolStrategy(size=pool.actors, max_tasks_in_flight_per_actor=in_flight),

@@ -54,9 +54,8 @@ def train_on_tune(
         sweep.announce(request.slots(capacity.nodes), request.cpus, capacity.slots)
     by_name, data = {s.folder.name: s for s in sweeps}, {s.folder.name: s.plan.training_data for s in sweeps}
     monitor = _Monitor(by_name, nodes, request, halt, check)
-    hardware = Hardware.granted(request.cpus, request.gpus > 0)
     trainable = tune.with_resources(
-        tune.with_parameters(TrialActor, data=data, hardware=hardware, shared=nodes.shared),
+        tune.with_parameters(TrialActor, data=data, hardware=request.hardware, shared=nodes.shared),
         {"cpu": request.cpus, "gpu": request.gpus},
     )
     trainable.__name__ = trainable.__qualname__ = TrialActor.__name__  # Ray's dashboard shows this name

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rsic.device import MOST_TRIAL_CORES
+from rsic.device import MOST_TRIAL_CORES, Hardware
 from rsic.errors import InputError, count
 from rsic.jobs import Slots
 from rsic.spec.schema import Spec
@@ -41,6 +41,10 @@ class Request:
 
     def __str__(self) -> str:
         return count(self.cpus, "CPU") + f" and {self.gpus:g} GPU" * bool(self.gpus)
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware.granted(self.cpus, self.gpus > 0)
 
     def slots(self, nodes: Sequence[Node]) -> int:
         return sum(min(n.cpus // self.cpus, int(n.gpus / self.gpus) if self.gpus else n.cpus) for n in nodes)
