@@ -65,6 +65,9 @@ def _is_faster(rows: Tensor, columns: int) -> bool:
 
 
 def _onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # For a matrix with gaps, such as one member of a stack, oneDNN has only a kernel that is 1,000 times slower.
+    if not (weight.is_mkldnn or weight.T.is_contiguous()):
+        weight = weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 

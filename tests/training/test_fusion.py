@@ -1,5 +1,6 @@
 """A fused trial's result is that of training alone."""
 
+import re
 from unittest.mock import patch
 
 import numpy as np
@@ -78,6 +79,15 @@ def test_each_built_in_loss_has_the_gradients_of_training_alone(products, precis
         batch_loss(single.model, single.stage.loss, batch, precision).backward()
         for expected, found in zip(single.model.parameters(), member.model.parameters(), strict=True):
             assert (found.grad - expected.grad).norm() <= tolerance * expected.grad.norm()
+
+
+@pytest.mark.parametrize("products", ["onednn"], indirect=True)
+def test_onednn_runs_no_product_in_its_slow_reference_kernel(products, capfd):
+    fused = FusedTrainer(trainers(MEMBERS[:3]))
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        fused.epoch(1)
+    kernels = set(re.findall(r"exec,cpu,(?:inner_product|matmul),([^,]+)", capfd.readouterr().out))
+    assert kernels and not [name for name in kernels if name.startswith("ref")]
 
 
 @pytest.mark.parametrize("room", [1, 3, 99])
