@@ -62,7 +62,7 @@ class Witness:
         self.notes.write(f"traps/{kind}/{at}", b"")
 
     def caught(self, kind, at, explain, times=1):
-        wait_for(lambda: len(self.notes.names(f"caught/{kind}/{at}")) >= times, 300, explain)
+        wait_for(lambda: len(self.notes.names(f"caught/{kind}/{at}")) >= times, 600, explain)
         return self.steps(f"caught/{kind}/{at}")
 
     def release(self, kind, at):

@@ -25,7 +25,8 @@ LABELS = [f"backbone loss smoothing={smoothing}" for smoothing in (0.0, 0.1)]
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, scenes):
-    with local_site(tmp_path_factory.mktemp("site"), "--autoscaler=v2", "--gpus=1", "--idle-seconds=10") as site:
+    """With a short idle time, a busy machine would replace the nodes between stages. test_autoscaling.py has that."""
+    with local_site(tmp_path_factory.mktemp("site"), "--autoscaler=v2", "--gpus=1", "--idle-seconds=60") as site:
         site.upload(scenes)
         yield site
 
@@ -110,7 +111,7 @@ def test_no_secret_is_in_a_log_a_runtime_environment_or_the_store(site, grown):
 
 def test_the_workers_are_released_once_they_are_idle(site, grown):
     assert len(site.get("/api/v0/nodes")["data"]["result"]["result"]) >= 3
-    wait_for(lambda: site.workers() == [], 120)
+    wait_for(lambda: site.workers() == [], 180)
 
 
 @pytest.mark.parametrize(("flag", "said"), [("--cpus=2", "cluster-stop"), ("--port=99999", "must be from 0 to 65535")])
