@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from rsic.admin.upload import upload as upload
     from rsic.admin.verify import verify as verify
     from rsic.evaluation.audit import audit as audit
+    from rsic.evaluation.compare import compare as compare
     from rsic.evaluation.evaluate import evaluate as evaluate
-    from rsic.evaluation.score import compare as compare
     from rsic.evaluation.score import score as score
     from rsic.inference.captioner import load as load
     from rsic.inference.export import export as export
@@ -35,7 +35,8 @@ else:
         "admin.verify": ["verify"],
         "evaluation.audit": ["audit"],
         "evaluation.evaluate": ["evaluate"],
-        "evaluation.score": ["compare", "score"],
+        "evaluation.compare": ["compare"],
+        "evaluation.score": ["score"],
         "inference.captioner": ["load"],
         "inference.export": ["export"],
         "nightly.run": ["accept_night", "check_nights", "run_night"],

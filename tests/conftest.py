@@ -21,7 +21,7 @@ settings.load_profile("quick")
 torch.set_num_threads(1)  # as in a trial on Ray
 
 # No test may reach a developer's cluster, store or cloud account.
-for variable in [name for name in os.environ if name.startswith(("RAY_", "RSIC_", "AWS_"))]:
+for variable in [name for name in os.environ if name.startswith(("RAY_", "RSIC_", "AWS_", "MLFLOW_"))]:
     del os.environ[variable]
 os.environ.update(
     RAY_worker_niceness="0",  # or the other tests would starve Ray's workers

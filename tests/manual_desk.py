@@ -18,8 +18,8 @@ import torch
 from PIL import Image
 from torchvision.models import googlenet
 
+from rsic.dashboard.server import Dashboard
 from rsic.progress import Progress
-from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import is_trained, is_user_code, is_vision_language
 from rsic.sweep.planning import make_plan
@@ -79,7 +79,7 @@ def at_desk(desk):
             patch("rsic.sweep.train.make_plan", _small_plan),
             patch("huggingface_hub.snapshot_download", partial(_tiny_snapshot, desk)),
             without_ray(),
-            patch("rsic.reporting.dashboard.Dashboard", _VisitedOnce),
+            patch("rsic.dashboard.server.Dashboard", _VisitedOnce),
         ):
             stack.enter_context(change)
         yield

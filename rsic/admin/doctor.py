@@ -184,7 +184,7 @@ def _java(is_needed: bool) -> str:
 def _dataset(spec: Spec, is_driver: bool) -> str:
     try:
         dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by)
-        if spec.backbone != [BOTTOM_UP]:
+        if spec.listed("backbone") != [BOTTOM_UP]:
             read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8], Rendering.of(spec.bands))
         if is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
             raise InputError(f"{spec.bottom_up} holds no regions.")

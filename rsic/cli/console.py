@@ -17,7 +17,7 @@ from typer import Exit
 
 from rsic.errors import NO_SPACE, InputError, RsicError
 from rsic.progress import Progress, Tenths, TrialRows
-from rsic.reporting.formatting import number, printable
+from rsic.reporting.formatting import interval, number, printable
 from rsic.store import Json
 
 # A log has no width, and a wrapped table reads badly there.
@@ -54,6 +54,15 @@ def new_table(first: str, *others: str) -> Table:
 def add_row(table: Table, *cells: str) -> None:
     """Cells are plain text, never rich's markup."""
     table.add_row(*(Text(printable(cell), style=_COLOURS.get(cell, "")) for cell in cells))
+
+
+def groups_table(groups: Sequence[Json]) -> Table:
+    """Scores by group, which come with the lowest CIDEr first."""
+    table = new_table("group", "images", "CIDEr", "its 95% interval", "BLEU-4")
+    for each in groups:
+        cider, bounds = number(each["scores"].get("cider")), interval(each["intervals"].get("cider"))
+        add_row(table, each["group"], f"{each['images']:,}", cider, bounds, number(each["scores"]["bleu4"]))
+    return table
 
 
 @contextmanager

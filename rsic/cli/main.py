@@ -9,7 +9,7 @@ from typing import Annotated, cast
 
 import typer
 
-from rsic.cli import admin, caption, nightly, run, score, status
+from rsic.cli import admin, caption, nightly, report, run, score, status
 from rsic.cli.console import say
 from rsic.device import collect_garbage_seldom
 
@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 # `rsic --help` keeps this order, and shows the first sentence of each docstring, up to about 60 characters.
 for command in (
-    *(run.demo, score.audit, run.run, status.runs, status.status, status.report, status.dashboard),
+    *(run.demo, score.audit, run.run, status.runs, status.status, report.report, status.dashboard),
     *(caption.caption, caption.export, run.evaluate, score.score, score.compare),
     *(nightly.nightly, admin.doctor, admin.upload, admin.fetch, admin.verify, admin.prune),
 ):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from rich.table import Table
 
-from rsic.cli.console import add_row, new_table, out, print_error, say
+from rsic.cli.console import add_row, groups_table, new_table, out, print_error, say
 from rsic.errors import count
-from rsic.evaluation.results import COMPARISONS, Against, Configuration, Evaluation, Results, Scored, Trial
+from rsic.evaluation.results import COMPARISONS, Against, Configuration, Evaluation, Results, Scored, Tested, Trial
 from rsic.evaluation.results_file import from_json
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
@@ -15,6 +15,8 @@ from rsic.reporting.formatting import difference, interval, number, p_value
 from rsic.spec.expansion import Labels
 from rsic.store import Json
 from rsic.store.runs import RunFolder
+
+MOST_GROUPS = 25
 
 # The title, the key in `caption_statistics`, and the number format.
 _CAPTION_COLUMNS = [
@@ -57,7 +59,7 @@ def print_results(stored: Json) -> None:
             say(f"  {name}: {wording.progress(row, trials)}")
         return
 
-    splits = list(results.signatures)
+    splits, outside = list(results.signatures), {f"outside: {row.name}": row for row in results.outside}
     shown = splits[-1]  # the test split, if it was scored
     _print_heading(results, splits)
     out.print(_ranking_table(named, trials, splits))
@@ -71,14 +73,25 @@ def print_results(stored: Json) -> None:
 
     if results.baselines:
         say(f"Scores on the {shown} split, with the baselines")
-        out.print(_scores_table({**named, **{wording.baseline_name(row): row for row in results.baselines}}, shown))
+        out.print(
+            _scores_table({**named, **outside, **{wording.baseline_name(row): row for row in results.baselines}}, shown)
+        )
         say(f'The constant caption is "{wording.caption(results.baseline("constant"))}".\n{wording.COPIED}')
         say('Bad endings is the share of captions that end with a word such as "a" or "with".')
         say(f"{wording.reference_footnote(results)}\n")
 
-    _print_tests(named, "against_control", "the pce control", shown)
-    _print_tests(named, "against_ablation", "each configuration's ablation", shown)
-    reasons = {found.reason for row in results.ranking for each in COMPARISONS if (found := row.comparison(each))}
+    if groups := (results.ranking[0].by_group or {}).get(shown):
+        cut = f" {MOST_GROUPS} of {len(groups):,} groups" * (len(groups) > MOST_GROUPS)
+        say(f"Scores of {labels(results.ranking[0].config)} by group, with the worst{cut} first")
+        out.print(groups_table(list(map(vars, groups[:MOST_GROUPS]))), "")
+    controls = {row.trials[0]: name for name, row in named.items()}
+    _print_tests(named, "against_control", "each configuration's control", shown, controls)
+    _print_tests(named, "against_ablation", "each configuration's ablation", shown, controls)
+    _print_tests(outside, "against_control", "this run, for each outside system", shown, controls)
+    systems = (*results.ranking, *results.outside)
+    reasons = {found.reason for row in systems for each in COMPARISONS if (found := row.comparison(each))}
+    if isinstance(results, Results) and (mattered := wording.importances(results)):
+        say(f"{mattered}\n")
     for reason, why in wording.WHY_NO_VERDICT.items():
         if reason in reasons:
             say(f"No verdict: {why[0].lower()}{why[1:]}")
@@ -93,8 +106,8 @@ def _print_heading(results: Results | Evaluation, splits: list[str]) -> None:
     sizes = ", ".join(f"{results.images[name]:,} {name}" for name in splits)
     if isinstance(results, Evaluation) and results.ranked_by:
         say(f"\n{results.name}, in the source run's order ({sizes} images). Nothing was chosen on this dataset.")
-        if left_out := [f"{images:,} {name}" for name, images in (results.left_out or {}).items() if images]:
-            say(f"Images left out, because the models were trained on them: {', '.join(left_out)}.")
+        if left_out := wording.left_out(results):
+            say(left_out)
     else:
         order = "ranked by validation CIDEr" if "val" in splits else "in the run's own order"
         if any(row.settings.folds for row in results.ranking):
@@ -147,7 +160,10 @@ def _scores_table(named: Mapping[str, Scored], split: str) -> Table:
     return table
 
 
-def _print_tests(named: Mapping[str, Configuration], against: Against, other: str, split: str) -> None:
+def _print_tests(
+    named: Mapping[str, Tested], against: Against, other: str, split: str, controls: Mapping[str, str]
+) -> None:
+    """`controls` has each configuration's name, by its first trial."""
     comparisons = {name: comparison for name, row in named.items() if (comparison := row.comparison(against))}
     if not (tests := [test for comparison in comparisons.values() if (test := comparison.on(split))]):
         for reason, times in Counter(map(wording.why_untested, comparisons.values())).items():
@@ -157,14 +173,18 @@ def _print_tests(named: Mapping[str, Configuration], against: Against, other: st
     corrected = f"; p is corrected for {count(verdicts, 'comparison')}" if verdicts else ""
     say(f"CIDEr on the {split} split against {other}{corrected}")
     test_columns = ["95% interval", "p"] if verdicts else []
-    table, untested = new_table("", "difference", *test_columns, "verdict"), ["-" for _ in test_columns]
-    table.columns[-1].no_wrap = False
+    table, untested = new_table("", "control", "difference", *test_columns, "verdict"), ["-" for _ in test_columns]
+    table.columns[1].no_wrap = table.columns[-1].no_wrap = False
+    table.columns[1].justify, table.columns[1].overflow = "left", "fold"
     for label, comparison in comparisons.items():
-        name = label + f", against no {comparison.without}" * bool(comparison.without)
+        names = (
+            label,
+            (controls[comparison.control[0]] if comparison.control else "-") + wording.about_control(comparison),
+        )
         if not (test := comparison.on(split)):
-            add_row(table, name, "-", *untested, f"untested: {wording.why_untested(comparison)}")
+            add_row(table, *names, "-", *untested, f"untested: {wording.why_untested(comparison)}")
         elif test.verdict and test.corrected_p_value is not None:
-            add_row(table, name, *difference(vars(test)), p_value(test.corrected_p_value), test.verdict)
+            add_row(table, *names, *difference(vars(test)), p_value(test.corrected_p_value), test.verdict)
         else:
-            add_row(table, name, difference(vars(test))[0], *untested, f"no verdict: {comparison.reason}")
+            add_row(table, *names, difference(vars(test))[0], *untested, f"no verdict: {comparison.reason}")
     out.print(table, "")

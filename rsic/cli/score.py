@@ -1,19 +1,23 @@
-"""`rsic score`, `compare` and `audit`, which read files of captions and need no store."""
+"""`rsic score`, `compare` and `audit`, which read files of captions. `compare` also takes stored runs."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import rsic
-from rsic.cli import BandsOption, JsonOption, TextOption
-from rsic.cli.console import add_row, new_table, note, out, print_json, reported, say
+from rsic.cli import BandsOption, JsonOption, StoreOption, TextOption
+from rsic.cli.console import add_row, groups_table, new_table, note, out, print_json, reported, say
 from rsic.data.dataset import UNSPLIT
-from rsic.errors import count, listing
-from rsic.reporting.formatting import AUDIT_ROWS, difference, interval, number, p_value
-from rsic.store import Json
+from rsic.errors import InputError, count, listing
+from rsic.reporting.formatting import AUDIT_ROWS, csv_text, difference, interval, number, p_value
+from rsic.store import DEFAULT_STORE, Json
 
 PredictionsArgument = Annotated[str, Argument(help="Name a file of predictions: JSON, JSON lines, CSV, TSV or text.")]
+SystemArgument = Annotated[
+    str, Argument(help="Name a file of predictions, a run for its best configuration, or RUN:LABEL for another one.")
+]
 ReferencesArgument = Annotated[
     list[str] | None,
     Argument(
@@ -54,12 +58,18 @@ def score(
     spice: SpiceOption = True,
     bertscore: BertScoreOption = None,
     as_json: JsonOption = False,
-    per_image: Annotated[bool, Option("--per-image", help="Print JSON with each image's scores.")] = False,
+    per_image: Annotated[bool, Option("--per-image", help="Print JSON with each image's captions and scores.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print each image's captions and scores as CSV.")] = False,
+    group_by: Annotated[
+        str | None, Option(metavar="COLUMN|folder|prefix", help="Also score each group of images, such as each class.")
+    ] = None,
 ) -> None:
     """Score a file of predicted captions from any system.
 
     Each metric has a 95% confidence interval. A signature records how the scores were computed.
     """
+    if as_csv and as_json:
+        raise InputError("--csv and --json are two formats of the output. Leave one out.")
     result = rsic.score(
         predictions,
         _files(references),
@@ -70,17 +80,19 @@ def score(
         meteor=meteor,
         spice=spice,
         bertscore=bertscore,
-        per_image=per_image,
+        per_image=per_image or as_csv,
+        group_by=group_by,
         note=note,
     )
-    (print_json if as_json or per_image else _print_scores)(result)
+    (_print_csv if as_csv else print_json if as_json or per_image else _print_scores)(result)
 
 
 @reported()
 def compare(
-    predictions_a: PredictionsArgument,
-    predictions_b: PredictionsArgument,
+    predictions_a: SystemArgument,
+    predictions_b: SystemArgument,
     references: ReferencesArgument = None,
+    store: StoreOption = DEFAULT_STORE,
     columns: ColumnOption = None,
     split: SplitOption = None,
     subset: SubsetOption = False,
@@ -92,12 +104,13 @@ def compare(
 ) -> None:
     """Test whether two systems' scores differ significantly.
 
-    The significance test is paired by image.
+    Each is a file of predictions or a stored run. The test is paired over images, and over the seeds of runs.
     """
     files, roles = (predictions_a, predictions_b), _roles(columns, "prediction")
     result = rsic.compare(
         *files,
         _files(references),
+        store=store,
         columns=roles,
         split=split,
         subset=subset,
@@ -109,6 +122,8 @@ def compare(
     )
     if as_json:
         print_json(result)
+    elif "settings" in result:
+        _print_runs_compared(result)
     else:
         named = roles.get("prediction", [])
         suffixes = [f", {name}" for name in named] if len(named) == len(files) else ["", ""]
@@ -140,21 +155,63 @@ def _print_scores(result: Json) -> None:
     for name, metric in _metrics_of(result).items():
         add_row(table, metric.title, number(result["scores"][name]), interval(result["intervals"][name]))
     out.print(table, "")
+    if "by_group" in result:
+        out.print(groups_table(result["by_group"]), "")
     say(f"Signature: {result['signature']}")
+
+
+def _print_csv(result: Json) -> None:
+    rows = result["per_image"]
+    sys.stdout.write(
+        csv_text(
+            [
+                row | {"references": None} | {f"reference_{n}": text for n, text in enumerate(row["references"], 1)}
+                for row in rows
+            ]
+        )
+    )
 
 
 def _print_comparison(result: Json, file_a: str, file_b: str) -> None:
     say(f"A: {file_a}\nB: {file_b}\n{_images(result)}")
-    table = new_table("metric", "A", "B", "A - B", "95% interval", "p", "verdict")
+    _print_differences(result)
+    say("The test covers only these two files. Another seed of either model may score differently.")
+    say(f"Signature: {result['signature']}")
+
+
+def _print_runs_compared(result: Json) -> None:
+    from rsic.reporting.wording import about_pair
+
+    for letter, side in zip("AB", (result["a"], result["b"]), strict=True):
+        seeds = f" (the mean of {side['seeds']} seeds)" * (side["seeds"] > 1)
+        say(f"{letter}: {side['run']}{':' * bool(side['label'])}{side['label']}{seeds}")
+    if result["settings"]:
+        table = new_table("setting", "A", "B")
+        for column in table.columns:
+            column.no_wrap, column.overflow = False, "fold"
+        for key, values in result["settings"].items():
+            add_row(table, key, *("-" if value is None else str(value) for value in values))
+        out.print("", table, "")
+    say(_images(result))
+    _print_differences(result)
+    say(f"{about_pair(result)}\nSignature: {result['signature']}")
+
+
+def _print_differences(result: Json) -> None:
+    tested = ["95% interval", "p", "verdict"] if result["verdict"] else []
+    table = new_table("metric", "A", "B", "A - B", *tested)
     for name, metric in _metrics_of(result).items():
-        test = result["differences"][name]
-        cells = ["-"] * 3 if test is None else [*difference(test), p_value(test["p_value"]), test["verdict"]]
+        if test := result["differences"][name]:
+            cells = [*difference(test), p_value(test["p_value"]), test["verdict"]] if tested else difference(test)[:1]
+        else:
+            cells = ["-"] * (3 if tested else 1)
         add_row(table, metric.title, *(number(result[side]["scores"][name]) for side in "ab"), *cells)
     out.print(table, "")
     gap, bounds = difference(result["differences"]["cider"])
-    say(f"Verdict, by CIDEr: {result['verdict']}. A - B is {gap}, with a 95% confidence interval of {bounds}.")
-    say("The test covers only these two files. Another seed of either model may score differently.")
-    say(f"Signature: {result['signature']}")
+    if tested:
+        say(f"Verdict, by CIDEr: {result['verdict']}. A - B is {gap}, with a 95% confidence interval of {bounds}.")
+    else:
+        say(f"There is no verdict. A - B is {gap} CIDEr.")
 
 
 def _images(result: Json) -> str:

@@ -90,6 +90,8 @@ class CaptionFile:
     """The split of images for which the file names none."""
     split_by: str | None = None
     """The column or field whose values keep images in one split."""
+    group_by: str | None = None
+    """The column or field for scores by group. The file may lack it, as it can also name a part of the path."""
     is_table: bool = False
     """Whether JSON records are read as rows of a table even if they have no usual column name."""
     optional: Collection[str] = ()
@@ -149,11 +151,14 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def value_in(record: Mapping[str, Any], column: str | None) -> str:
+    """The record's value in this column, or "". 7, 7.0 and "7" are one value."""
+    value = next((record[key] for key in record if plain_name(key) == plain_name(column)), None) if column else None
+    return _FLOAT_ID.sub(r"\1", "" if value is None or value != value else str(value).strip())
+
+
 def group_in(record: Mapping[str, Any], split_by: str | None) -> str:
-    """The record's value of `split_by`, or "". 7, 7.0 and "7" are one group, and letter case is ignored."""
-    value = next((record[key] for key in record if plain_name(key) == plain_name(split_by)), None) if split_by else None
-    text = "" if value is None or value != value else str(value).strip().casefold()
-    return _FLOAT_ID.sub(r"\1", text)
+    return value_in(record, split_by).casefold()
 
 
 def caption_text(value: Any) -> str:

@@ -37,6 +37,8 @@ class CaptionedImage:
     """Where the caption file first names it."""
     group: str = ""
     """Its value in the column that `split_by` names."""
+    category: str = field(default="", compare=False)
+    """Its value in the column that `group_by` names."""
     typed: tuple[str, ...] = field(default=(), compare=False)
     """Each of `captions` with its letter case and punctuation, for subword tokenizers."""
 

@@ -26,6 +26,7 @@ def read_dataset(
     columns: Mapping[str, list[str]] = {},
     split_by: str | None = None,
     optional: Collection[str] = (),
+    group_by: str | None = None,
 ) -> Dataset:
     """Read the captions from a caption file or a dataset's folder. The image files are not looked for."""
     check_text(text)
@@ -33,7 +34,9 @@ def read_dataset(
     parts, embedded = [], Embedded()
     with no_garbage_collection():  # it would scan the millions of new objects again and again
         for name, split in splits.items():
-            file = CaptionFile(files, name, text, columns, split, split_by, optional=optional, embedded=embedded)
+            file = CaptionFile(
+                files, name, text, columns, split, split_by, group_by, optional=optional, embedded=embedded
+            )
             file.is_table = any(each not in optional for names in columns.values() for each in names)
             parts.append(dataset_of(file, read_images(file)))
     is_packed = bool(embedded.digests) or name.lower().endswith(".parquet")
@@ -60,10 +63,11 @@ def load_dataset(
     columns: Mapping[str, list[str]] = {},
     images: str | None = None,
     split_by: str | None = None,
+    group_by: str | None = None,
 ) -> Dataset:
     """A dataset for training. Each image needs a file and a caption, and each split must exist unless rsic makes it."""
     absent = "Put a caption file and the images there, or pass --set dataset=FOLDER."
-    dataset = read_dataset(address, text, absent, columns, split_by)
+    dataset = read_dataset(address, text, absent, columns, split_by, group_by=group_by)
     check_splits(dataset, [name for name in (*SPLITS, UNSPLIT) if name not in splits_to_make(dataset)])
     check_held_out(dataset)
     return find_images(dataset, open_store(images) if images else None)

@@ -38,6 +38,7 @@ class Split:
     """`captions` as they were typed. They enter neither `key` nor the stored file."""
     scoring: ScoringTokenizer = field(default=PTB, compare=False)
     """It turns a model's text into words like those of `captions`."""
+    files: Sequence[str] = field(default_factory=list, compare=False)
 
     def captions_for(self, tokenizer: Tokenizer) -> Sequence[tuple[Words, ...]]:
         """What a model with this tokenizer learns to write."""
@@ -54,7 +55,7 @@ class Split:
     def of(cls, images: Sequence[CaptionedImage], row_of: Mapping[int | str, int]) -> "Split":
         ids = [image.id for image in images]
         rows, typed = [row_of[identity] for identity in ids], [image.typed for image in images]
-        return cls(ids, [image.captions for image in images], rows, typed=typed)
+        return cls(ids, [image.captions for image in images], rows, typed=typed, files=[i.file for i in images])
 
     @cached_property
     def key(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from rsic.data.dataset import Words
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
+from rsic.evaluation.outside import OutsideCaptions
 from rsic.metrics.cider import Cider
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.ngrams import Ints
@@ -45,6 +46,9 @@ class HeldOut:
     left_out: dict[str, int] = field(default_factory=dict)
     """How many images each split has lost, because the models were trained on them."""
     workers: Workers = HERE
+    outside: Sequence[OutsideCaptions] = ()
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """With `group_by`, the group of each image of each split."""
 
     @property
     def rows(self) -> dict[str, list[int]]:

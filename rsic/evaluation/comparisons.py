@@ -1,15 +1,17 @@
-"""Significance tests of each configuration's CIDEr, against its `pce` control and against its ablation."""
+"""Significance tests of each configuration's CIDEr, against its control and against its ablation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
-from rsic.evaluation.results import COMPARISONS, SPLITS, Against, Comparison, Configuration, PairedTest
+from rsic.evaluation.results import COMPARISONS, SPLITS, Against, Comparison, Configuration, Outside, PairedTest, Tested
 from rsic.metrics.scores import Measurement
-from rsic.metrics.significance import holm, paired_test, verdict
+from rsic.metrics.significance import holm, paired_test, verdict, with_equal_seeds
 from rsic.spec.registry import parts_of
-from rsic.spec.settings import TrialConfig, what_is_set
+from rsic.spec.selection import Entry, controls_of, is_control
+from rsic.spec.settings import TrialConfig
 
-Runs = Mapping[str, Mapping[str, Measurement]]
+BySplit = Mapping[str, Measurement]
+Runs = Mapping[str, BySplit]
 
 ONE_SEED = "one seed"
 ONE_FINE_TUNING = "the backbone was fine-tuned with one seed"
@@ -18,51 +20,92 @@ STOPPED = "stopped early"
 NO_TEST = dict.fromkeys(("interval", "p_value", "corrected_p_value", "verdict"))
 
 
-def compare(ranking: Sequence[Configuration], runs: Runs) -> None:
+@dataclass(frozen=True)
+class Randomness:
+    """What is random in a system, and was drawn only once. A file of predictions is taken as it is."""
+
+    has_one_seed: bool = False
+    fine_tuning: tuple[object, ...] = ()
+    """What identifies the fine-tuning of the backbone, which all seeds of a spec share."""
+
+    @classmethod
+    def of(cls, row: Configuration, *run: str) -> "Randomness":
+        config = row.settings
+        tuning = (config.backbone, config.adapt_epochs, config.adapt_learning_rate, *run) if config.adapt_epochs else ()
+        return cls(config.is_trained and not config.is_zero_shot and row.seeds == 1, tuning)
+
+
+def why_no_verdict(first: Randomness, second: Randomness) -> str | None:
+    if first.fine_tuning != second.fine_tuning:
+        return ONE_FINE_TUNING
+    return ONE_SEED if first.has_one_seed or second.has_one_seed else None
+
+
+def compare(ranking: Sequence[Configuration], runs: Runs, control: Entry | None = None) -> None:
     """Set each row's `against_control` and `against_ablation`. Each is None where it does not apply."""
     configs = [row.settings for row in ranking]
-    controls = {place: ranking[control] for place, control in _loss_controls(configs).items()}
-    for place, (row, config) in enumerate(zip(ranking, configs, strict=True)):
-        needs_control = config.loss and not config.is_control
-        row.against_control = _test(row, controls.get(place), runs) if needs_control else None
-        row.against_ablation = None
-    for place, (name, control) in _ablation_controls(configs).items():
-        ranking[place].against_ablation = replace(_test(ranking[place], ranking[control], runs), without=name)
+    controls = controls_of(configs, control)
+    untested = "no single control is nearest to it" if control else "the sweep has no pce control"
+    for place, row in enumerate(ranking):
+        row.against_control = row.against_ablation = None
+        if place in controls:
+            other = controls[place]
+            row.against_control = Comparison(reason=untested) if other is None else _test(row, ranking[other], runs)
+    for place, (name, other) in _ablation_controls(configs).items():
+        ranking[place].against_ablation = replace(_test(ranking[place], ranking[other], runs), without=name)
     for against in COMPARISONS:
         withhold_verdicts(ranking, against)
         set_verdicts(ranking, against)
+
+
+def compare_outside(
+    systems: Sequence[tuple[Outside, BySplit]], ranking: Sequence[Configuration], runs: Runs, control: Entry | None
+) -> None:
+    """Each is tested against the best configuration or, if the spec names a control, against the best control."""
+    rival = next((row for row in ranking if row.is_scored and (not control or is_control(row.settings, control))), None)
+    for system, measured in systems:
+        if not (rival and rival.is_finished):
+            system.against_control = Comparison(reason="its control is unfinished")
+            continue
+        system.against_control = _paired([measured], rival, runs)
+        if system.against_control.control and (reason := why_no_verdict(Randomness(), Randomness.of(rival))):
+            _withhold(system.against_control, reason)
+    set_verdicts([system for system, _ in systems], "against_control")
 
 
 def withhold_verdicts(ranking: Sequence[Configuration], against: Against) -> bool:
     """Keep only the difference where one random seed may explain it. Returns whether there is such a comparison."""
     by_trials, found = {tuple(row.trials): row for row in ranking}, False
     for row in ranking:
-        comparison = row.comparison(against)
-        if comparison and comparison.control and (reason := _why_no_verdict(row, by_trials[tuple(comparison.control)])):
-            comparison.val, comparison.test = (t and PairedTest(t.difference) for t in map(comparison.on, SPLITS))
-            comparison.reason, found = reason, True
+        if (comparison := row.comparison(against)) and comparison.control:
+            sides = Randomness.of(row), Randomness.of(by_trials[tuple(comparison.control)])
+            if reason := why_no_verdict(*sides):
+                _withhold(comparison, reason)
+                found = True
     return found
 
 
-def set_verdicts(ranking: Sequence[Configuration], against: Against) -> None:
+def _withhold(comparison: Comparison, reason: str) -> None:
+    comparison.val, comparison.test = (test and PairedTest(test.difference) for test in map(comparison.on, SPLITS))
+    comparison.reason = reason
+
+
+def set_verdicts(rows: Sequence[Tested], against: Against) -> None:
     """The Holm correction counts only the tests that get a verdict."""
-    comparisons = [comparison for row in ranking if (comparison := row.comparison(against))]
+    comparisons = [comparison for row in rows if (comparison := row.comparison(against))]
     for split in SPLITS:
         tests = [(test, test.p_value) for each in comparisons if (test := each.on(split)) and test.p_value is not None]
         for (test, _), corrected in zip(tests, holm([p_value for _, p_value in tests]), strict=True):
             test.corrected_p_value, test.verdict = corrected, verdict(test.difference, corrected)
 
 
-def tested_pairs(configs: Sequence[TrialConfig]) -> list[tuple[int, int]]:
+def tested_pairs(configs: Sequence[TrialConfig], control: Entry | None = None) -> list[tuple[int, int]]:
     """Pairs of indices: a configuration, and a control that it is tested against."""
-    ablations = [(place, control) for place, (_, control) in _ablation_controls(configs).items()]
-    return [*_loss_controls(configs).items(), *ablations]
-
-
-def _loss_controls(configs: Sequence[TrialConfig]) -> dict[int, int]:
-    controls = {_all_but_the_loss(config): place for place, config in enumerate(configs) if config.is_control}
-    wanted = {place: _all_but_the_loss(c) for place, c in enumerate(configs) if c.loss and not c.is_control}
-    return {place: controls[settings] for place, settings in wanted.items() if settings in controls}
+    ablations = [(place, other) for place, (_, other) in _ablation_controls(configs).items()]
+    return [
+        *((place, other) for place, other in controls_of(configs, control).items() if other is not None),
+        *ablations,
+    ]
 
 
 def _ablation_controls(configs: Sequence[TrialConfig]) -> dict[int, tuple[str, int]]:
@@ -95,33 +138,25 @@ def _ablations(config: TrialConfig) -> list[tuple[str, TrialConfig]]:
     return found
 
 
-def _why_no_verdict(row: Configuration, control: Configuration) -> str | None:
-    config, other = row.settings, control.settings
-    # Fine-tuning is random, and all seeds of a spec share its result. It does not matter if both sides share it too.
-    if config.adapt_epochs and (config.backbone, config.adapt_epochs) != (other.backbone, other.adapt_epochs):
-        return ONE_FINE_TUNING
-    return ONE_SEED if config.is_trained and row.seeds == 1 else None
-
-
-def _test(row: Configuration, control: Configuration | None, runs: Runs) -> Comparison:
-    if control is None:
-        return Comparison(reason="the sweep has no pce control")
+def _test(row: Configuration, control: Configuration, runs: Runs) -> Comparison:
     if row.status == "stopped":
         return Comparison(reason=STOPPED)
     if not (row.is_finished and control.is_finished):
         return Comparison(reason="its control is unfinished" if row.is_finished else "unfinished")
+    return _paired([runs[key] for key in row.trials], control, runs)
 
+
+def _paired(seeds: Sequence[BySplit], control: Configuration, runs: Runs) -> Comparison:
     def test(split: str) -> PairedTest | None:
         # Both list their trials in the order of the spec's seeds, which pairs them.
-        first, second = ([runs[key][split] for key in side.trials if split in runs[key]] for side in (row, control))
-        can_test = first and "cider" not in first[0].reasons and len(first[0].by_group()) > 1
-        return PairedTest(**asdict(paired_test(first, second, "cider"))) if can_test else None
+        first = [seed[split] for seed in seeds if split in seed]
+        if not first or "cider" in first[0].reasons or len(first[0].by_group()) < 2:
+            return None
+        sides = with_equal_seeds(first, [runs[key][split] for key in control.trials])
+        return PairedTest(**asdict(paired_test(*sides, "cider")))
 
     on_val, on_test = map(test, SPLITS)
     if not (on_val or on_test):
         return Comparison(reason=ONE_GROUP)
-    return Comparison(control=control.trials, val=on_val, test=on_test)
-
-
-def _all_but_the_loss(config: TrialConfig) -> str:
-    return repr(what_is_set(replace(config, loss=None, gamma=None, loss_args={})))
+    fewest, most = sorted((len(seeds), len(control.trials)))
+    return Comparison(control=control.trials, seeds=fewest if 1 < fewest < most else None, val=on_val, test=on_test)

@@ -1,13 +1,17 @@
 """Scoring a run's stored models again, in this process. Nothing is trained, and the run's own results do not change."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from rsic.data.categories import categories_by_split
 from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, count
+from rsic.evaluation.baselines import HeldOut
+from rsic.evaluation.outside import OutsideCaptions, Splits, read_outside
 from rsic.evaluation.repair import repairing
 from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
@@ -24,11 +28,13 @@ from rsic.spec.schema import EVALUATE_KEYS, Spec
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, StrPath, key_of, open_store
 from rsic.store.lease import at_work
-from rsic.store.runs import RunFolder, locate_run
+from rsic.store.runs import EVALUATIONS, RunFolder, locate_run
 from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
 
-_OF_THE_DATASET = ("images", "columns", "split_by", "validate_on", "test_on")
+T = TypeVar("T")
+
+_OF_THE_DATASET = ("images", "columns", "split_by", "group_by", "outside", "validate_on", "test_on")
 _NOT_IN_NAME: tuple[str, ...] = (
     "dataset",
     *_OF_THE_DATASET,
@@ -74,19 +80,24 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
     records = {trial.id: _record(stored, trial, progress) for trial in trials}
     if any(trial.config.get("search") == "approximate" for trial in trials):
         need_faiss()
-    data = read_dataset(spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by)
+    data = read_dataset(
+        spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by, group_by=spec.group_by
+    )
     data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
     if stored.is_dataset(spec.dataset):
         data = with_splits_of_run(data, stored.folder)
     for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     splits = splits_to_score(data, spec, progress)
+    categories = categories_by_split(data, splits, spec.group_by, progress.note)
+    outside = read_outside(spec.outside, data, splits, progress.note)
 
     stored.folder.store.check_writable()
     with at_work(stored.folder.store, "evaluate", progress):
         with ExternalMetrics(spec.meteor, spec.spice, stored.folder.store, progress.note, spec.bertscore) as external:
             grouping, skipped = images_to_score(stored, spec, data, splits, "bands" in given, progress)
             held_out, features, is_own = held_out_of(stored, spec, data, grouping, skipped, executor)
+            held_out = _with_kept(held_out, splits, categories, outside)
             progress.stage(f"Captioning with the best epoch of {count(len(trials), 'trial')}")
             jobs = {}
             for trial in trials:
@@ -109,7 +120,9 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
             board = Scoreboard(held_out, captions, external, kept, typed)
             for trial in trials:
                 trial.epochs, trial.best_epoch = records[trial.id].epochs, records[trial.id].best_epoch
-            scores = board.leaderboard(stored.results.ranking, stored.results.trials, keeps_order=not is_own)
+            scores = board.leaderboard(
+                stored.results.ranking, stored.results.trials, spec.control, keeps_order=not is_own
+            )
 
         for note in board.notes():
             progress.note(note)
@@ -121,16 +134,30 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
         settings = {key: getattr(spec, key) for key in EVALUATE_KEYS} | {"max_words": max_words}
         decoding_settings = {key: value for key, value in settings.items() if key not in _NOT_IN_NAME}
         name = key_of(decoding_settings, held_out.features, [split.key for split in held_out.splits.values()])
-        folder = stored.folder.file(f"evaluations/{name}")
+        folder = stored.folder.file(f"{EVALUATIONS}/{name}")
         scores.name, scores.cut_captions = stored.folder.name, stored.results.cut_captions
         if add_seeds := seeds_command(stored.folder, stored.results):  # the run does not keep these changes
             scores.add_seeds = f"{add_seeds} && {command_line('evaluate', scores.name, stored.folder.store, changes)}"
         evaluation = Evaluation(**vars(scores), settings=settings, features=features)
         if not is_own:
             evaluation.ranked_by, evaluation.left_out = "the source run", held_out.left_out
-        board.write_predictions(folder)
+        board.write_captions(folder)
         held_out.store.write_json(f"{folder}/results.json", written := to_json(evaluation))
     return written | {"folder": held_out.store.address(folder)}
+
+
+def _with_kept(
+    held_out: HeldOut, splits: Splits, categories: dict[str, list[str]], outside: list[OutsideCaptions]
+) -> HeldOut:
+    """The groups and the other systems' captions are read early, and for all of `splits`. Some images are left out."""
+
+    def kept(by_split: Mapping[str, list[T]]) -> dict[str, list[T]]:
+        by_id = {name: dict(zip((i.id for i in splits[name]), each, strict=True)) for name, each in by_split.items()}
+        return {
+            name: [by_id[name][i] for i in split.image_ids] for name, split in held_out.splits.items() if name in by_id
+        }
+
+    return replace(held_out, categories=kept(categories), outside=[replace(o, words=kept(o.words)) for o in outside])
 
 
 def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, int | None]:
@@ -148,7 +175,7 @@ def _settings(stored: StoredRun, overrides: Mapping[str, Any]) -> tuple[Spec, in
     spec = load_spec(settings | ({"temperature": 0} if asked.beam_width > 1 else {}), overrides)
     if not stored.is_dataset(spec.dataset):
         spec = load_spec(spec, {key: "default" for key in _OF_THE_DATASET if key not in given})
-    if BOTTOM_UP in spec.backbone and spec.dataset != settings["dataset"] and "bottom_up" not in given:
+    if BOTTOM_UP in spec.listed("backbone") and spec.dataset != settings["dataset"] and "bottom_up" not in given:
         # Ids and file names repeat between datasets, so the run's own region files could match the wrong images.
         raise InputError(f"this run reads precomputed regions. Give those of {spec.dataset}: --set bottom_up=FOLDER.")
     if "max_words" in given and len(spec.max_words) > 1:

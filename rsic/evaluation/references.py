@@ -24,7 +24,9 @@ _LABEL = "the reference list"
 _LINE = "line number"
 
 
-def read_references(references: References, systems: Sequence[Predictions], text: str, roles: Roles) -> Dataset:
+def read_references(
+    references: References, systems: Sequence[Predictions], text: str, roles: Roles, group_by: str | None = None
+) -> Dataset:
     check_text(text)
     if len({bool(system.naming) for system in systems}) > 1:
         raise InputError(f"only one of {systems[0].where} and {systems[1].where} names its images. Name them in both.")
@@ -33,12 +35,12 @@ def read_references(references: References, systems: Sequence[Predictions], text
     for system in systems if references is None or systems[0].naming else ():  # other files' lines must stay aligned
         system.keep_captions()
     if references is None:
-        return _beside(systems, roles)
+        return _beside(systems, roles, group_by)
     sources: list[Any] = list(references) if _are_files(references) else [references]  # type: ignore[arg-type]
     if not systems[0].naming:
-        return _merged([_aligned(source, systems, roles) for source in sources])
+        return _merged([_aligned(source, systems, roles, group_by) for source in sources])
     optional = [name for names in roles.values() for name in names if any(system.has(name) for system in systems)]
-    return _merged([_named(source, text, roles, optional) for source in sources])
+    return _merged([_named(source, text, roles, optional, group_by) for source in sources])
 
 
 def _are_files(references: object) -> bool:
@@ -55,16 +57,16 @@ def _is_a_path(text: str) -> bool:
     return "://" in text[:10] or (bool(text) and os.path.exists(text))  # noqa: PTH110  # it accepts any text
 
 
-def _named(source: Source, text: str, roles: Roles, optional: list[str]) -> Dataset:
+def _named(source: Source, text: str, roles: Roles, optional: list[str], group_by: str | None) -> Dataset:
     if isinstance(source, str | os.PathLike):
-        return read_dataset(str(source), text, columns=roles, optional=optional)
+        return read_dataset(str(source), text, columns=roles, optional=optional, group_by=group_by)
     file, document = read_source(source, _LABEL, roles)
-    file.text, file.optional = text, optional
+    file.text, file.optional, file.group_by = text, optional, group_by
     file.is_table = any(name not in optional for names in roles.values() for name in names)
     return dataset_of(file, images_in(document, file))
 
 
-def _aligned(source: Source, systems: Sequence[Predictions], roles: Roles) -> Dataset:
+def _aligned(source: Source, systems: Sequence[Predictions], roles: Roles, group_by: str | None) -> Dataset:
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
     file, document = (None, None) if is_folder else read_source(source, _LABEL, roles)
     rows = rows_of(file, document, is_reference) if file else []
@@ -73,6 +75,7 @@ def _aligned(source: Source, systems: Sequence[Predictions], roles: Roles) -> Da
             f"{systems[0].where} names no images, and {file.address if file else source} does, so they cannot be "
             "matched. Add each image's name, or pass --column image=NAME. Or give references with a line for each row."
         )
+    file.group_by = group_by
     return _by_position(file, rows, systems)
 
 
@@ -85,8 +88,8 @@ def _by_position(file: CaptionFile, rows: list[Row], systems: Sequence[Predictio
     return replace(dataset, images=tuple(replace(image, id=int(image.file), file="") for image in dataset.images))
 
 
-def _beside(systems: Sequence[Predictions], roles: Roles) -> Dataset:
-    found = [dataset for system in systems if (dataset := _own_references(system, systems, roles))]
+def _beside(systems: Sequence[Predictions], roles: Roles, group_by: str | None) -> Dataset:
+    found = [dataset for system in systems if (dataset := _own_references(system, systems, roles, group_by))]
     if not found:
         raise InputError(
             f"{systems[0].where} holds no references. Its fields are: {', '.join(systems[0].columns[:20])}. "
@@ -101,8 +104,12 @@ def _beside(systems: Sequence[Predictions], roles: Roles) -> Dataset:
     return found[0]
 
 
-def _own_references(system: Predictions, systems: Sequence[Predictions], roles: Roles) -> Dataset | None:
-    file = CaptionFile(system.file.files, system.file.name, columns=roles, optional=system.file.optional)
+def _own_references(
+    system: Predictions, systems: Sequence[Predictions], roles: Roles, group_by: str | None
+) -> Dataset | None:
+    file = CaptionFile(
+        system.file.files, system.file.name, columns=roles, optional=system.file.optional, group_by=group_by
+    )
     rows = list(system.rows)
     # {"predictions": ..., "references": ...} has them in two parts.
     apart = rows_of(file, system.document, is_reference) if isinstance(system.document, dict) else None
@@ -140,7 +147,11 @@ def _merged(parts: list[Dataset]) -> Dataset:
     if not others:
         return first
     merged = (
-        replace(image, captions=tuple(words for each in captions for words in each[key].captions))
+        replace(
+            image,
+            captions=tuple(words for each in captions for words in each[key].captions),
+            typed=tuple(text for each in captions for text in each[key].typed),
+        )
         for key, image in captions[0].items()
     )
     return replace(

@@ -13,18 +13,22 @@ from rsic.evaluation.comparisons import ONE_SEED
 from rsic.evaluation.results import COMPARISONS, CombinedResults, Results
 from rsic.evaluation.results_file import read_results
 from rsic.spec import ranges
+from rsic.spec.declaration import Trait, having
 from rsic.spec.loading import SpecLike
-from rsic.spec.registry import is_vision_language
+from rsic.spec.registry import is_user_code, is_vision_language, parts_of
 from rsic.spec.schema import Spec
+from rsic.spec.settings import TRIAL_SETTINGS
 from rsic.spec.yaml_text import OWN_KEYS
 from rsic.store import DEFAULT_STORE, Json, Store, open_store
 from rsic.store.runs import RunFolder, open_run_store
 
 SEEDS = 3
+_CODE = having(Trait.COMPONENT, TRIAL_SETTINGS)
 
 
 def given_settings(spec: Json) -> Json:
-    plain = vars(Spec.model_construct(name="", dataset="", model=spec["model"], temperature=spec["temperature"]))
+    decisive = {key: spec[key] for key in ("model", "include", "temperature") if key in spec}
+    plain = vars(Spec.model_construct(name="", dataset="", **decisive))
     always = ("model",) if all(map(is_vision_language, spec["model"])) else ("model", "backbone")
     return {key: value for key, value in spec.items() if key in always or value != plain.get(key, [])}
 
@@ -61,11 +65,28 @@ def repeat_command(spec: Json) -> str:
     return "\n".join(["rsic run /dev/stdin <<'END'", *lines, "END"])
 
 
+def needed_files(spec: Json) -> list[str]:
+    """The files and folders on the user's machine that a spec names."""
+    names = [name for each in (spec, *spec.get("include", ())) for key in _CODE for name in each.get(key, ())]
+    code = [name.rpartition(":")[0] for name in names if is_user_code(name)]
+    folders = [part for name in names for part in parts_of(name) or [name] if part.startswith((".", "/", "~"))]
+    weights = [each for each in spec.get("weights", {}).values() if each.lower() not in ("pretrained", "random")]
+    data = [spec.get(key) for key in ("dataset", "images", "bottom_up", "init_from")]
+    outside = [file for files in spec.get("outside", {}).values() for file in files]
+    found = [*code, *(name for name in folders if not is_user_code(name)), *weights, *data, *outside]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def resume_command(folder: RunFolder) -> str:
+    return command_line("run", _parent_run(folder), folder.store, {})
+
+
 def seeds_command(folder: RunFolder, results: Results) -> str | None:
     """The command that adds seeds to this run and reuses its trials. None unless that would yield a verdict."""
-    comparisons = ((row, row.comparison(against)) for row in results.ranking for against in COMPARISONS)
+    comparisons = [(row, row.comparison(against)) for row in results.ranking for against in COMPARISONS]
+    comparisons += [(results.ranking[0], system.against_control) for system in results.outside]
     config = next((row.config for row, comparison in comparisons if comparison and comparison.reason == ONE_SEED), None)
-    if not config:
+    if not config or len(results.spec.get("seed", ())) > 1:  # then an entry of include has its own seed
         return None
     seeds = {"seed": more_seeds(results.spec, SEEDS)}
     if not ranges.kinds_in(results.spec):

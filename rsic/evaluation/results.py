@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rsic.jobs import Work
+from rsic.metrics.by_group import GroupScores
 from rsic.metrics.scores import Scores
 from rsic.metrics.significance import Intervals
+from rsic.spec.expansion import Labels
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json
 from rsic.store.runs import FORMAT, RunFolder
@@ -83,6 +85,8 @@ class Comparison:
     """What the other configuration lacks, in an ablation."""
     control: list[str] | None = None
     """The trials of the other configuration, if there is a test."""
+    seeds: int | None = None
+    """How many seeds of each side are tested, if one side has more."""
     val: PairedTest | None = None
     test: PairedTest | None = None
     reason: str | None = None
@@ -92,7 +96,27 @@ class Comparison:
 
 
 @dataclass(kw_only=True)
-class Configuration(Scored):
+class Tested(Scored):
+    """A system that can be tested against another."""
+
+    against_control: Comparison | None = None
+    by_group: dict[str, list[GroupScores]] | None = None
+    """With `group_by`, the scores of each split by group. Of the ranking, only the best and its rival have it."""
+
+    def comparison(self, against: Against) -> Comparison | None:
+        return getattr(self, against, None)
+
+
+@dataclass(kw_only=True)
+class Outside(Tested):
+    """Another system, which is known only by its predictions."""
+
+    name: str
+    files: list[str]
+
+
+@dataclass(kw_only=True)
+class Configuration(Tested):
     """A row of the ranking. Its scores are means over its seeds."""
 
     config: Json
@@ -103,7 +127,6 @@ class Configuration(Scored):
     folds_cider: float | None = None
     spread: dict[str, dict[str, float | None]] = field(default_factory=dict)
     """For each split and metric, the standard deviation over the seeds."""
-    against_control: Comparison | None = None
     against_ablation: Comparison | None = None
 
     @property
@@ -118,9 +141,6 @@ class Configuration(Scored):
     def merit(self) -> float:
         """What ranks it: its cross-validated CIDEr if it has one, or else its validation CIDEr."""
         return (self.score("val") or 0.0) if self.folds_cider is None else self.folds_cider
-
-    def comparison(self, against: Against) -> Comparison | None:
-        return getattr(self, against)
 
     def deviation(self, split: str, metric: str = "cider") -> float | None:
         return self.spread.get(split, {}).get(metric)
@@ -152,6 +172,7 @@ class Leaderboard:
     ranking: list[Configuration]
     trials: list[Trial]
     baselines: list[Baseline]
+    outside: list[Outside] = field(default_factory=list)
     signatures: dict[str, str]
     images: dict[str, int] = field(default_factory=dict)
     groups: dict[str, int] = field(default_factory=dict)
@@ -165,6 +186,11 @@ class Leaderboard:
     @property
     def trial_by_id(self) -> dict[str, Trial]:
         return {trial.id: trial for trial in self.trials}
+
+    @property
+    def labels(self) -> Labels:
+        """For the configurations, so they show no seed."""
+        return Labels(row.config for row in self.ranking)
 
     def baseline(self, name: str) -> Baseline:
         return next(baseline for baseline in self.baselines if baseline.name == name)
@@ -180,6 +206,8 @@ class Results(Leaderboard):
     work: Work
     draws: list[Json]
     """The configurations that a search has sampled."""
+    importances: dict[str, float] | None = None
+    """Each searched setting's share of the effect on the search's objective, if there are enough samples."""
     best: Best | None
     skipped: list[Json]
     indexes: list[Json]
@@ -190,6 +218,12 @@ class Results(Leaderboard):
     versions: dict[str, str]
     fingerprint: str
     salt: str
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Otherwise an incomplete run has ended by itself, with failed trials."""
+        statuses = {trial.status for trial in self.trials}
+        return self.status == "incomplete" and ("pending" in statuses or "failed" not in statuses)
 
 
 @dataclass(kw_only=True)
@@ -230,6 +264,15 @@ class CombinedResults:
 
     def folders(self, own: RunFolder) -> dict[str, RunFolder]:
         return {name: RunFolder(own.store, dataset.run) for name, dataset in self.datasets.items()}
+
+
+def rival_of(ranking: Sequence[Configuration]) -> Configuration | None:
+    """The control of the first configuration or, if it is a control itself, the best that is tested against it."""
+    own = ranking[0].against_control.control if ranking[0].against_control else None
+    for row in ranking[1:]:
+        if row.trials == own or (not own and row.against_control and row.against_control.control == ranking[0].trials):
+            return row
+    return None
 
 
 def without_partial_scores(ranking: Sequence[Configuration]) -> list[Configuration]:

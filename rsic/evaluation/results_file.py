@@ -9,21 +9,31 @@ from pydantic import TypeAdapter, ValidationError
 
 from rsic.errors import InputError, some
 from rsic.evaluation.comparisons import set_verdicts, withhold_verdicts
-from rsic.evaluation.results import COMPARISONS, CombinedResults, Evaluation, Results, Trial, without_partial_scores
+from rsic.evaluation.results import (
+    COMPARISONS,
+    CombinedResults,
+    Evaluation,
+    Leaderboard,
+    Results,
+    Trial,
+    without_partial_scores,
+)
 from rsic.jobs import Work
 from rsic.spec.registry import Component
 from rsic.spec.schema import SETTINGS
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
 from rsic.store.base import check_sum
-from rsic.store.runs import FORMAT, INPUTS, RunFolder
+from rsic.store.runs import EVALUATIONS, FORMAT, INPUTS, RunFolder
 from rsic.store.shapes import NUMBER, check_shape
 from rsic.vision.backbones import Backbone
 
 T = TypeVar("T")
+L = TypeVar("L", bound=Leaderboard)
 
 # These fields are left out where they do not apply. Any other field that is None is written as null.
 _OPTIONAL = {"without", "control", "val", "test", "reason", "caption", "backbone", "ranked_by", "left_out"}
+_OPTIONAL |= {"seeds", "by_group", "importances"}
 
 # What the dataclasses leave open.
 _SPEC = (
@@ -92,7 +102,20 @@ def read_results(folder: RunFolder) -> Results | CombinedResults | None:
         return None
     if isinstance(results := _parsed(folder.store, folder.file("results.json"), stored), CombinedResults):
         return results
-    # Release 0.1.0 stored the scores of unfinished configurations, and verdicts from one seed.
+    return _without_unfair_scores(results)
+
+
+def read_evaluation(folder: RunFolder, key: str) -> Evaluation:
+    file = folder.file(f"{EVALUATIONS}/{key}/results.json")
+    if (stored := folder.store.read_record(file, FORMAT)) is None:
+        known = some(folder.evaluations()) or "none"
+        raise InputError(f"{folder.name} has no evaluation {key}. `rsic evaluate` has made these: {known}.")
+    with folder.store.checking(file, "Run rsic evaluate again."):
+        return _without_unfair_scores(from_json(Evaluation, stored))
+
+
+def _without_unfair_scores(results: L) -> L:
+    """Release 0.1.0 stored the scores of unfinished configurations, and verdicts from one seed."""
     results.ranking = without_partial_scores(results.ranking)
     for against in COMPARISONS:
         if withhold_verdicts(results.ranking, against):

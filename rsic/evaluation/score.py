@@ -1,10 +1,11 @@
-"""`rsic score` and `rsic compare`: scoring files of predictions against reference captions."""
+"""`rsic score`: scoring files of predictions against reference captions."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from rsic.data.categories import categories_of
 from rsic.data.cleaning import without_bare_marks
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.formats.columns import named
@@ -13,10 +14,11 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, Note, count, log_note, some, suggestion
 from rsic.evaluation.predictions import GROUP, NEARLY_ALL, Predictions, Source
 from rsic.evaluation.references import References, read_references
+from rsic.metrics.by_group import scores_by_group
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.registry import METRICS
-from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, signature
-from rsic.metrics.significance import intervals, paired_test, verdict
+from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature
+from rsic.metrics.significance import intervals
 
 FEW_IMAGES = 20
 ROLES = ("prediction", "reference", "caption", "image", "id", "split")
@@ -24,8 +26,6 @@ ROLES = ("prediction", "reference", "caption", "image", "id", "split")
 Columns = Mapping[str, str | Sequence[str]] | None
 Captions = dict[int | str, tuple[str, Any]]
 """A system's caption and group for each image."""
-
-_VERDICTS = {"better": "A is better", "worse": "B is better"}
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,30 @@ class Selection:
     signature: str
     groups: list[int] | None
     """Each image's group, if a prediction file names groups."""
+    texts: list[list[str]]
+    """`candidates` as the files have them."""
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"signature": self.signature, "split": self.split, "images": len(self.images)}
+
+    def system(self, run: Measurement, number: int) -> dict[str, Any]:
+        empty = self.candidates[number].count(())
+        return {"scores": mean_scores([run]), "intervals": intervals([run]), "empty_captions": empty}
 
 
-def _read(
-    systems: Sequence[Source], references: References, text: str, columns: Columns
-) -> tuple[list[Predictions], Dataset]:
-    """A named column applies to each file that has it. `caption` means the references, if they have that column."""
+def roles_of(columns: Columns) -> dict[str, list[str]]:
     roles = {role: [names] if isinstance(names, str) else list(names) for role, names in (columns or {}).items()}
     if unknown := [role for role in roles if role not in ROLES]:
         raise InputError(f'--column: "{unknown[0]}" is not one of {some(ROLES)}.{suggestion(unknown[0], ROLES)}')
+    return roles
+
+
+def read_files(
+    systems: Sequence[Source], references: References, text: str, columns: Columns, group_by: str | None = None
+) -> tuple[list[Predictions], Dataset]:
+    """A named column applies to each file that has it. `caption` means the references, if they have that column."""
+    roles = roles_of(columns)
     asked, either = roles.pop("prediction", []), roles.get("caption", [])
     if both := [*roles.pop("reference", []), *roles.pop("caption", [])]:
         roles["caption"] = both
@@ -57,7 +72,7 @@ def _read(
         if not any(file.has(name) for file in files) and not named(keys, name):
             first = files[-1] if asked.index(name) else files[0]
             raise InputError(first.lacks(name) + suggestion(name, first.columns))
-    dataset = read_references(references, files, text, roles)
+    dataset = read_references(references, files, text, roles, group_by)
     for file in files:
         unused = (found for name in either if not named(dataset.columns, name) for found in named(file.columns, name))
         file.given = file.given or next(unused, None)
@@ -67,7 +82,7 @@ def _read(
     return files, dataset
 
 
-def _select(files: list[Predictions], dataset: Dataset, split: str | None, subset: bool, note: Note) -> Selection:
+def select(files: list[Predictions], dataset: Dataset, split: str | None, subset: bool, note: Note) -> Selection:
     tokenizer = ScoringTokenizer.of(dataset)
     captions = [file.by_image(dataset, tokenizer) for file in files]
     for remark in dict.fromkeys([*(remark for file in files for remark in file.file.notes), *dataset.notes]):
@@ -98,16 +113,24 @@ def _select(files: list[Predictions], dataset: Dataset, split: str | None, subse
         )
     _check_references(dataset, images, len(files) == 1 and files[0].where != dataset.address, note)
 
-    candidates, changes = [], set[str]()
-    for file, system in zip(files, captions, strict=True):
-        words = [tokenizer(system[image.id][0], cleaner := file.file.cleaner) for image in images]
-        candidates.append(list(map(without_bare_marks, words)) if cleaner.has_bare_marks(words) else words)
-        changes |= cleaner.changes
-        for remark in (*cleaner.notes("prediction"), *_about_predictions(images, system, candidates[-1])):
-            note(f"{file.where}: {remark}")
+    candidates = [candidates_of(f, system, images, tokenizer, note) for f, system in zip(files, captions, strict=True)]
+    changes = set[str]().union(*(file.file.cleaner.changes for file in files))
     name = ScoringTokenizer.of(dataset, changes).name if changes else tokenizer.name
     signed = signature([image.captions for image in images], name, len(captioned))
-    return Selection(split, images, candidates, signed, _groups(captions, images, note))
+    texts = [[system[image.id][0] for image in images] for system in captions]
+    return Selection(split, images, candidates, signed, _groups(captions, images, note), texts)
+
+
+def candidates_of(
+    file: Predictions, system: Captions, images: list[CaptionedImage], tokenizer: ScoringTokenizer, note: Note
+) -> list[Words]:
+    """The words of the system's caption for each image."""
+    cleaner = file.file.cleaner
+    words = [tokenizer(system[image.id][0], cleaner) for image in images]
+    words = list(map(without_bare_marks, words)) if cleaner.has_bare_marks(words) else words
+    for remark in (*cleaner.notes("prediction"), *_about_predictions(images, system, words)):
+        note(f"{file.where}: {remark}")
+    return words
 
 
 def _groups(captions: list[Captions], images: list[CaptionedImage], note: Note) -> list[int] | None:
@@ -196,50 +219,32 @@ def score(
     spice: bool = True,
     bertscore: str | None = None,
     per_image: bool = False,
+    group_by: str | None = None,
     note: Note = log_note,
 ) -> dict[str, Any]:
     """Score predictions against reference captions, with 95% intervals and a signature."""
-    selection = _select(*_read([predictions], references, text, columns), split, subset, note)
-    (run,), selection = _measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
-    result = _system(run, selection, 0) | _about(selection)
+    files, dataset = read_files([predictions], references, text, columns, group_by)
+    selection = select(files, dataset, split, subset, note)
+    categories = categories_of(dataset, selection.images, group_by, note) if group_by else None
+    (run,), selection = measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
+    result = selection.system(run, 0) | selection.about
+    if categories:
+        result["by_group"] = list(map(asdict, scores_by_group([run], categories)))
     if per_image:
-        table = {"image_id": [image.id for image in selection.images]}
-        table |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
-        result["per_image"] = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+        result["per_image"] = _per_image(run, selection, categories)
     return result
 
 
-def compare(
-    predictions_a: Source,
-    predictions_b: Source,
-    references: References = None,
-    *,
-    columns: Columns = None,
-    split: str | None = None,
-    subset: bool = False,
-    text: str = "tokens",
-    meteor: bool = True,
-    spice: bool = True,
-    bertscore: str | None = None,
-    note: Note = log_note,
-) -> dict[str, Any]:
-    """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr."""
-    selection = _select(*_read([predictions_a, predictions_b], references, text, columns), split, subset, note)
-    if len(selection.images) < 2:
-        raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
-    if selection.groups and not max(selection.groups):
-        raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
-    (a, b), selection = _measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
-    differences: dict[str, Any] = dict.fromkeys(METRICS)
-    for metric in METRICS.keys() - reasons_of([a, b]):
-        test = paired_test([a], [b], metric)
-        word = verdict(test.difference, test.p_value)
-        differences[metric] = asdict(test) | {"verdict": _VERDICTS.get(word, word)}
-    systems = {"a": _system(a, selection, 0), "b": _system(b, selection, 1)}
-    return {"verdict": differences["cider"]["verdict"], "differences": differences, **systems, **_about(selection)}
+def _per_image(run: Measurement, selection: Selection, categories: list[str] | None) -> list[dict[str, Any]]:
+    images = selection.images
+    table: dict[str, Sequence[Any]] = {"image_id": [i.id for i in images], "file": [i.file or None for i in images]}
+    table |= {"group": categories} if categories else {}
+    table |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
+    table |= {"caption": selection.texts[0], "references": [list(image.typed) for image in images]}
+    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
 
 
-def _measure(selection: Selection, external: ExternalMetrics, note: Note) -> tuple[list[Measurement], Selection]:
+def measure(selection: Selection, external: ExternalMetrics, note: Note) -> tuple[list[Measurement], Selection]:
     """The selection comes back with its whole signature."""
     with external:
         scorer = Scorer([image.captions for image in selection.images], external, selection.groups)
@@ -247,12 +252,3 @@ def _measure(selection: Selection, external: ExternalMetrics, note: Note) -> tup
     if "cider" in runs[0].reasons:
         note(f"CIDEr is null: {runs[0].reasons['cider']}")
     return runs, replace(selection, signature=selection.signature + external.signature)
-
-
-def _system(run: Measurement, selection: Selection, number: int) -> dict[str, Any]:
-    empty = selection.candidates[number].count(())
-    return {"scores": mean_scores([run]), "intervals": intervals([run]), "empty_captions": empty}
-
-
-def _about(selection: Selection) -> dict[str, Any]:
-    return {"signature": selection.signature, "split": selection.split, "images": len(selection.images)}

@@ -9,16 +9,31 @@ from rsic.data.ptb import as_text
 from rsic.data.tokenizer import words_of
 from rsic.errors import count
 from rsic.evaluation.baselines import HeldOut, baseline_captions, caption_statistics, one_against_the_rest
-from rsic.evaluation.comparisons import compare
+from rsic.evaluation.comparisons import compare, compare_outside
 from rsic.evaluation.predictions import GROUP
-from rsic.evaluation.results import SPLITS, Baseline, Configuration, Leaderboard, Scored, Trial, without_partial_scores
+from rsic.evaluation.results import (
+    SPLITS,
+    Baseline,
+    Configuration,
+    Leaderboard,
+    Outside,
+    Scored,
+    Tested,
+    Trial,
+    rival_of,
+    without_partial_scores,
+)
+from rsic.metrics.by_group import scores_by_group
 from rsic.metrics.cider import Cider
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature, spreads
 from rsic.metrics.significance import intervals
+from rsic.spec.selection import Entry
 from rsic.store import Json
 from rsic.training.jobs import Captions
 from rsic.training.records import Task
+
+REFERENCES, REFERENCES_FORMAT = "references.json", 1
 
 
 class Scoreboard:
@@ -52,18 +67,27 @@ class Scoreboard:
         }
 
     def leaderboard(
-        self, configurations: Iterable[Configuration], trials: Iterable[Trial], keeps_order: bool = False
+        self,
+        configurations: Iterable[Configuration],
+        trials: Iterable[Trial],
+        control: Entry | None = None,
+        keeps_order: bool = False,
     ) -> Leaderboard:
         """Score and compare the configurations. They are sorted by validation alone, unless `keeps_order` is set."""
         ranking = without_partial_scores(list(map(self._configuration, configurations)))
         if not keeps_order:
             ranking.sort(key=lambda row: (not row.val, -row.merit))
-        compare(ranking, self.runs)
+        compare(ranking, self.runs, control)
+        outside = self._outside() if self.runs else []
+        compare_outside(outside, ranking, self.runs, control)
+        for row in filter(None, [ranking[0], rival_of(ranking)]) if ranking and ranking[0].is_scored else ():
+            self._add_groups(row, [self.runs[key] for key in row.trials if key in self.runs])
         by_id, splits = {trial.id: trial for trial in trials}, self._held_out.splits
         return Leaderboard(
             ranking=ranking,
             trials=[self.trial(by_id[key]) for row in ranking for key in row.trials],
             baselines=self._baselines() if self.runs else [],
+            outside=[system for system, _ in outside],
             signatures=self.signatures,
             skipped_images=self._held_out.skipped,
             images={name: len(split.rows) for name, split in splits.items()},
@@ -84,7 +108,7 @@ class Scoreboard:
         """The configuration with its mean scores, over those of its seeds that are scored."""
         scored = [key for key in row.trials if key in self.runs]
         spread = {name: spreads([self.runs[key][name] for key in scored]) for name in self._scorers if scored}
-        return replace(row, **vars(self._mean_over(scored)), seeds=len(scored), spread=spread)
+        return replace(row, **vars(self._mean_over(scored)), seeds=len(scored), spread=spread, by_group=None)
 
     def notes(self, stopped: Container[str] = ()) -> list[str]:
         ranked = (captions for key, captions in self._captions.items() if key not in stopped)
@@ -93,19 +117,59 @@ class Scoreboard:
         return [f"{count(empty, 'trial')} wrote empty captions. Train longer or, with a beam, set length_penalty to 1."]
 
     def predictions(self, key: str, split: str) -> list[Json]:
-        """In the COCO results format. Related images name their group, for `rsic score` and `rsic compare`."""
-        images, texts = self._held_out.splits[split], self._captions[key][split]
-        groups = images.groups or range(len(texts))
-        sizes, shown = Counter(groups), texts if key in self._typed else [as_text(words_of(text)) for text in texts]
+        """In the COCO results format."""
+        texts = self._captions[key][split]
+        shown = texts if key in self._typed else [as_text(words_of(text)) for text in texts]
+        return self._records(split, ({"caption": text} for text in shown))
+
+    def write_captions(self, folder: str) -> None:
+        """Each system's predictions, and the references, so that `rsic compare` needs only the store."""
+        store, tokenizer, splits = self._held_out.store, self._held_out.tokenizer, self._held_out.splits
+        for key, measured in self.runs.items():
+            for name in measured:
+                store.write_json(f"{folder}/{predictions_file(key, name)}", self.predictions(key, name))
+        if not self.runs:
+            return
+        for name in store.names(f"{folder}/outside"):
+            store.delete(f"{folder}/outside/{name}")
+        for place, system in enumerate(self._held_out.outside):
+            for name, captions in system.words.items():
+                records = self._records(name, ({"caption": as_text(words)} for words in captions))
+                store.write_json(f"{folder}/{outside_file(place, name)}", records)
+        references: Json = {
+            "tokenizer": {"name": tokenizer.name, "own_tokens": sorted(tokenizer.own_tokens)},
+            "splits": {},
+        }
+        for name, split in splits.items():
+            images = zip(split.files, split.captions, strict=True)
+            fields = ({"file": file, "captions": list(map(" ".join, captions))} for file, captions in images)
+            references["splits"][name] = self._records(name, fields)
+        store.write_json(f"{folder}/{REFERENCES}", {"format": REFERENCES_FORMAT, **references})
+
+    def _records(self, split: str, fields: Iterable[Json]) -> list[Json]:
+        """Related images name their group, for `rsic score` and `rsic compare`."""
+        images = self._held_out.splits[split]
+        sizes = Counter(groups := images.groups or range(len(images.rows)))
         return [
-            {"image_id": identity, "caption": text} | ({GROUP: group} if sizes[group] > 1 else {})
-            for identity, text, group in zip(images.image_ids, shown, groups, strict=True)
+            {"image_id": identity, **own} | ({GROUP: group} if sizes[group] > 1 else {})
+            for identity, own, group in zip(images.image_ids, fields, groups, strict=True)
         ]
 
-    def write_predictions(self, folder: str) -> None:
-        for key, splits in self.runs.items():
-            for name in splits:
-                self._held_out.store.write_json(f"{folder}/{predictions_file(key, name)}", self.predictions(key, name))
+    def _outside(self) -> list[tuple[Outside, dict[str, Measurement]]]:
+        found = []
+        for system in self._held_out.outside:
+            measured = {name: self._scorers[name].measure(words) for name, words in system.words.items()}
+            scored = _scored({name: [run] for name, run in measured.items()})
+            scored.captions = {name: caption_statistics(words, self._training) for name, words in system.words.items()}
+            self._add_groups(row := Outside(**vars(scored), name=system.name, files=system.files), [measured])
+            found.append((row, measured))
+        return found
+
+    def _add_groups(self, row: Tested, seeds: Sequence[Mapping[str, Measurement]]) -> None:
+        if categories := self._held_out.categories:
+            row.by_group = {
+                name: scores_by_group([seed[name] for seed in seeds], categories[name]) for name in seeds[0]
+            }
 
     def _baselines(self) -> list[Baseline]:
         rows = []
@@ -151,6 +215,10 @@ class Scoreboard:
 
 def predictions_file(key: str, split: str) -> str:
     return f"trials/{key}/{split}.json"
+
+
+def outside_file(place: int, split: str) -> str:
+    return f"outside/{place + 1}/{split}.json"
 
 
 def _scored(runs: Mapping[str, Sequence[Measurement]]) -> Scored:

@@ -16,7 +16,7 @@ from rsic.evaluation.baselines import HeldOut
 from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import read_results
 from rsic.jobs import Executor
-from rsic.metrics.scores import signature
+from rsic.metrics.scores import references_in, signature
 from rsic.pretrained.files import BaseModel
 from rsic.progress import Progress
 from rsic.retrieval.search import nearest_rows
@@ -199,7 +199,7 @@ def held_out_of(
 
 def _references(signatures: dict[str, str]) -> set[tuple[str, str]]:
     """The hash in each split's signature."""
-    return {(name, signed.split("|")[2]) for name, signed in signatures.items()}
+    return {(name, references_in(signed)) for name, signed in signatures.items()}
 
 
 def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | None:

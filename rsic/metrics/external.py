@@ -16,6 +16,7 @@ from rsic.store import Store, key_of
 
 TURNED_OFF = "it was turned off."
 FORMAT = 1
+_SHAPE = {"statistics": list}
 
 
 class ExternalMetrics(ExitStack):
@@ -63,9 +64,8 @@ class ExternalMetrics(ExitStack):
 
         if not self._store:
             return compute()
-        key = key_of(FORMAT, candidates, references, *filter(None, [self._metrics[name].signature]))
-        file, shape = f"scores/{name}-{key}.json", {"statistics": list}
-        record = self._store.cached_record(file, FORMAT, lambda: {"statistics": compute().tolist()}, shape)
+        file = _file(name, candidates, references, self._metrics[name].signature)
+        record = self._store.cached_record(file, FORMAT, lambda: {"statistics": compute().tolist()}, _SHAPE)
         return np.array(record["statistics"])
 
     def stored_only(self, reason: str) -> "ExternalMetrics":
@@ -76,3 +76,22 @@ class ExternalMetrics(ExitStack):
     def _give_up(self, name: str, error: JavaError) -> None:
         self.reasons[name] = str(error)
         self._note(f"{METRICS[name].title} will be null: {error}")
+
+
+class StoredMetrics(ExternalMetrics):
+    """Only the statistics that a run has stored. It needs neither Java nor a model, and writes nothing."""
+
+    def __init__(self, store: Store, signature: str) -> None:
+        """`signature` is that of the run's scores."""
+        super().__init__(meteor=False, spice=False)
+        self._source, self._parts = store, {part.partition(":")[0]: part for part in signature.split("|")}
+
+    def statistics(self, name: str, candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> Floats:
+        file = _file(name, candidates, references, self._parts.get(name))
+        if (record := self._source.read_record(file, FORMAT, shape=_SHAPE)) is None:
+            raise JavaError("the run did not compute it.")
+        return np.array(record["statistics"])
+
+
+def _file(name: str, candidates: Sequence[Words], references: Sequence[Sequence[Words]], signature: str | None) -> str:
+    return f"scores/{name}-{key_of(FORMAT, candidates, references, *filter(None, [signature]))}.json"

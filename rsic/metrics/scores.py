@@ -38,6 +38,10 @@ class Measurement:
     def per_image(self, metric: str) -> Floats:
         return METRICS[metric].formula(self.statistics[metric])
 
+    def of_images(self, rows: Sequence[int]) -> "Measurement":
+        groups = None if self.groups is None else [self.groups[row] for row in rows]
+        return Measurement({key: each[rows] for key, each in self.statistics.items()}, self.reasons, groups)
+
     def by_group(self) -> "Measurement":
         """With a row for each group, which is what intervals and tests resample."""
         if self.groups is None:
@@ -113,3 +117,8 @@ def signature(references: Sequence[Sequence[Words]], tokenizer: str, out_of: int
     digest = key_of(sorted(sorted(map(" ".join, image)) for image in references))
     subset = f"|subset-of:{out_of}" if out_of and out_of > len(references) else ""
     return f"rsic:{version('rsic')}|tokeniser:{tokenizer}|references:{digest}|images:{len(references)}{subset}"
+
+
+def references_in(signed: str) -> str:
+    """The part of a signature that identifies the references."""
+    return signed.split("|")[2]

@@ -87,6 +87,15 @@ def paired_test(first: Sequence[Measurement], second: Sequence[Measurement], met
     return Difference(difference, [difference - float(high), difference + float(high)], p_value)
 
 
+def with_equal_seeds(
+    first: Sequence[Measurement], second: Sequence[Measurement]
+) -> tuple[list[Measurement], list[Measurement]]:
+    """A single result is paired with every seed of the other side. Otherwise the longer side loses its last seeds."""
+    fewest, most = sorted((len(first), len(second)))
+    seeds = most if fewest == 1 else fewest
+    return (list(first) * most)[:seeds], (list(second) * most)[:seeds]
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """The Holm correction: among equal systems, the probability of any false positive is at most ALPHA."""
     order = np.argsort(p_values)
@@ -97,6 +106,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def verdict(difference: float, p_value: float) -> str:
     return "no clear difference" if p_value >= ALPHA else "better" if difference > 0 else "worse"
+
+
+def verdict_of_a_and_b(test: Difference) -> str:
+    word = verdict(test.difference, test.p_value)
+    return {"better": "A is better", "worse": "B is better"}.get(word, word)
 
 
 def _pseudo_values(run: Measurement, metric: str) -> Floats:

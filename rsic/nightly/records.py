@@ -2,9 +2,9 @@
 
 import json
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from rsic.evaluation.comparisons import NO_TEST
@@ -12,9 +12,8 @@ from rsic.evaluation.predictions import GROUP
 from rsic.evaluation.results import Configuration, Results, Trial
 from rsic.evaluation.results_file import from_json
 from rsic.nightly.regressions import BEST, no_verdict_note, verdict_of, why_no_verdict, why_one_seed
-from rsic.nightly.trend import trend_page
-from rsic.spec.expansion import Labels
-from rsic.store import Json, Store
+from rsic.nightly.trend import changes_between, trend_page
+from rsic.store import Damaged, Json, Store
 from rsic.store.lease import Lease, live_leases
 from rsic.store.runs import RunFolder
 
@@ -75,6 +74,15 @@ class NightlyRecords:
         self.store.write_json(self.file("baseline.json"), record)
         self._write_trend()
 
+    def trend_page(self, served: Collection[str] | None = None) -> str:
+        """In the dashboard, it links to the runs that are `served`."""
+        with ThreadPoolExecutor(8) as pool:
+            records = list(filter(None, pool.map(self.read, self.runs()[-SHOWN_RUNS:])))
+        latest, baseline, changes = records[-1] if records else None, self.baseline(), None
+        if latest and baseline and latest["run"] != baseline["run"]:
+            changes = changes_between(baseline, latest, self._spec_of(baseline), self._spec_of(latest))
+        return trend_page(self.name, records, baseline, changes, served)
+
     def _read(self, name: str) -> Json | None:
         record = self.store.read_record(self.file(name), FORMAT)
         if not record or "add_seeds" in record or record["verdict"] == "incomplete":
@@ -82,10 +90,19 @@ class NightlyRecords:
         baseline = record["baseline"] and self.store.read_record(self.file(f"nights/{record['baseline']}.json"), FORMAT)
         return _without_one_seed_verdicts(record, baseline or record)
 
+    def _spec_of(self, record: Json | None) -> Json | None:
+        """None if the run has been deleted."""
+        with suppress(Damaged):
+            results = record and RunFolder(self.store, record["run"]).read_results()
+            return results.get("spec") if results else None
+        return None
+
     def _write_trend(self) -> None:
-        with ThreadPoolExecutor(8) as pool:
-            records = list(filter(None, pool.map(self.read, self.runs()[-SHOWN_RUNS:])))
-        self.store.write(self.file("trend.html"), trend_page(self.name, records, self.baseline()).encode())
+        self.store.write(self.file("trend.html"), self.trend_page().encode())
+
+
+def benchmark_names(store: Store) -> list[str]:
+    return sorted(store.folders("nightly"))
 
 
 def _lease_name(run: str) -> str:
@@ -151,5 +168,5 @@ def _predictions(folder: RunFolder, trial: Trial) -> list[Json]:
 
 
 def _by_label(results: Results) -> dict[str, Configuration]:
-    labels = Labels(row.config for row in results.ranking)
+    labels = results.labels
     return {labels(row.config): row for row in results.ranking}

@@ -9,7 +9,7 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import some
 from rsic.evaluation.comparisons import NO_TEST, ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 from rsic.metrics.scores import Measurement, Scorer
-from rsic.metrics.significance import ALPHA, holm, paired_test
+from rsic.metrics.significance import ALPHA, holm, paired_test, with_equal_seeds
 from rsic.store import Json
 
 FEWEST_SEEDS = 3
@@ -117,13 +117,10 @@ def _paired(
     name: str, now: list[Measurement], before: list[Measurement], findings: Findings
 ) -> tuple[list[Measurement], list[Measurement]]:
     """Give both sides the same number of seeds."""
-    fewest, most = sorted((len(now), len(before)))
-    if fewest == 1:  # consensus is deterministic, so its one result is paired with every seed
-        return (now * most)[:most], (before * most)[:most]
-    if fewest < most:
+    if 1 < (fewest := min(len(now), len(before))) < max(len(now), len(before)):
         counts = f"{len(now)} seeds in this run and {len(before)} in the baseline"
         findings.notes.append(f"{name} has {counts}, so only the first {fewest} are compared.")
-    return now[:fewest], before[:fewest]
+    return with_equal_seeds(now, before)
 
 
 def _compare_speed(current: Json, accepted: Json, findings: Findings) -> None:

@@ -1,33 +1,72 @@
 """The trend page, a single HTML file without scripts, and the file from `make bench` that it also plots."""
 
+import json
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rsic.data.text_file import locate, read_text
 from rsic.errors import InputError
-from rsic.reporting.charts import Chart, Mark, Series
-from rsic.reporting.reports import render
+from rsic.evaluation.rerun import given_settings
+from rsic.metrics.scores import references_in
+from rsic.nightly.regressions import BEST
+from rsic.reporting.charts import PLAIN, Chart, Mark, Series
+from rsic.reporting.pages import render
+from rsic.spec.schema import SETTINGS
 from rsic.store import Json, StrPath
 
 BENCH_FORMAT = 1
 MOST_BENCH_BYTES = 64 * 1024
 MOST_CHARTS = 36
 
-_CIDER, _SECONDS = "Validation CIDEr of {}", "Seconds for {}"
+_CIDER, _SECONDS, _BEST = "Validation CIDEr of {}", "Seconds for {}", "each run's best configuration"
+
+Changes = dict[str, tuple[object, object]]
+"""For each thing that differs, its value in the baseline and in the latest run."""
 
 
-def trend_page(name: str, records: list[Json], baseline: Json | None) -> str:
+def trend_page(
+    name: str, records: list[Json], baseline: Json | None, changes: Changes | None, served: Collection[str] | None
+) -> str:
     titles = list(dict.fromkeys(title for record in reversed(records) for title in _values(record)))
+    winners = {next(iter(each["measures"]["val_cider"])) for each in (*records, baseline) if each and each["measures"]}
+    if len(winners) == 1 and _CIDER.format(_BEST) in titles:  # it would repeat that configuration's chart
+        titles.remove(_CIDER.format(_BEST))
     trends = [_chart(title, records, baseline) for title in titles[:MOST_CHARTS]]
-    hidden = len(titles) - len(trends)
-    return render("trend.html", name=name, records=records, baseline=baseline, trends=trends, hidden=hidden)
+    shown = {"trends": trends, "hidden": len(titles) - len(trends), "changes": changes, "served": served}
+    return render("trend.html", name=name, records=records, baseline=baseline, commit_of=_commit, **shown)
+
+
+def changes_between(baseline: Json, latest: Json, accepted_spec: Json | None, spec: Json | None) -> Changes:
+    before, now = _circumstances(baseline), _circumstances(latest)
+    if accepted_spec and spec:
+        for values, each in ((before, accepted_spec), (now, spec)):
+            values |= {key: "default" for key in SETTINGS if key != "name"}
+            values |= {key: json.dumps(value) for key, value in given_settings(each).items() if key != "name"}
+    return {key: (before[key], now[key]) for key in before if key in now and before[key] != now[key]}
+
+
+def _circumstances(record: Json) -> Json:
+    """A run that has not ended knows neither its hardware nor its best configuration."""
+    found = {"commit": _commit(record), **{f"version of {name}": each for name, each in record["versions"].items()}}
+    if record["hardware"]:
+        found["hardware"] = ", ".join(record["hardware"]["processors"])
+    if record["measures"]:
+        found["best configuration"] = next(iter(record["measures"]["val_cider"]))
+        found["validation references"] = references_in(record["measures"]["signature"])
+    return found
+
+
+def _commit(record: Json) -> str:
+    return commit[:10] + "+changes" * commit.endswith("-dirty") if (commit := record["commit"]) else "unknown"
 
 
 def _values(record: Json | None) -> dict[str, float]:
     if not (record and (measures := record["measures"])):
         return {}
-    values = {_CIDER.format(label): cider for label, cider in measures["val_cider"].items()}
+    ciders = {_BEST: next(iter(measures["val_cider"].values()))} | measures["val_cider"]
+    values = {_CIDER.format(label): cider for label, cider in ciders.items()}
     values |= {_SECONDS.format(what): seconds["each"] for what, seconds in measures["seconds"].items()}
     values["Seconds for the whole run (no verdict)"] = measures["wall_seconds"]
     for row in record["bench"]["rows"] if record.get("bench") else []:
@@ -39,11 +78,13 @@ def _values(record: Json | None) -> dict[str, float]:
 
 
 def _verdict(title: str, record: Json) -> str:
-    rows = {_CIDER.format(row["label"]): row for row in record["quality"]}
-    rows |= {_SECONDS.format(row["what"]): row for row in record["speed"]}
-    if title not in rows:
-        return "inconclusive" if record["verdict"] == "inconclusive" else "passed"
-    return {"regressed": "regressed", None: "inconclusive"}.get(rows[title]["verdict"], "passed")
+    """A value that was not tested has no verdict."""
+    quality = {row["label"]: row["verdict"] for row in record["quality"]}
+    # Two runs with one winner have no separate test of the best.
+    quality[_BEST] = quality.get(BEST, quality.get(next(iter(record["measures"]["val_cider"]))))
+    verdicts = {_CIDER.format(label): verdict for label, verdict in quality.items()}
+    verdicts |= {_SECONDS.format(row["what"]): row["verdict"] for row in record["speed"]}
+    return {"regressed": "regressed", None: "inconclusive"}.get(verdicts.get(title), "passed")
 
 
 def _chart(title: str, records: list[Json], baseline: Json | None) -> Chart:
@@ -52,7 +93,7 @@ def _chart(title: str, records: list[Json], baseline: Json | None) -> Chart:
         for place, record in enumerate(records, 1)
         if (value := _values(record).get(title)) is not None
     ]
-    series = Series(title, 0, [(mark.x, mark.y) for mark in marks], marks)
+    series = Series(title, PLAIN, [(mark.x, mark.y) for mark in marks], marks)
     x_name = f"run, from {records[0]['started'][:10]} to {records[-1]['started'][:10]}"
     accepted = _values(baseline).get(title)
     level = marks[-1].y if accepted is None else accepted

@@ -31,6 +31,7 @@ from rsic.sweep.plan import Plan
 from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
 from rsic.sweep.stages import Sweep, run_sweeps
+from rsic.sweep.tracking import Tracker
 from rsic.vision.inspection import Inspector
 
 
@@ -175,11 +176,13 @@ def _sweep(sweeps: dict[_Run, Sweep], session: Session) -> None:
     spec = first.spec
     with ExternalMetrics(spec.meteor, spec.spice, first.store, first.journal.note, spec.bertscore) as external:
         publishers = {each: Publisher(sweep, external) for each, sweep in sweeps.items()}
+        trackers: dict[_Run, Tracker] = {}
         try:
             with executor_for(list(sweeps.values()), session) as executor:
                 for each, sweep in sweeps.items():
                     publishers[each].begin()
                     each.journal.follow(sweep)
+                    trackers[each] = Tracker(sweep)
                 run_sweeps(list(sweeps.values()), executor)
             if all(sweep.plan.workers.is_here for sweep in sweeps.values()):
                 session.close()
@@ -188,6 +191,7 @@ def _sweep(sweeps: dict[_Run, Sweep], session: Session) -> None:
                 results = publishers[each].publish()
                 _report(sweep, results, publishers.pop(each).notes)
                 each.results = results
+                trackers.pop(each).end(results)
                 each.close()
         except BaseException:
             session.close()
@@ -199,6 +203,8 @@ def _sweep(sweeps: dict[_Run, Sweep], session: Session) -> None:
                         write_page(sweeps[each].folder)
                 with suppress(RsicError):
                     _note_older_models(sweeps[each].folder, each.journal)
+            for tracker in trackers.values():
+                tracker.end(None)
             raise
 
 
@@ -209,8 +215,10 @@ def _report(sweep: Sweep, results: Results, notes: list[str]) -> None:
         sweep.progress.note(f"the report has no examples: {reason}")
     write_page(sweep.folder)
     outcome = f"The run is {results.status}."
-    if best := results.best:
-        outcome += f" Best: {sweep.schedule.label(best.trial)}, val CIDEr {results.ranking[0].score('val'):.3f}"
+    if results.best:
+        outcome += (
+            f" Best: {results.labels(results.ranking[0].config)}, val CIDEr {results.ranking[0].score('val'):.3f}"
+        )
     sweep.progress.log(outcome)
 
 
@@ -243,7 +251,7 @@ def preview_plan(spec: Spec, store: Store, progress: Progress, fresh: bool) -> P
 
 def _for_the_cluster(plan: Plan, progress: Progress, session: Session) -> Plan:
     """The precision is part of a trial's key, so `auto` must know what the trials ask for before anything runs."""
-    if "auto" not in plan.spec.precision or not has_cluster():
+    if "auto" not in plan.spec.listed("precision") or not has_cluster():
         return plan
     with session.connected():
         from rsic.pipeline.nodes import Nodes

@@ -1,28 +1,38 @@
-"""The report's charts: their geometry, which a template draws as SVG, and then one function for each figure."""
+"""A chart as data, and its geometry. A template draws it as SVG, and `paper_figures.py` with matplotlib."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rsic.evaluation.results import Configuration
-from rsic.reporting import wording
-from rsic.reporting.view import ShownTrial, View
-from rsic.spec import ranges
-from rsic.store import Json
-
-WIDTH, HEIGHT = 340, 190
-COLOURS = 8
+FULL_WIDTH, LABEL_WIDTH, HEIGHT = 340, 104, 190
+LABEL_CHARACTERS, LINE_HEIGHT = 17, 11.5
 MOST_POINTS = 120
-MOST_CURVES = 300
-
-_CURVES = {
-    "val_cider": "Validation CIDEr, greedy decoding",
-    "val_loss": "Validation cross entropy",
-    "loss": "Training loss",
-}
 
 Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: str
+    """Empty for the colour of the text."""
+    dash: tuple[float, ...] = ()
+
+
+STYLES = (
+    Style("#2478cc"),
+    Style("#d96f00", (6, 2.5)),
+    Style("#12875f", (1.5, 2)),
+    Style("#c93f86", (6, 2, 1.5, 2)),
+    Style("#8259d4", (3, 2.5)),
+    Style("#8f7a00", (11, 3)),
+    Style("#1b98ba", (6, 2, 1.5, 2, 1.5, 2)),
+    Style("#b5573a", (1.5, 4.5)),
+)
+"""Each stands for one configuration on a page. The dashes tell them apart in greyscale."""
+PLAIN, FAINT = Style(""), Style("#8a94a3")
+"""For a line that is no configuration, and for the configurations that have no style of their own."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +41,36 @@ class Mark:
     y: float
     title: str
     kind: str = "dot"
-    """Its CSS class: `dot`, `cross` for a stopped trial, or a nightly verdict."""
+    """Its CSS class: `dot`, `ring` for the best, `cross` for a stopped trial, or a nightly verdict."""
     bounds: Sequence[float] | None = None
+    style: Style | None = None
+    """Without one, it has that of its series."""
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
-    colour: int | None
-    """None for grey."""
+    style: Style
     line: Sequence[Point] = ()
     marks: Sequence[Mark] = ()
+    label: str = ""
+    """It is written beside the end of the line, or beside the last mark."""
+    band: Sequence[tuple[float, float, float]] = ()
+    """For each x, the lowest and the highest value of the seeds."""
+
+    @property
+    def end(self) -> Point:
+        return self.line[-1] if self.line else (self.marks[-1].x, self.marks[-1].y)
+
+
+@dataclass(frozen=True)
+class Label:
+    series: Series
+    lines: list[str]
+    start: Point
+    """The end of the series, as shares of the axes."""
+    middle: float
+    """The height of the text, as a share of the y axis."""
 
 
 @dataclass(frozen=True)
@@ -97,149 +126,95 @@ class Chart:
     def y_axis(self) -> Axis:
         return Axis.of([*self.y_span, *(y for _, y in self._points(self.settled_from))], self.log_y)
 
+    @cached_property
+    def width(self) -> int:
+        return FULL_WIDTH - LABEL_WIDTH * any(series.label for series in self.series)
+
     def x(self, value: float) -> float:
-        return round(WIDTH * self.x_axis.share(value), 1)
+        return round(self.width * self.x_axis.share(value), 1)
 
     def y(self, value: float) -> float:
         return round(HEIGHT * (1 - self.y_axis.share(value)), 1)
 
     def path(self, series: Series) -> str:
-        every = math.ceil(len(series.line) / max(MOST_POINTS, len(series.marks)))
-        return " ".join(f"{self.x(x):g},{self.y(y):g}" for x, y in [*series.line[:-1:every], series.line[-1]])
+        return self._joined(_thinned(series.line, max(MOST_POINTS, len(series.marks))))
+
+    def outline(self, series: Series) -> str:
+        """Of the band."""
+        lows, highs = (_thinned([(each[0], each[side]) for each in series.band], MOST_POINTS) for side in (1, 2))
+        return self._joined([*lows, *reversed(highs)])
+
+    def labels(
+        self, characters: int = LABEL_CHARACTERS, most_lines: int = 2, line: float = LINE_HEIGHT / HEIGHT
+    ) -> list[Label]:
+        """They are as near to their lines as they can be without overlapping. `line` is a share of the y axis."""
+        ends = [(self.y_axis.share(series.end[1]), series) for series in self.series if series.label]
+        ends = sorted(((min(max(y, 0), 1), series) for y, series in ends), key=lambda end: end[0])
+        texts = [textwrap.wrap(series.label, characters, max_lines=most_lines, placeholder="…") for _, series in ends]
+        middles = spread([y for y, _ in ends], [line * len(lines) for lines in texts])
+        return [
+            Label(series, lines, (self.x_axis.share(series.end[0]), y), middle)
+            for (y, series), lines, middle in zip(ends, texts, middles, strict=True)
+        ]
+
+    def _joined(self, points: Iterable[Point]) -> str:
+        return " ".join(f"{self.x(x):g},{self.y(y):g}" for x, y in points)
 
     def _points(self, start: float) -> Iterable[Point]:
         for series in self.series:
-            yield from (point for point in series.line if point[0] >= min(start, series.line[-1][0]))
+            first = min(start, series.line[-1][0]) if series.line else start
+            yield from (point for point in series.line if point[0] >= first)
+            yield from ((x, y) for x, *ends in series.band if x >= first for y in ends)
             yield from ((mark.x, y) for mark in series.marks for y in (mark.y, *(mark.bounds or ())))
 
 
 @dataclass(frozen=True)
+class Dot:
+    name: str
+    value: float
+    bounds: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class DotPlot:
+    """A row for each name, with a value and its confidence interval."""
+
+    title: str
+    dots: list[Dot]
+
+    @cached_property
+    def axis(self) -> Axis:
+        return Axis.of([0, *(value for dot in self.dots for value in (dot.value, *(dot.bounds or ())))])
+
+
+@dataclass(frozen=True)
 class Figure:
+    title: str
     charts: list[Chart]
-    legend: Sequence[tuple[str, int | None]]
     note: str
+    legend: Sequence[tuple[str, Style]] = ()
 
 
-def against_gamma(view: View) -> Figure | None:
-    """A line for each group of configurations that differ in gamma alone. `pce` is plotted at 0."""
-    groups: dict[str, list[Configuration]] = {}
-    for row in view.ranked:
-        if row.config["loss"] in ("pce", "tce"):
-            groups.setdefault(view.labels(row.config | {"loss": None, "gamma": None}), []).append(row)
-    groups = {name: sorted(rows, key=_gamma) for name, rows in groups.items() if any(map(_gamma, rows))}
-    if not groups or ranges.kinds_in(view.results.spec):
-        return None
-    shown = list(groups.items())[:COLOURS]
-    span = max(_gamma(row) for _, rows in shown for row in rows)
-    charts, splits = [], dict.fromkeys(("val", view.split))
-    for split in splits:
-        series = []
-        for place, (name, rows) in enumerate(shown):
-            shift = 0.015 * span * (place - (len(shown) - 1) / 2)  # so that the intervals do not overlap
-            marks = [_mark(view, row, _gamma(row) + shift, row.score(split) or 0, row.interval(split)) for row in rows]
-            series.append(Series(name, place, [(mark.x, mark.y) for mark in marks], marks))
-        charts.append(Chart(f"{wording.SPLIT_NAMES[split].title()} CIDEr", "gamma (0 is pce)", series))
-    bars = f"Bars are 95% confidence intervals over {wording.resampled(view.results, *splits)}."
-    note = "" if view.live else f"{bars} They do not include the variation between seeds."
-    note += f" Only the best {COLOURS} of {len(groups):,} lines are drawn." * (len(groups) > COLOURS)
-    return Figure(charts, [(name, place) for place, (name, _) in enumerate(shown)], note + _left_out(view))
+def spread(wanted: Sequence[float], heights: Sequence[float]) -> list[float]:
+    """The middles of boxes that keep their ascending order, do not overlap, and stay within 0 to 1 if they fit."""
+    piles: list[tuple[float, float, list[float]]] = []  # each has its bottom, its height, and where its boxes want it
+
+    def bottom(wishes: list[float], height: float) -> float:
+        return max(min(sum(wishes) / len(wishes), 1 - height), 0)
+
+    for middle, height in zip(wanted, heights, strict=True):
+        wishes = [middle - height / 2]
+        while piles and piles[-1][0] + piles[-1][1] > bottom(wishes, height):
+            _, below, earlier = piles.pop()
+            wishes, height = [*earlier, *(wish - below for wish in wishes)], below + height
+        piles.append((bottom(wishes, height), height, wishes))
+    middles: list[float] = []
+    for place, _, wishes in piles:
+        for height in heights[len(middles) : len(middles) + len(wishes)]:
+            middles.append(place + height / 2)
+            place += height
+    return middles
 
 
-def against_ranges(view: View) -> Figure | None:
-    charts = []
-    for name, kind in ranges.kinds_in(view.results.spec).items():
-        sampled = [(row, ranges.value_of(row.config, name)) for row in view.ranked]
-        marks = [_mark(view, row, value, row.merit) for row, value in sampled if value is not None]
-        if marks:
-            series = [Series("", 1, marks=marks[:1]), Series("", 0, marks=marks[1:MOST_CURVES])]
-            charts.append(Chart(f"{view.ranked_by} against {name}", name, series, log_x=kind == "loguniform"))
-    legend = [("the best configuration", 1), ("other sampled configurations", 0)]
-    return Figure(charts, legend, _left_out(view)) if charts else None
-
-
-def heat_map(view: View) -> Json | None:
-    """Each cell has the best configuration with that backbone and loss."""
-    cells: dict[tuple[str, str], Configuration] = {}
-    has_models = len({row.config["model"] for row in view.ranking}) > 1
-    by_gamma = "gamma" not in ranges.kinds_in(view.results.spec)
-    for row in view.ranked:
-        config = row.settings
-        backbone = f"{config.model.rpartition(':')[2]}, " * has_models + config.vision.rpartition(":")[2]
-        loss = "pce" if config.is_control else (config.loss or "no loss").rpartition(":")[2]
-        cells.setdefault((backbone, loss + f" {config.gamma}" * bool(config.gamma and by_gamma)), row)
-    if len(cells) < 2:
-        return None
-    scores = {place: row.merit for place, row in cells.items()}
-    low, high = min(scores.values()), max(scores.values())
-    return {
-        "rows": list(dict.fromkeys(backbone for backbone, _ in cells)),
-        "columns": sorted({loss for _, loss in cells}, key=lambda loss: (loss != "pce", loss)),
-        "cells": {
-            place: {"score": score, "heat": (score - low) / (high - low or 1), "row": cells[place]}
-            for place, score in scores.items()
-        },
-    }
-
-
-def learning_curves(view: View) -> Figure | None:
-    rows = [row for row in view.ranking if row.config["loss"]]
-    colours = {key: place if place < COLOURS else None for place, row in enumerate(rows) for key in row.trials}
-    trials = [view.by_id[key] for key in colours if view.by_id[key].history]
-    if not trials:
-        return None
-    stops = sorted({trial.epochs for trial in trials if trial.status == "stopped"})
-    charts, settled = [], max(trial.epochs for trial in trials) // 5
-    for measure, title in _CURVES.items():
-        if series := [found for t in trials[:MOST_CURVES] if (found := _curve(view, t, measure, colours[t.id]))]:
-            charts.append(Chart(title, "epoch", series, stops, log_y=measure != "val_cider", settled_from=settled))
-    legend: list[tuple[str, int | None]] = [(view.labels(row.config), n) for n, row in enumerate(rows[:COLOURS])]
-    legend += [(f"{len(rows) - COLOURS:,} more", None)] * (len(rows) > COLOURS)
-    note = "Losses have a log axis, and the first epochs may be outside the chart. A dot marks the best epoch."
-    note += " A cross on a dashed line marks where early stopping (ASHA) stopped a trial." * bool(stops)
-    note += " Validation cross entropy is computed in the same way for every loss. Where it rises, the model overfits."
-    note += f" Only the best {MOST_CURVES} of {len(trials):,} trials are drawn." * (len(trials) > MOST_CURVES)
-    return Figure(charts, legend, note)
-
-
-def truncation(view: View) -> Figure | None:
-    """The loss of one word, for the sweep's best values of gamma. Colours follow the rank, as the curves' do."""
-    ranked = [_gamma(row) for row in view.ranking if row.config["loss"] in ("pce", "tce")]
-    gammas = list(dict.fromkeys([*ranked, 0.0]))
-    if not any(gammas):
-        return None
-    gammas = gammas[:COLOURS] if 0 in gammas[:COLOURS] else [*gammas[: COLOURS - 1], 0.0]
-    probabilities = [n / 100 for n in range(20, 101)]
-    series = [
-        Series(f"tce {gamma}" if gamma else "pce", place, [(p, -math.log(min(p, 1 - gamma))) for p in probabilities])
-        for place, gamma in enumerate(gammas)
-    ]
-    chart = Chart("The loss of one word", "probability of the correct word", series)
-    note = "Once a word's probability exceeds 1 - gamma, tce is constant, and the word contributes no gradient."
-    return Figure([chart], [(each.name, each.colour) for each in series], note)
-
-
-def _curve(view: View, trial: ShownTrial, measure: str, colour: int | None) -> Series | None:
-    first_stage = view.by_id.get(trial.first_stage or "")
-    if first_stage and measure == "loss":  # the loss of SCST is not on the same scale
-        return None
-    start = (first_stage.best_epoch or 0) if first_stage else 0
-    values = {start + epoch: row.get(measure) for epoch, row in enumerate(trial.history, 1)}
-    line = {x: y for x, y in values.items() if y is not None and (y > 0 or measure == "val_cider")}
-    marks = []
-    if trial.status == "stopped" and (last := start + trial.epochs) in line:
-        marks.append(Mark(last, line[last], f"{trial.label}: stopped at epoch {trial.epochs}", "cross"))
-    if colour is not None and (best := start + (trial.best_epoch or 0)) in line:
-        marks.append(Mark(best, line[best], f"{trial.label}: {line[best]:.3f} at its best epoch"))
-    return Series(trial.label, colour, list(line.items()), marks) if line else None
-
-
-def _mark(view: View, row: Configuration, x: float, y: float, bounds: list[float] | None = None) -> Mark:
-    return Mark(x, y, f"{view.labels(row.config)}: {y:.3f}", bounds=bounds)
-
-
-def _left_out(view: View) -> str:
-    return " Stopped and unfinished configurations are not drawn." * (view.ranked != view.ranking)
-
-
-def _gamma(row: Configuration) -> float:
-    return row.config["gamma"] or 0.0
+def _thinned(points: Sequence[Point], most: int) -> list[Point]:
+    return [*points[: -1 : math.ceil(len(points) / most)], points[-1]]

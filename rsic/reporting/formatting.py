@@ -1,7 +1,11 @@
 """Numbers as text, and users' text escaped for a terminal, CSV, Markdown and LaTeX. It is quick to import."""
 
+import csv
+import io
+import math
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from rsic.store import Json
@@ -15,7 +19,12 @@ _FORMULA_MARKS = ("=", "+", "-", "@")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''", "`": r"\`{}"}
-_LATEX |= {"“": "``", "”": "''"}
+_LATEX |= {"“": "``", "”": "''", "±": r"$\pm$", "†": r"$\dagger$"}
+# pdfLaTeX has Greek letters only in mathematics. It spells lambda with a b, and has no omicron or final sigma.
+_LATEX |= {
+    letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
 
 
 def printable(text: str) -> str:
@@ -27,6 +36,16 @@ def inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     return "'" * cell.lstrip().startswith(_FORMULA_MARKS) + printable(cell)
+
+
+def csv_text(rows: Sequence[Json]) -> str:
+    """A column that is empty in every row is left out."""
+    titles = dict.fromkeys(title for row in rows for title in row)
+    filled = [title for title in titles if any(row.get(title) is not None for row in rows)]
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(inert, filled))
+    writer.writerows([inert(row.get(title)) for title in filled] for row in rows)
+    return text.getvalue()
 
 
 def one_line(text: str) -> str:
@@ -61,6 +80,15 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6_000 else f"{seconds / 3_600:.1f} h"
+
+
+def time_left(progress: Json) -> str:
+    """From the `progress` of `rsic status`."""
+    done, seconds = f"{math.floor(100 * progress['share'])}% of the training is done", progress["seconds_left"]
+    if not seconds:
+        return done
+    rounded = f"{math.ceil(seconds / 60)} min" if seconds < 6_000 else duration(seconds)
+    return f"{done}, and up to about {rounded} is left"
 
 
 def utc_time(seconds: float | None) -> str:

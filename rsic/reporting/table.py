@@ -1,28 +1,49 @@
-"""The table of configurations, baselines and published results, which every format of the report shows."""
+"""The tables that every format of a report shows: the scores, in a block for each set of references, and the tests."""
 
 import csv
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
-from rsic.data.dataset import Known, known_dataset
+from rsic.data.dataset import Known
 from rsic.data.splits import roles_note
-from rsic.evaluation.results import Against, Configuration, Scored
+from rsic.evaluation.results import COMPARISONS, Baseline, Configuration, Outside, Scored
+from rsic.evaluation.stored_scores import System
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
-from rsic.reporting.formatting import difference, interval, number
+from rsic.reporting.formatting import difference, interval, number, p_value
+from rsic.reporting.layout import COLUMNS
 from rsic.reporting.view import View
 
 PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}
+TEST_TITLES = ("system", "its control", "CIDEr difference", "95% interval", "corrected p", "verdict")
+
+_ON_PAGE = ("folds_cider", "val_cider", "cider", *(name for name, each in METRICS.items() if each.in_table), "copied")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    value: float | None = None
+    """What it sorts by."""
+    detail: str = ""
+    """Its confidence interval."""
+    deviation: float | None = None
+    """The standard deviation over the seeds."""
+    is_best: bool = False
 
 
 @dataclass(frozen=True)
 class Row:
     kind: str
-    """`configuration`, `baseline` or `published`."""
+    """`configuration`, `outside`, `baseline` or `published`."""
     name: str
     entry: Scored
+    view: View
     rank: int | None = None
+    """Within its own run."""
     remark: str = ""
+    cells: dict[str, Cell] = field(default_factory=dict)
 
     @property
     def tag(self) -> str:
@@ -35,104 +56,183 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Cell:
-    text: str = ""
-    value: float | None = None
-    """What it sorts by."""
-    detail: str = ""
-    """Its confidence interval or verdict."""
+class Block:
+    """Rows that were scored against the same references. Only these may be compared."""
+
+    title: str
+    rows: list[Row]
+    views: list[View]
+    notes: list[str]
+
+    @property
+    def split(self) -> str:
+        return self.views[0].split
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: list[Row]
-    columns: dict[str, list[Cell]]
-    """The columns after the name, by title. Empty columns are left out."""
-    notes: list[str]
+    blocks: list[Block]
+    columns: dict[str, str]
+    """The titles of the columns after the name, by key."""
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for block in self.blocks for row in block.rows]
+
+    @property
+    def has_seeds(self) -> bool:
+        return any(cell.deviation is not None for row in self.rows for cell in row.cells.values())
+
+    @property
+    def notes(self) -> list[str]:
+        """A note that all blocks share is stated once. The others name their block."""
+        shared = [
+            note for first in self.blocks[:1] for note in first.notes if all(note in b.notes for b in self.blocks)
+        ]
+        own = [f"{block.title}: {note}" for block in self.blocks for note in block.notes if note not in shared]
+        return [*shared, *own]
 
 
-def table_of(view: View) -> Table:
-    split, known = view.split, known_dataset(view.audit)
-    rows = [
-        Row("configuration", view.labels(row.config), row, rank if row.val else None, _remark(view, row))
-        for rank, row in enumerate(view.ranking, 1)
-    ]
-    if not view.live:
-        rows += [Row("baseline", wording.baseline_name(row), row) for row in view.results.baselines]
-    if known and split == "test":
-        rows += published_rows(known)
-    entries = [row.entry for row in rows]
-    scores = {m.title: [_score(entry, split, name) for entry in entries] for name, m in METRICS.items() if m.in_table}
-    columns = {
-        "cross-val CIDEr": [_cell(e.folds_cider if isinstance(e, Configuration) else None) for e in entries],
-        "val CIDEr": [_cell(entry.score("val") if split == "test" else None) for entry in entries],
-        "CIDEr": scores["CIDEr"],  # beside its tests
-        "against pce": [_comparison(entry, "against_control", split) for entry in entries],
-        "against ablation": [_comparison(entry, "against_ablation", split) for entry in entries],
-        **scores,
-        "copied": [_cell(entry.statistic(split, "copied"), ".0%") for entry in entries],
-    }
-    return Table(rows, {title: cells for title, cells in columns.items() if any(c.text for c in cells)}, _notes(view))
+def table_of(views: Sequence[View], usual: Sequence[str] = _ON_PAGE) -> Table:
+    """Of the `usual` columns, the empty ones are left out. The user's own columns replace them."""
+    together: dict[object, list[View]] = {}
+    for view in views:
+        together.setdefault((view.dataset, view.references), []).append(view)
+    blocks = list(map(_block, together.values()))
+    filled = {key for block in blocks for row in block.rows for key, cell in row.cells.items() if cell.text}
+    keys = (views and views[0].layout.columns) or [key for key in usual if key in filled]
+    return Table(blocks, {key: COLUMNS[key] for key in keys})
 
 
-def published_rows(dataset: Known) -> list[Row]:
+def _block(views: list[View]) -> Block:
+    first, layout = views[0], views[0].layout
+    rows = [row for view in views for row in _configurations(view)]
+    others = [Row("outside", view.own_name(each), each, view) for view in views for each in _picked(view, Outside)]
+    if layout.baselines:
+        others += [row for view in views if not view.live for row in _baselines(view, views)]
+    known = next((view for view in views if view.known and view.split == "test" and layout.published), None)
+    if known and known.known:
+        others += [Row("published", name, scored, known) for name, scored in published_scores(known.known).items()]
+    # Runs on one dataset repeat each other's baselines and outside systems.
+    distinct = {(row.kind, row.name, row.entry.score(first.split)): row for row in reversed(others)}
+    kept = (row for row in others if row is distinct[row.kind, row.name, row.entry.score(first.split)])
+    rows += [replace(row, name=layout.names.get(row.name, row.name)) for row in kept]
+    rows = _with_best_marked([replace(row, cells=_cells(row.entry, first.split)) for row in rows])
+    dataset = first.dataset or next((v.known.title for v in views if v.known), first.results.spec["dataset"])
+    title = f"{dataset}, {first.results.images[first.split]:,} {wording.SPLIT_NAMES[first.split]} images"
+    return Block(title, rows, views, list(dict.fromkeys(_notes(views, rows, known))))
+
+
+def _picked(view: View, kind: type[System]) -> list[System]:
+    systems: Sequence[System] = view.ranking if kind is Configuration else [] if view.live else view.results.outside
+    if view.only is not None:
+        systems = [each for each in systems if any(each is picked for picked in view.only)]
+    return list(systems[:1] if view.layout.best and kind is Configuration else systems)
+
+
+def _configurations(view: View) -> Iterator[Row]:
+    for row in _picked(view, Configuration):
+        assert isinstance(row, Configuration)
+        remark = (
+            f"{row.seeds} seeds" * (row.seeds > 1) if row.status == "complete" else wording.progress(row, view.by_id)
+        )
+        yield Row("configuration", view.label(row), row, view, view.ranks.get(row.trials[0]), remark)
+
+
+def _baselines(view: View, views: list[View]) -> Iterator[Row]:
+    """A baseline that copies training captions names its run, if the runs have different training data."""
+    is_shared = len({each.results.inputs["train"] for each in views}) == 1
+    for each in view.results.baselines:
+        prefix = "" if is_shared or each.name == "reference" else view.prefix
+        yield Row("baseline", prefix + wording.baseline_name(each), each, view)
+
+
+def published_scores(dataset: Known) -> dict[str, Scored]:
     """The papers' test scores on this dataset. `published.csv` need not have a column for every metric."""
-    rows = []
+    found = {}
     for line in csv.DictReader(files(__package__).joinpath("published.csv").read_text("utf-8").splitlines()):
         if line["dataset"] == dataset.key:
             parts = line["method"], line["backbone"], line["loss"], line["gamma"] and f"gamma={line['gamma']}"
             method = " ".join(filter(None, parts)) + " scst" * (line["stage"] == "scst")
             scored = Scored(test={metric: float(line[metric]) for metric in METRICS if line.get(metric)})
-            rows.append(Row("published", f"{method} ({PAPERS[line['source']]}, table {line['table']})", scored))
+            found[f"{method} ({PAPERS[line['source']]}, table {line['table']})"] = scored
+    return found
+
+
+def _cells(entry: Scored, split: str) -> dict[str, Cell]:
+    def cell(value: float | None, style: str = ".3f") -> Cell:
+        return Cell() if value is None else Cell(number(value, style), value)
+
+    def score(metric: str) -> Cell:
+        bounds = entry.interval(split, metric) if METRICS[metric].shows_interval else None
+        deviation = entry.deviation(split, metric) if isinstance(entry, Configuration) else None
+        return replace(cell(entry.score(split, metric)), detail=interval(bounds) if bounds else "", deviation=deviation)
+
+    return {metric: score(metric) for metric in METRICS} | {
+        "folds_cider": cell(entry.folds_cider if isinstance(entry, Configuration) else None),
+        "val_cider": cell(entry.score("val") if split == "test" else None),
+        "cider_interval": Cell(score("cider").detail),
+        "copied": cell(entry.statistic(split, "copied"), ".0%"),
+    }
+
+
+def _with_best_marked(rows: list[Row]) -> list[Row]:
+    """Scores that look equal are all marked. The reference baseline is no system, and has another signature."""
+    rivals = [row for row in rows if not (isinstance(row.entry, Baseline) and row.entry.name == "reference")]
+    for metric in METRICS:
+        scored = [row.cells for row in rivals if row.cells[metric].text]
+        best = max((float(cells[metric].text) for cells in scored), default=None)
+        for cells in scored if len(scored) > 1 else ():
+            cells[metric] = replace(cells[metric], is_best=float(cells[metric].text) == best)
     return rows
 
 
-def _remark(view: View, row: Configuration) -> str:
-    if row.status != "complete":
-        return wording.progress(row, view.by_id)
-    return f"{row.seeds} seeds" * (row.seeds > 1)
+def _notes(views: list[View], rows: list[Row], known: View | None) -> Iterator[str]:
+    first, split = views[0], views[0].split
+    shown = [row.entry for row in rows if isinstance(row.entry, Configuration)]
+    if first.live:
+        yield "Each score is that of the best epoch so far with greedy decoding, as a mean over the started seeds."
+        yield from wording.unranked(shown)
+        return
+    seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in shown)
+    yield (
+        f"Scores are on {first.results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}, with 95% "
+        f"confidence intervals over {wording.resampled(first.results, split)}."
+    )
+    for view in views:
+        yield from (f"Here {note}" for note in [roles_note(*view.roles)] if note)
+        if view.evaluation and view.evaluation.ranked_by:
+            yield f"{view.results.name} was trained and ranked on another dataset."
+            yield from (view.prefix + note for note in [wording.left_out(view.evaluation)] if note)
+        else:
+            yield f"{'In each run, c' if len(views) > 1 else 'C'}onfigurations are ranked by {view.ranked_by}."
+        if view.prefix and view.results.status != "complete":
+            yield f"The run {view.results.name} is {view.state}, so its best configuration may change."
+        if warning := wording.data_warning(view.results):
+            yield view.prefix + warning
+    yield from wording.unranked(shown)
+    if any(row.kind == "outside" for row in rows):
+        yield "An outside system is one file of predictions. It is scored like the others, and is not ranked."
+    for row in rows:
+        if isinstance(row.entry, Baseline) and row.entry.name != "nearest":
+            constant = f"The constant caption is “{wording.caption(row.entry)}”."
+            yield constant if row.entry.caption else wording.reference_footnote(row.view.results)
+    if known and (dataset := known.known):
+        yield (
+            f"Published rows are the papers' own figures for {dataset.title}. Each comes from one run of the authors' "
+            f"code, and is not ranked. {dataset.caveat}".strip()
+        )
+        if tuple(known.results.images.values()) != dataset.splits or known.results.splits_drawn:
+            yield "This run's splits are not the published ones, so its scores are only roughly comparable."
 
 
-def _cell(value: float | None, style: str = ".3f", detail: str = "") -> Cell:
-    return Cell() if value is None else Cell(number(value, style), value, detail)
-
-
-def _score(entry: Scored, split: str, metric: str) -> Cell:
-    bounds = entry.interval(split, metric) if METRICS[metric].shows_interval else None
-    return _cell(entry.score(split, metric), detail=interval(bounds) if bounds else "")
-
-
-def _comparison(entry: Scored, against: Against, split: str) -> Cell:
-    comparison = entry.comparison(against) if isinstance(entry, Configuration) else None
-    if not (comparison and (test := comparison.on(split))):
-        return Cell()
-    verdict = f"{comparison.without}: " * bool(comparison.without) + (test.verdict or "no verdict")
-    return Cell(difference(vars(test))[0], test.difference, verdict)
-
-
-def _notes(view: View) -> list[str]:
-    if view.live:
-        return [
-            "Each score is that of the best epoch so far with greedy decoding, as a mean over the started seeds.",
-            *wording.unranked(view.ranking),
-        ]
-    split, results = view.split, view.results
-    roles = f" Here {note}" if (note := roles_note(*view.roles)) else ""
-    seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in view.ranked)
-    notes = [
-        f"Scores are on {results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}, with 95% confidence "
-        f"intervals over {wording.resampled(results, split)}.{roles} Configurations are ranked by {view.ranked_by}. "
-        f"{wording.COPIED}",
-        *wording.unranked(view.ranking),
-    ]
-    if results.baselines:
-        constant = wording.caption(results.baseline("constant"))
-        notes += [f"The constant caption is “{constant}”. {wording.reference_footnote(results)}"]
-    if (known := known_dataset(view.audit)) and split == "test":
-        notes += [
-            f"Published rows are the papers' own figures for {known.title}. Each comes from one run of the authors' "
-            f"code, and is not ranked. {known.caveat}".strip()
-        ]
-        if tuple(results.images.values()) != known.splits or results.splits_drawn:
-            notes += ["This run's splits are not the published ones, so its scores are only roughly comparable."]
-    return notes
+def tests_of(view: View) -> list[list[str]]:
+    """A row for each paired test on the shown split, under `TEST_TITLES`."""
+    found = []
+    for system in (*_picked(view, Configuration), *_picked(view, Outside)):
+        for comparison in filter(None, map(system.comparison, COMPARISONS)):
+            if (control := view.control_of(comparison)) and (test := comparison.on(view.split)):
+                corrected = "-" if test.corrected_p_value is None else p_value(test.corrected_p_value)
+                names = view.label(system), view.label(control) + wording.about_control(comparison)
+                found.append([*names, *difference(vars(test)), corrected, test.verdict or f"none: {comparison.reason}"])
+    return found

@@ -7,7 +7,10 @@ from rsic.data.ptb import as_text
 from rsic.errors import count
 from rsic.evaluation.comparisons import ONE_FINE_TUNING, ONE_GROUP, ONE_SEED
 from rsic.evaluation.results import Baseline, Comparison, Configuration, Evaluation, Leaderboard, Results, Trial
+from rsic.spec import ranges
 from rsic.spec.registry import is_trained
+from rsic.store import Json
+from rsic.sweep.search import FEWEST_FOR_IMPORTANCES
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}
 WHY_NO_VERDICT: dict[str | None, str] = {
@@ -15,6 +18,8 @@ WHY_NO_VERDICT: dict[str | None, str] = {
     ONE_FINE_TUNING: "The backbone is fine-tuned once for all seeds, so a difference may be due to that fine-tuning.",
 }
 ADD_SEEDS = "This command adds seeds, and reuses the stored trials:"
+RESUME = "This command resumes it:"
+NEEDED = "The command reads these files. Run it where these paths lead to them, or change the paths:"
 FINISH = "To finish them, run again with --set early_stopping=none."
 COPIED = "Copied is the share of captions that are identical to a training caption."
 
@@ -22,6 +27,44 @@ COPIED = "Copied is the share of captions that are identical to a training capti
 def why_untested(comparison: Comparison) -> str | None:
     """On the split that is shown. If the other split has a test, the stored `reason` is about that test."""
     return ONE_GROUP if comparison.control else comparison.reason
+
+
+def about_control(comparison: Comparison) -> str:
+    """What follows the control's label."""
+    details = [
+        comparison.without and f"no {comparison.without}",
+        comparison.seeds and f"{comparison.seeds} seeds of each",
+    ]
+    return "".join(f" ({detail})" for detail in details if detail)
+
+
+def about_pair(result: Json) -> str:
+    """What the test of two stored systems covers, or why it has no verdict."""
+    if result["reason"]:
+        why = WHY_NO_VERDICT.get(result["reason"], f"{result['reason'].capitalize()}.")
+        return why + " To get a verdict, run again with --set 'seed=[0, 1, 2]'." * (result["reason"] == ONE_SEED)
+    if (seeds := max(result["a"]["seeds"], result["b"]["seeds"])) > 1:
+        return f"The test is paired over the images and {seeds} seeds."
+    return "The test is paired over the images."
+
+
+def legend(has_seeds: bool, has_copied: bool) -> str:
+    spread = " ± is the standard deviation over seeds." * has_seeds
+    return f"The best score of each metric on a dataset is in bold.{spread}{f' {COPIED}' * has_copied}"
+
+
+def importances(results: Results) -> str:
+    if results.importances:
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in results.importances.items())
+        return f"The searched settings mattered in this order: {shares} (Optuna's importances)."
+    if len(ranges.kinds_in(results.spec)) > 1 and len(results.draws) < FEWEST_FOR_IMPORTANCES:
+        return f"It takes {FEWEST_FOR_IMPORTANCES} samples to say which settings mattered. Raise the search's budget."
+    return ""
+
+
+def left_out(results: Evaluation) -> str:
+    splits = ", ".join(f"{images:,} {name}" for name, images in (results.left_out or {}).items() if images)
+    return splits and f"Images left out, because the models were trained on them: {splits}."
 
 
 def progress(row: Configuration, trials: Mapping[str, Trial]) -> str:
@@ -82,20 +125,18 @@ def reference_footnote(results: Leaderboard) -> str:
     return f"* This baseline scores each reference caption against the others: {caveat}"
 
 
-def decoding(results: Results | Evaluation) -> str:
+def decoding(results: Results | Evaluation, dataset: bool = True) -> str:
     """The dataset and the decoding settings."""
-    if isinstance(results, Evaluation):
-        settings, models = results.settings, [row.config["model"] for row in results.ranking]
-    else:
-        settings, models = results.spec | {"max_words": None}, results.spec["model"]
+    settings = results.settings if isinstance(results, Evaluation) else results.spec
+    models = [row.config["model"] for row in results.ranking] or settings["model"]
     method = "sampling at temperature {temperature:g}" if settings["temperature"] else "greedy decoding"
     if settings["beam_width"] > 1:
         method = "beam width {beam_width}, length penalty {length_penalty:g}"
     parts = {
-        "{dataset}": True,
+        "{dataset}": dataset,
         method: any(map(is_trained, models)),
         "no repeated {no_repeat_ngram}-grams": settings["no_repeat_ngram"],
         "reranked by {rerank}": settings["rerank"] != "none",
-        "{max_words} words at most": settings["max_words"],
+        "{max_words} words at most": isinstance(settings.get("max_words"), int),  # a spec has a list, for training
     }
     return ", ".join(part for part, applies in parts.items() if applies).format(**settings)

@@ -16,12 +16,16 @@ from rsic.spec.registry import (
     parts_of,
     recipe_of,
 )
-from rsic.spec.settings import TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
+from rsic.spec.selection import Entry, matches, with_first_stages
+from rsic.spec.settings import ARGUMENTS, TRIAL_SETTINGS, USUAL_WORDS, TrialConfig
 
 MOST_TRIALS = 10_000
 
 Axes = Mapping[str, Any]
-"""The spec's values. Each field of `TrialConfig` has a list, which is empty for the default."""
+"""The spec's values. Each field of `TrialConfig` has a list, which is empty for the default.
+
+`arguments` has the names of the arguments that each of the user's functions takes, once they are known.
+"""
 
 _KEYS, _STRUCTURAL = list(TRIAL_SETTINGS), having(Trait.STRUCTURAL, TRIAL_SETTINGS)
 
@@ -65,7 +69,8 @@ def _values(key: str, axes: Axes, trial: Values) -> Sequence[Any]:
     """The values that a setting takes, given the earlier settings of the trial."""
     setting, listed = TRIAL_SETTINGS[key], axes[key]
     if isinstance(listed, dict):
-        arguments = listed if setting.is_used(trial) else {}
+        taken = axes["arguments"].get(trial[key.removesuffix("_args")], listed) if setting.is_used(trial) else ()
+        arguments = {name: values for name, values in listed.items() if name in taken}
         rows = itertools.islice(itertools.product(*arguments.values()), MOST_TRIALS + 1)
         return [dict(zip(arguments, row, strict=True)) for row in rows]
     if key == "max_words":  # the plan replaces it once the training captions are read
@@ -149,15 +154,20 @@ def _unsupported(key: str, value: Any, trial: Values, is_mixed: bool) -> str:
     return f"{key}: {value} cannot be used, because {conflict(key, value, trial)}. {advice}"
 
 
-def matches(trial: TrialConfig, entry: Axes) -> bool:
-    return all(getattr(trial, key) in values for key, values in entry.items())
-
-
-def without(trials: Sequence[TrialConfig], excluded: Sequence[Axes]) -> list[TrialConfig]:
-    """The trials that are not excluded, and the first stages that those need."""
-    kept = [trial for trial in trials if not any(matches(trial, entry) for entry in excluded)]
-    needed = {repr(stage) for trial in kept for stage in (trial, trial.first_stage)}
-    return [trial for trial in trials if repr(trial) in needed]
+def included(axes: Axes, number: int, entry: Entry) -> list[TrialConfig]:
+    """The trials of an entry of `include`. The settings that it does not name have the spec's values."""
+    merged = {**axes, **entry, **{key: axes[key] | entry.get(key, {}) for key in ARGUMENTS}}
+    try:
+        trials = list(itertools.islice(expand(merged), MOST_TRIALS + 1))
+    except ValueError as error:
+        raise ValueError(f"entry {number} of include: {error}") from None
+    using = [
+        trial
+        for trial in trials
+        if matches(trial, entry)
+        if all(key in _STRUCTURAL or TRIAL_SETTINGS[key].is_used(vars(trial)) for key in entry)
+    ]
+    return with_first_stages(using, trials)
 
 
 def check_trials(trials: Sequence[TrialConfig]) -> None:
@@ -176,7 +186,7 @@ def check_trials(trials: Sequence[TrialConfig]) -> None:
 
 def check_all_used(axes: Axes, trials: Sequence[TrialConfig]) -> None:
     """Rejects a listed value that no model of the sweep uses."""
-    problems = []
+    problems, axes = [], {**axes, "model": list(dict.fromkeys([*axes["model"], *(trial.model for trial in trials)]))}
     for key, by_model in _ignored_values(axes, trials).items():
         unused = [value for value in axes[key] if all(value in by_model.get(model, ()) for model in axes["model"])]
         if unused and key in _STRUCTURAL:

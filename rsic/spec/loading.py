@@ -15,14 +15,15 @@ from rsic.spec.registry import is_transformers_model, is_user_code, is_vision_la
 from rsic.spec.run_settings import Budget
 from rsic.spec.schema import SETTINGS, Spec, with_weights_spread
 from rsic.spec.settings import DECODING_SETTINGS
-from rsic.spec.yaml_text import OWN_KEYS, plain_key, read_settings, with_plain_keys
+from rsic.spec.validation import plain_key
+from rsic.spec.yaml_text import OWN_KEYS, read_settings, with_plain_keys
 from rsic.store import StrPath
 
 SpecLike = Spec | Mapping[str, Any] | StrPath
 Overrides = Mapping[str, Any] | None
 
 _PATHS, _COMPONENTS = having(Trait.PATH, SETTINGS), having(Trait.COMPONENT, SETTINGS)
-_WITH_PATHS = (*_PATHS, *_COMPONENTS, "weights", "exclude")
+_WITH_PATHS = (*_PATHS, *_COMPONENTS, "weights", "include", "exclude", "control", "outside")
 # Other tools' names for the same settings, which are too different to be found as misspellings.
 _KNOWN_AS = {"lr": "learning_rate", "batch": "batch_size", "bs": "batch_size", "scheduler": "early_stopping"}
 _KNOWN_AS |= dict.fromkeys(("beam", "beams", "num_beams", "beam_size"), "beam_width")
@@ -133,13 +134,17 @@ def _with_paths_found(spec: Spec, file: Path, typed: set[str]) -> Spec:
         located = [found(key, part) if is_transformers_model(part) else part for part in parts]
         return name if located == parts else "+".join(located)
 
+    def within(entry: Mapping[str, Any]) -> dict[str, Any]:
+        own = {key: values for key, values in entry.items() if key in _COMPONENTS}
+        return {**entry, **{key: [named(key, v) if isinstance(v, str) else v for v in own[key]] for key in own}}
+
     paths = {
         **{key: found(key, path) for key in _PATHS if (path := getattr(spec, key))},
         **{key: [named(key, name) for name in getattr(spec, key)] for key in _COMPONENTS},
-        "exclude": [
-            {key: [named(key, v) if isinstance(v, str) else v for v in values] for key, values in entry.items()}
-            for entry in spec.exclude
-        ],
+        "include": list(map(within, spec.include)),
+        "exclude": list(map(within, spec.exclude)),
+        "control": spec.control and within(spec.control),
+        "outside": {name: [found("outside", path) for path in files] for name, files in spec.outside.items()},
         "weights": {
             named("backbone", name): w if w.lower() in ("pretrained", "random") else found("weights", w)
             for name, w in spec.weights.items()
@@ -198,7 +203,7 @@ def _by_dataset(given: Mapping[str, Any], origin: str) -> dict[str, dict[str, An
     if len(parts) == 1:
         return {"": parts[name]}
     # UCM and Sydney both have a 1.tif, so with a shared folder one dataset would read the other's images.
-    if shared := [key for key in ("images", "bottom_up") if given.get(key)]:
+    if shared := [key for key in ("images", "bottom_up", "outside") if given.get(key)]:
         raise InputError(f"{origin}: {shared[0]} cannot serve several datasets. Set it for each: {_EXAMPLE}.")
     return parts
 

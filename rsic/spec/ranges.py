@@ -7,7 +7,7 @@ from typing import Any
 
 from rsic.errors import letters_of, suggestion
 from rsic.spec.declaration import Trait, having
-from rsic.spec.settings import TRIAL_SETTINGS
+from rsic.spec.settings import ARGUMENTS, TRIAL_SETTINGS
 
 Point = dict[str, float]
 """One sampled configuration: a value for each setting that has a range."""
@@ -15,7 +15,6 @@ Point = dict[str, float]
 KINDS = ("uniform", "loguniform", "integers")
 
 _SEARCHABLE = having(Trait.SEARCHABLE, TRIAL_SETTINGS)
-_ARGUMENTS = [name for name, each in TRIAL_SETTINGS.items() if each.default == {}]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Range:
 
 def kinds_for(key: str) -> tuple[str, ...]:
     if key not in _SEARCHABLE:
-        return KINDS if key in _ARGUMENTS else ()
+        return KINDS if key in ARGUMENTS else ()
     return KINDS[2:] if TRIAL_SETTINGS[key].type in (int, int | None) else KINDS[:2]
 
 
@@ -43,11 +42,11 @@ def as_limits(key: str, value: Any) -> Any:
     """A spec's value for a setting of a trial, with each range replaced by the list of its two limits."""
     if not isinstance(value, Mapping):
         return value
-    if key in _ARGUMENTS:
+    if key in ARGUMENTS:
         return {name: _limits(each, KINDS) if isinstance(each, Mapping) else each for name, each in value.items()}
     if key not in _SEARCHABLE:
         raise ValueError(
-            f"should be a value or a list. Only these accept a range: {', '.join([*_SEARCHABLE, *_ARGUMENTS])}."
+            f"should be a value or a list. Only these accept a range: {', '.join([*_SEARCHABLE, *ARGUMENTS])}."
         )
     return _limits(value, kinds_for(key))
 
@@ -55,7 +54,7 @@ def as_limits(key: str, value: Any) -> Any:
 def kinds_in(given: Mapping[str, Any]) -> dict[str, str]:
     """The kind of each range in settings that have been validated."""
     values = {key: given.get(key) for key in _SEARCHABLE}
-    values |= {f"{key}.{name}": value for key in _ARGUMENTS for name, value in given.get(key, {}).items()}
+    values |= {f"{key}.{name}": value for key in ARGUMENTS for name, value in given.get(key, {}).items()}
     return {name: letters_of(next(iter(value))) for name, value in sorted(values.items()) if isinstance(value, Mapping)}
 
 

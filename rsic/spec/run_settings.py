@@ -2,14 +2,21 @@
 
 # ruff: noqa: RUF009  # `setting` returns a dataclass field
 from dataclasses import dataclass
+from typing import NewType
 
 from rsic.errors import suggestion
-from rsic.spec.declaration import REQUIRED, Condition, Scalar, Trait, declared, setting
+from rsic.spec.declaration import REQUIRED, Condition, Trait, declared, setting
 from rsic.spec.expansion import MOST_TRIALS
 from rsic.spec.registry import BOTTOM_UP, DETECTOR, recipe_of
-from rsic.spec.settings import TRIAL_SETTINGS
+from rsic.spec.selection import Entry
 
 PATH, PER_DATASET, EVALUATE = Trait.PATH, Trait.PER_DATASET, Trait.EVALUATE
+MOST_OUTSIDE = 50
+
+Files = NewType("Files", dict[str, list[str]])
+"""Paths by a name that keeps its letter case."""
+Pattern = NewType("Pattern", Entry)
+"""An entry whose values need not be valid, since they only match trials."""
 
 STOPPABLE = Condition(
     "`early_stopping: asha`",
@@ -52,11 +59,16 @@ def _check_stretch(limits: list[float]) -> None:
         raise ValueError("should be a low value and a higher one, such as [0, 3000].")
 
 
-def _check_exclude(entries: list[dict[str, list[Scalar]]]) -> None:
-    known = [name for name, each in TRIAL_SETTINGS.items() if each.default != {}]
-    for key in (key for entry in entries for key in entry):
-        if key not in known:
-            raise ValueError(f'has the key "{key}", which is not a setting of a trial.{suggestion(key, known)}')
+def _check_control(control: Entry) -> None:
+    if "seed" in control or "auto" in control.get("precision", ()):
+        raise ValueError("names a configuration with all its seeds, so it takes neither seed nor precision: auto.")
+
+
+def _check_outside(systems: Files) -> None:
+    if len(systems) > MOST_OUTSIDE:
+        raise ValueError(f"has more than {MOST_OUTSIDE} systems. Remove some.")
+    if len({name.casefold() for name in systems}) < len(systems):
+        raise ValueError("has two names that differ only in letter case. Rename one.")
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,11 @@ class RunSettings:
 
     Images with the same value [stay in one split](data.md#groups-of-images), and are resampled together.
     """
+    group_by: str | None = setting(None, PER_DATASET, EVALUATE)
+    """A column of the caption file, such as the scene class, for [scores by group](scores.md#scores-by-group).
+
+    `folder`, `folder:N` and `prefix` take the group from the image's path. It has no effect on training.
+    """
     validate_on: str = setting("val", EVALUATE, choices=("val", "test", "train"))
     """The dataset split that is used for model selection. `train` holds out [a tenth of it](data.md#splits)."""
     test_on: str = setting("test", EVALUATE, choices=("test", "val"))
@@ -101,8 +118,14 @@ class RunSettings:
 
     preset: str = setting("paper", choices=("paper", "small"))
     """The defaults of the trials: those of each model's paper, or smaller ones that suit two cores."""
-    exclude: list[dict[str, list[Scalar]]] = setting([], check=_check_exclude)
-    """Trials that match every key of an entry are left out, such as `[{model: [soft, hard], loss: tce}]`."""
+    include: list[Entry] = setting([])
+    """[Trials beside the grid](#choosing-trials), such as `[{loss: tce, gamma: 0.3, backbone: resnet50}]`."""
+    exclude: list[Pattern] = setting([])
+    """Trials of the grid that match every key of an entry are left out, as in `[{model: [soft, hard], loss: tce}]`."""
+    control: Entry | None = setting(None, Trait.ACCEPTS_NONE, check=_check_control, default_text="`pce`, for each loss")
+    """What the other configurations are [tested against](statistics.md#controls), such as `{loss: tce, gamma: 0.1}`."""
+    outside: Files = setting({}, PER_DATASET, EVALUATE, check=_check_outside)
+    """[Other systems' predictions](scores.md#other-systems-in-a-run) for the table, such as `{BLIP-2: blip2.json}`."""
     weights: dict[str, str] = setting({}, default_text="`pretrained`")
     """The [backbone's weights](features.md#backbones-and-weights): `pretrained`, `random` or a file.
 

@@ -90,9 +90,9 @@ class TrialConfig:
     label_smoothing: float = setting(0.0, PER_MEMBER, SEARCHABLE, ge=0, lt=1, used_by=TRAINED)
     """The weight of the [uniform distribution](methods.md#losses) in each word's target. It works with any loss."""
     model_args: dict[str, Scalar] = setting({}, used_by=OWN_MODEL)
-    """Keyword arguments for your model. Each value may be a list."""
+    """Keyword arguments for those of your models that take them. Each value may be a list."""
     loss_args: dict[str, Scalar] = setting({}, PER_MEMBER, used_by=OWN_LOSS)
-    """Keyword arguments for your loss. Each value may be a list."""
+    """Keyword arguments for those of your losses that take them. Each value may be a list."""
 
     backbone: str = _required("resnet18", COMPONENT, STRUCTURAL, LABELLED)
     """The [image encoder](features.md#backbones-and-weights) that computes the features."""
@@ -200,7 +200,7 @@ class TrialConfig:
     """The seed of the initial weights and the order of the captions. Early stopping looks at the first seed."""
 
     @property
-    def is_control(self) -> bool:
+    def is_cross_entropy(self) -> bool:
         """Whether the loss is ordinary cross entropy, which includes `tce` with a gamma of 0."""
         return self.loss == "pce" or self.gamma == 0
 
@@ -287,6 +287,8 @@ class Decoding:
 
 
 TRIAL_SETTINGS, DECODING_SETTINGS = declared(TrialConfig), declared(Decoding)
+ARGUMENTS = ("model_args", "loss_args")
+"""The settings that hold keyword arguments for a user's own code."""
 
 
 def defaults(trial: Values, preset: str) -> dict[str, Any]:
@@ -308,6 +310,13 @@ def unused_as_none(config: Values) -> dict[str, Any]:
     """A stored config, with None for each setting that the trial does not use."""
     unused = {name for name, each in TRIAL_SETTINGS.items() if not each.is_used(config)}
     return {name: None if name in unused and value != {} else value for name, value in config.items()}
+
+
+def flat_settings(config: TrialConfig) -> dict[str, Any]:
+    """The settings that a trial uses, with a dotted name for each argument of a user's code."""
+    used = unused_as_none(config.as_dict())
+    flat = {name: value for name, value in used.items() if name not in ARGUMENTS and value is not None}
+    return flat | {f"{key}.{name}": value for key in ARGUMENTS for name, value in used[key].items()}
 
 
 def model_arguments(config: TrialConfig) -> dict[str, Any]:

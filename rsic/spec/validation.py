@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -14,8 +15,9 @@ from rsic.spec import ranges
 from rsic.spec.declaration import REQUIRED, Scalar, Setting, Trait, declared
 from rsic.spec.expansion import MOST_TRIALS
 from rsic.spec.registry import MODELS, is_user_code, is_vision_language
-from rsic.spec.run_settings import Budget
-from rsic.spec.settings import TRIAL_SETTINGS
+from rsic.spec.run_settings import Budget, Files, Pattern
+from rsic.spec.selection import Entry
+from rsic.spec.settings import ARGUMENTS, TRIAL_SETTINGS
 
 T = TypeVar("T")
 _LARGEST_INTEGER = 1_000_000
@@ -77,13 +79,59 @@ def _checked(setting: Setting, value: Any) -> Any:
     return value
 
 
+def _nested(entry: object) -> dict[str, Any]:
+    """An entry with plain keys, and with `loss_args.focus` inside `loss_args`."""
+    if not isinstance(entry, Mapping) or not entry:
+        raise ValueError("should name settings of a trial, such as {loss: tce, gamma: 0.1}.")
+    found: dict[str, Any] = {}
+    for dotted, value in entry.items():
+        outer, dot, inner = str(dotted).partition(".")
+        if (key := plain_key(outer)) not in TRIAL_SETTINGS or (dot and key not in ARGUMENTS):
+            hint = suggestion(key, TRIAL_SETTINGS)
+            raise ValueError(f'has the key "{dotted}", which is not a setting of a trial.{hint}')
+        if key in ARGUMENTS and not (dot or (isinstance(value, Mapping) and value)):
+            raise ValueError(f"should name the arguments in {key}, such as {{{key}: {{focus: 2}}}}.")
+        if key in found and key not in ARGUMENTS:
+            raise ValueError(f'sets "{key}" twice. Remove one.')
+        found[key] = found.get(key, {}) | ({inner: value} if dot else dict(value)) if key in ARGUMENTS else value
+        if any(isinstance(each, Mapping) for each in (found[key].values() if key in ARGUMENTS else [value])):
+            raise ValueError(f"has a range for {key}. Write a value or a list.")
+    return found
+
+
+@cache
+def _entry_model(checks_values: bool) -> type[BaseModel]:
+    if checks_values:
+        return model_of("Entry", TRIAL_SETTINGS)
+    any_values = _Axis[Annotated[_Scalar, BeforeValidator(_lower_case)]]
+    fields: dict[str, Any] = dict.fromkeys(TRIAL_SETTINGS, (any_values, None))
+    fields |= dict.fromkeys(ARGUMENTS, (dict[str, _Axis[_Scalar]], None))
+    return create_model("Pattern", **fields)
+
+
+def _entry(given: object, checks_values: bool = True) -> Entry:
+    checked = _entry_model(checks_values).model_validate(nested := _nested(given))
+    return {key: getattr(checked, key) for key in nested}
+
+
+def _named_files(given: object) -> object:
+    if not isinstance(given, Mapping):
+        raise ValueError("should give each system a name, such as {BLIP-2: predictions.json}.")
+    return {str(name).strip(): as_list(files) for name, files in given.items()}
+
+
+def plain_key(key: object) -> str:
+    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
+
+
 _Axis = Annotated[list[T], Field(max_length=MOST_TRIALS), BeforeValidator(as_list), AfterValidator(_no_repeats)]
 _Integer = Annotated[int, BeforeValidator(_no_boolean)]
 _Float = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)]
 _Text = Annotated[str, Field(min_length=1)]
 _Name = Annotated[_Text, BeforeValidator(_lower_case)]
 _Scalar = Annotated[Scalar, BeforeValidator(_scalar)]
-_Exclusion = dict[_Name, _Axis[Annotated[_Scalar, BeforeValidator(_lower_case)]]]
+_Entry = Annotated[Any, BeforeValidator(lambda given: _entry(given))]
+_Pattern = Annotated[Any, BeforeValidator(lambda given: _entry(given, checks_values=False))]
 # How a spec writes each type that a setting may have.
 _TYPES: dict[Any, Any] = {
     bool: bool,
@@ -95,7 +143,10 @@ _TYPES: dict[Any, Any] = {
     dict[str, str]: dict[_Name, _Text],
     dict[str, list[str]]: dict[_Name, _Axis[_Text]],
     dict[str, Scalar]: dict[str, _Axis[_Scalar]],
-    list[dict[str, list[Scalar]]]: Annotated[list[_Exclusion], Field(max_length=100), BeforeValidator(as_list)],
+    Entry: _Entry,
+    list[Entry]: Annotated[list[_Entry], Field(max_length=1_000), BeforeValidator(as_list)],
+    list[Pattern]: Annotated[list[_Pattern], Field(max_length=100), BeforeValidator(as_list)],
+    Files: Annotated[dict[Annotated[_Text, Field(max_length=100)], _Axis[_Text]], BeforeValidator(_named_files)],
 }
 
 

@@ -10,6 +10,7 @@ import yaml
 from rsic.errors import InputError
 from rsic.spec.declaration import Trait, having
 from rsic.spec.schema import SETTINGS
+from rsic.spec.validation import plain_key
 
 MOST_BYTES = 256 * 1024
 MOST_NESTING = 16
@@ -17,7 +18,7 @@ MOST_NESTING = 16
 OWN_KEYS = having(Trait.PER_DATASET, SETTINGS)
 
 _LITERAL = ("name", *having(Trait.PATH, SETTINGS))  # not parsed as YAML, because a path may contain # or a colon
-_TEXTS = (*_LITERAL, "columns", "split_by", "weights")
+_TEXTS = (*_LITERAL, "columns", "split_by", "group_by", "weights", "outside")
 _TEXT_TAG, _NUMBER_TAGS = "tag:yaml.org,2002:str", [f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")]
 
 
@@ -115,10 +116,6 @@ def _keep_as_typed(node: yaml.Node, key: str, seen: set[tuple[int, str]]) -> Non
             _keep_as_typed(name, key, seen)
             inner = plain_key(name.value)
             _keep_as_typed(value, inner if not key or (key == "dataset" and inner in OWN_KEYS) else key, seen)
-
-
-def plain_key(key: object) -> str:
-    return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
 def with_plain_keys(given: Mapping[Any, Any], origin: str) -> dict[str, Any]:

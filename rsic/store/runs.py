@@ -1,6 +1,7 @@
 """A run's folder in the store, `runs/NAME/`: its results, status and history."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,11 +37,13 @@ INPUTS |= {"backbones": {"*": {"name": str, "code": str, "features": str, "kinds
 _BESIDE_RESULTS = (
     "audit.json",
     "examples.json",
+    "references.json",
     "splits.json",
     "status.json",
     "report.",
     "evaluations/",
     "incomplete/",
+    "outside/",
     "tensorboard/",
     "trials/",
 )
@@ -48,6 +51,7 @@ _BESIDE_RESULTS = (
 # The store's folders for uploaded datasets, and for the records of `rsic.train`.
 DATASETS, TRAINED = "datasets", "trained"
 TRAINED_FORMAT = 1
+EVALUATIONS = "evaluations"
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,15 @@ class RunFolder:
     def parts(self, results: Json) -> dict[str, "RunFolder"]:
         """The run of each dataset, if these results cover several datasets."""
         return {name: RunFolder(self.store, part["run"]) for name, part in results.get("datasets", {}).items()}
+
+    def evaluations(self) -> list[str]:
+        """The keys of the results of `rsic evaluate`, oldest first."""
+        files = {
+            key: self.file(f"{EVALUATIONS}/{key}/results.json") for key in self.store.folders(self.file(EVALUATIONS))
+        }
+        return sorted(
+            (key for key in files if self.store.exists(files[key])), key=lambda k: self.store.modified(files[k])
+        )
 
     def read_results(self) -> Json | None:
         return self.store.read_record(self.file("results.json"), FORMAT)
@@ -140,6 +153,17 @@ def locate_run(run: StrPath, store: StrPath) -> RunFolder:
     if not marker or "/" in name:
         raise InputError(f"{open_store(run).address()} is not a run's folder. Use STORE/runs/NAME, inside its store.")
     return RunFolder(open_store(root), name)
+
+
+def locate_scores(address: StrPath, store: StrPath) -> tuple[RunFolder, str | None, str | None]:
+    """Reads `RUN[/evaluations/KEY][:LABEL]` as the run, the key and the label. A label may have any character."""
+    text = str(address)
+    # A colon before the run's name belongs to the store's address.
+    start = text.index("/runs/") if re.match(r"(?:/|\w+://).*/runs/", text) else 0
+    name, _, label = text[start:].partition(":") if "://" not in text[start:][:10] else (text[start:], "", "")
+    run = (text[:start] + name).removesuffix("/results.json").rstrip("/")
+    found = re.fullmatch(rf"(.+)/{EVALUATIONS}/([^/]+)", run, re.DOTALL)
+    return locate_run(found[1] if found else run, store), found[2] if found else None, label.strip() or None
 
 
 def trained_records(store: Store) -> Iterator[Json]:

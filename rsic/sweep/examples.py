@@ -38,7 +38,7 @@ def read_examples(folder: RunFolder, results: Results) -> Json:
 
 def store_examples(sweep: Sweep, results: Results) -> str | None:
     """Returns the reason if the examples cannot be made. The run still gets its report then."""
-    if not results.best or "drawn" in read_examples(sweep.folder, results):
+    if not results.best or read_examples(sweep.folder, results).get("explains_worst"):
         return None
     sweep.progress.stage("Making the report's examples")
     try:
@@ -67,7 +67,8 @@ class _Examples:
         scored = [trial for trial in self._results.trials if trial.val]
         texts, captions = self._texts(best), self._captions(best)
         scores = Cider(self._split.captions).scores(captions)
-        images = [*self._sampled, *np.argsort(scores, kind="stable")[:WORST].tolist()]
+        worst = np.argsort(scores, kind="stable")[:WORST].tolist()
+        images = [*self._sampled, *worst]
         training = {words for image in self._plan.splits["train"].captions for words in image}
         nearest, train = self._nearest(best, images), self._plan.splits["train"]
         pictures = self._pictures([*(self._split.rows[i] for i in images), *(train.rows[n] for n in nearest if n >= 0)])
@@ -91,7 +92,8 @@ class _Examples:
             "split": self._name,
             "drawn": cases[: len(self._sampled)],
             "worst": cases[len(self._sampled) :],
-            "explained": [self._explained(trial) for trial in {t.id: t for t in trained[:1] + attending[:1]}.values()],
+            "explained": [self._explained(t, worst) for t in {t.id: t for t in trained[:1] + attending[:1]}.values()],
+            "explains_worst": True,
         }
 
     def _stored(self, trial: Trial) -> list[str]:
@@ -120,9 +122,9 @@ class _Examples:
             nearest = nearest_rows(pooled[rows], pooled, train.rows)
         return nearest.tolist()
 
-    def _explained(self, trial: Trial) -> Json:
-        """The decoding steps of the first sampled images, with the attention weights if the model has a grid."""
-        captioning, images = self._captioning(trial), self._sampled[:EXPLAINED]
+    def _explained(self, trial: Trial, worst: list[int]) -> Json:
+        """The decoding steps of the first sampled images and of the worst, with any attention over a grid."""
+        captioning, images = self._captioning(trial), [*self._sampled[:EXPLAINED], *worst]
         inputs, captions = captioning.inputs([self._split.rows[image] for image in images]), self._stored(trial)
         explained = captioning.best_trial(Hardware("cpu")).explain(
             inputs,
@@ -131,10 +133,11 @@ class _Examples:
             LIKELIEST,
             attention=captioning.task.config.features == "grid",
         )
-        return {"trial": trial.id, "steps": [steps for _, steps in explained]}
+        steps = [each for _, each in explained]
+        return {"trial": trial.id, "steps": steps[: -len(worst)], "worst": steps[-len(worst) :]}
 
     def _pictures(self, rows: list[int]) -> dict[int, Json]:
-        images, has_pixels = self._plan.images.some(rows), self._plan.spec.backbone != [BOTTOM_UP]
+        images, has_pixels = self._plan.images.some(rows), self._plan.spec.listed("backbone") != [BOTTOM_UP]
         jpegs = self._plan.workers.call(_thumbnails, images) if has_pixels else [None] * len(rows)
         return {row: {"image": name, "jpeg": jpeg} for row, name, jpeg in zip(rows, images.names, jpegs, strict=True)}
 

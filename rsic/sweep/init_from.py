@@ -64,6 +64,8 @@ class Origin:
         config, taken = self.saved.config, dict[str, Any]()
         for key in (*ARCHITECTURE, *HABITS):
             value, listed = getattr(config, key), getattr(spec, key) if key in spec.model_fields_set else None
+            if key in ARCHITECTURE and any(key in entry for entry in spec.include):
+                raise InputError(f"include: the model in {self.address} sets {key}. Remove {key}, or remove init_from.")
             if (
                 not value
                 or not TRIAL_SETTINGS[key].is_used(vars(config))

@@ -1,6 +1,6 @@
 """A plan: a spec's keyed features and trials. `planning.py` makes it."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from rsic.data.caption_arrays import StoredSplits
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.evaluation.baselines import HeldOut
+from rsic.evaluation.outside import OutsideCaptions
 from rsic.jobs import Job
 from rsic.pretrained.files import BaseModel
 from rsic.retrieval.lookup import Lookup
@@ -63,6 +64,9 @@ class Plan:
     """The pretrained models, by name."""
     origin: Origin | None = None
     workers: Workers = HERE
+    outside: Sequence[OutsideCaptions] = ()
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """With `group_by`, the group of each image of each held-out split."""
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -110,14 +114,19 @@ class Plan:
 
     def on_other_machines(self, has_gpus: bool) -> "Plan":
         """For trials that do not run on this machine, whose hardware therefore says nothing about `precision: auto`."""
-        return replace(self, auto_precision="bf16" if has_gpus else "fp32") if "auto" in self.spec.precision else self
+        return (
+            replace(self, auto_precision="bf16" if has_gpus else "fp32")
+            if "auto" in self.spec.listed("precision")
+            else self
+        )
 
     @property
     def held_out(self) -> HeldOut:
         splits = {name: self.splits[name] for name in (("val", "test") if self.spec.test else ("val",))}
         keys = {name: features.keys["pooled"] for name, features in self.features.items()}
         train, skipped = self.splits["train"], self.skipped.by_split
-        return HeldOut(self.store, splits, self.tokenizer, keys, train, keys, skipped, workers=self.workers)
+        held_out = HeldOut(self.store, splits, self.tokenizer, keys, train, keys, skipped, workers=self.workers)
+        return replace(held_out, outside=self.outside, categories=self.categories)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -179,7 +188,7 @@ class Plan:
 def _what_matters(config: TrialConfig, model: Component, loss: Component | None) -> dict[str, object]:
     """The settings as they enter a key: code by its bytes, the backbone through its features, `tce` at 0 as `pce`."""
     settings = what_is_set(config) | {"model": model.identity, "loss": loss and loss.identity, "backbone": None}
-    if config.is_control:
+    if config.is_cross_entropy:
         settings |= {"loss": "pce", "gamma": None}
     return {name: value for name, value in settings.items() if value is not None}
 

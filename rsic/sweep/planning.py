@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rsic.data.categories import categories_by_split
 from rsic.data.dataset import SPLITS, CaptionedImage, Dataset
 from rsic.data.layout import is_caption_file
 from rsic.data.loading import check_held_out, load_dataset
@@ -12,11 +13,13 @@ from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
 from rsic.evaluation.audit import UNSEEN_OVERLAP, broken_images, stored_audit
+from rsic.evaluation.outside import OutsideCaptions, Splits, read_outside
 from rsic.evaluation.results_file import checked_results
 from rsic.extras import need_faiss
 from rsic.pretrained.files import BaseModelRequest
 from rsic.progress import Progress
 from rsic.retrieval.consensus import with_fold_groups
+from rsic.spec.arguments import with_arguments_assigned
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
 from rsic.store import Bucket, Json, Store, key_of
@@ -46,6 +49,7 @@ def make_plan(
     """With `dry_run`, nothing is downloaded or written. With `fetches_again`, a fresh run gets its own weights."""
     if origin := Origin.open(spec, store):
         spec = origin.applied_to(spec)
+    spec = with_arguments_assigned(spec)
     for note in spec.unused():
         progress.note(note)
     spec = with_uploaded_data(spec, store, progress.note)
@@ -56,7 +60,8 @@ def make_plan(
         BaseModelRequest(spec.bertscore, "bertscore").check()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
-    dataset = with_roles(load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by), spec)
+    dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by, spec.group_by)
+    dataset = listed = with_roles(dataset, spec)
     for note in filter(None, [*dataset.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     if not dry_run:
@@ -77,10 +82,15 @@ def make_plan(
     check_held_out(dataset, skipped.by_split)
     made_splits = splits_for(dataset, grouping, spec, earlier, progress)
     dataset = with_splits(dataset, made_splits)
+    held_out = {name: dataset.split(name) for name in ("val", "test")[: 1 + spec.test]}
+    categories = categories_by_split(dataset, held_out, spec.group_by, progress.note)
+    outside = _outside(spec, listed, held_out, bool(made_splits), progress.note)
     scoring = ScoringTokenizer.of(dataset)
     splits = {name: replace(Split.of(dataset.split(name), grouping.row_of), scoring=scoring) for name in SPLITS}
-    if spec.folds:
-        splits["train"] = with_fold_groups(splits["train"], grouping.groups(dataset.split("train")), max(spec.folds))
+    if spec.listed("folds"):
+        splits["train"] = with_fold_groups(
+            splits["train"], grouping.groups(dataset.split("train")), max(spec.listed("folds"))
+        )
     usual_words, cut = _length_limit(spec, splits["train"], progress)
     configs = trials_of(spec, auto_precision, usual_words)
     files = files.stretched_for(splits["train"].rows, store, dry_run)
@@ -117,6 +127,8 @@ def make_plan(
         bases=bases,
         origin=origin,
         workers=inspector.workers,
+        outside=outside,
+        categories=categories,
     )
     if leak := origin.warning(splits, files.rows.digests, progress.note) if origin else None:
         progress.note(leak)
@@ -127,13 +139,23 @@ def make_plan(
     return plan if dry_run else _audited(plan, dataset, grouping, progress, leak)
 
 
+def _outside(
+    spec: Spec, dataset: Dataset, held_out: Splits, has_made_splits: bool, note: Note
+) -> list[OutsideCaptions]:
+    if spec.outside and has_made_splits:
+        note("outside: rsic has made the splits, so check that those systems were not trained on the held-out images.")
+    return read_outside(spec.outside, dataset, held_out, note)
+
+
 def _length_limit(spec: Spec, train: Split, progress: Progress) -> tuple[int, Json | None]:
     """The default `max_words`, and how many training captions the spec's own limit truncates."""
     usual, lengths = default_length(train), [len(words) for image in train.captions for words in image]
-    limit = min(spec.max_words, default=usual)
+    limit = min(spec.listed("max_words"), default=usual)
     if cut := sum(length > limit for length in lengths):
         progress.note(f"cut {cut:,} of {len(lengths):,} training captions to {limit} words; max_words sets the limit.")
-    return usual, {"max_words": limit, "training": cut, "of": len(lengths)} if cut and spec.max_words else None
+    return usual, {"max_words": limit, "training": cut, "of": len(lengths)} if cut and spec.listed(
+        "max_words"
+    ) else None
 
 
 def _note_rendering(spec: Spec, rendering: Rendering, progress: Progress) -> None:
@@ -167,7 +189,7 @@ def _check_budget(plan: Plan) -> None:
 
 def _precision_here(spec: Spec) -> str:
     """What `auto` means for trials on this machine."""
-    if "auto" not in spec.precision:
+    if "auto" not in spec.listed("precision"):
         return "fp32"
     from rsic.device import choose_device, has_bf16
 

@@ -78,7 +78,7 @@ class Publisher:
         results = build_results(sweep, board, status)
         if sweep.clock.has_run:  # a rerun leaves the results as they were
             results.seconds["evaluation"] += time.perf_counter() - started
-        board.write_predictions(self._folder.file(""))
+        board.write_captions(self._folder.file(""))
         if status == "running":
             results.best = None
         elif best := results.best:
@@ -102,7 +102,8 @@ class Publisher:
 
 def build_results(sweep: Sweep, board: Scoreboard, status: str) -> Results:
     plan, schedule = sweep.plan, sweep.schedule
-    scores = board.leaderboard(_configurations(schedule), [unscored_trial(schedule, key) for key in schedule.tasks])
+    trials = [unscored_trial(schedule, key) for key in schedule.tasks]
+    scores = board.leaderboard(_configurations(schedule), trials, plan.spec.control)
     scores.name, scores.cut_captions = plan.spec.name, plan.cut_captions
     scores.images = {name: len(split.rows) for name, split in plan.splits.items()}  # with the training split
     leaders = scores.ranking[0].trials if scores.ranking and scores.ranking[0].val else []
@@ -114,6 +115,7 @@ def build_results(sweep: Sweep, board: Scoreboard, status: str) -> Results:
         seconds=sweep.clock.seconds(),
         work=sweep.work,
         draws=sweep.search.points,
+        importances=sweep.search.importances() if status != "running" else None,
         best=Best(best.id, BEST) if best else None,
         skipped=[schedule.tasks[key].config.as_dict() for key in schedule.having(Status.SKIPPED)],
         indexes=_indexes(plan),

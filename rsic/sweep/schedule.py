@@ -14,13 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
-from graphlib import TopologicalSorter
 from typing import Any
 
 from rsic.evaluation.comparisons import tested_pairs
 from rsic.jobs import Slots
 from rsic.spec.expansion import Labels
 from rsic.spec.schema import Spec
+from rsic.spec.selection import is_control
 from rsic.spec.settings import TrialConfig
 from rsic.sweep.fusion import fusion_key, group_size
 from rsic.training.records import Task, TrialRecord
@@ -114,7 +114,8 @@ class Schedule:
             elif first == task.key and task.config.epochs:
                 self._competitors.add(first)
         # Controls go first, to set the bar for the rest.
-        in_order = sorted(tasks, key=lambda task: (task.key not in self._competitors, not task.config.is_control))
+        control = self._spec.control
+        in_order = sorted(tasks, key=lambda t: (t.key not in self._competitors, not is_control(t.config, control)))
         self._order += [task.key for task in in_order]
         self._find_controls()
         for key in self._controls_last([task.key for task in tasks]):
@@ -245,18 +246,22 @@ class Schedule:
         return [*seeds, *(stage for seed in seeds for stage in self._second_stages.get(seed, []))]
 
     def _find_controls(self) -> None:
-        keys, self._tested_against = sorted(self._competitors), {}
-        for tested, control in tested_pairs([self.tasks[key].config for key in keys]):
+        keys, self._tested_against = sorted(self.seeds_of if self._spec.control else self._competitors), {}
+        for tested, control in tested_pairs([self.tasks[key].config for key in keys], self._spec.control):
             self._tested_against.setdefault(keys[control], []).append(keys[tested])
 
     def _controls_last(self, keys: list[str]) -> list[str]:
-        """A trial that is tested against a control may be a control itself."""
-        tested = {key: self._tested_against.get(key, []) for key in keys}
-        return [key for key in TopologicalSorter(tested).static_order() if key in tested]
+        """A trial that is tested against a control may be a control itself, and two may be each other's controls."""
+
+        def depth(key: str, above: frozenset[str]) -> int:
+            tested = (each for each in self._tested_against.get(key, []) if each not in above)
+            return 1 + max((depth(each, above | {key}) for each in tested), default=0)
+
+        return sorted(keys, key=lambda key: depth(key, frozenset()))
 
     def _is_exempt(self, key: str) -> bool:
         tested = self._tested_against.get(key, [])
-        return any(self.status[each] not in (Status.STOPPED, Status.FAILED) for each in tested)
+        return any(self.status[each] not in (Status.STOPPED, Status.FAILED, Status.SKIPPED) for each in tested)
 
     def _rivals_at(self, key: str, epoch: int) -> list[float]:
         """The best score up to `epoch` of each other trial that has come that far. One epoch's score is too noisy."""

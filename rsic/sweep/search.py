@@ -1,8 +1,10 @@
 """A hyperparameter search. It samples points within a budget, and runs the grid of the spec's lists at each."""
 
 import statistics
+import warnings
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Any
 
 from rsic.errors import count
 from rsic.spec.expansion import MOST_TRIALS
@@ -17,6 +19,9 @@ MOST_POINTS = 1_000
 MOST_REPEATS = 25
 
 RANDOM_POINTS = 6
+FEWEST_FOR_IMPORTANCES = 10
+BEST_SHARE = 0.5
+"""The share of the samples that importances count as the best. Optuna's tenth is two samples of a usual search."""
 
 
 class Search:
@@ -61,13 +66,31 @@ class Search:
         return has_trials and has_time and has_points
 
     def outcomes(self) -> list[tuple[Point, float]]:
-        """For each finished point, the first seed's validation score, averaged over the point's configurations."""
+        """For each point whose first seeds have ended, the mean of its configurations' validation scores."""
         schedule, found = self._schedule, []
         for point, keys in zip(self.points, self._trials_of, strict=True):
             firsts = [key for key in keys if key in schedule.seeds_of and schedule.status[key] is not Status.SKIPPED]
             if all(schedule.status[key] not in (Status.WAITING, Status.RUNNING) for key in firsts):
-                found.append((point, statistics.fmean(schedule.records[key].merit or 0 for key in firsts)))
+                found.append((point, statistics.fmean(map(self._merit, firsts))))
         return found
+
+    def _merit(self, first: str) -> float:
+        """The mean over a configuration's complete seeds. A stopped one has only its first seed's best epoch."""
+        schedule = self._schedule
+        complete = [key for key in schedule.seeds_of[first] if schedule.status[key] is Status.COMPLETE]
+        return statistics.fmean(schedule.records[key].merit or 0 for key in complete or [first])
+
+    def importances(self) -> dict[str, float] | None:
+        outcomes = self.outcomes()
+        is_telling = len(outcomes) >= FEWEST_FOR_IMPORTANCES and len({merit for _, merit in outcomes}) > 1
+        return importances_of(self.ranges, outcomes) if len(self.ranges) > 1 and is_telling else None
+
+    def unsampled(self) -> int:
+        """How many more trials the budget of trials allows."""
+        if not self.is_open():
+            return 0
+        room = (self.trials or MOST_TRIALS) - len(self._schedule.tasks)
+        return room - room % self._trials_per_point if self.points else room
 
     def summary(self) -> str:
         limits = [count(self.trials, "trial")] if self.trials else []
@@ -76,7 +99,25 @@ class Search:
 
 
 def next_point(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], seed: int) -> Point:
-    """From Optuna's TPE. The study is built anew from the finished points, so a resumed search needs no pickle."""
+    """From Optuna's TPE."""
+    study, space = _study(ranges, outcomes, seed)
+    sampled = study.ask(space).params
+    return {name: each.rounded(sampled[name]) for name, each in ranges.items()}
+
+
+def importances_of(ranges: dict[str, Range], outcomes: list[tuple[Point, float]]) -> dict[str, float]:
+    """Optuna's PED-ANOVA, which asks how much the best samples differ from all in each setting. They sum to 1."""
+    from optuna.exceptions import ExperimentalWarning
+    from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=BEST_SHARE)
+    shares = get_param_importances(_study(ranges, outcomes, 0)[0], evaluator=evaluator)
+    return {name: float(share) for name, share in shares.items()}
+
+
+def _study(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], seed: int) -> tuple[Any, dict[str, Any]]:
+    """A study and its search space. It is built anew from the finished points, so a resumed search needs no pickle."""
     import optuna
     from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
@@ -90,5 +131,4 @@ def next_point(ranges: dict[str, Range], outcomes: list[tuple[Point, float]], se
     sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_POINTS)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.add_trials(optuna.create_trial(params=point, distributions=space, value=cider) for point, cider in outcomes)
-    sampled = study.ask(space).params
-    return {name: each.rounded(sampled[name]) for name, each in ranges.items()}
+    return study, space

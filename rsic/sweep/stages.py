@@ -19,6 +19,7 @@ from rsic.store.runs import RunFolder
 from rsic.sweep.plan import Plan
 from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.search import Search
+from rsic.sweep.time_left import Pace
 from rsic.training.groups import TrainingGroup
 from rsic.training.jobs import Captioning, Captions
 from rsic.training.records import Task, TrialRecord
@@ -90,6 +91,7 @@ class Sweep:
         self.schedule = Schedule(plan.spec, tasks, records, stopped, captions)
         self.search = Search(plan, self.schedule, lambda: self.clock.seconds()["trials"])
         self.search.add(latest.get("draws", []), stopped)
+        self._pace = Pace(self.schedule, self.search, lambda: self.clock.seconds()["trials"])
         self._captions: dict[tuple[str, int], Captions] = {}
         """By trial and best epoch, since a stopped control may resume."""
         self._extracted: set[str] = set()
@@ -180,7 +182,7 @@ class Sweep:
         """The contents of `status.json`."""
         run = {"name": self.plan.spec.name, "fingerprint": self.plan.fingerprint, "started": self.started}
         spent = {"seconds": self.clock.seconds(), "work": asdict(self.work), "draws": list(self.search.points)}
-        return run | spent | {"trials": self.schedule.rows()}
+        return run | spent | {"progress": self._pace.estimate(), "trials": self.schedule.rows()}
 
     # An executor calls the rest while it trains: see `rsic.jobs.Trials`.
 
@@ -232,6 +234,7 @@ class Sweep:
             else:
                 self.work.ran_on(outcome.processor)
         trained = {key: outcome.result for key, outcome in outcomes.items() if not outcome.error}
+        self._pace.count(trained.values())
         running = self.schedule.advance(list(trained.values()))
         if any(self.schedule.status[key] is Status.STOPPED for key in trained):
             self.progress.save_status()

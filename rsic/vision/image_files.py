@@ -49,14 +49,14 @@ class ImageFiles:
     ) -> "ImageFiles":
         """`are_bands_given` is false if the bands were chosen for another dataset."""
         inspector = inspector or Inspector(store)
-        if has_pixels := spec.backbone != [BOTTOM_UP]:
+        if has_pixels := spec.listed("backbone") != [BOTTOM_UP]:
             names = [image.file for image in images]
             inspector.choose_workers(dataset.files, [name for name in names if name not in dataset.unfound])
             digests = _cached_digests(dataset, names, rendering, store, dry_run, inspector)
             rows = _with_rgb_rule(
                 ImageRows.of(dataset.files, names, digests, rendering), store, dry_run, are_bands_given, inspector
             )
-        if not (spec.bottom_up and BOTTOM_UP in spec.backbone):
+        if not (spec.bottom_up and BOTTOM_UP in spec.listed("backbone")):
             return cls(digests, rows, has_pixels, inspector)
 
         files = open_store(spec.bottom_up)

@@ -13,10 +13,10 @@ import psutil
 from playwright.sync_api import expect
 
 import rsic
+from rsic.dashboard.server import Dashboard
 from rsic.jobs import Executor, Slots
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
-from rsic.reporting.dashboard import Dashboard
 from rsic.spec.loading import load_spec
 from rsic.store import open_store
 from rsic.store.lease import Lease

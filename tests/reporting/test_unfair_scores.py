@@ -7,8 +7,8 @@ import re
 import pytest
 
 import rsic
-from rsic.reporting import charts
-from rsic.reporting.view import views_of
+from rsic.reporting import figures
+from rsic.reporting.contents import report_of_run
 from rsic.store import open_store
 from rsic.store.runs import RunFolder
 from tests.helpers import call_rsic, read_json, write_json
@@ -67,12 +67,12 @@ def test_a_stopped_trial_is_named_with_no_score_in_every_format(released, form):
 
 
 def test_charts_of_scores_leave_a_stopped_trial_out_and_its_curve_stays(released):
-    (view,) = views_of(RunFolder(open_store(released), "tiny")).values()
-    assert [len(line.marks) for chart in charts.against_gamma(view).charts for line in chart.series] == [2] * 4
-    assert charts.heat_map(view)["columns"] == ["pce", "tce 0.1"]
-    assert len(charts.learning_curves(view).charts[0].series) == 6
+    (view,) = report_of_run(RunFolder(open_store(released), "tiny")).views
+    assert [len(line.marks) for chart in figures.against_gamma(view).charts for line in chart.series] == [2] * 4
+    assert figures.heat_map(view)["columns"] == ["pce", "tce 0.1"]
+    assert len(figures.curves_of_run(view).charts[0].series) == 6
     view.results.spec["gamma"] = {"uniform": [0, 0.5]}
-    assert [mark.x for line in charts.against_ranges(view).charts[0].series for mark in line.marks] == [0.1, 0.1]
+    assert [mark.x for mark in figures.against_ranges(view).charts[0].series[1].marks] == [0.1, 0.1]
 
 
 def test_a_stopped_trial_leads_neither_the_status_nor_a_live_page(released):

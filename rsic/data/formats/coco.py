@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, image_id, split_name, value_in
 from rsic.data.dataset import CaptionedImage
 from rsic.data.file_names import image_file, is_image
 from rsic.data.formats.columns import SAMPLE_ROWS, caption_columns, is_text, names_a_file, names_in
@@ -34,20 +34,32 @@ def read_coco(document: list[Any] | dict[str, Any], file: CaptionFile) -> list[C
         if (key := str(identity)) not in images:
             images[key] = identity, image_file(key) if is_image(key) else "", file.split, f'the id "{key}"'
         captions[key].append(file.caption(text))
-    groups = _groups(entries, ("id",), file.split_by) or _groups(document, _ID_KEYS, file.split_by)
+    groups, categories = (
+        _values(entries, ("id",), column) or _values(document, _ID_KEYS, column)
+        for column in (file.split_by, file.group_by)
+    )
     return [
-        captioned(one, name, split, captions[key], place=place, group=groups.get(key, ""))
+        captioned(
+            one,
+            name,
+            split,
+            captions[key],
+            place=place,
+            group=groups.get(key, "").casefold(),
+            category=categories.get(key, ""),
+        )
         for key, (one, name, split, place) in images.items()
     ]
 
 
-def _groups(records: Any, id_keys: tuple[str, ...], split_by: str | None) -> dict[str, str]:
-    """Each image's value of `split_by` by its id, from COCO's `images` or from a list of captions."""
+def _values(records: Any, id_keys: tuple[str, ...], column: str | None) -> dict[str, str]:
+    """Each image's value in this column by its id, from COCO's `images`, its `annotations` or a list of captions."""
     found: dict[str, str] = {}
-    for record in records if split_by else ():
-        if isinstance(record, dict) and (group := group_in(record, split_by)):
+    records = records.get("annotations") if isinstance(records, dict) else records
+    for record in records if column and isinstance(records, list) else ():
+        if isinstance(record, dict) and (value := value_in(record, column)):
             with suppress(ValueError):  # a bad id is reported where the captions are read
-                found[str(image_id(next((record[key] for key in id_keys if key in record), None)))] = group
+                found[str(image_id(next((record[key] for key in id_keys if key in record), None)))] = value
     return found
 
 

@@ -68,7 +68,7 @@ def rows_in(document: Any, file: CaptionFile, label: str = "") -> list[Row]:
     if _is_table(document, file):
         return _table_rows(document)
     if any(map(_are_records, document.values())):
-        return list(_grouped_rows(document))
+        return list(_grouped_rows(document, file))
     return [row for key, value in document.items() for row in _rows_of_id(f'"{key}"', key, value)]
 
 
@@ -88,12 +88,12 @@ def _rows_of_id(place: str, key: str, value: Any) -> list[Row]:
     return [(place, each if _names_its_image(each) else {"image_id": key} | each) for each in cells]
 
 
-def _grouped_rows(document: dict[str, Any]) -> Iterator[Row]:
+def _grouped_rows(document: dict[str, Any], file: CaptionFile) -> Iterator[Row]:
     """Records in a list for each class, as NWPU-Captions has them, or for each split. The rest is metadata."""
     for key, group in document.items():
+        named = {"split": key} if key in SPLIT_NAMES else {"class": key} if file.group_by else {}
         for at, record in enumerate(group if isinstance(group, list) and not _is_numbers(group) else ()):
-            is_split = key in SPLIT_NAMES and isinstance(record, dict)
-            yield f'"{key}"[{at}]', {"split": key} | record if is_split else record
+            yield f'"{key}"[{at}]', named | record if named and isinstance(record, dict) else record
 
 
 def _table_rows(document: dict[str, Any]) -> list[Row]:

@@ -4,7 +4,7 @@ import sys
 from functools import lru_cache
 from typing import Any
 
-from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name
+from rsic.data.caption_file import CaptionFile, caption_text, captioned, group_in, image_id, split_name, value_in
 from rsic.data.cleaning import Cleaner, as_typed
 from rsic.data.dataset import CaptionedImage, Words
 from rsic.data.file_names import image_file
@@ -58,8 +58,8 @@ def _image(entry: dict[str, Any], position: int, file: CaptionFile, known: dict[
             captions.append((tokens or (), as_typed(raw or "") or as_typed(_joined(tuple(fields["tokens"])))))
         if raw is not None and tokens is not None:
             both.append((raw, tokens))
-    place, group = f"images[{position}]", group_in(entry, file.split_by)
-    return captioned(identity, name, split, captions, raw_and_tokens=tuple(both), place=place, group=group)
+    values = {"group": group_in(entry, file.split_by), "category": value_in(entry, file.group_by)}
+    return captioned(identity, name, split, captions, raw_and_tokens=tuple(both), place=f"images[{position}]", **values)
 
 
 def _tokens(tokens: Any, file: CaptionFile) -> Words:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
-from rsic.data.caption_file import Caption, CaptionFile, Row, captioned, group_in, image_id, split_name
+from rsic.data.caption_file import Caption, CaptionFile, Row, captioned, group_in, image_id, split_name, value_in
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage
 from rsic.data.file_names import image_file
 from rsic.data.formats.cells import Reader, reader_of
@@ -22,6 +22,7 @@ class _Image:
     split: str
     place: str
     group: str
+    category: str = ""
     captions: list[Caption] = field(default_factory=list)
 
 
@@ -48,7 +49,10 @@ def read_rows(rows: Iterable[Row], file: CaptionFile) -> list[CaptionedImage]:
     for place, cells in rows:
         file.problems.read(place, _add, images, place, cells, columns, readers, file)
     file.problems.add_repeats(columns.id or "name", (str(image.id) for image in images.values()))
-    return [captioned(i.id, name, i.split, i.captions, place=i.place, group=i.group) for name, i in images.items()]
+    return [
+        captioned(i.id, name, i.split, i.captions, place=i.place, group=i.group, category=i.category)
+        for name, i in images.items()
+    ]
 
 
 def _detect_split_column(rows: Iterator[Row], columns: Columns, file: CaptionFile) -> tuple[Iterable[Row], Columns]:
@@ -87,7 +91,9 @@ def _add(
         raise ValueError(f'{name} has another "{columns.group}" at {image.place}. Give each image one value.')
     elif image.split != split:
         raise ValueError(f"{name} is in {split}, and in {image.split} at {image.place}. Keep each image in one split.")
-    image.group = image.group or group
+    if (category := value_in(cells, file.group_by)) and image.category.casefold() not in ("", category.casefold()):
+        raise ValueError(f'{name} has another "{file.group_by}" at {image.place}. Give each image one value.')
+    image.group, image.category = image.group or group, image.category or category
     texts = [text for column, read in readers.items() for text in read(cells.get(column))]
     image.captions += map(file.caption, texts or [""])
 

@@ -14,12 +14,17 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
+from rsic.dashboard.comparison import comparison_page
+from rsic.dashboard.listing import sections_of
 from rsic.errors import InputError, RsicError, explain
-from rsic.reporting.reports import reading_run, render, run_page
-from rsic.reporting.view import read_trial, views_of
-from rsic.store import Store
+from rsic.nightly.records import NightlyRecords, benchmark_names
+from rsic.reporting.contents import report_of_run
+from rsic.reporting.pages import render, report_page
+from rsic.reporting.reports import reading_run
+from rsic.reporting.view import read_trial
+from rsic.store import Json, Store
 from rsic.store.runs import RunFolder
-from rsic.sweep.status import run_names, runs, status
+from rsic.sweep.status import run_names, status
 
 HOST = "127.0.0.1"
 REMEMBERED_TRIALS = 10_000
@@ -39,6 +44,7 @@ class Dashboard(ThreadingHTTPServer):
         self.store, self._token = store, secrets.token_hex(24)
         # A trial's file is read again only when it has a new epoch.
         self._read_trial = lru_cache(REMEMBERED_TRIALS)(read_trial)
+        self._ended: dict[str, Json] = {}
         try:
             super().__init__((HOST, port), _Handler)
         except OSError as error:
@@ -51,23 +57,40 @@ class Dashboard(ThreadingHTTPServer):
 
     def answer(self, address: str) -> tuple[HTTPStatus, str]:
         path, _, query = address.partition("?")
-        if not secrets.compare_digest(parse_qs(query).get("token", [""])[0].encode(), self._token.encode()):
+        fields = parse_qs(query)
+        if not secrets.compare_digest(fields.get("token", [""])[0].encode(), self._token.encode()):
             return HTTPStatus.FORBIDDEN, render("message.html", message=_NO_TOKEN)
         try:
-            code, page = self._page(unquote(path))
+            code, page = self._page(unquote(path), fields)
         except RsicError as error:
-            code, page = HTTPStatus.INTERNAL_SERVER_ERROR, render("message.html", message=explain(error))
+            is_refusal = path == "/compare" and isinstance(error, InputError)
+            code = HTTPStatus.BAD_REQUEST if is_refusal else HTTPStatus.INTERNAL_SERVER_ERROR
+            page = render("message.html", message=explain(error))
         return code, _OWN_LINK.sub(rf"\g<0>?token={self._token}", page)
 
-    def _page(self, path: str) -> tuple[HTTPStatus, str]:
-        address, name = self.store.address(), path.removeprefix("/runs/").rstrip("/")
+    def _page(self, path: str, fields: dict[str, list[str]]) -> tuple[HTTPStatus, str]:
+        store, (kind, _, name) = self.store, path.strip("/").partition("/")
         if path == "/":
-            return HTTPStatus.OK, render("runs.html", store=address, runs=runs(address))
-        if not (path.startswith("/runs/") and name in run_names(self.store)):
-            return HTTPStatus.NOT_FOUND, render("message.html", message="The store has no such run.")
-        live = status(name, address)
-        with reading_run(folder := RunFolder(self.store, name)):
-            return HTTPStatus.OK, run_page(name, views_of(folder, live, self._read_trial), live)
+            sections = sections_of(store, self._read_record)
+            return HTTPStatus.OK, render("runs.html", store=store.address(), sections=sections, token=self._token)
+        names = run_names(store)
+        if kind == "runs" and name in names:
+            live = status(name, store.address())
+            with reading_run(folder := RunFolder(store, name)):
+                return HTTPStatus.OK, report_page(report_of_run(folder, live, self._read_trial), live)
+        if kind == "nightly" and name in benchmark_names(store):
+            with store.checking(f"nightly/{name}"):
+                return HTTPStatus.OK, NightlyRecords(store, name).trend_page(served=names)
+        if path == "/compare" and set(runs := fields.get("run", [])) <= set(names):
+            with reading_run(RunFolder(store, "")):
+                return HTTPStatus.OK, comparison_page(store, runs, fields.get("label", []), self._token)
+        return HTTPStatus.NOT_FOUND, render("message.html", message="The store has no such run.")
+
+    def _read_record(self, records: NightlyRecords, run: str) -> Json | None:
+        """The record of a nightly run does not change once the run has ended."""
+        if not (record := self._ended.get(run)) and (record := records.read(run)) and record["ended"]:
+            self._ended[run] = record
+        return record
 
 
 class _Handler(BaseHTTPRequestHandler):
