@@ -11,6 +11,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRA)
 DEV := .venv/installed-dev
 TOOLS := .tools/test
+MLFLOW := .tools/mlflow
 VALIDATORS := .tools/deploy
 OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
@@ -47,7 +48,7 @@ test-oldest-ray: tools $(OLDEST_RAY)
 	PYTHONPATH=$(CURDIR)/$(OLDEST_RAY) $(WITH_TOOLS) $(BIN)/pytest tests/pipeline/test_patches.py tests/pipeline/test_run.py
 
 # Network namespaces need root. Without root or a tool, a test is skipped and prints the reason.
-soak: tools $(VALIDATORS) test-oldest-ray
+soak: tools $(VALIDATORS) $(MLFLOW) test-oldest-ray
 	$(WITH_TOOLS) $(BIN)/pytest -m soak $(ARGS)
 
 tools: $(DEV) $(TOOLS)
@@ -133,6 +134,12 @@ $(TOOLS):
 
 $(OLDEST_RAY): | $(DEV)
 	$(BIN)/pip install --quiet --no-deps --target $@ 'ray==$(@:.tools/ray-%=%).*'
+
+# The server has its own environment. rsic needs only the client, which is its extra.
+$(MLFLOW): $(DEV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),mlflow]'
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet 'mlflow>=3'
+	touch $@
 
 $(VALIDATORS): | $(DEV)
 	$(if $(CONDA),$(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels -c conda-forge actionlint shellcheck etcd kubernetes-server=1.34 kubernetes-client=1.34)

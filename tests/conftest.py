@@ -16,6 +16,8 @@ from hypothesis import settings
 from cluster.seaweed import Seaweed
 from tests.helpers import draw_dataset, finished_run, need_seaweed, tiny_spec, without_ray
 
+pytest_plugins = ["tests.reported_runs"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # as in a trial on Ray

@@ -74,3 +74,11 @@ def noisy(logits, targets, share):
 
 def reduced(logits, targets):
     return F.cross_entropy(logits, targets)
+
+
+def scaled(logits, targets, *, factor=1.0):
+    return factor * F.cross_entropy(logits, targets, reduction="none")
+
+
+def open_minded(logits, targets, **arguments):
+    return F.cross_entropy(logits, targets, reduction="none")

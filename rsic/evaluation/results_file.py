@@ -139,6 +139,8 @@ def _json_object(fields: list[tuple[str, Any]]) -> Json:
     """Single values, such as an id or a status, come first, where a reader looks for them."""
     fields.sort(key=lambda field: isinstance(field[1], dict | list))
     found = {name: value for name, value in fields if not (value is None and name in _OPTIONAL)}
+    if found.get("outside") == []:
+        del found["outside"]
     if "folds_cider" in found and not found["config"].get("folds"):
         del found["folds_cider"]
     return found

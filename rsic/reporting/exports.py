@@ -11,7 +11,7 @@ from rsic.reporting.contents import Report
 from rsic.reporting.formatting import as_md, csv_text, printable
 from rsic.reporting.groups import group_table
 from rsic.reporting.summary import summary_of
-from rsic.reporting.table import TEST_TITLES, Cell, Row, Table, table_of, tests_of
+from rsic.reporting.table import Cell, Row, Table, table_of, tests_of
 from rsic.reporting.view import View
 from rsic.spec.settings import flat_settings
 from rsic.store import Json
@@ -44,7 +44,7 @@ def _md_run(name: str, view: View) -> Iterator[str]:
     yield from map(as_md, summary.remarks)
     yield from _md_table(table_of([view]))
     if tests := tests_of(view):
-        yield from ("## Significance tests", _md_rows([TEST_TITLES, *(map(as_md, row) for row in tests)]))
+        yield from ("## Significance tests", _md_rows([tests[0], *(map(as_md, row.values()) for row in tests)]))
     if groups := group_table(view):
         rows = ([as_md(row.group), f"{row.images:,}", *map(_md_cell, row.cells)] for row in groups.rows)
         yield f"## Scores by {as_md(groups.name)}"

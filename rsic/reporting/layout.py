@@ -29,10 +29,10 @@ class Layout:
     booktabs: bool = False
 
 
-def columns_named(given: str | Sequence[str] | None) -> list[str]:
+def columns_named(given: str | Sequence[str] | None) -> tuple[str, ...]:
     """By key or by title, in any letter case."""
     known = {letters_of(name): key for key, title in COLUMNS.items() for name in (key, title)}
     names = [name.strip() for each in ([given] if isinstance(given, str) else given or ()) for name in each.split(",")]
     for name in (name for name in names if letters_of(name) not in known):
         raise InputError(f'--columns: "{name}" is not one of {", ".join(COLUMNS)}.{suggestion(name, COLUMNS)}')
-    return list(dict.fromkeys(known[letters_of(name)] for name in names))
+    return tuple(dict.fromkeys(known[letters_of(name)] for name in names))

@@ -30,7 +30,7 @@ from rsic.reporting.formatting import (
 )
 from rsic.reporting.groups import group_table
 from rsic.reporting.summary import summary_of
-from rsic.reporting.table import TEST_TITLES, table_of, tests_of
+from rsic.reporting.table import table_of, tests_of
 from rsic.store import Json
 
 DARKEST_MASK = 0.85
@@ -55,7 +55,7 @@ def _environment() -> jinja2.Environment:
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **{"charts": charts, "figures": figures, "wording": wording},
-        **{"AUDIT_ROWS": AUDIT_ROWS, "TEST_TITLES": TEST_TITLES, "METRICS": METRICS, "DARKEST_MASK": DARKEST_MASK},
+        **{"AUDIT_ROWS": AUDIT_ROWS, "METRICS": METRICS, "DARKEST_MASK": DARKEST_MASK},
         **{each.__name__: each for each in functions},
     }
     filters = number, interval, difference, p_value, tally, utc_time, duration, time_left, attention_mask

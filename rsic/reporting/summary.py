@@ -128,7 +128,7 @@ def _untested(view: View, row: Configuration, control: str) -> Finding:
     if row.settings.is_zero_shot:
         return "", "It is the pretrained model without any training, so it has no control."
     if not is_control:
-        return "", "It is fitted without a loss function, so it has no control. The spec's control key can name one."
+        return "", "It is fitted without a loss function, so it has no control."
     return "", "It uses ordinary cross entropy (pce), and there is no result of another loss to test against it."
 
 
@@ -148,8 +148,8 @@ def _copying(view: View, row: Configuration) -> str:
     nearest = max(each.score(view.split) or 0 for each in view.results.baselines if each.name == "nearest")
     is_unbeaten = (cider := row.score(view.split)) is not None and round(cider, 3) <= round(nearest, 3)
     return (
-        f"{row.statistic(view.split, 'copied'):.0%} of its captions are identical to a training caption. "
-        f"Copying a caption from the nearest training image scores a CIDEr of {nearest:.3f}"
+        f"{row.statistic(view.split, 'copied'):.0%} of the best configuration's captions are identical to a "
+        f"training caption. Copying a caption from the nearest training image scores a CIDEr of {nearest:.3f}"
         f"{', so the model does no better than copying' * is_unbeaten}."
     )
 
@@ -157,4 +157,4 @@ def _copying(view: View, row: Configuration) -> str:
 def _worst_groups(view: View, row: Configuration) -> str:
     groups = (row.by_group or {}).get(view.split, [])
     worst = ", ".join(f"{each.group} ({number(each.score())})" for each in groups[: min(3, len(groups) - 1)])
-    return worst and f"By {view.results.spec['group_by']}, its CIDEr is lowest on {worst}."
+    return worst and f"By {view.results.spec['group_by']}, the best configuration's CIDEr is lowest on {worst}."

@@ -16,7 +16,6 @@ from rsic.reporting.layout import COLUMNS
 from rsic.reporting.view import View
 
 PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}
-TEST_TITLES = ("system", "its control", "CIDEr difference", "95% interval", "corrected p", "verdict")
 
 _ON_PAGE = ("folds_cider", "val_cider", "cider", *(name for name, each in METRICS.items() if each.in_table), "copied")
 
@@ -226,13 +225,18 @@ def _notes(views: list[View], rows: list[Row], known: View | None) -> Iterator[s
             yield "This run's splits are not the published ones, so its scores are only roughly comparable."
 
 
-def tests_of(view: View) -> list[list[str]]:
-    """A row for each paired test on the shown split, under `TEST_TITLES`."""
-    found = []
+def tests_of(view: View) -> list[dict[str, str]]:
+    """A row for each paired test on the shown split. A column that no test has is left out."""
+    rows = []
     for system in (*_picked(view, Configuration), *_picked(view, Outside)):
         for comparison in filter(None, map(system.comparison, COMPARISONS)):
             if (control := view.control_of(comparison)) and (test := comparison.on(view.split)):
-                corrected = "-" if test.corrected_p_value is None else p_value(test.corrected_p_value)
-                names = view.label(system), view.label(control) + wording.about_control(comparison)
-                found.append([*names, *difference(vars(test)), corrected, test.verdict or f"none: {comparison.reason}"])
-    return found
+                row = {
+                    "system": view.label(system),
+                    "its control": view.label(control) + wording.about_control(comparison),
+                }
+                row["CIDEr difference"], row["95% interval"] = difference(vars(test))
+                row["corrected p"] = "-" if test.corrected_p_value is None else p_value(test.corrected_p_value)
+                rows.append(row | {"verdict": test.verdict or f"none: {comparison.reason}"})
+    empty = [title for title in ("95% interval", "corrected p") if all(row[title] == "-" for row in rows)]
+    return [{title: text for title, text in row.items() if title not in empty} for row in rows]

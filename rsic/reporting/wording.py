@@ -50,7 +50,7 @@ def about_pair(result: Json) -> str:
 
 def legend(has_seeds: bool, has_copied: bool) -> str:
     spread = " ± is the standard deviation over seeds." * has_seeds
-    return f"The best score of each metric on a dataset is in bold.{spread}{f' {COPIED}' * has_copied}"
+    return f"For each metric and dataset, the best system's score is in bold.{spread}{f' {COPIED}' * has_copied}"
 
 
 def importances(results: Results) -> str:

@@ -1,6 +1,6 @@
 """Naming trials by their settings, as `include`, `exclude` and `control` do, and finding each trial's control."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +40,9 @@ def as_text(entry: Entry) -> str:
 def is_control(config: TrialConfig, control: Entry | None) -> bool:
     if not control:
         return config.is_cross_entropy
-    return any(matches(form, control) for form in _forms(config))
+    # `pce` is also `tce` with a gamma of 0, but `{loss: tce}` alone does not mean it.
+    form = replace(config, loss="tce", gamma=0.0) if config.is_cross_entropy and "gamma" in control else _plain(config)
+    return matches(form, control)
 
 
 def controls_of(configs: Sequence[TrialConfig], control: Entry | None) -> dict[int, int | None]:
@@ -67,12 +69,8 @@ def controls_of(configs: Sequence[TrialConfig], control: Entry | None) -> dict[i
     }
 
 
-def _forms(config: TrialConfig) -> Iterator[TrialConfig]:
-    """`pce` and `tce` with a gamma of 0 are one trial."""
-    if config.is_cross_entropy:
-        yield from (replace(config, loss="pce", gamma=None), replace(config, loss="tce", gamma=0.0))
-    else:
-        yield config
+def _plain(config: TrialConfig) -> TrialConfig:
+    return replace(config, loss="pce", gamma=None) if config.is_cross_entropy else config
 
 
 def _but_the_loss(config: TrialConfig) -> str:
@@ -81,7 +79,7 @@ def _but_the_loss(config: TrialConfig) -> str:
 
 def _coded(configs: Sequence[TrialConfig]) -> np.ndarray:
     """A row for each configuration, and a column of numbered values for each setting that varies."""
-    rows: list[dict[Any, Any]] = [vars(next(_forms(config))) | {"seed": None} for config in configs]
+    rows: list[dict[Any, Any]] = [vars(_plain(config)) | {"seed": None} for config in configs]
     rows = [row | {(key, name): value for key in ARGUMENTS for name, value in row[key].items()} for row in rows]
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row if name not in ARGUMENTS):

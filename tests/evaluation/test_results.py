@@ -43,7 +43,7 @@ def results_of(tmp_path, right, stopped=(), **settings):
     plan = SimpleNamespace(lookups=list, spec=sweep(**settings)[0], splits={}, fingerprint="", salt="", inputs={})
     plan.tasks, plan.made_splits, plan.cut_captions, plan.store = [], None, None, open_store(tmp_path)
     ended = SimpleNamespace(plan=plan, schedule=schedule, folder=RunFolder(plan.store, plan.spec.name))
-    ended.clock, ended.work, ended.search = Clock({}), Work(), SimpleNamespace(points=[])
+    ended.clock, ended.work, ended.search = Clock({}), Work(), SimpleNamespace(points=[], importances=lambda: None)
     results = to_json(build_results(ended, board_of(tmp_path, right), "complete"))
     return results | {"images": {"val": 40, "test": 40}}
 

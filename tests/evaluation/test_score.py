@@ -129,7 +129,9 @@ def test_an_id_goes_before_a_file_name_and_the_split_is_found():
 
 def test_an_empty_caption_scores_zero_and_is_counted():
     result = score([*PREDICTIONS[:2], {"image_id": 9, "caption": " ."}], per_image=True, note=(notes := []).append)
-    assert (result["images"], result["empty_captions"], set(result["per_image"][2].values())) == (3, 1, {9, 0})
+    row = result["per_image"][2]
+    assert (result["images"], result["empty_captions"], row["image_id"], row["caption"]) == (3, 1, 9, " .")
+    assert {value for value in row.values() if isinstance(value, float)} == {0}
     assert "counted 1 empty caption as 0: 9" in notes[-1]
 
 

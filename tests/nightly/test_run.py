@@ -137,8 +137,8 @@ def test_the_trend_page_draws_each_nightly_run_and_keeps_text_as_text(nightly):
         assert page.locator("h1").inner_text() == "tiny: incomplete" and page.locator("script").count() == 0
         assert "<script>alert(1)</script>" in page.locator("tr").nth(1).inner_text()
         chart = page.locator("figure").first
-        passed, regressed = (chart.locator(f"g.{verdict}").bounding_box() for verdict in ("passed", "regressed"))
-        assert regressed["x"] > passed["x"] and regressed["y"] > passed["y"] + 50
+        first, regressed = (chart.locator(f"g.{verdict}").bounding_box() for verdict in ("inconclusive", "regressed"))
+        assert regressed["x"] > first["x"] and regressed["y"] > first["y"] + 50
         titles = page.locator("figcaption").all_inner_texts()
         assert "Speedup over the reference implementation (no verdict): <b>epoch</b>" in titles
         assert "Share of peak matmul throughput (no verdict): extraction" in titles

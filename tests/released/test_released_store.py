@@ -165,6 +165,14 @@ def test_its_runs_are_listed_reported_resumed_and_not_pruned(answers):
     assert computed() == before
 
 
+def test_its_runs_are_compared_and_put_in_one_table(answers):
+    found = rsic.compare("lstm", "consensus", store="store")
+    for side, name in (("a", "lstm"), ("b", "consensus")):
+        stored = read_json(Path(f"store/runs/{name}/results.json"))["ranking"][0]["test"]
+        assert [found[side]["scores"][each] for each in METRICS] == pytest.approx([stored[each] for each in METRICS])
+    assert all(f"{name}: " in rsic.report(RUNS, "store", form) for form in ("html", "md", "tex") for name in RUNS)
+
+
 def test_its_nightly_ledger_is_checked_accepted_and_added_to(answers):
     spec = answers["nightly"]
     released = rsic.check_nights(spec, "store", hours=999_999)

@@ -7,8 +7,9 @@ import pytest
 import rsic
 from rsic.spec.loading import load_specs
 from rsic.spec.yaml_text import parse_overrides
+from rsic.sweep.publisher import Publisher
 from tests.data.saving import entries_of, saved_as
-from tests.helpers import call_rsic, draw_dataset, read_json, tiny_spec, write_spec
+from tests.helpers import call_rsic, draw_dataset, finished_run, read_json, tiny_spec, write_spec
 
 
 @pytest.fixture
@@ -78,3 +79,26 @@ def test_a_dataset_can_have_settings_of_its_own():
 def test_a_bad_list_is_refused(settings, message):
     with pytest.raises(rsic.InputError, match=re.escape(message)):
         load_specs({"name": "x", **settings})
+
+
+def test_an_interrupted_run_names_the_datasets_that_it_did_not_finish(both, tmp_path, monkeypatch):
+    spec = tiny_spec("", epochs=1) | {"dataset": both | {"third": both["scenes"]}}
+    publish = Publisher.publish
+
+    def interrupted(self, is_cut_short=False):
+        if not (is_cut_short or self._folder.name == "tiny.scenes"):
+            raise KeyboardInterrupt
+        return publish(self, is_cut_short)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Publisher, "publish", interrupted)
+        finished_run(spec, store := tmp_path / "store")
+    page, named = (store / "runs/tiny/report.html").read_text(), "other (interrupted), third (not run)"
+    assert re.findall(r'<h1.*?class="tag (\w+)', page) == ["incomplete", "complete", "interrupted"] and named in page
+    assert all(named in rsic.report("tiny", store, form) for form in ("md", "tex"))
+    assert "tiny,third" in rsic.report("tiny", store, "csv") and rsic.status("tiny", store)["status"] == "incomplete"
+
+    finished_run(spec, store)
+    page = (store / "runs/tiny/report.html").read_text()
+    overview = page[page.index('id="overview"') : page.index('id="d1"')]
+    assert "unfinished" not in page and re.findall(r"<span>(\w+), 2 test images", overview) == [*both, "third"]

@@ -106,7 +106,7 @@ def test_editing_a_loss_changes_only_its_trials(keys, tmp_path):
         ({"loss": f"{OWN}:useles"}, 'Did you mean "useless"?'),
         ({"loss": f"{OWN}:reduced"}, "must return one value for each token"),
         ({"loss": f"{OWN}:reduced", "label_smoothing": 0.1}, "must return one value for each token"),
-        ({"loss": f"{OWN}:useless", "loss_args": {"k": 1}}, "unexpected keyword argument 'k'"),
+        ({"loss": f"{OWN}:useless", "loss_args": {"k": 1}}, 'takes no argument "k"'),
         ({"model": f"{OWN}:tiny_backbone"}, "must be a subclass"),
         ({"model": f"{OWN}:Gru", "model_args": {"dropout": 7}}, "own_code.py:Gru, line "),
         ({"backbone": "resnet188"}, 'Did you mean "resnet18"?'),

@@ -171,3 +171,19 @@ def test_a_trial_that_loses_its_process_starts_again_until_it_dies_thrice_in_one
         schedule.report(TrialRecord(key, history([1.0] * epochs)))
         schedule.lose(key)
     assert not schedule.start_next() and "died 3 times" in schedule.errors[key]
+
+
+def test_the_named_control_starts_first_and_is_not_stopped_while_a_trial_is_tested_against_it():
+    curves, named = (
+        {"None/0": [3, 3], "0.1/0": [1, 1], "0.2/0": [2, 2]},
+        {"gamma": [0.2, 0.1], "control": {"gamma": 0.1}},
+    )
+    assert resumed({}, **named).ready()[0].key == "0.1/0"
+    assert resumed(curves, gamma=[0.2, 0.1]).status["0.1/0"] is Status.STOPPED
+    assert resumed(curves, **named).having(Status.WAITING) == ["0.1/0", "None/0"]
+
+
+def test_two_trials_may_be_each_others_control():
+    """The one without a plug-in is the other's ablation."""
+    schedule = resumed({}, loss="pce", model="nic", plugin=["none", "v"], control={"plugin": "v"})
+    assert [task.key for task in schedule.ready()] == ["None/0/nic/v", "None/0/nic"]

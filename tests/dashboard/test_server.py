@@ -6,14 +6,12 @@ import socketserver
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
 from playwright.sync_api import expect
 
 import rsic
-from rsic.dashboard.server import Dashboard
 from rsic.jobs import Executor, Slots
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
@@ -23,24 +21,8 @@ from rsic.store.lease import Lease
 from rsic.sweep.planning import make_plan
 from rsic.sweep.publisher import Publisher
 from rsic.sweep.stages import Sweep
+from tests.dashboard.serving import ask, serving
 from tests.helpers import CPU, OWN, call_rsic, rsic_command
-
-
-@contextmanager
-def serving(store):
-    with Dashboard(open_store(store), 0) as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
-        try:
-            yield server.url
-        finally:
-            server.shutdown()
-
-
-def ask(url, path, method="GET", **headers):
-    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
-    connection.request(method, f"{path}?{urlsplit(url).query}", headers=headers)
-    response = connection.getresponse()
-    return response.status, response.read().decode()
 
 
 def test_a_page_follows_a_sweep_to_its_end(page, swept, store):
