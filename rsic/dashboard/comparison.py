@@ -31,7 +31,7 @@ def comparison_page(store: Store, names: Sequence[str], labels: Sequence[str], t
     notes: list[str] = []
     pair = pair_of((opened[0], systems[0]), (opened[1], systems[1]), None, notes.append)
     curves = [
-        replace(curve, name=f"{letter}: {side.title}", style=style, label=letter)
+        replace(curve, name=f"{letter} ({side.title})", style=style, label=letter)
         for scores, system, side, letter, style in zip(opened, systems, (pair.a, pair.b), "AB", STYLES, strict=False)
         if isinstance(system, Configuration)
         for curve in curves_of([(view_of_scores(scores), system)])

@@ -19,7 +19,7 @@ from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.registry import METRICS
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, references_in, spreads
 from rsic.metrics.significance import intervals, paired_test, verdict_of_a_and_b, with_equal_seeds
-from rsic.spec.settings import DECODING_SETTINGS, flat_settings
+from rsic.spec.settings import DECODING_SETTINGS, TRIAL_SETTINGS, flat_settings
 from rsic.store import Json
 
 # The settings of a run that can change its scores on the same references.
@@ -93,7 +93,10 @@ class Pair:
     def settings(self) -> dict[str, list[object]]:
         """The settings that differ, each with its value in A and in B. A file has no settings to compare."""
         a, b = self.a.settings, self.b.settings
-        return {key: [a.get(key), b.get(key)] for key in (a | b if a and b else ()) if a.get(key) != b.get(key)}
+        found = {key: [a.get(key), b.get(key)] for key in (a | b if a and b else ()) if a.get(key) != b.get(key)}
+        # That one model lacks a setting says nothing if the other has it turned off.
+        off = {key: [None, each.unset] for key, each in TRIAL_SETTINGS.items()}
+        return {key: pair for key, pair in found.items() if off.get(key) not in (pair, pair[::-1])}
 
     def most_different(self, most: int) -> tuple[list[Json], list[Json]]:
         """The images on which A gains most over B, and those on which B does, by the mean CIDEr of the seeds."""

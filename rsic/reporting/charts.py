@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-FULL_WIDTH, LABEL_WIDTH, HEIGHT = 340, 104, 190
-LABEL_CHARACTERS, LINE_HEIGHT = 17, 11.5
+FULL_WIDTH, LABEL_WIDTH, HEIGHT = 350, 126, 190
+LABEL_CHARACTERS, LINE_HEIGHT, LABEL_GAP = 16, 10.5, 0.25
 MOST_POINTS = 120
 
 Point = tuple[float, float]
@@ -145,13 +145,18 @@ class Chart:
         return self._joined([*lows, *reversed(highs)])
 
     def labels(
-        self, characters: int = LABEL_CHARACTERS, most_lines: int = 2, line: float = LINE_HEIGHT / HEIGHT
+        self, characters: int = LABEL_CHARACTERS, most_lines: int = 16, line: float = LINE_HEIGHT / HEIGHT
     ) -> list[Label]:
-        """They are as near to their lines as they can be without overlapping. `line` is a share of the y axis."""
+        """They are as near to their lines as they can be without overlapping.
+
+        Together they have at most `most_lines`. `line` is the height of one, as a share of the y axis.
+        """
         ends = [(self.y_axis.share(series.end[1]), series) for series in self.series if series.label]
         ends = sorted(((min(max(y, 0), 1), series) for y, series in ends), key=lambda end: end[0])
-        texts = [textwrap.wrap(series.label, characters, max_lines=most_lines, placeholder="…") for _, series in ends]
-        middles = spread([y for y, _ in ends], [line * len(lines) for lines in texts])
+        texts = [_wrapped(series.label, characters, max(most_lines // len(ends), 1)) for _, series in ends]
+        # A gap shows where one label of several lines ends and the next begins.
+        gap = LABEL_GAP * any(lines[1:] for lines in texts)
+        middles = spread([y for y, _ in ends], [line * (len(lines) + gap) for lines in texts])
         return [
             Label(series, lines, (self.x_axis.share(series.end[0]), y), middle)
             for (y, series), lines, middle in zip(ends, texts, middles, strict=True)
@@ -214,6 +219,12 @@ def spread(wanted: Sequence[float], heights: Sequence[float]) -> list[float]:
             middles.append(place + height / 2)
             place += height
     return middles
+
+
+def _wrapped(label: str, characters: int, lines: int) -> list[str]:
+    """A long setting breaks after its name, and not within its value."""
+    words = (word.replace("=", "= ") if len(word) > characters else word for word in label.split())
+    return textwrap.wrap(" ".join(words), characters, max_lines=lines, placeholder="…")
 
 
 def _thinned(points: Sequence[Point], most: int) -> list[Point]:

@@ -50,7 +50,8 @@ def styles_of(view: View) -> dict[str, Style]:
 def without_shared_words(names: Sequence[str]) -> list[str]:
     """There is little room beside a line. A name keeps its words if it would have none left."""
     shared = set.intersection(*(set(name.split()) for name in names)) if len(names) > 1 else set()
-    return [" ".join(word for word in name.split() if word not in shared) or name for name in names]
+    short = (" ".join(word for word in name.split() if word not in shared) or name for name in names)
+    return [name.replace("learning_rate=", "lr=") for name in short]
 
 
 def learning_curves(curves: Sequence[Curve]) -> Figure | None:

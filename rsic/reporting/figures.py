@@ -52,7 +52,7 @@ def against_ranges(view: View) -> Figure | None:
         if not (sampled and (best := view.chosen)):
             continue
         marks = [_mark(view, styles, row, value, row.merit) for row, value in sampled[:MOST_CURVES]]
-        label, style = f"best: {view.label(best)}", styles.get(best.trials[0], PLAIN)
+        label, style = f"best: {without_shared_words([view.label(best)])[0]}", styles.get(best.trials[0], PLAIN)
         if sampled[0][0] is best:
             leader = Series(label, style, marks=[Mark(marks[0].x, best.merit, marks[0].title, "ring")])
         else:

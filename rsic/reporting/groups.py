@@ -44,7 +44,7 @@ def group_table(view: View) -> GroupTable | None:
     note = (
         f"These are the scores of {view.label(view.chosen)} on the {wording.SPLIT_NAMES[split]} split, with the lowest "
         "CIDEr first. The 95% confidence intervals of a small group are too narrow, and a group of fewer than "
-        f"{FEWEST_RESAMPLED} independent images has none. A group whose references use common words has a lower CIDEr, "
+        f"{FEWEST_RESAMPLED} independent images has none. A group whose references disagree has a lower CIDEr, "
         "even for a perfect caption."
     )
     titles = ["CIDEr", "BLEU-4", *(f"CIDEr of {label}" for label, _ in others)]

@@ -9,18 +9,21 @@ from rsic.reporting.formatting import as_tex, one_line, printable
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import Cell, Row, Table, table_of
 
+# Widths in \scriptsize, with the space between columns. The narrowest page is that of the article class.
+_SCORE_POINTS, _SPREAD_POINTS, _INTERVAL_POINTS, _CHARACTER_POINTS, _NARROWEST_PAGE = 40, 6, 64, 4, 345
+
 
 def latex(report: Report) -> str:
     if not report.views:
         return f"% {one_line(report.warning)}\n"
     has_seeds = table_of(report.views).has_seeds
-    table = table_of(report.views, [*METRICS, *["cider_interval"] * (not has_seeds)])
+    table = table_of(report.views, [*METRICS, *["cider_interval"] * (not has_seeds)], shows_details=False)
     is_booktabs = report.views[0].layout.booktabs
     top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if is_booktabs else [r"\hline"] * 3
     lines = [r"% It needs \usepackage{booktabs}."] * is_booktabs + list(_comments(table))
     lines += [r"\begin{table*}", r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}"]
     lines += [rf"\caption{{{_text(' '.join(filter(None, _caption(report, table))))}}}"]
-    lines += [rf"\begin{{tabular}}{{p{{0.25\textwidth}}{'l' * len(table.columns)}}}", top]
+    lines += [rf"\smallskip\begin{{tabular}}{{{_name_column(table)}{'l' * len(table.columns)}}}", top]
     lines += [_line(["", *map(as_tex, table.columns.values())])]
     for block in table.blocks:
         kind = None
@@ -29,10 +32,20 @@ def latex(report: Report) -> str:
             lines += [middle, _line([heading])]
         for row in block.rows:
             lines += [middle] * (row.kind != kind)
-            lines.append(_line([rf"\raggedright {_name(row)}", *(_cell(row.cells[key]) for key in table.columns)]))
+            lines.append(
+                _line([rf"\raggedright {_name(row, table)}", *(_cell(row.cells[key]) for key in table.columns)])
+            )
             kind = row.kind
     notes = rf"\par\smallskip\raggedright {_text(' '.join(table.notes))}"
     return "\n".join([*lines, bottom, r"\end{tabular}", notes, r"\end{table*}", ""])
+
+
+def _name_column(table: Table) -> str:
+    """Names wrap only if the table might be wider than the page."""
+    widths = (_INTERVAL_POINTS if key == "cider_interval" else _SCORE_POINTS for key in table.columns)
+    numbers = sum(widths) + _SPREAD_POINTS * table.has_seeds * len(table.columns)
+    longest = _CHARACTER_POINTS * max((len(_name(row, table)) for row in table.rows), default=0)
+    return "l" if numbers + longest <= _NARROWEST_PAGE else rf"p{{\dimexpr\textwidth-{numbers}pt\relax}}"
 
 
 def _comments(table: Table) -> Iterator[str]:
@@ -44,23 +57,25 @@ def _comments(table: Table) -> Iterator[str]:
 
 def _caption(report: Report, table: Table) -> Iterator[str]:
     yield f"{report.name}. {report.warning}".strip()
-    yield wording.legend(table.has_seeds, "copied" in table.columns)
+    yield wording.legend(table.has_seeds, "copied" in table.columns, table.seeds)
     if any(map(_is_marked, table.rows)):
         yield "† marks the configuration that a run chose without the test split."
     if not (report.is_table or report.has_datasets):
         summary = summary_of(report.views[0])
         yield summary.alert.removesuffix(wording.RESUME).strip()
-        yield from (part for finding in summary.findings for part in finding)
+        if findings := [part for finding in summary.findings if finding[0] for part in finding]:
+            yield from (f"The best configuration is {summary.title}.", *findings)
 
 
 def _is_marked(row: Row) -> bool:
     return row.rank == 1 and not row.view.layout.best and len(row.view.ranked) > 1
 
 
-def _name(row: Row) -> str:
+def _name(row: Row, table: Table) -> str:
     is_renamed = row.name in row.view.layout.names.values()
     prefix = "baseline: " * (row.kind == "baseline" and not is_renamed)
-    return as_tex(prefix + row.title) + r"$^\dagger$" * _is_marked(row)
+    is_in_caption = row.remark == f"{table.seeds} seeds"
+    return as_tex(prefix + (row.name if is_in_caption else row.title)) + r"$^\dagger$" * _is_marked(row)
 
 
 def _cell(cell: Cell) -> str:

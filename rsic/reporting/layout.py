@@ -10,7 +10,7 @@ COLUMNS = {
     "folds_cider": "cross-val CIDEr",
     "val_cider": "val CIDEr",
     **{name: metric.title for name, metric in METRICS.items()},
-    "cider_interval": "95% interval of CIDEr",
+    "cider_interval": "CIDEr interval",
     "copied": "copied",
 }
 """Each column's title."""

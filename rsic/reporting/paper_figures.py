@@ -24,7 +24,7 @@ INCHES = 3.4
 """It fits a column of IEEE, CVPR, ACL and Elsevier papers, with little or no scaling."""
 DPI = 300
 
-_POINTS, _LABEL_POINTS, _LABEL_CHARACTERS, _AXES_INCHES = 8, 7, 18, 1.8
+_POINTS, _LABEL_POINTS, _LABEL_CHARACTERS, _LABEL_LINES, _AXES_INCHES = 8, 7, 18, 48, 1.8
 # Users' names are never read as mathematics. Type 42 fonts are embedded as publishers require.
 _SETTINGS: Json = {"font.size": _POINTS, "text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
 _SETTINGS |= {"axes.spines.top": False, "axes.spines.right": False, "axes.linewidth": 0.6, "axes.axisbelow": True}
@@ -80,8 +80,9 @@ def _of_run(view: View) -> Iterator[tuple[str, Canvas]]:
 
 def _chart(chart: Chart, y_name: str = "") -> Canvas:
     line = 1.15 * _LABEL_POINTS / 72
-    height = max(_AXES_INCHES, line * sum(len(label.lines) for label in chart.labels(_LABEL_CHARACTERS, 6)))
-    labels = chart.labels(_LABEL_CHARACTERS, 6, line / height)
+    lines = sum(len(label.lines) + 1 for label in chart.labels(_LABEL_CHARACTERS, _LABEL_LINES))
+    height = max(_AXES_INCHES, line * lines)
+    labels = chart.labels(_LABEL_CHARACTERS, _LABEL_LINES, 1.15 * line / height)
     axes = _axes(height + 0.45)
     for place, series in reversed(list(enumerate(chart.series))):
         _series(axes, series, _MARKERS[place % len(_MARKERS)] if chart.x_name.startswith("gamma (") else "o")
@@ -90,11 +91,12 @@ def _chart(chart: Chart, y_name: str = "") -> Canvas:
     _scale(axes, "x", chart.x_axis)
     _scale(axes, "y", chart.y_axis)
     for label in labels:
-        leader = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.4, "relpos": (0, 0.5), "shrinkA": 0}
-        text = "\n".join(map(one_line, label.lines))
-        axes.annotate(
-            text, label.start, (1.05, label.middle), "axes fraction", arrowprops=leader, va="center", size=_LABEL_POINTS
-        )
+        (x, y), middle, style = label.start, label.middle, label.series.style
+        beside: Json = {"transform": axes.transAxes, "clip_on": False}
+        axes.plot([x, 0.98, 1.03], [y, y, middle], color="0.75", linewidth=0.4, zorder=1, **beside)
+        # A sample of the line, since the leaders of lines that end together cannot be told apart.
+        axes.plot([1.04, 1.17], [middle] * 2, color=_colour(style), linestyle=_dash(style), linewidth=0.8, **beside)
+        axes.text(1.19, middle, "\n".join(map(one_line, label.lines)), va="center", size=_LABEL_POINTS, **beside)
     axes.set(xlabel=chart.x_name, ylabel=textwrap.fill(y_name or chart.title, 30))
     axes.grid(axis="y", color="0.9", linewidth=0.5)
     return _canvas(axes)
@@ -106,10 +108,10 @@ def _series(axes: Axes, series: Series, marker: str) -> None:
         xs, lows, highs = zip(*series.band, strict=True)
         axes.fill_between(xs, lows, highs, color=colour, alpha=0.13, linewidth=0)
     if series.line:
-        dash, width = (0, series.style.dash) if series.style.dash else "-", 0.5 if series.style is FAINT else 1.0
+        dash, width = _dash(series.style), 0.5 if series.style is FAINT else 0.8
         axes.plot(*zip(*series.line, strict=True), color=colour, linestyle=dash, linewidth=width)
     for mark in series.marks:
-        own = _colour(mark.style or series.style)
+        own = "black" if mark.style else colour  # a paper's figure has no table beside it to explain a dot's colour
         if mark.bounds:
             axes.plot([mark.x] * 2, mark.bounds, color=own, linewidth=0.6, marker="_", markersize=3, mew=0.6)
         shape, size, fill = {"cross": ("x", 4, own), "ring": ("o", 8, "none")}.get(mark.kind, (marker, 3, own))
@@ -161,6 +163,10 @@ def _scale(axes: Axes, name: str, axis: Axis) -> None:
     own.set_ticks(axis.ticks, [f"{tick:.4g}" for tick in axis.ticks])
     own.set_minor_locator(NullLocator())
     axes.set(**{f"{name}lim": limits})
+
+
+def _dash(style: Style) -> tuple[int, tuple[float, ...]]:
+    return 0, style.dash
 
 
 def _colour(style: Style) -> str:

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.resources import files
 
 from rsic.data.dataset import Known
@@ -61,7 +62,7 @@ class Block:
     title: str
     rows: list[Row]
     views: list[View]
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def split(self) -> str:
@@ -82,6 +83,12 @@ class Table:
     def has_seeds(self) -> bool:
         return any(cell.deviation is not None for row in self.rows for cell in row.cells.values())
 
+    @cached_property
+    def seeds(self) -> int | None:
+        """Their number, if all configurations that have several agree."""
+        counts = {row.entry.seeds for row in self.rows if isinstance(row.entry, Configuration) and row.entry.seeds > 1}
+        return counts.pop() if len(counts) == 1 else None
+
     @property
     def notes(self) -> list[str]:
         """A note that all blocks share is stated once. The others name their block."""
@@ -92,7 +99,7 @@ class Table:
         return [*shared, *own]
 
 
-def table_of(views: Sequence[View], usual: Sequence[str] = _ON_PAGE) -> Table:
+def table_of(views: Sequence[View], usual: Sequence[str] = _ON_PAGE, shows_details: bool = True) -> Table:
     """Of the `usual` columns, the empty ones are left out. The user's own columns replace them."""
     together: dict[object, list[View]] = {}
     for view in views:
@@ -100,6 +107,9 @@ def table_of(views: Sequence[View], usual: Sequence[str] = _ON_PAGE) -> Table:
     blocks = list(map(_block, together.values()))
     filled = {key for block in blocks for row in block.rows for key, cell in row.cells.items() if cell.text}
     keys = (views and views[0].layout.columns) or [key for key in usual if key in filled]
+    has_details = shows_details and any(METRICS[key].shows_interval for key in keys if key in METRICS)
+    for block in blocks:
+        block.notes.extend(dict.fromkeys(_notes(block, has_intervals=has_details or "cider_interval" in keys)))
     return Table(blocks, {key: COLUMNS[key] for key in keys})
 
 
@@ -119,7 +129,7 @@ def _block(views: list[View]) -> Block:
     rows = _with_best_marked([replace(row, cells=_cells(row.entry, first.split)) for row in rows])
     dataset = first.dataset or next((v.known.title for v in views if v.known), first.results.spec["dataset"])
     title = f"{dataset}, {first.results.images[first.split]:,} {wording.SPLIT_NAMES[first.split]} images"
-    return Block(title, rows, views, list(dict.fromkeys(_notes(views, rows, known))))
+    return Block(title, rows, views)
 
 
 def _picked(view: View, kind: type[System]) -> list[System]:
@@ -186,18 +196,16 @@ def _with_best_marked(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _notes(views: list[View], rows: list[Row], known: View | None) -> Iterator[str]:
-    first, split = views[0], views[0].split
+def _notes(block: Block, has_intervals: bool) -> Iterator[str]:
+    views, rows, first, split = block.views, block.rows, block.views[0], block.split
     shown = [row.entry for row in rows if isinstance(row.entry, Configuration)]
     if first.live:
         yield "Each score is that of the best epoch so far with greedy decoding, as a mean over the started seeds."
         yield from wording.unranked(shown)
         return
     seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in shown)
-    yield (
-        f"Scores are on {first.results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}, with 95% "
-        f"confidence intervals over {wording.resampled(first.results, split)}."
-    )
+    intervals = f", with 95% confidence intervals over {wording.resampled(first.results, split)}" * has_intervals
+    yield f"Scores are on {first.results.images[split]:,} {wording.SPLIT_NAMES[split]} images{seeds}{intervals}."
     for view in views:
         yield from (f"Here {note}" for note in [roles_note(*view.roles)] if note)
         if view.evaluation and view.evaluation.ranked_by:
@@ -216,6 +224,7 @@ def _notes(views: list[View], rows: list[Row], known: View | None) -> Iterator[s
         if isinstance(row.entry, Baseline) and row.entry.name != "nearest":
             constant = f"The constant caption is “{wording.caption(row.entry)}”."
             yield constant if row.entry.caption else wording.reference_footnote(row.view.results)
+    known = next((row.view for row in rows if row.kind == "published"), None)
     if known and (dataset := known.known):
         yield (
             f"Published rows are the papers' own figures for {dataset.title}. Each comes from one run of the authors' "

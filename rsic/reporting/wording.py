@@ -48,8 +48,8 @@ def about_pair(result: Json) -> str:
     return "The test is paired over the images."
 
 
-def legend(has_seeds: bool, has_copied: bool) -> str:
-    spread = " ± is the standard deviation over seeds." * has_seeds
+def legend(has_seeds: bool, has_copied: bool, seeds: int | None = None) -> str:
+    spread = f" ± is the standard deviation over {f'{seeds} ' if seeds else ''}seeds." * has_seeds
     return f"For each metric and dataset, the best system's score is in bold.{spread}{f' {COPIED}' * has_copied}"
 
 

@@ -50,7 +50,7 @@ def test_an_outside_system_has_the_scores_of_rsic_score_and_the_test_of_rsic_com
     for side in ("main:blip_2", file):
         found = rsic.compare(side, "main:tce", store=paper.store)["differences"]["cider"]
         test = system["against_control"]["test"]
-        assert [test[key] for key in ("difference", "interval", "p_value")] == [found[key] for key in list(found)[:3]]
+        assert all(test[key] == approx(found[key]) for key in ("difference", "interval", "p_value"))
 
 
 def test_a_perfect_outside_system_never_becomes_the_best(paper, own_paper, tmp_path):

@@ -96,7 +96,7 @@ def test_a_run_whose_only_trial_failed_prints_no_ranking(tmp_path, capsys):
 def test_another_dataset_keeps_the_source_runs_order(tmp_path, capsys):
     results = from_json(Results, results_of(tmp_path, {"None/0": (20, 20), "0.1/0": (30, 30)}, gamma=0.1))
     board = board_of(tmp_path, {"None/0": (40, 40), "0.1/0": (4, 4)})
-    again, kept = (board.leaderboard(results.ranking, results.trials, keeps) for keeps in (False, True))
+    again, kept = (board.leaderboard(results.ranking, results.trials, None, keeps) for keeps in (False, True))
     assert [row.config["loss"] for row in again.ranking + kept.ranking] == ["pce", "tce", "tce", "pce"]
     settings = results.spec | {"max_words": None}
     evaluation = to_json(Evaluation(**vars(kept), settings=settings, features={}, ranked_by="the source run"))

@@ -180,7 +180,7 @@ def test_its_nightly_ledger_is_checked_accepted_and_added_to(answers):
     with pytest.raises(InputError, match="gone"):
         rsic.run_night(spec, "store", {"dataset": "gone"})
     page = Path("store/nightly/regions/trend.html").read_text()
-    assert f'<td>{released["run"]}<td class="passed">' in page and '<td class="incomplete">' in page
+    assert f'<th>{released["run"]}<td data-title="verdict" class="passed">' in page and 'class="incomplete">' in page
 
 
 @pytest.mark.soak  # it starts Ray

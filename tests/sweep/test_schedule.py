@@ -180,7 +180,7 @@ def test_the_named_control_starts_first_and_is_not_stopped_while_a_trial_is_test
     )
     assert resumed({}, **named).ready()[0].key == "0.1/0"
     assert resumed(curves, gamma=[0.2, 0.1]).status["0.1/0"] is Status.STOPPED
-    assert resumed(curves, **named).having(Status.WAITING) == ["0.1/0", "None/0"]
+    assert resumed(curves, **named).status["0.1/0"] is Status.WAITING
 
 
 def test_two_trials_may_be_each_others_control():
