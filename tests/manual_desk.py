@@ -49,8 +49,10 @@ def lay_out(desk):
     write_json(desk / "bench.json", {"format": 1, "rows": [{"work": "an epoch", "ratio": 2, "share": 0.5}]})
 
     own = read_json(desk / "my-data/dataset.json")["images"]
-    rows = [f"{image['filename']},{text['raw']},{image['imgid'] // 2}" for image in own for text in image["sentences"]]
-    (desk / "my-data/captions.csv").write_text("\n".join(["image,caption,scene", *rows]))
+    rows = [
+        f"{image['filename']},{text['raw']},{image['imgid'] // 2},a" for image in own for text in image["sentences"]
+    ]
+    (desk / "my-data/captions.csv").write_text("\n".join(["image,caption,scene,class", *rows]))
     (desk / "my-data/dataset.json").unlink()
 
     (regions := desk / "data/ucm/bottom-up").mkdir()
