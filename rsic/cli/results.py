@@ -63,7 +63,7 @@ def print_results(stored: Json) -> None:
     shown = splits[-1]  # the test split, if it was scored
     _print_heading(results, splits)
     out.print(_ranking_table(named, trials, splits))
-    for note in wording.unranked(results.ranking):
+    for note in wording.unranked(results.ranking, results):
         say(note)
     if any(trial.best_epoch == 0 for trial in results.trials):
         say("Best epoch 0: SCST did not raise validation CIDEr, so the first stage's model is kept.")

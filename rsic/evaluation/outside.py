@@ -23,14 +23,17 @@ class OutsideCaptions:
 def read_outside(
     systems: Mapping[str, list[str]], dataset: Dataset, splits: Splits, note: Note
 ) -> list[OutsideCaptions]:
-    """Each system must cover the last of `splits`, which is the one that a report shows."""
+    """Each system must cover the last of `splits`, which a report shows, unless it has only test captions."""
     found = []
     for name, files in systems.items():
         try:
             words = read_system(files, dataset, splits, ScoringTokenizer.of(dataset), note)
         except InputError as error:
             raise InputError(f"outside.{name}: {error}") from None
-        found.append(OutsideCaptions(name, files, words))
+        if words:
+            found.append(OutsideCaptions(name, files, words))
+        else:
+            note(f"outside.{name} is left out: it has no validation captions, and the test split is not scored.")
     return found
 
 
@@ -64,7 +67,7 @@ def read_system(
     for name, split in splits.items():
         if not (missing := [image.file or image.id for image in split if image.id not in words]):
             found[name] = [words[image.id] for image in split]
-        elif name == list(splits)[-1]:
+        elif name == list(splits)[-1] and (name == "test" or len(missing) < len(split)):
             raise InputError(
                 f"{where} lacks {len(missing):,} of the {len(split):,} {name} images: {some(missing, 5)}. "
                 "Add them, because scores on other images cannot be compared."

@@ -147,11 +147,7 @@ def _merged(parts: list[Dataset]) -> Dataset:
     if not others:
         return first
     merged = (
-        replace(
-            image,
-            captions=tuple(words for each in captions for words in each[key].captions),
-            typed=tuple(text for each in captions for text in each[key].typed),
-        )
+        replace(image, captions=tuple(words for each in captions for words in each[key].captions))
         for key, image in captions[0].items()
     )
     return replace(

@@ -77,8 +77,12 @@ def needed_files(spec: Json) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def resume_command(folder: RunFolder) -> str:
-    return command_line("run", _parent_run(folder), folder.store, {})
+def resume_command(folder: RunFolder) -> str | None:
+    """None if the run has several datasets, and one has not begun: the store then lacks a part of the spec."""
+    whole = RunFolder(folder.store, _parent_run(folder))
+    parts = whole.parts(whole.read_results() or {}).values() if whole != folder else ()
+    has_begun = all(part.store.exists(part.file("results.json")) for part in parts)
+    return command_line("run", whole.name, folder.store, {}) if has_begun else None
 
 
 def seeds_command(folder: RunFolder, results: Results) -> str | None:
@@ -86,12 +90,16 @@ def seeds_command(folder: RunFolder, results: Results) -> str | None:
     comparisons = [(row, row.comparison(against)) for row in results.ranking for against in COMPARISONS]
     comparisons += [(results.ranking[0], system.against_control) for system in results.outside]
     config = next((row.config for row, comparison in comparisons if comparison and comparison.reason == ONE_SEED), None)
-    if not config or len(results.spec.get("seed", ())) > 1:  # then an entry of include has its own seed
+    return seeds_command_for(folder, results, config) if config else None
+
+
+def seeds_command_for(folder: RunFolder, results: Results, config: Json) -> str | None:
+    if len(results.spec.get("seed", ())) > 1:  # then an entry of include has its own seed
         return None
     seeds = {"seed": more_seeds(results.spec, SEEDS)}
     if not ranges.kinds_in(results.spec):
         return command_line("run", _parent_run(folder), folder.store, seeds)
-    # With other seeds a search would sample other configurations, so the command fixes its best one.
+    # With other seeds a search would sample other configurations, so the command fixes this one.
     point = max(results.draws, key=lambda sample: sum(ranges.value_of(config, key) == sample[key] for key in sample))
     return command_line("run", folder.name, folder.store, point | {"budget": "default"} | seeds)
 

@@ -10,9 +10,10 @@ import numpy as np
 from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.data.ptb import as_text
 from rsic.errors import InputError, Note, count
-from rsic.evaluation.comparisons import ONE_GROUP, Randomness, why_no_verdict
+from rsic.evaluation.comparisons import ONE_GROUP, ONE_SEED, Randomness, why_no_verdict
 from rsic.evaluation.outside import read_system
 from rsic.evaluation.predictions import Source
+from rsic.evaluation.rerun import seeds_command_for
 from rsic.evaluation.results import Configuration
 from rsic.evaluation.stored_scores import SplitReferences, StoredScores, System
 from rsic.metrics.external import ExternalMetrics
@@ -38,6 +39,7 @@ class Side:
     seeds: list[int | None]
     randomness: Randomness
     settings: Json
+    add_seeds: str | None = None
 
     @property
     def title(self) -> str:
@@ -87,6 +89,8 @@ class Pair:
                 test = paired_test(first, second, metric)
                 differences[metric] = asdict(test) | {"verdict": verdict_of_a_and_b(test)}
         tested = {"verdict": differences["cider"]["verdict"], "reason": self.reason, "differences": differences}
+        commands = dict.fromkeys(filter(None, (side.add_seeds for side in (self.a, self.b))))
+        tested["add_seeds"] = (" && ".join(commands) or None) if self.reason == ONE_SEED else None
         about = {"signature": self.signature, "split": self.split, "images": len(self.images)}
         return tested | {"a": self.a.as_json(), "b": self.b.as_json(), "settings": self.settings()} | about
 
@@ -156,7 +160,11 @@ def pair_with_file(
     every = {name: scores.references(name) for name in scores.results.signatures}
     references, images = every[split], tuple(image for each in every.values() for image in each.images)
     dataset = Dataset(scores.run.store, f"the held-out data of {scores.name}", images, references.tokenizer.name)
-    words = read_system([source], dataset, {split: references.images}, references.tokenizer, note, columns)[split]
+    found = read_system([source], dataset, {split: references.images}, references.tokenizer, note, columns)
+    if not (words := found.get(split)):
+        raise InputError(
+            f"the predictions have no image of the {split} split of {scores.name}. Give those of that split."
+        )
     run = Scorer([image.captions for image in references.images], external, references.groups).measure(words)
     name = str(source) if isinstance(source, str | os.PathLike) else "the predictions"
     file = Side(name, "", [list(map(as_text, words))], [run], [None], Randomness(), {})
@@ -165,6 +173,8 @@ def pair_with_file(
 
 
 def _shared_split(sides: list[Stored], asked: str | None, note: Note) -> str:
+    for name in dict.fromkeys(scores.run.name for scores, _ in sides if scores.source.status != "complete"):
+        note(f"the run {name} is incomplete, so its scores and its best configuration may change.")
     shared = [name for name in ("val", "test") if all(system.scores(name) for _, system in sides)]
     if not shared or (asked and asked not in shared):
         has = (
@@ -190,7 +200,9 @@ def _stored_side(stored: Stored, split: str, references: SplitReferences) -> Sid
     settings["model's code"] = code[:12] if code != system.settings.model else None
     # Two runs share a fine-tuning only if they have the same training split, and neither is fresh.
     randomness = Randomness.of(system, scores.source.salt, scores.source.inputs["train"])
-    return Side(scores.name, scores.label(system), captions, runs, seeds, randomness, settings)
+    needs_seeds = randomness.has_one_seed and not scores.evaluation
+    command = seeds_command_for(scores.run, scores.source, system.config) if needs_seeds else None
+    return Side(scores.name, scores.label(system), captions, runs, seeds, randomness, settings, command)
 
 
 def _with_paired_seeds(a: Side, b: Side, note: Note) -> tuple[Side, Side]:

@@ -10,7 +10,7 @@ from rsic.data.cleaning import without_bare_marks
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage, Dataset, Words
 from rsic.data.formats.columns import named
 from rsic.data.formats.conversations import is_a_request
-from rsic.data.ptb import ScoringTokenizer
+from rsic.data.ptb import ScoringTokenizer, as_text
 from rsic.errors import InputError, Note, count, log_note, some, suggestion
 from rsic.evaluation.predictions import GROUP, NEARLY_ALL, Predictions, Source
 from rsic.evaluation.references import References, read_references
@@ -240,7 +240,7 @@ def _per_image(run: Measurement, selection: Selection, categories: list[str] | N
     table: dict[str, Sequence[Any]] = {"image_id": [i.id for i in images], "file": [i.file or None for i in images]}
     table |= {"group": categories} if categories else {}
     table |= {metric: run.per_image(metric).tolist() for metric in METRICS if metric not in run.reasons}
-    table |= {"caption": selection.texts[0], "references": [list(image.typed) for image in images]}
+    table |= {"caption": selection.texts[0], "references": [list(map(as_text, i.captions)) for i in images]}
     return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
 
 

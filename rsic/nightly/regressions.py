@@ -23,6 +23,7 @@ LEAST_SECONDS_LOST = 3.0
 BEST = "the best of each"
 """The stored label of the row that compares the best configurations of the two runs."""
 ONE_BASELINE_SEED = "the baseline has one seed"
+TOO_FEW_SEEDS = "the drop is large, but there are too few seeds to test it"
 
 
 @dataclass
@@ -110,6 +111,8 @@ def _compare_quality(
         if verdict == "regressed":
             findings.reasons.append(f"{fall} ({'in every seed' if has_collapsed else f'p = {p_value:.2g}'}).")
         elif -gap > NOTED_DROP * was:
+            if -gap >= COLLAPSE * was:  # it must not pass
+                row |= {"verdict": None, "reason": TOO_FEW_SEEDS}
             findings.notes.append(f"{fall}, which is not significant with these seeds and images. Add seeds.")
 
 

@@ -75,7 +75,7 @@ def _run_each(specs: dict[str, Spec], store: Store, shown: Progress, fresh: bool
 
         def publish() -> CombinedResults:
             lease.check()
-            combined = combine(folder, {name: each.results for name, each in runs.items()})
+            combined = combine(folder, {name: each.results or each.cut_short for name, each in runs.items()})
             write_page(folder)
             _note_older_models(folder, shown)
             return combined
@@ -127,6 +127,8 @@ class _Run(ExitStack):
         self._inspector = self.enter_context(Inspector(store, workers))
         self.plan: Plan | None = None
         self.results: Results | None = None
+        self.cut_short: Results | None = None
+        """What it stored when an error or Ctrl-C ended it."""
 
     def check(self, removed: str) -> None:
         """Refuse bad input before anything is downloaded."""
@@ -199,7 +201,7 @@ def _sweep(sweeps: dict[_Run, Sweep], session: Session) -> None:
                 with suppress(RsicError), session.unused():  # the first error says more
                     each.lease.check()
                     if publisher.has_begun:
-                        publisher.publish(is_cut_short=True)
+                        each.cut_short = publisher.publish(is_cut_short=True)
                         write_page(sweeps[each].folder)
                 with suppress(RsicError):
                     _note_older_models(sweeps[each].folder, each.journal)

@@ -1,5 +1,6 @@
 """What a report covers: one run with all its datasets, or a table of several runs and evaluations."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,7 +39,7 @@ class Report:
     @property
     def warning(self) -> str:
         states = ", ".join(f"{name} ({state})" for name, state in self.unfinished.items())
-        advice = "" if self.state == "running" else " The same rsic run command resumes it."
+        advice = "" if self.state == "running" else f" {wording.RESUME_AS_BEFORE}"
         return f"The run is {self.state}. These datasets are unfinished: {states}.{advice}" if states else ""
 
     @property
@@ -86,7 +87,7 @@ def open_report(runs: Sequence[StrPath], store: StrPath, layout: Layout, names: 
             raise InputError(f"{folder.name} has no results yet. `rsic status {folder.name} --log` shows its progress.")
     else:
         report = _table_of(located, evaluations)
-    layout = replace(layout, names=_by_own_name(names, report.views))
+    layout = replace(layout, names=_by_own_name(names, [replace(view, layout=layout) for view in report.views]))
     return replace(report, views=[replace(view, layout=layout) for view in report.views])
 
 
@@ -105,6 +106,7 @@ def _table_of(located: Sequence[tuple[RunFolder, str | None, str | None]], evalu
         raise InputError("--evaluations: none of these runs has one. Make one with rsic evaluate RUN --dataset DATA.")
     views = [replace(view_of_scores(scores), only=only) for scores, only in picked.values()]
     runs = list(dict.fromkeys((scores.run.store.address(), scores.run.name) for scores, _ in picked.values()))
+    has_models = any(_models(view) != {"lstm"} for view in views)
     for number, (view, (scores, _)) in enumerate(zip(views, picked.values(), strict=True)):
         is_shared = sum(name == scores.run.name for _, name in runs) > 1
         prefix = f"{scores.run.address() if is_shared else scores.run.name}: " * (len(runs) > 1)
@@ -112,28 +114,42 @@ def _table_of(located: Sequence[tuple[RunFolder, str | None, str | None]], evalu
             wording.decoding(other.results, dataset=False) for other in views if other.references == view.references
         }
         is_told_apart = len(methods - {""}) > 1 and (method := wording.decoding(view.results, dataset=False))
-        views[number] = replace(view, prefix=prefix, suffix=f", {method}" if is_told_apart else "")
+        # A run's own labels leave out the model if it is always lstm.
+        labels = {key: "lstm " * (has_models and _models(view) == {"lstm"}) + each for key, each in view.labels.items()}
+        views[number] = replace(view, labels=labels, prefix=prefix, suffix=f", {method}" if is_told_apart else "")
     return Report(" + ".join(dict.fromkeys(folder.name for folder, *_ in located)), views, is_table=True)
+
+
+def _models(view: View) -> set[str]:
+    return {row.config["model"] for row in view.ranking}
 
 
 def _by_own_name(names: Names, views: list[View]) -> dict[str, str]:
     """A row is named in full, or by words that only its name has. Both names may contain "=", as labels do."""
     if not names:
         return {}
-    rows = list(dict.fromkeys(row.name for block in table_of(views).blocks for row in block.rows))
+    every = table_of(views).rows
+    rows = list(dict.fromkeys(row.name for row in every))
+    own = {row.name for row in every if row.kind in ("configuration", "outside")}
 
     def matching(old: str) -> list[str]:
-        words = set(old.casefold().replace(":", " ").split())
-        partly = [row for row in rows if words and words <= set(row.casefold().replace(":", " ").split())]
-        return [row for row in rows if row == old.strip()] or partly
+        words = set(re.split(r"[\s:,]+", old.strip().casefold()))
+        partly = [row for row in rows if old.strip() and words <= set(re.split(r"[\s:,]+", row.casefold()))]
+        return [row for row in rows if row == old.strip()] or [row for row in partly if row in own] or partly
 
-    found = {}
+    found: dict[str, str] = {}
     for given in names:
         splits = [(given[:at], given[at + 1 :]) for at, character in enumerate(given) if character == "="]
         if not (readings := [(given, names[given])] if isinstance(names, Mapping) else splits):
             raise InputError(f"--name {given}: write OLD=NEW, such as 'resnet18 pce=Baseline'.")
         old, new = next((pair for pair in reversed(readings) if matching(pair[0])), readings[-1])
-        if len(matched := matching(old)) != 1 or not new.strip():
+        # One configuration may have several rows, which differ in their decoding.
+        suffixes = {row.name: row.view.suffix * row.name.endswith(row.view.suffix) for row in every}
+        matched = matching(old)
+        if len(matched) > 1 and len({row.removesuffix(suffixes[row]) for row in matched}) == 1 and new.strip():
+            found |= {row: new.strip() + suffixes[row] for row in matched}
+            continue
+        if len(matched) != 1 or not new.strip():
             problem = "the new name is empty" if len(matched) == 1 else f'{len(matched) or "no"} rows match "{old}"'
             raise InputError(
                 f"--name: {problem}.{suggestion(old, rows)} The rows are:{listing((matched or rows)[:30])}"

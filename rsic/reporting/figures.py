@@ -119,8 +119,8 @@ def heat_map(view: View) -> Json | None:
 
 
 def scores_of(block: Block) -> DotPlot | None:
-    """Without the published rows, which have no intervals."""
-    rows = [row for row in block.rows if row.kind != "published" and row.cells["cider"].value is not None]
+    """Without the published rows, which have no intervals, and the reference baseline, which needs a footnote."""
+    rows = [row for row in block.rows if row.kind != "published" and row.is_a_system and row.cells["cider"].text]
     dots = [Dot(row.name, row.cells["cider"].value or 0, row.entry.interval(block.split)) for row in rows]
     return _dot_plot(f"{wording.SPLIT_NAMES[block.split].title()} CIDEr", dots, "first")
 

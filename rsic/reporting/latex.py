@@ -9,8 +9,9 @@ from rsic.reporting.formatting import as_tex, one_line, printable
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import Cell, Row, Table, table_of
 
-# Widths in \scriptsize, with the space between columns. The narrowest page is that of the article class.
-_SCORE_POINTS, _SPREAD_POINTS, _INTERVAL_POINTS, _CHARACTER_POINTS, _NARROWEST_PAGE = 40, 6, 64, 4, 345
+# Widths in points, at \scriptsize and with the space between columns.
+_SCORE, _SPREAD, _INTERVAL, _CHARACTER = 38, 7, 62, 4
+_TWO_COLUMNS, _NARROWEST_NAMES = 460, 90
 
 
 def latex(report: Report) -> str:
@@ -23,7 +24,9 @@ def latex(report: Report) -> str:
     lines = [r"% It needs \usepackage{booktabs}."] * is_booktabs + list(_comments(table))
     lines += [r"\begin{table*}", r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}"]
     lines += [rf"\caption{{{_text(' '.join(filter(None, _caption(report, table))))}}}"]
-    lines += [rf"\smallskip\begin{{tabular}}{{{_name_column(table)}{'l' * len(table.columns)}}}", top]
+    # On a narrow page, the box keeps the table centred across both margins.
+    lines += [r"\smallskip\makebox[\textwidth]{%"]
+    lines += [rf"\begin{{tabular}}{{{_name_column(table)}{'l' * len(table.columns)}}}", top]
     lines += [_line(["", *map(as_tex, table.columns.values())])]
     for block in table.blocks:
         kind = None
@@ -36,19 +39,22 @@ def latex(report: Report) -> str:
                 _line([rf"\raggedright {_name(row, table)}", *(_cell(row.cells[key]) for key in table.columns)])
             )
             kind = row.kind
-    notes = rf"\par\smallskip\raggedright {_text(' '.join(table.notes))}"
-    return "\n".join([*lines, bottom, r"\end{tabular}", notes, r"\end{table*}", ""])
+    notes = (
+        rf"\par\smallskip\raggedright {_text(' '.join(note for note in table.notes if wording.TO_FINISH not in note))}"
+    )
+    return "\n".join([*lines, bottom, r"\end{tabular}}", notes, r"\end{table*}", ""])
 
 
 def _name_column(table: Table) -> str:
-    """Names wrap only if the table might be wider than the page."""
-    widths = (_INTERVAL_POINTS if key == "cider_interval" else _SCORE_POINTS for key in table.columns)
-    numbers = sum(widths) + _SPREAD_POINTS * table.has_seeds * len(table.columns)
-    longest = _CHARACTER_POINTS * max((len(_name(row, table)) for row in table.rows), default=0)
-    return "l" if numbers + longest <= _NARROWEST_PAGE else rf"p{{\dimexpr\textwidth-{numbers}pt\relax}}"
+    """Names wrap only if the table would be wider than a paper of two columns."""
+    numbers = sum(_INTERVAL if key == "cider_interval" else _SCORE + _SPREAD * table.has_seeds for key in table.columns)
+    longest = _CHARACTER * max((len(_name(row, table)) for row in table.rows), default=0)
+    room = max(_TWO_COLUMNS - numbers, _NARROWEST_NAMES)
+    return "l" if longest <= room else f"p{{{room}pt}}"
 
 
 def _comments(table: Table) -> Iterator[str]:
+    yield from (f"% {one_line(note)}" for note in table.notes if wording.TO_FINISH in note)
     for view in (view for block in table.blocks for view in block.views):
         yield f"% Signature of {one_line(view.results.name)}: {one_line(view.results.signatures[view.split])}"
         for sentence, command in ((wording.ADD_SEEDS, view.add_seeds), (wording.RESUME, view.resume)):
@@ -62,7 +68,7 @@ def _caption(report: Report, table: Table) -> Iterator[str]:
         yield "† marks the configuration that a run chose without the test split."
     if not (report.is_table or report.has_datasets):
         summary = summary_of(report.views[0])
-        yield summary.alert.removesuffix(wording.RESUME).strip()
+        yield summary.alert.removesuffix(wording.RESUME).removesuffix(wording.RESUME_AS_BEFORE).strip()
         if findings := [part for finding in summary.findings if finding[0] for part in finding]:
             yield from (f"The best configuration is {summary.title}.", *findings)
 

@@ -51,7 +51,7 @@ def figure_files(report: Report, note: Note) -> dict[str, bytes]:
 def _canvases(report: Report) -> Iterator[tuple[str, Canvas]]:
     blocks = table_of(report.views).blocks
     for block in blocks:
-        place = f"{block.title.rpartition(',')[0].rstrip('/').rpartition('/')[2]} " * (len(blocks) > 1)
+        place = f"{block.dataset.rstrip('/').rpartition('/')[2]} " * (len(blocks) > 1)
         if scores := figures.scores_of(block):
             yield f"{place}scores", _dot_plot(scores)
         for chart in curves.charts if (curves := figures.curves_of_block(block)) else ():

@@ -54,18 +54,18 @@ def summary_of(view: View) -> Summary:
 
 
 def _choice(view: View, row: Configuration) -> str:
-    by = f"by {view.ranked_by} ({number(row.merit)})"
+    by, is_partial = f"by {view.ranked_by} ({number(row.merit)})", view.results.status != "complete"
     if not row.is_finished:
         return f"No configuration has finished all its seeds. This one leads {by}."
-    kind = "finished configuration" if view.ranked != view.ranking or view.resume else "configuration"
+    kind = "finished configuration" if view.ranked != view.ranking or is_partial else "configuration"
     if len(view.ranked) == 1:
         return f"This is the only {kind}."
-    return f"{'It leads the' if view.resume else 'Chosen among'} {count(len(view.ranked), kind)} {by}."
+    return f"{'It leads the' if is_partial else 'Chosen among'} {count(len(view.ranked), kind)} {by}."
 
 
 def _live_summary(view: View, status: Json) -> Summary:
     remarks = [f"{'Current' if status['holder'] else 'Last'} stage: {status['stage']}."] if status["stage"] else []
-    alert = "" if status["holder"] else f"The run was interrupted. {wording.RESUME}"
+    alert = "" if status["holder"] else f"The run was interrupted. {_how_to_resume(view)}"
     if not (row := view.chosen):
         return Summary("No trial has a score yet", _counts(view), remarks=remarks, alert=alert)
     score = (
@@ -84,7 +84,13 @@ def _alert(view: View) -> str:
     if view.results.status == "complete":
         return ""
     state = "was interrupted" if view.results.was_interrupted else "is incomplete"
-    return f"The run {state}, so the best configuration may change. {_counts(view)} {wording.RESUME}"
+    is_open = view.results.draws or any(trial.status in ("waiting", "failed") for trial in view.trials)
+    outcome = ", so the best configuration may change" if is_open else " before it had stored everything"
+    return f"The run {state}{outcome}. {_counts(view)} {_how_to_resume(view)}"
+
+
+def _how_to_resume(view: View) -> str:
+    return wording.RESUME if view.resume else wording.RESUME_AS_BEFORE
 
 
 def _findings(view: View, row: Configuration) -> Iterator[Finding]:
@@ -121,7 +127,7 @@ def _untested(view: View, row: Configuration, control: str) -> Finding:
     if is_control and any(each.against_control and each.against_control.reason == STOPPED for each in view.ranking):
         return (
             f"{control.capitalize()} ranks first.",
-            f"Its rivals were stopped early, so none is tested. {wording.FINISH}",
+            f"Its rivals were stopped early, so none is tested. {wording.how_to_finish(view.results)}",
         )
     if view.results.spec.get("control"):
         return "", "It is the control, and there is no result of another configuration to test against it."

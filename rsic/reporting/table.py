@@ -13,12 +13,10 @@ from rsic.evaluation.stored_scores import System
 from rsic.metrics.registry import METRICS
 from rsic.reporting import wording
 from rsic.reporting.formatting import difference, interval, number, p_value
-from rsic.reporting.layout import COLUMNS
+from rsic.reporting.layout import column_titles
 from rsic.reporting.view import View
 
 PAPERS = {"li-tce": "Li et al.", "zhao-2020": "Zhao et al."}
-
-_ON_PAGE = ("folds_cider", "val_cider", "cider", *(name for name, each in METRICS.items() if each.in_table), "copied")
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,11 @@ class Row:
         return "not ranked" if self.kind == "configuration" else self.kind
 
     @property
+    def is_a_system(self) -> bool:
+        """The reference baseline is none, and it has another signature."""
+        return not (isinstance(self.entry, Baseline) and self.entry.name == "reference")
+
+    @property
     def title(self) -> str:
         return self.name + f" ({self.remark})" * bool(self.remark)
 
@@ -59,7 +62,7 @@ class Row:
 class Block:
     """Rows that were scored against the same references. Only these may be compared."""
 
-    title: str
+    dataset: str
     rows: list[Row]
     views: list[View]
     notes: list[str] = field(default_factory=list)
@@ -67,6 +70,10 @@ class Block:
     @property
     def split(self) -> str:
         return self.views[0].split
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset}, {self.views[0].results.images[self.split]:,} {wording.SPLIT_NAMES[self.split]} images"
 
 
 @dataclass(frozen=True)
@@ -95,22 +102,23 @@ class Table:
         shared = [
             note for first in self.blocks[:1] for note in first.notes if all(note in b.notes for b in self.blocks)
         ]
-        own = [f"{block.title}: {note}" for block in self.blocks for note in block.notes if note not in shared]
+        own = [f"{block.dataset}: {note}" for block in self.blocks for note in block.notes if note not in shared]
         return [*shared, *own]
 
 
-def table_of(views: Sequence[View], usual: Sequence[str] = _ON_PAGE, shows_details: bool = True) -> Table:
+def table_of(views: Sequence[View], usual: Sequence[str] = (), shows_details: bool = True) -> Table:
     """Of the `usual` columns, the empty ones are left out. The user's own columns replace them."""
     together: dict[object, list[View]] = {}
     for view in views:
         together.setdefault((view.dataset, view.references), []).append(view)
     blocks = list(map(_block, together.values()))
     filled = {key for block in blocks for row in block.rows for key, cell in row.cells.items() if cell.text}
-    keys = (views and views[0].layout.columns) or [key for key in usual if key in filled]
+    on_page = ["folds_cider", "val_cider", "cider", *(name for name in METRICS if METRICS[name].in_table), "copied"]
+    keys = (views and views[0].layout.columns) or [key for key in usual or on_page if key in filled]
     has_details = shows_details and any(METRICS[key].shows_interval for key in keys if key in METRICS)
     for block in blocks:
         block.notes.extend(dict.fromkeys(_notes(block, has_intervals=has_details or "cider_interval" in keys)))
-    return Table(blocks, {key: COLUMNS[key] for key in keys})
+    return Table(blocks, {key: column_titles()[key] for key in keys})
 
 
 def _block(views: list[View]) -> Block:
@@ -128,8 +136,7 @@ def _block(views: list[View]) -> Block:
     rows += [replace(row, name=layout.names.get(row.name, row.name)) for row in kept]
     rows = _with_best_marked([replace(row, cells=_cells(row.entry, first.split)) for row in rows])
     dataset = first.dataset or next((v.known.title for v in views if v.known), first.results.spec["dataset"])
-    title = f"{dataset}, {first.results.images[first.split]:,} {wording.SPLIT_NAMES[first.split]} images"
-    return Block(title, rows, views)
+    return Block(dataset, rows, views)
 
 
 def _picked(view: View, kind: type[System]) -> list[System]:
@@ -186,8 +193,8 @@ def _cells(entry: Scored, split: str) -> dict[str, Cell]:
 
 
 def _with_best_marked(rows: list[Row]) -> list[Row]:
-    """Scores that look equal are all marked. The reference baseline is no system, and has another signature."""
-    rivals = [row for row in rows if not (isinstance(row.entry, Baseline) and row.entry.name == "reference")]
+    """Scores that look equal are all marked."""
+    rivals = [row for row in rows if row.is_a_system]
     for metric in METRICS:
         scored = [row.cells for row in rivals if row.cells[metric].text]
         best = max((float(cells[metric].text) for cells in scored), default=None)
@@ -201,7 +208,7 @@ def _notes(block: Block, has_intervals: bool) -> Iterator[str]:
     shown = [row.entry for row in rows if isinstance(row.entry, Configuration)]
     if first.live:
         yield "Each score is that of the best epoch so far with greedy decoding, as a mean over the started seeds."
-        yield from wording.unranked(shown)
+        yield from wording.unranked(shown, first.results)
         return
     seeds = ", as the mean over seeds" * any(row.seeds > 1 for row in shown)
     intervals = f", with 95% confidence intervals over {wording.resampled(first.results, split)}" * has_intervals
@@ -217,7 +224,7 @@ def _notes(block: Block, has_intervals: bool) -> Iterator[str]:
             yield f"The run {view.results.name} is {view.state}, so its best configuration may change."
         if warning := wording.data_warning(view.results):
             yield view.prefix + warning
-    yield from wording.unranked(shown)
+    yield from wording.unranked(shown, *(view.results for view in views))
     if any(row.kind == "outside" for row in rows):
         yield "An outside system is one file of predictions. It is scored like the others, and is not ranked."
     for row in rows:

@@ -21,6 +21,7 @@ from rsic.evaluation.stored_scores import StoredScores, System
 from rsic.metrics.scores import references_in
 from rsic.reporting.layout import Layout
 from rsic.spec.expansion import Labels
+from rsic.spec.registry import is_trained
 from rsic.spec.settings import TrialConfig
 from rsic.store import Json, Store
 from rsic.store.runs import RunFolder
@@ -57,7 +58,7 @@ class View:
     add_seeds: str | None = None
     """As in the results, but with the store's present address."""
     resume: str | None = None
-    """The command that resumes the run, if it is incomplete."""
+    """The command that resumes the run, if it is incomplete and the store has its whole spec."""
     dataset: str = ""
     """Its name, if the run has several."""
     evaluation: Evaluation | None = None
@@ -65,7 +66,7 @@ class View:
     """The systems that the user has picked for a table."""
     prefix: str = ""
     suffix: str = ""
-    """Both are added to each label, where a table has several runs."""
+    """In a table of several runs, each label gets the run's name before it, and may get its decoding after it."""
     layout: Layout = field(default_factory=Layout)
 
     @property
@@ -114,7 +115,9 @@ class View:
         return {row.trials[0]: rank for rank, row in enumerate(self.ranked, 1)}
 
     def own_name(self, system: System) -> str:
-        return system.name if isinstance(system, Outside) else self.prefix + self.labels[system.trials[0]] + self.suffix
+        if isinstance(system, Outside):
+            return system.name
+        return self.prefix + self.labels[system.trials[0]] + self.suffix * is_trained(system.config["model"])
 
     def label(self, system: System) -> str:
         return self.layout.names.get(own := self.own_name(system), own)
@@ -158,7 +161,7 @@ def _stored(results: Results, audit: Json) -> View:
     hidden = partial_statuses(trial.status for trial in results.trials)
     trials = [
         ShownTrial(
-            **vars(trial),
+            **vars(replace(trial, status=trial.status.replace("pending", "waiting"))),
             label=labels(trial.config),
             total_epochs=TrialConfig.from_dict(trial.config).stage_epochs,
             best=None if trial.status in hidden else TrialRecord(trial.id, trial.history).merit,

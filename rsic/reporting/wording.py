@@ -18,9 +18,9 @@ WHY_NO_VERDICT: dict[str | None, str] = {
     ONE_FINE_TUNING: "The backbone is fine-tuned once for all seeds, so a difference may be due to that fine-tuning.",
 }
 ADD_SEEDS = "This command adds seeds, and reuses the stored trials:"
-RESUME = "This command resumes it:"
+RESUME, RESUME_AS_BEFORE = "This command resumes it:", "The same rsic run command resumes it."
 NEEDED = "The command reads these files. Run it where these paths lead to them, or change the paths:"
-FINISH = "To finish them, run again with --set early_stopping=none."
+TO_FINISH = "To finish them,"
 COPIED = "Copied is the share of captions that are identical to a training caption."
 
 
@@ -42,7 +42,7 @@ def about_pair(result: Json) -> str:
     """What the test of two stored systems covers, or why it has no verdict."""
     if result["reason"]:
         why = WHY_NO_VERDICT.get(result["reason"], f"{result['reason'].capitalize()}.")
-        return why + " To get a verdict, run again with --set 'seed=[0, 1, 2]'." * (result["reason"] == ONE_SEED)
+        return why + f" {ADD_SEEDS} {result['add_seeds']}" * bool(result["add_seeds"])
     if (seeds := max(result["a"]["seeds"], result["b"]["seeds"])) > 1:
         return f"The test is paired over the images and {seeds} seeds."
     return "The test is paired over the images."
@@ -72,14 +72,26 @@ def progress(row: Configuration, trials: Mapping[str, Trial]) -> str:
     if row.status == "stopped":
         return f"stopped at epoch {seeds[0].epochs}"
     done = sum(trial.status == "complete" for trial in seeds)
-    return row.status + f", {done} of {len(seeds)} seeds finished" * (0 < done < len(seeds))
+    return row.status.replace("pending", "waiting") + f", {done} of {len(seeds)} seeds finished" * (
+        0 < done < len(seeds)
+    )
 
 
-def unranked(ranking: Sequence[Configuration]) -> list[str]:
+def how_to_finish(*runs: Leaderboard) -> str:
+    """Without early stopping, a search would start again and sample other configurations."""
+    is_search = any(isinstance(run, Results) and run.draws for run in runs)
+    how = "list their settings in a spec, and run it" if is_search else "run again"
+    return f"{TO_FINISH} {how} with --set early_stopping=none."
+
+
+def unranked(ranking: Sequence[Configuration], *runs: Leaderboard) -> list[str]:
     statuses = [row.status for row in ranking if not row.is_scored]
     notes = []
     if stopped := statuses.count("stopped"):
-        notes += [f"Stopped early, and so neither scored nor ranked: {count(stopped, 'configuration')}. {FINISH}"]
+        notes += [
+            f"Stopped early, and so neither scored nor ranked: {count(stopped, 'configuration')}.",
+            how_to_finish(*runs),
+        ]
     if others := len(statuses) - stopped:
         notes += [f"Unfinished, and so neither scored nor ranked: {count(others, 'configuration')}."]
     return notes

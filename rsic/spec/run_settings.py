@@ -122,7 +122,9 @@ class RunSettings:
     """[Trials beside the grid](#choosing-trials), such as `[{loss: tce, gamma: 0.3, backbone: resnet50}]`."""
     exclude: list[Pattern] = setting([])
     """Trials of the grid that match every key of an entry are left out, as in `[{model: [soft, hard], loss: tce}]`."""
-    control: Entry | None = setting(None, Trait.ACCEPTS_NONE, check=_check_control, default_text="`pce`, for each loss")
+    control: Pattern | None = setting(
+        None, Trait.ACCEPTS_NONE, check=_check_control, default_text="`pce`, for each loss"
+    )
     """What the other configurations are [tested against](statistics.md#controls), such as `{loss: tce, gamma: 0.1}`."""
     outside: Files = setting({}, PER_DATASET, EVALUATE, check=_check_outside)
     """[Other systems' predictions](scores.md#other-systems-in-a-run) for the table, such as `{BLIP-2: blip2.json}`."""

@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from rsic.spec.registry import LOSSES, MODELS
 from rsic.spec.settings import ARGUMENTS, TrialConfig
 
 Entry = dict[str, Any]
 """A list of values for some settings of a trial. `loss_args` and `model_args` have a list for each argument."""
 
+_BUILT_IN = {*LOSSES, *MODELS}
+
 
 def matches(trial: TrialConfig, entry: Mapping[str, Any]) -> bool:
     def has(key: str, values: Any) -> bool:
+        if (
+            key in ("loss", "model")
+            and (name := (getattr(trial, key) or "").rpartition(":")[2].lower()) not in _BUILT_IN
+        ):
+            return getattr(trial, key) in values or name in values  # a label shows only the function's name
         if key not in ARGUMENTS:
             return getattr(trial, key) in values
-        return all(name in (given := getattr(trial, key)) and given[name] in each for name, each in values.items())
+        given = getattr(trial, key)
+        return all(argument in given and given[argument] in each for argument, each in values.items())
 
     return all(has(key, values) for key, values in entry.items())
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
@@ -143,7 +143,7 @@ _TYPES: dict[Any, Any] = {
     dict[str, str]: dict[_Name, _Text],
     dict[str, list[str]]: dict[_Name, _Axis[_Text]],
     dict[str, Scalar]: dict[str, _Axis[_Scalar]],
-    Entry: _Entry,
+    Pattern: _Pattern,
     list[Entry]: Annotated[list[_Entry], Field(max_length=1_000), BeforeValidator(as_list)],
     list[Pattern]: Annotated[list[_Pattern], Field(max_length=100), BeforeValidator(as_list)],
     Files: Annotated[dict[Annotated[_Text, Field(max_length=100)], _Axis[_Text]], BeforeValidator(_named_files)],
@@ -157,7 +157,7 @@ def model_of(name: str, settings: Mapping[str, Setting]) -> type[BaseModel]:
 
 def _field(key: str, setting: Setting) -> tuple[Any, Any]:
     """The annotation and the default."""
-    kind, *others = get_args(setting.type) if isinstance(setting.type, UnionType) else [setting.type]
+    kind, *others = get_args(setting.type) if get_origin(setting.type) in (UnionType, Union) else [setting.type]
     value, default = _one_value(kind, setting), setting.default
     if key in TRIAL_SETTINGS:
         if default != {}:

@@ -160,7 +160,8 @@ def locate_scores(address: StrPath, store: StrPath) -> tuple[RunFolder, str | No
     text = str(address)
     # A colon before the run's name belongs to the store's address.
     start = text.index("/runs/") if re.match(r"(?:/|\w+://).*/runs/", text) else 0
-    name, _, label = text[start:].partition(":") if "://" not in text[start:][:10] else (text[start:], "", "")
+    has_no_label = "://" in text[start:][:10] or ("/" in text and os.path.exists(text))  # noqa: PTH110
+    name, _, label = (text[start:], "", "") if has_no_label else text[start:].partition(":")
     run = (text[:start] + name).removesuffix("/results.json").rstrip("/")
     found = re.fullmatch(rf"(.+)/{EVALUATIONS}/([^/]+)", run, re.DOTALL)
     return locate_run(found[1] if found else run, store), found[2] if found else None, label.strip() or None

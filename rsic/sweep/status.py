@@ -117,21 +117,23 @@ def _status_of(folder: RunFolder, leases: dict[str, Record]) -> Json:
     trials = without_partial_bests(trials)
     own = results if isinstance(results, Results) else None
     best = own and _best(own)
-    leading = (each for each in standings(trials)[:1] if each.merit is not None and not parts)
+    leading = (each for each in standings(trials)[:1] if each.merit is not None and own and stored == "running")
     # The run, or the run of one of its datasets, may announce in its lease what it is waiting for.
     waiting = (leases[each.name].get("waiting") for each in (folder, *folders.values()) if each.name in leases)
     stage = next(filter(None, waiting), None) or live.get("stage") or ("Running each dataset" if parts else "Starting")
+    updates = (each.get("updated") for each in (live, *(part for _, part in parts.values())))
     return {
         "name": folder.name,
         "folder": folder.address(),
         "dataset": own.spec["dataset"] if own else ", ".join(parts) or None,
         "signatures": own.signatures if own else {},
         "status": state,
+        "was_interrupted": state == "interrupted" or bool(own and own.was_interrupted and not lease),
         "holder": lease and holder_of(lease),
         "stage": stage if state in ("running", "interrupted") else None,
         "progress": _progress([*parts.values()] or [(results, live)]) if lease else None,
         "started": live.get("started"),
-        "updated": lease["renewed"] if lease else live.get("updated"),
+        "updated": lease["renewed"] if lease else max(filter(None, updates), default=None),
         "seconds": live["seconds"] if stored == "running" and live else results.seconds if results else {},
         "counts": dict(Counter(trial["status"] for trial in trials)),
         "best": best,

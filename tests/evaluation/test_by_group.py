@@ -98,7 +98,7 @@ def test_each_images_row_has_its_file_and_captions_also_as_csv(tmp_path):
     assert [rows[0][key] for key in ("file", "caption", "references")] == [
         FILES[0],
         "=a green scene",
-        ["A green scene."] * 2,
+        ["a green scene"] * 2,
     ]
     done = call_rsic("score", *files, "--per-image", "--csv", "--group-by", "folder", "--no-meteor", "--no-spice")
     table = list(csv.DictReader(io.StringIO(done.stdout)))
@@ -106,6 +106,6 @@ def test_each_images_row_has_its_file_and_captions_also_as_csv(tmp_path):
     assert [table[0][key] for key in ("group", "caption", "reference_2")] == [
         "farm",
         "'=a green scene",
-        "A green scene.",
+        "a green scene",
     ]
     assert table[1]["reference_2"] == "" and "references" not in table[0]

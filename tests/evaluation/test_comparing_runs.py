@@ -118,6 +118,7 @@ def test_one_seed_gives_the_gap_and_no_verdict(paper, own_paper):
     assert (
         "There is no verdict. A - B is +" in done.stdout and "one seed" in done.stdout and "better" not in done.stdout
     )
+    assert f"rsic run lucky --store {own_paper} --set 'seed=[1, 0, 2]'" in done.stdout
     found = json.loads(call_rsic("compare", "main:useless", "lucky:tce", "--store", own_paper, "--json").stdout)
     assert (found["verdict"], found["reason"], found["differences"]["cider"]["p_value"]) == (None, "one seed", None)
 
@@ -144,8 +145,9 @@ def test_it_needs_only_the_store_and_checks_the_dataset_of_a_run_that_kept_no_re
     assert rsic.compare("main", "soft", store=own_paper)["differences"] == expected["differences"]
 
 
-def test_a_hidden_test_split_is_neither_stored_nor_compared(paper, own_paper):
-    finished_run(tiny_model_spec(paper.scenes, "consensus", test=False), own_paper)
+def test_a_hidden_test_split_is_neither_stored_nor_compared(paper, own_paper, caplog):
+    spec = tiny_model_spec(paper.scenes, "consensus", test=False, outside=paper.spec["outside"])
+    assert "outside" not in finished_run(spec, own_paper) and "BLIP_2 is left out" in caplog.text
     assert list(read_json(own_paper / "runs/tiny/references.json")["splits"]) == ["val"]
     done = call_rsic("compare", "tiny", "soft", "--store", own_paper)
     assert "20 images of the val split" in done.stdout and "biased upward" in done.stderr

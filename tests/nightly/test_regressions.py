@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rsic.data.loading import load_dataset
-from rsic.nightly.regressions import BEST, find_regressions
+from rsic.nightly.regressions import BEST, find_regressions, verdict_of
 from tests.helpers import draw_dataset
 
 
@@ -106,3 +106,10 @@ def test_speed_is_held_to_the_baseline_on_like_hardware(dataset, current, is_slo
     findings = find_regressions(record(dataset, 0, {"a": 0.8}, **current), record(dataset, 0, {"a": 0.8}), dataset)
     assert ["times as long" in reason for reason in findings.reasons] == [True] * is_slower
     assert bool(findings.notes) == ("processor" in current)
+
+
+def test_a_collapse_that_two_seeds_cannot_prove_does_not_pass(dataset):
+    current, baseline = record(dataset, 0, {"a": 0.0}, seeds=2), record(dataset, 0, {"a": 0.8})
+    baseline["captions"]["a"] = [record(dataset, 1, {"a": skill})["captions"]["a"][0] for skill in (0.5, 1.0)]
+    (row,) = (findings := find_regressions(current, baseline, dataset)).quality
+    assert row["verdict"] is None and verdict_of(findings.reasons, [row["reason"]]) == "inconclusive"

@@ -71,6 +71,7 @@ def test_published_rows_can_be_left_out(store):
     audit = read_json(file := store / "runs/tiny/audit.json")
     write_json(file, audit | {"images": 2_100, "most_repeated": [{"caption": "it is a piece of cropland"}]})
     assert ["Li et al." in rsic.report("tiny", store, "tex", published=on) for on in (True, False)] == [True, False]
+    assert "Baseline" in rsic.report("tiny", store, "tex", names={"lstm pce": "Baseline"})
 
 
 def test_a_cross_dataset_table_is_one_command(paper, own_paper):
@@ -81,8 +82,10 @@ def test_a_cross_dataset_table_is_one_command(paper, own_paper):
         f"{own_paper}/reports/soft+other/report.{end}" for end in ("html", "md", "csv", "tex")
     ]
     blocks = tex_rows(text := (own_paper / "reports/soft+other/report.tex").read_text())
-    assert f"{across['ranking'][0]['test']['cider']:.3f}" in blocks["scenes"][r"other: tiny\_backbone pce"][-1]
+    assert f"{across['ranking'][0]['test']['cider']:.3f}" in blocks["scenes"][r"other: lstm tiny\_backbone pce"][-1]
     assert [name.partition("pce, ")[2][:12] for name in blocks["elsewhere"]] == ["greedy decod", "beam width 2"]
+    renamed = rsic.report("other", own_paper, "md", evaluations=True, names={"pce": "Ours"})
+    assert renamed.count("1. Ours") == 3 and "Ours, beam width 2" in renamed
     assert "other was trained and ranked on another dataset" in text
     assert f"{across['ranking'][0]['test']['cider']:.3f}" in rsic.report(across["folder"], format="md")
 

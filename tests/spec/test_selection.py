@@ -72,6 +72,11 @@ def test_exclude_matches_an_argument(entry):
     assert [(trial.loss, trial.loss_args) for trial in spec.trials()] == [(NOISY, {"share": 1}), (PLAIN, {})]
 
 
+def test_a_function_may_be_named_as_its_label_shows_it():
+    settings = {"loss": ["pce", PLAIN, SCALED], "exclude": [{"loss": "Scaled"}], "control": {"loss": "useless"}}
+    assert pairs_of(**settings) == {"r18 pce": "r18 useless"}
+
+
 def test_own_code_and_predictions_are_found_beside_the_spec(tmp_path):
     shutil.copy(OWN, tmp_path / "mine.py")
     (tmp_path / "1.10").touch()

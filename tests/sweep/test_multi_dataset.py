@@ -81,7 +81,7 @@ def test_a_bad_list_is_refused(settings, message):
         load_specs({"name": "x", **settings})
 
 
-def test_an_interrupted_run_names_the_datasets_that_it_did_not_finish(both, tmp_path, monkeypatch):
+def test_an_interrupted_run_names_the_datasets_that_it_did_not_finish(both, tmp_path, monkeypatch, caplog):
     spec = tiny_spec("", epochs=1) | {"dataset": both | {"third": both["scenes"]}}
     publish = Publisher.publish
 
@@ -95,6 +95,7 @@ def test_an_interrupted_run_names_the_datasets_that_it_did_not_finish(both, tmp_
         finished_run(spec, store := tmp_path / "store")
     page, named = (store / "runs/tiny/report.html").read_text(), "other (interrupted), third (not run)"
     assert re.findall(r'<h1.*?class="tag (\w+)', page) == ["incomplete", "complete", "interrupted"] and named in page
+    assert 'class="command"' not in page and "is not this run's model" not in caplog.text
     assert all(named in rsic.report("tiny", store, form) for form in ("md", "tex"))
     assert "tiny,third" in rsic.report("tiny", store, "csv") and rsic.status("tiny", store)["status"] == "incomplete"
 
