@@ -162,7 +162,7 @@ def test_ctrl_c_leaves_no_process_and_loses_no_epoch(swept, store_copy, tmp_path
     said = (tmp_path / "err").read_text()
     assert "up to 1 at a time, on 2 cores each" in said and "Interrupted" in said and "Traceback" not in said
     assert read_json(store_copy / "runs/cut/results.json")["status"] == "incomplete"
-    assert "The run is incomplete" in (store_copy / "runs/cut/report.html").read_text()
+    assert "The run was interrupted" in (store_copy / "runs/cut/report.html").read_text()
     (record,) = set(store_copy.glob("trials/*/trial.json")) - before
     stored = read_json(record)["history"]
     assert 2 <= len(stored) < 60
