@@ -1,9 +1,11 @@
 """Fixtures for the tests of reports, comparisons and the dashboard: stored runs, and a browser."""
 
+import os
 import shutil
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from tests.cluster.browsing import browser_page
 from tests.helpers import HOSTILE, OWN, draw_dataset, edit_images, finished_run, read_json, tiny_spec, write_json
@@ -46,7 +48,19 @@ def page():
 @pytest.fixture(scope="session")
 def paper(tmp_path_factory):
     """Read-only: the runs `main` and `soft` on one dataset with classes, and `other` on a second dataset."""
-    folder = tmp_path_factory.mktemp("paper")
+    # Under xdist, the first process that needs them makes them for all.
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "paper"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "spec.json").exists():
+            write_json(folder / "spec.json", _run_for_a_paper(folder))
+    results = {name: read_json(folder / f"store/runs/{name}/results.json") for name in ("main", "soft", "other")}
+    places = {name: folder / name for name in ("store", "scenes", "elsewhere")}
+    return SimpleNamespace(spec=read_json(folder / "spec.json"), **places, **results)
+
+
+def _run_for_a_paper(folder):
+    """Returns the spec of `main`."""
     draw_dataset(scenes := folder / "scenes", 200)
     draw_dataset(elsewhere := folder / "elsewhere", 40, seed=1)
     edit_images(scenes, lambda images: [i.update({"Class": CLASSES[i["imgid"] // 10 % 3]}) for i in images])
@@ -60,8 +74,9 @@ def paper(tmp_path_factory):
     main["outside"] = {"BLIP_2": str(write_json(folder / "theirs.json", theirs))}
     specs = [main, spec | {"name": "soft", "model": "soft", "grid_size": 2, "epochs": 1, "seed": [1, 0, 2]}]
     specs.append(tiny_spec(elsewhere, name="other", epochs=1))
-    results = {each["name"]: finished_run(each, folder / "store") for each in specs}
-    return SimpleNamespace(store=folder / "store", scenes=scenes, elsewhere=elsewhere, spec=main, **results)
+    for each in specs:
+        finished_run(each, folder / "store")
+    return main
 
 
 @pytest.fixture

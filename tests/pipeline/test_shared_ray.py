@@ -94,6 +94,7 @@ def test_workers_report_bad_remote_images_before_extraction(own_scenes, s3, tmp_
     assert not list(store.glob("features")) and not list(store.glob("audits/parts/*"))
 
 
+@pytest.mark.soak
 def test_datasets_share_one_tune_run_and_partly_stored_features_are_completed(
     own_scenes, scenes, tmp_path, run_on_shared_ray
 ):
