@@ -13,7 +13,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 DENIED = 403, "AccessDenied"
-_FORWARDED = ("if-none-match", "range", "content-type")
+_FORWARDED = ("if-none-match", "range", "content-type", "x-amz-copy-source")
 
 
 def r2(seconds):

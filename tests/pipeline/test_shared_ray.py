@@ -151,7 +151,7 @@ def test_every_stage_and_kind_of_features_on_ray_equals_one_process(own_scenes, 
     assert done.returncode == 0, done.stderr
     trials = read_json(tmp_path / "store/runs/tiny/results.json")["trials"]
     assert Counter(trial["stage"] for trial in trials) == {"xe": 3, "scst": 3, "fit": 3}
-    assert f"retrieval {other} pce scst=beam, against no scst" in done.stdout, done.stdout
+    assert f"retrieval {other} pce (no scst)" in done.stdout, done.stdout
 
     networks = [{"backbone": tiny, "adapt_epochs": 1}, {"backbone": other, "adapt_epochs": 0}]
     for chosen in networks[:1] if other == "bottom-up" else networks:
