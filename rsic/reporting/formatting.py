@@ -88,7 +88,7 @@ def time_left(progress: Json) -> str:
     if not seconds:
         return done
     rounded = f"{math.ceil(seconds / 60)} min" if seconds < 6_000 else duration(seconds)
-    return f"{done}, and up to about {rounded} is left"
+    return f"{done}, and about {rounded} is left"
 
 
 def utc_time(seconds: float | None) -> str:

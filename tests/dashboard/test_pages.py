@@ -83,7 +83,7 @@ def test_a_comparison_that_cannot_be_made_says_why_and_reads_no_other_store(pape
 def test_a_live_run_has_one_leader_and_its_progress_in_the_list_and_on_its_page(page, own_paper, running):
     with serving(own_paper) as url:
         page.goto(url)
-        row, said = page.locator("tr:has(#open-main)"), "25% of the training is done, and up to about 8 min is left"
+        row, said = page.locator("tr:has(#open-main)"), "25% of the training is done, and about 8 min is left"
         expect(row).to_contain_text(re.compile(rf"{said}.*tce gamma=0\.1\s*2\.500", re.DOTALL))
         page.get_by_label("Compare soft").check()
         running(0.5)
