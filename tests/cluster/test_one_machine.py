@@ -130,7 +130,7 @@ def test_a_hung_trial_shows_as_running_and_then_fails_alone(witness, scenes, tmp
 
 def test_a_backbone_that_kills_every_worker_ends_the_run(scenes, tmp_path):
     deadly = "import os, sys, torch\nclass Net(torch.nn.AdaptiveAvgPool2d):\n"
-    deadly += "    def forward(self, x): return os._exit(1) if len(x) > 1 else super().forward(x)\n"
+    deadly += "    def forward(self, x): return os._exit(1) if len(x) > 4 else super().forward(x)\n"
     (tmp_path / "deadly.py").write_text(f"{deadly}def net(pretrained): return Net(2)\n")
     process = start(tmp_path, tiny_spec(scenes, backbone="deadly.py:net", cpus=1), tmp_path / "store")
     assert process.wait(900) == 1 and "extraction failed" in (tmp_path / "err").read_text()
