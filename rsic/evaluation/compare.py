@@ -1,7 +1,7 @@
 """`rsic compare`: a paired test of two files of predictions, two stored runs, or one of each."""
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from rsic.data.dataset import SPLIT_NAMES
@@ -10,9 +10,7 @@ from rsic.evaluation.predictions import Source
 from rsic.evaluation.references import References
 from rsic.evaluation.score import Columns, measure, read_files, roles_of, select
 from rsic.metrics.external import ExternalMetrics
-from rsic.metrics.registry import METRICS
-from rsic.metrics.scores import reasons_of
-from rsic.metrics.significance import paired_test, verdict_of_a_and_b
+from rsic.metrics.significance import differences
 from rsic.store import DEFAULT_STORE, StrPath
 from rsic.store.runs import locate_scores, open_run_store
 
@@ -48,12 +46,9 @@ def compare(
     if selection.groups and not max(selection.groups):
         raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
     (a, b), selection = measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
-    differences: dict[str, Any] = dict.fromkeys(METRICS)
-    for metric in METRICS.keys() - reasons_of([a, b]):
-        test = paired_test([a], [b], metric)
-        differences[metric] = asdict(test) | {"verdict": verdict_of_a_and_b(test)}
+    found = differences([a], [b])
     systems = {"a": selection.system(a, 0), "b": selection.system(b, 1)}
-    return {"verdict": differences["cider"]["verdict"], "differences": differences, **systems, **selection.about}
+    return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **selection.about}
 
 
 def _is_a_run(source: Source, store: StrPath) -> bool:

@@ -24,10 +24,12 @@ def read_outside(
     systems: Mapping[str, list[str]], dataset: Dataset, splits: Splits, note: Note
 ) -> list[OutsideCaptions]:
     """Each system must cover the last of `splits`, which a report shows, unless it has only test captions."""
-    found = []
+    if not systems:
+        return []
+    found, tokenizer = [], ScoringTokenizer.of(dataset)
     for name, files in systems.items():
         try:
-            words = read_system(files, dataset, splits, ScoringTokenizer.of(dataset), note)
+            words = read_system(files, dataset, splits, tokenizer, note)
         except InputError as error:
             raise InputError(f"outside.{name}: {error}") from None
         if words:

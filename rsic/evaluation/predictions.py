@@ -46,6 +46,11 @@ _EXPECTED = (
 )
 
 
+def groups_in(rows: Sequence[Mapping[str, Any]]) -> list[int]:
+    """The group of each of a run's stored rows. A row that names none is alone in its own."""
+    return [row.get(GROUP, -place) for place, row in enumerate(rows, 1)]
+
+
 def read_source(source: Source, label: str, roles: Roles) -> tuple[CaptionFile, Any]:
     """The file, and its parsed contents if it is JSON. A folder of `caption --distributed` has none."""
     optional = [name for names in roles.values() for name in names]

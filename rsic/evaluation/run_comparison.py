@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,9 +17,8 @@ from rsic.evaluation.rerun import seeds_command_for
 from rsic.evaluation.results import Configuration
 from rsic.evaluation.stored_scores import SplitReferences, StoredScores, System
 from rsic.metrics.external import ExternalMetrics
-from rsic.metrics.registry import METRICS
-from rsic.metrics.scores import Measurement, Scorer, mean_scores, reasons_of, references_in, spreads
-from rsic.metrics.significance import intervals, paired_test, verdict_of_a_and_b, with_equal_seeds
+from rsic.metrics.scores import Measurement, Scorer, mean_scores, references_in, spreads
+from rsic.metrics.significance import differences, intervals
 from rsic.spec.settings import DECODING_SETTINGS, TRIAL_SETTINGS, flat_settings
 from rsic.store import Json
 
@@ -79,16 +78,8 @@ class Pair:
         return ONE_GROUP if is_one_group else why_no_verdict(self.a.randomness, self.b.randomness)
 
     def as_json(self) -> Json:
-        first, second = with_equal_seeds(self.a.runs, self.b.runs)
-        differences: Json = dict.fromkeys(METRICS)
-        for metric in METRICS.keys() - reasons_of([*first, *second]):
-            if self.reason:
-                gap = np.mean([a.score(metric) - b.score(metric) for a, b in zip(first, second, strict=True)])
-                differences[metric] = {"difference": float(gap), "interval": None, "p_value": None, "verdict": None}
-            else:
-                test = paired_test(first, second, metric)
-                differences[metric] = asdict(test) | {"verdict": verdict_of_a_and_b(test)}
-        tested = {"verdict": differences["cider"]["verdict"], "reason": self.reason, "differences": differences}
+        found = differences(self.a.runs, self.b.runs, has_verdict=not self.reason)
+        tested = {"verdict": found["cider"]["verdict"], "reason": self.reason, "differences": found}
         commands = dict.fromkeys(filter(None, (side.add_seeds for side in (self.a, self.b))))
         tested["add_seeds"] = (" && ".join(commands) or None) if self.reason == ONE_SEED else None
         about = {"signature": self.signature, "split": self.split, "images": len(self.images)}

@@ -12,7 +12,7 @@ from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.data.loading import read_dataset
 from rsic.data.ptb import ScoringTokenizer
 from rsic.errors import InputError, listing, suggestion
-from rsic.evaluation.predictions import GROUP
+from rsic.evaluation.predictions import GROUP, groups_in
 from rsic.evaluation.results import CombinedResults, Configuration, Evaluation, Outside, Results
 from rsic.evaluation.results_file import read_evaluation, read_results
 from rsic.evaluation.scoreboard import REFERENCES, REFERENCES_FORMAT, outside_file, predictions_file
@@ -188,4 +188,4 @@ def _plain(word: str) -> str:
 
 
 def _groups(rows: Sequence[Json]) -> list[int] | None:
-    return [row.get(GROUP, -place) for place, row in enumerate(rows, 1)] if any(GROUP in r for r in rows) else None
+    return groups_in(rows) if any(GROUP in r for r in rows) else None

@@ -9,7 +9,8 @@ method.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ Intervals = dict[str, list[float] | None]
 
 ALPHA = round(1 - LEVEL, 10)
 
+_OF_A_AND_B = {"better": "A is better", "worse": "B is better"}
 _ROUNDING = 1e-9
 _QUANTILES = np.linspace(0, 1, 101) ** 3  # dense near 0, where small p-values come from
 
@@ -108,9 +110,18 @@ def verdict(difference: float, p_value: float) -> str:
     return "no clear difference" if p_value >= ALPHA else "better" if difference > 0 else "worse"
 
 
-def verdict_of_a_and_b(test: Difference) -> str:
-    word = verdict(test.difference, test.p_value)
-    return {"better": "A is better", "worse": "B is better"}.get(word, word)
+def differences(a: Sequence[Measurement], b: Sequence[Measurement], has_verdict: bool = True) -> dict[str, Any]:
+    """A minus B on each metric, as `rsic compare` gives it. A metric that either side lacks is None."""
+    first, second = with_equal_seeds(a, b)
+    found: dict[str, Any] = dict.fromkeys(METRICS)
+    for metric in METRICS.keys() - reasons_of([*first, *second]):
+        if has_verdict:
+            word = verdict((test := paired_test(first, second, metric)).difference, test.p_value)
+            found[metric] = asdict(test) | {"verdict": _OF_A_AND_B.get(word, word)}
+        else:
+            gap = np.mean([one.score(metric) - other.score(metric) for one, other in zip(first, second, strict=True)])
+            found[metric] = {"difference": float(gap), "interval": None, "p_value": None, "verdict": None}
+    return found
 
 
 def _pseudo_values(run: Measurement, metric: str) -> Floats:

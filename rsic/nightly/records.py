@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from rsic.evaluation.comparisons import NO_TEST
-from rsic.evaluation.predictions import GROUP
+from rsic.evaluation.predictions import groups_in
 from rsic.evaluation.results import Configuration, Results, Trial
 from rsic.evaluation.results_file import from_json
 from rsic.nightly.regressions import BEST, no_verdict_note, verdict_of, why_no_verdict, why_one_seed
@@ -160,7 +160,7 @@ def captions_of(folder: RunFolder, stored: Json) -> dict[str, list[Json]]:
 
 def groups_of(folder: RunFolder, stored: Json) -> list[int]:
     predictions = _predictions(folder, from_json(Results, stored).trials[0])
-    return [row.get(GROUP, -place) for place, row in enumerate(predictions, 1)]
+    return groups_in(predictions)
 
 
 def _predictions(folder: RunFolder, trial: Trial) -> list[Json]:

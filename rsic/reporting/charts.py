@@ -54,13 +54,9 @@ class Series:
     line: Sequence[Point] = ()
     marks: Sequence[Mark] = ()
     label: str = ""
-    """It is written beside the end of the line, or beside the last mark."""
+    """It is written beside the end of the line."""
     band: Sequence[tuple[float, float, float]] = ()
     """For each x, the lowest and the highest value of the seeds."""
-
-    @property
-    def end(self) -> Point:
-        return self.line[-1] if self.line else (self.marks[-1].x, self.marks[-1].y)
 
 
 @dataclass(frozen=True)
@@ -151,14 +147,14 @@ class Chart:
 
         Together they have at most `most_lines`. `line` is the height of one, as a share of the y axis.
         """
-        ends = [(self.y_axis.share(series.end[1]), series) for series in self.series if series.label]
+        ends = [(self.y_axis.share(series.line[-1][1]), series) for series in self.series if series.label]
         ends = sorted(((min(max(y, 0), 1), series) for y, series in ends), key=lambda end: end[0])
         texts = [_wrapped(series.label, characters, max(most_lines // len(ends), 1)) for _, series in ends]
         # A gap shows where one label of several lines ends and the next begins.
         gap = LABEL_GAP * any(lines[1:] for lines in texts)
         middles = spread([y for y, _ in ends], [line * (len(lines) + gap) for lines in texts])
         return [
-            Label(series, lines, (self.x_axis.share(series.end[0]), y), middle)
+            Label(series, lines, (self.x_axis.share(series.line[-1][0]), y), middle)
             for (y, series), lines, middle in zip(ends, texts, middles, strict=True)
         ]
 

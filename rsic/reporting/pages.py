@@ -20,7 +20,6 @@ from rsic.reporting.formatting import (
     AUDIT_ROWS,
     difference,
     duration,
-    interval,
     number,
     p_value,
     printable,
@@ -58,7 +57,7 @@ def _environment() -> jinja2.Environment:
         **{"AUDIT_ROWS": AUDIT_ROWS, "METRICS": METRICS, "DARKEST_MASK": DARKEST_MASK},
         **{each.__name__: each for each in functions},
     }
-    filters = number, interval, difference, p_value, tally, utc_time, duration, time_left, attention_mask
+    filters = number, difference, p_value, tally, utc_time, duration, time_left, attention_mask
     environment.filters |= {each.__name__: each for each in filters}
     return environment
 

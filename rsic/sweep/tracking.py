@@ -48,7 +48,8 @@ class _Run:
 class Tracker:
     def __init__(self, sweep: Sweep) -> None:
         """It does nothing unless `MLFLOW_TRACKING_URI` is set."""
-        self._sweep, self._results = sweep, list[Results | None]()
+        self._sweep = sweep
+        self._results: Results | None = None
         self._runs: dict[str, _Run] = {}
         """By trial, with the parent under ""."""
         self._ending, self._answered = threading.Event(), time.monotonic()
@@ -67,7 +68,7 @@ class Tracker:
         """Log the rest. This waits only for as long as the server keeps answering."""
         if self._ending.is_set() or not self._thread.is_alive():
             return
-        self._results.append(results)
+        self._results = results
         self._answered = time.monotonic()
         self._ending.set()
         while self._thread.is_alive() and time.monotonic() - self._answered < PATIENCE_SECONDS:
@@ -96,7 +97,7 @@ class Tracker:
         schedule = self._sweep.schedule
         if not self._runs:
             self._connect()
-        results = self._results[0] if is_last else None
+        results = self._results if is_last else None
         scored = results.trial_by_id if results else {}
         for key, status in [*schedule.status.items()]:
             record = schedule.records[key]
