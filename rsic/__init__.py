@@ -7,6 +7,7 @@ from rsic.errors import InputError as InputError
 from rsic.errors import RsicError as RsicError
 
 if TYPE_CHECKING:
+    from rsic.admin.delete import delete as delete
     from rsic.admin.doctor import doctor as doctor
     from rsic.admin.prune import prune as prune
     from rsic.admin.upload import fetch as fetch
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 else:
     # Each function is imported on first use, because torch and Ray take seconds to import.
     _FUNCTIONS = {
+        "admin.delete": ["delete"],
         "admin.doctor": ["doctor"],
         "admin.prune": ["prune"],
         "admin.upload": ["fetch", "upload"],

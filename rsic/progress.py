@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rsic.errors import log_note
+from rsic.errors import Note, log_note
 
 TrialRows = Callable[[], list[dict[str, Any]]]
 """Lists the trials as `status.json` does. It is a function, because only a terminal shows them all."""
@@ -36,6 +36,16 @@ class Progress:
 
     def save_status(self) -> None:
         """The sweep has stopped or sampled a trial, which a resumed run must know."""
+
+
+class Notes(Progress):
+    """Sends the notes to a function."""
+
+    def __init__(self, note: Note) -> None:
+        self._note = note
+
+    def note(self, text: str) -> None:
+        self._note(text)
 
 
 class OfDataset(Progress):

@@ -113,7 +113,8 @@ class _FolderScan:
     def _read(self, within: str, names: Sequence[str], is_included: bool) -> None:
         dataset = self._parse(str(self._folder / within))
         has_caption_name = any(map(_has_caption_name, names))
-        is_alone = has_caption_name and not within and not self._index.by_stem  # its images are in another folder
+        is_named = has_caption_name or dataset.has_shapes
+        is_alone = is_named and not within and not self._index.by_stem  # its images are in another folder
         if not (is_included or is_alone or self._is_about_images(dataset, has_caption_name)):
             return
         self.named.update(self._images(dataset, posixpath.dirname(within)))
@@ -127,6 +128,8 @@ class _FolderScan:
         """Any text file parses as names and captions, and any numbered list matches some stems, so most must match."""
         if dataset.is_karpathy or isinstance(dataset.files, EmbeddedImages):
             return True
+        if dataset.has_shapes:
+            return 2 * len(_scenes_of(dataset)) > len(dataset.images)
         names, fewest = [image.file for image in dataset.images], 1 if has_caption_name else MIN_IMAGES
         if (with_suffix := sum(map(is_image, names))) >= fewest and 2 * with_suffix > len(names):
             return True
@@ -153,6 +156,9 @@ class _FolderScan:
         """The dataset's image files. If a name is ambiguous, all are kept, since the spec's `images` may choose."""
         if isinstance(dataset.files, EmbeddedImages):
             return
+        if dataset.has_shapes:
+            yield from (posixpath.join(within, scene) for each in _scenes_of(dataset) for scene in each)
+            return
         located = find_images(dataset)
         for image in located.images:
             if image.file not in located.unfound and (name := posixpath.join(within, image.file)) in self._files:
@@ -169,6 +175,15 @@ class _FolderScan:
                     listed = listed_names(Folder(self._folder), name)
                     if listed and all(map(images.with_stem, listed.values())):
                         yield name
+
+
+def _scenes_of(dataset: Dataset) -> list[list[str]]:
+    """The scenes of each shape that lies in some."""
+    from rsic.vision.chips import Chips, with_chips
+
+    chips = with_chips(dataset, None, None, None).files
+    assert isinstance(chips, Chips)
+    return [[cut.scene for cut in cuts] for cuts in chips.cuts.values() if not isinstance(cuts, str)]
 
 
 def _with_columns(address: str, image: str, caption: str) -> Dataset | None:

@@ -13,7 +13,6 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
-from rsic.data.loading import load_dataset
 from rsic.errors import InputError, RsicError, count, describe
 from rsic.metrics.java import JavaError, java_release
 from rsic.pipeline.cluster import has_cluster, ray_cluster, refuse_a_store_in_the_job
@@ -25,6 +24,7 @@ from rsic.store import DEFAULT_STORE, Damaged, Store, StoreError, StrPath, open_
 from rsic.sweep.feature_plan import request_backbones
 from rsic.sweep.planning import with_uploaded_data
 from rsic.vision.backbones import BackboneRequest
+from rsic.vision.datasets import dataset_to_train
 from rsic.vision.features import read_pixels
 from rsic.vision.rendering import Rendering
 
@@ -183,9 +183,12 @@ def _java(is_needed: bool) -> str:
 
 def _dataset(spec: Spec, is_driver: bool) -> str:
     try:
-        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by)
+        dataset = dataset_to_train(spec)
         if spec.listed("backbone") != [BOTTOM_UP]:
-            read_pixels(dataset.files, [dataset.images[0].file, dataset.images[-1].file], [8], Rendering.of(spec.bands))
+            names = list(dataset.files.entries("")) if dataset.has_shapes else [i.file for i in dataset.images]
+            read_pixels(
+                dataset.files, names[:1] + names[-1:] or [dataset.images[0].file], [8], Rendering.of(spec.bands)
+            )
         if is_driver and spec.bottom_up and not open_store(spec.bottom_up).entries(""):
             raise InputError(f"{spec.bottom_up} holds no regions.")
     except RsicError as error:

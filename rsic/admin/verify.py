@@ -34,7 +34,7 @@ _READERS = 4
 # Leases come and go, and a dataset is the user's own. `rsic audit` checks one.
 _UNCHECKED = ("leases/", f"{DATASETS}/", f"{SET_ASIDE}/")
 _MODEL_FILE = re.compile(
-    r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index)\.safetensors|(?:base-|adapter_)[^/]+)"
+    r"(runs/.+)/(?:(?:model|index)\.json|(?:model|backbone|classifier|index|seen)\.safetensors|(?:base-|adapter_)[^/]+)"
 )
 _IN_HISTORY = re.compile(r"runs/[^/]+/history/")
 _RESULTS = re.compile(r"runs/[^/]+/(?:history/\d+/)?results\.json")

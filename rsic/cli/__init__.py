@@ -25,6 +25,7 @@ DeviceOption = Annotated[
     str, Option(metavar="auto|cpu|cuda|cuda:N", help="Compute on this device. auto uses a GPU if there is one.")
 ]
 TextOption = Annotated[str, Option(metavar="tokens|raw", help="Read this field of a Karpathy file's captions.")]
+TrustCodeOption = Annotated[bool, Option("--trust-code", help="Run any Python code in the saved model.")]
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
 
 

@@ -1,15 +1,16 @@
-"""`rsic doctor`, `upload`, `fetch`, `verify` and `prune`, which prepare a cluster and maintain a store."""
+"""`rsic doctor`, `upload`, `fetch`, `verify`, `delete` and `prune`, which prepare a cluster and maintain a store."""
 
 from pathlib import Path
 from typing import Annotated
 
 from rich.filesize import decimal
-from typer import Argument, Exit, Option
+from typer import Abort, Argument, Exit, Option, confirm
 
 import rsic
-from rsic.cli import JsonOption, SetOption, StoreOption, overrides_of
+from rsic.cli import JsonOption, RunArgument, SetOption, StoreOption, overrides_of
 from rsic.cli.console import Display, note, print_json, reported, say
-from rsic.errors import InputError, count
+from rsic.errors import InputError, count, some
+from rsic.reporting.formatting import printable
 from rsic.store import DEFAULT_STORE, Json
 
 
@@ -108,6 +109,30 @@ def verify(
         )
         say(f"Checked {count(found['files'], 'file')}: {outcome}.{unchecked}")
     raise Exit(0 if found["ok"] else 1)
+
+
+@reported()
+def delete(
+    run: RunArgument,
+    store: StoreOption = DEFAULT_STORE,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Delete a run, with its results and its saved model.
+
+    It asks first. Afterwards, rsic prune frees the trials and features that no other run uses.
+    """
+    found = rsic.delete(run, store, dry_run=True)
+    runs, size = some(found["runs"]), f"{count(found['files'], 'file')}, {decimal(found['bytes'])}"
+    try:
+        question = printable(f"Delete {runs} ({size}), with the saved model, results and history?")
+        is_agreed = yes or confirm(question, err=True)
+    except Abort:
+        raise InputError("the question got no answer, so nothing is deleted. In a script, pass --yes.") from None
+    if not is_agreed:
+        say("Nothing is deleted.")
+        raise Exit(1)
+    rsic.delete(run, store, note=note)
+    say(f"Deleted {runs} ({size}). `rsic prune` frees the trials and features that no other run uses.")
 
 
 @reported()

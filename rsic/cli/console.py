@@ -16,6 +16,7 @@ from rich.text import Text
 from typer import Exit
 
 from rsic.errors import NO_SPACE, InputError, RsicError
+from rsic.extras import lacking
 from rsic.progress import Progress, Tenths, TrialRows
 from rsic.reporting.formatting import interval, number, printable
 from rsic.store import Json
@@ -76,6 +77,11 @@ def reported(if_interrupted: str = "Interrupted.") -> Iterator[None]:
     except RsicError as error:
         print_error(str(error))
         raise Exit(2 if isinstance(error, InputError) else 1) from None
+    except ModuleNotFoundError as error:
+        if not (explained := lacking(error.name)):
+            raise
+        print_error(str(explained))
+        raise Exit(2) from None
     except OSError as error:
         if error.errno not in NO_SPACE:
             raise

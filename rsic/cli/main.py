@@ -19,7 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     *(run.demo, score.audit, run.run, status.runs, status.status, report.report, status.dashboard),
     *(caption.caption, caption.export, run.evaluate, score.score, score.compare),
-    *(nightly.nightly, admin.doctor, admin.upload, admin.fetch, admin.verify, admin.prune),
+    *(nightly.nightly, admin.doctor, admin.upload, admin.fetch, admin.verify, admin.delete, admin.prune),
 ):
     app.command()(command)
 

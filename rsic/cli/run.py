@@ -2,20 +2,21 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 import rsic
 from rsic.cli import (
     DeviceOption,
     JsonOption,
-    RunArgument,
     SetOption,
     SpecArgument,
     StoreOption,
+    TrustCodeOption,
     VerboseOption,
     overrides_of,
 )
 from rsic.cli.console import Display, add_row, err, new_table, out, print_json, reported, say
+from rsic.cli.score import about_model, print_scores
 from rsic.errors import count
 from rsic.reporting.formatting import tally
 from rsic.store import DEFAULT_STORE, open_store
@@ -70,14 +71,17 @@ def demo(store: StoreOption = DEFAULT_STORE, assignments: SetOption = None, verb
 
 @reported()
 def evaluate(
-    run: RunArgument,
-    dataset: Annotated[str | None, Option(metavar="DATASET", help="Score on another dataset.")] = None,
+    run: Annotated[str, Argument(help="Name a run in the store, a run's folder, or a saved model.")],
+    dataset: Annotated[
+        str | None, Option(metavar="DATASET", help="Score on this dataset. A saved model needs one.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     assignments: SetOption = None,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
+    trust_code: TrustCodeOption = False,
 ) -> None:
-    """Score a run's trained models again, without training.
+    """Score a run or a saved model, without training.
 
     Change the decoding, as with --set beam_width=3, or choose another dataset.
     """
@@ -85,9 +89,14 @@ def evaluate(
 
     with Display() as display:
         overrides = overrides_of(assignments)
-        results = rsic.evaluate(run, store, overrides, dataset=dataset, device=device, progress=display)
+        results = rsic.evaluate(
+            run, store, overrides, dataset=dataset, device=device, trust_code=trust_code, progress=display
+        )
     if as_json:
         print_json(results)
+    elif "model" in results:
+        say(f"Model: {about_model(results)}")
+        print_scores(results)
     else:
         print_results(results)
         say(f"Results: {results['folder']}/results.json")

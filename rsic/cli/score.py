@@ -1,4 +1,4 @@
-"""`rsic score`, `compare` and `audit`, which read files of captions. `compare` also takes stored runs."""
+"""`rsic score`, `compare` and `audit`, which read files of captions. `compare` also takes runs and models."""
 
 import sys
 from pathlib import Path
@@ -7,8 +7,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import rsic
-from rsic.cli import BandsOption, JsonOption, StoreOption, TextOption
-from rsic.cli.console import add_row, groups_table, new_table, note, out, print_json, reported, say
+from rsic.cli import (
+    BandsOption,
+    DeviceOption,
+    JsonOption,
+    SetOption,
+    StoreOption,
+    TextOption,
+    TrustCodeOption,
+    overrides_of,
+)
+from rsic.cli.console import Display, add_row, groups_table, new_table, note, out, print_json, reported, say
 from rsic.data.dataset import UNSPLIT
 from rsic.errors import InputError, count, listing
 from rsic.reporting.formatting import AUDIT_ROWS, csv_text, difference, interval, number, p_value
@@ -16,7 +25,11 @@ from rsic.store import DEFAULT_STORE, Json
 
 PredictionsArgument = Annotated[str, Argument(help="Name a file of predictions: JSON, JSON lines, CSV, TSV or text.")]
 SystemArgument = Annotated[
-    str, Argument(help="Name a file of predictions, a run for its best configuration, or RUN:LABEL for another one.")
+    str,
+    Argument(
+        help="Name a file of predictions, a run for its best configuration, RUN:LABEL for another one, "
+        "or a saved model."
+    ),
 ]
 ReferencesArgument = Annotated[
     list[str] | None,
@@ -84,7 +97,7 @@ def score(
         group_by=group_by,
         note=note,
     )
-    (_print_csv if as_csv else print_json if as_json or per_image else _print_scores)(result)
+    (_print_csv if as_csv else print_json if as_json or per_image else print_scores)(result)
 
 
 @reported()
@@ -100,28 +113,44 @@ def compare(
     meteor: MeteorOption = True,
     spice: SpiceOption = True,
     bertscore: BertScoreOption = None,
+    dataset: Annotated[
+        str | None, Option(metavar="DATASET", help="Compare two saved models on the images that neither has seen.")
+    ] = None,
+    assignments: SetOption = None,
+    device: DeviceOption = "auto",
+    trust_code: TrustCodeOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Test whether two systems' scores differ significantly.
 
-    Each is a file of predictions or a stored run. The test is paired over images, and over the seeds of runs.
+    Each is a file of predictions, a stored run or a saved model. The test is paired over images, and over the seeds of runs.
     """
-    files, roles = (predictions_a, predictions_b), _roles(columns, "prediction")
-    result = rsic.compare(
-        *files,
-        _files(references),
-        store=store,
-        columns=roles,
-        split=split,
-        subset=subset,
-        text=text,
-        meteor=meteor,
-        spice=spice,
-        bertscore=bertscore,
-        note=note,
-    )
+    files, roles = (predictions_a, predictions_b), _roles(columns, "caption" if dataset else "prediction")
+    with Display() as display:
+        result = rsic.compare(
+            *files,
+            _files(references),
+            store=store,
+            columns=roles,
+            split=split,
+            subset=subset,
+            text=text,
+            meteor=meteor,
+            spice=spice,
+            bertscore=bertscore,
+            dataset=dataset,
+            overrides=overrides_of(assignments) if assignments else None,
+            device=device,
+            trust_code=trust_code,
+            note=note,
+            progress=display,
+        )
     if as_json:
         print_json(result)
+    elif "left_out" in result:
+        say(f"A: {about_model(result['a'])}\nB: {about_model(result['b'])}\n{_images(result)} that neither has seen")
+        _print_differences(result)
+        say(f"Signature: {result['signature']}")
     elif "settings" in result:
         _print_runs_compared(result)
     else:
@@ -149,7 +178,7 @@ def _metrics_of(result: Json) -> dict[str, Any]:
     return {name: each for name, each in METRICS.items() if name != "bertscore" or "|bertscore:" in result["signature"]}
 
 
-def _print_scores(result: Json) -> None:
+def print_scores(result: Json) -> None:
     say(_images(result))
     table = new_table("metric", "score", "95% interval")
     for name, metric in _metrics_of(result).items():
@@ -158,6 +187,11 @@ def _print_scores(result: Json) -> None:
     if "by_group" in result:
         out.print(groups_table(result["by_group"]), "")
     say(f"Signature: {result['signature']}")
+
+
+def about_model(system: Json) -> str:
+    about = system["about"]
+    return system["model"] + (f", trained on {about['dataset']} and saved on {about['date'][:10]}" if about else "")
 
 
 def _print_csv(result: Json) -> None:
@@ -221,7 +255,7 @@ def _images(result: Json) -> str:
 @reported()
 def audit(
     dataset: Annotated[str, Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
-    images: Annotated[str | None, Option(metavar="DIR", help="Read the images from this folder.")] = None,
+    images: Annotated[str | None, Option(metavar="DIR", help="Read the images or scenes from this folder.")] = None,
     text: TextOption = "tokens",
     columns: Annotated[
         list[str] | None,
@@ -231,6 +265,9 @@ def audit(
     split_by: Annotated[
         str | None, Option(metavar="COLUMN", help="Report the values of this column that occur in several splits.")
     ] = None,
+    chip_size: Annotated[
+        str | None, Option(metavar="256|150m", help="Cut chips of at least this size around the dataset's shapes.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a dataset for duplicates, leaks and broken images.
@@ -238,7 +275,7 @@ def audit(
     It finds repeated captions, and images that are copied or overlap across the dataset splits.
     """
     named = _roles(columns, "caption")
-    found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by)
+    found = rsic.audit(dataset, images, text=text, columns=named, bands=bands, split_by=split_by, chip_size=chip_size)
     (print_json if as_json else _print_audit)(found)
 
 
@@ -251,8 +288,10 @@ def _print_audit(audit: Json) -> None:
     if repeated := audit["most_repeated"][:3]:
         say("Most repeated:" + listing([f"{row['times']:,} x {row['caption'][:200]}" for row in repeated]))
     missing, unreadable = len(audit["missing_images"]), len(audit["unreadable_images"])
-    compared = audit["images"] - audit["unnamed_images"] - missing - unreadable
-    say(f"Images: {missing:,} missing, {unreadable:,} unreadable, {compared:,} compared.")
+    misplaced = len(audit["shapes_outside"]) + len(audit["shapes_on_nodata"])
+    compared = audit["images"] - audit["unnamed_images"] - missing - unreadable - misplaced
+    uncovered = f"{misplaced:,} not covered by a scene, " * bool(misplaced)
+    say(f"Images: {missing:,} missing, {unreadable:,} unreadable, {uncovered}{compared:,} compared.")
     if compared:
         identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])
         within = audit["identical_within_a_split"]

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Annotated
 
+from rich.filesize import decimal
 from typer import Option
 
 import rsic
@@ -10,6 +11,7 @@ from rsic.cli import JsonOption, RunArgument, StoreOption
 from rsic.cli.console import add_row, new_table, out, print_json, reported, say, trials_table
 from rsic.reporting.formatting import number, tally, time_left, utc_time
 from rsic.store import DEFAULT_STORE, Json, open_store
+from rsic.store.runs import open_run_store
 
 
 @reported()
@@ -73,16 +75,30 @@ def _print_status(run: Json) -> None:
 
 
 def _print_runs(runs: list[Json]) -> None:
-    table = new_table("run", "status", "last update (UTC)", "trials", "best val CIDEr", "its test CIDEr")
+    table = new_table(
+        "run", "dataset", "size", "status", "last update (UTC)", "trials", "best val CIDEr", "its test CIDEr"
+    )
+    for column in table.columns:  # a narrow terminal wraps the cells, and cuts off none
+        column.no_wrap, column.overflow = False, "fold"
     for run in runs:
         total, best = sum(run["counts"].values()), run["best"] or {}
         scores = (number(best.get(key)) for key in ("val_cider", "test_cider"))
         ended = total - run["counts"].get("waiting", 0) - run["counts"].get("running", 0)
-        add_row(table, run["name"], run["status"], utc_time(run["updated"]), f"{ended:,}/{total:,}", *scores)
+        about = (
+            run["name"],
+            _shortened(run["dataset"] or "-"),
+            decimal(run["bytes"] + run["trial_bytes"]),
+            run["status"],
+        )
+        add_row(table, *about, utc_time(run["updated"]), f"{ended:,}/{total:,}", *scores)
     out.print(table)
     for run in runs:
         if "error" in run:
             say(run["error"])
+
+
+def _shortened(dataset: str) -> str:
+    return dataset if len(dataset) <= 40 or ", " in dataset else f"...{dataset[-37:]}"
 
 
 @reported()
@@ -97,8 +113,9 @@ def dashboard(
     It listens only on this machine. The address that it prints contains an access token.
     """
     from rsic.dashboard.server import Dashboard
+    from rsic.sweep.status import run_names
 
-    empty = "" if rsic.runs(store) else ", which has no runs yet"
+    empty = "" if run_names(open_run_store(store)) else ", which has no runs yet"
     with Dashboard(open_store(store), port) as server, suppress(KeyboardInterrupt):
         say(f"{server.url} shows {server.store.address()}{empty}. Press Ctrl-C to stop it.")
         server.serve_forever()

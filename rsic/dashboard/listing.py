@@ -8,7 +8,7 @@ from rsic.metrics.scores import references_in
 from rsic.nightly.records import NightlyRecords, benchmark_names
 from rsic.store import Json, Store
 from rsic.store.base import DAMAGE
-from rsic.sweep.status import runs
+from rsic.sweep.status import statuses
 
 SHOWN_NIGHTLY_RUNS = 7
 
@@ -28,7 +28,7 @@ class Section:
 
 
 def sections_of(store: Store, read: ReadRecord) -> list[Section]:
-    found = {run["name"]: run for run in reversed(runs(store.address()))}
+    found = {run["name"]: run for run in reversed(statuses(store))}
     nightly = [_benchmark(NightlyRecords(store, name), found, read) for name in benchmark_names(store)]
     sections: dict[object, Section] = {}
     for run in found.values():

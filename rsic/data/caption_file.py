@@ -98,6 +98,8 @@ class CaptionFile:
     """Those of the names in `columns` that another file has, so that this one may lack them."""
     prediction: str | None = None
     """The column of predictions, if the file holds them beside its captions."""
+    hidden: Collection[str] = ()
+    """The columns that the reader has added, which no message shows."""
     embedded: Embedded = field(default_factory=Embedded)
 
     # The reader fills in the rest.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rsic.store import Store
 
@@ -13,6 +13,9 @@ UNSPLIT = "all"
 SPLIT_NAMES = {name: name for name in SPLITS} | {"restval": "train", "training": "train", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 
+SCENE = "scene"
+"""The column that names the scene of a shape or a tile."""
+
 Words = tuple[str, ...]
 
 
@@ -20,6 +23,13 @@ def split_in(name: str) -> str:
     """The split that a path names, as `captions_train2017.json`, `valid/metadata.csv` and `test-00000.parquet` do."""
     splits = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else UNSPLIT
+
+
+class Shape(NamedTuple):
+    geometry: Any
+    """A shapely geometry in WGS84."""
+    scene: str
+    """The scene that its row names, or ""."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class CaptionedImage:
     """Its value in the column that `group_by` names."""
     typed: tuple[str, ...] = field(default=(), compare=False)
     """Each of `captions` with its letter case and punctuation, for subword tokenizers."""
+    shape: Shape | None = field(default=None, compare=False)
+    """If the image is a chip of a scene, the polygon or point that it is cut around."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,10 @@ class Dataset:
     @property
     def wordless_captions(self) -> int:
         return sum(image.wordless_captions for image in self.images)
+
+    @property
+    def has_shapes(self) -> bool:
+        return bool(self.images and self.images[0].shape)
 
     def split(self, name: str) -> list[CaptionedImage]:
         return [image for image in self.images if image.split == name]

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from rsic.store import Store
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif")
+TIFF_SUFFIXES = (".tif", ".tiff")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", *TIFF_SUFFIXES, ".bmp", ".webp", ".gif")
 
 _MAX_DEPTH = 16
 _MAX_MATCHES = 100
@@ -30,6 +31,10 @@ def image_file(name: str, folder: Any = None) -> str:
 def is_image(name: str) -> bool:
     """Judged by the name alone. Hidden files do not count: macOS leaves a `._1.jpg` beside each file."""
     return name.lower().endswith(IMAGE_SUFFIXES) and not is_hidden(name)
+
+
+def is_tiff_name(name: str) -> bool:
+    return name.lower().endswith(TIFF_SUFFIXES)
 
 
 def is_hidden(name: str) -> bool:

@@ -14,6 +14,7 @@ from rsic.data.formats import JSON, READERS, TARS
 from rsic.data.formats.embedded import EmbeddedImages
 from rsic.data.formats.lines import NAMES_WORD
 from rsic.data.formats.sidecars import pair_sidecars
+from rsic.data.formats.vectors import VECTORS
 from rsic.data.text_file import lines_of, locate, read_start, read_text
 from rsic.errors import InputError, count, some, suggestion
 from rsic.store import Store, open_store
@@ -35,7 +36,7 @@ _ABSOLUTE = re.compile(r"/|~|\w+:")
 
 
 def is_caption_file(name: str) -> bool:
-    return name.lower().endswith((*JSON, *READERS))
+    return name.lower().endswith((*JSON, *READERS, *VECTORS))
 
 
 def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
@@ -50,21 +51,22 @@ def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
     if files.exists("dataset.json"):
         return files, {"dataset.json": UNSPLIT}
     subfolders = [name for name in files.folders("") if not is_hidden(name)][:_MAX_FOLDERS]
-    tars, candidates = list[str](), list[str]()
+    tars, vectors, candidates = list[str](), list[str](), list[str]()
     for folders in ([""], subfolders):
         names = [f"{folder}/{name}".lstrip("/") for folder in folders for name in files.files(folder)]
         tars = tars or [name for name in names if name.lower().endswith(TARS) and not is_hidden(name)]
+        vectors = vectors or [name for name in names if name.lower().endswith(VECTORS) and not is_hidden(name)]
         if candidates := _candidates(files, names):
             break
     if found := _choose_caption_files(candidates):
         return files, found
-    # Beside a caption file, a tar is usually just the images and a text file has boxes. So these come last.
+    # Beside a caption file, a tar is usually the images, a text file has boxes, and a vector file has footprints.
     if not any(map(_is_likely, candidates)):
         if len(pair_sidecars(all_names(files))) > bool(candidates):
             return files, {"": UNSPLIT}
-        if found := _choose_caption_files(tars):
+        if found := _choose_caption_files(tars) or _choose_caption_files(vectors):
             return files, found
-    if several := candidates or tars:
+    if several := [*candidates, *vectors] or tars:
         raise InputError(
             f"{files.address()} has several files that may hold the captions: {some(several)}. "
             "Pass one of them as the dataset, or keep only one file for each split in the folder."
@@ -75,7 +77,7 @@ def caption_files(address: str, if_absent: str) -> tuple[Store, dict[str, str]]:
 def _candidates(files: Store, names: list[str]) -> list[str]:
     """Without archives and the files about them, the text files of single images, and lists of names."""
     shards = {found[1] for name in names if name.lower().endswith(TARS) and (found := _SHARD.fullmatch(name))}
-    texts = [name for name in names if is_caption_file(name) and not name.lower().endswith(TARS)]
+    texts = [name for name in names if is_caption_file(name) and not name.lower().endswith((*TARS, *VECTORS))]
     texts = [name for name in texts if not (is_hidden(name) or _NOT_CAPTIONS.match(posixpath.basename(name)))]
     texts = [name for name in texts if not ((found := _SHARD.fullmatch(name)) and found[1] in shards)]
     if len(texts) > 1 and len(pairs := pair_sidecars(names)) > 1:
@@ -110,7 +112,7 @@ def _choose_caption_files(names: list[str]) -> dict[str, str]:
 
 def with_listed_splits(dataset: Dataset, caption_file: str) -> Dataset:
     """If the caption file names no splits, take them from lists beside it, such as `Flickr_8k.trainImages.txt`."""
-    if any(image.split != UNSPLIT for image in dataset.images):
+    if dataset.has_shapes or any(image.split != UNSPLIT for image in dataset.images):
         return dataset
     files, folder = dataset.files, posixpath.dirname(caption_file)
     splits = {
@@ -157,7 +159,7 @@ def find_images(dataset: Dataset, folder: Store | None = None) -> Dataset:
 
     Only files in the folder's listing can match, so a caption file cannot make rsic open anything outside it.
     """
-    if isinstance(dataset.files, EmbeddedImages):
+    if isinstance(dataset.files, EmbeddedImages) or dataset.has_shapes:
         return dataset
     _check_paths_stay_inside(dataset)
     named = [image for image in dataset.images if image.file]

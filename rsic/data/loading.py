@@ -149,12 +149,15 @@ def _joined(parts: dict[str, Dataset], is_packed: bool) -> Dataset:
     first, *others = parts.values()
     if any(part.tokenizer != first.tokenizer for part in others):
         raise InputError(f'{first.files.address()}: only some caption files have "tokens". Set text: raw.')
+    if any(part.has_shapes != first.has_shapes for part in others):
+        raise InputError(f"{first.files.address()}: only some caption files have shapes. Name one of the files.")
     images: dict[tuple[str, str], CaptionedImage] = {}
     for name, part in parts.items():
         folder = posixpath.dirname(name)
         is_beside = not is_packed and (split_in(folder) != UNSPLIT or "metadata" in name)
         for image in part.images:
             file = posixpath.join(folder, image.file) if is_beside and image.file else image.file
+            file = f"{image.file} of {name}" if image.shape else file
             image = replace(image, file=file, place=f"{image.place} of {name}")
             if earlier := images.get(key := (image.split, file or str(image.id))):  # its rows are in two shards
                 wordless = earlier.wordless_captions + image.wordless_captions

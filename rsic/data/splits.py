@@ -86,7 +86,7 @@ def read_drawn_splits(folder: RunFolder) -> dict[str, Any] | None:
 def with_splits(dataset: Dataset, splits: dict[str, Any] | None) -> Dataset:
     if not splits:
         return dataset
-    split_of = {identity: name for name in SPLITS for identity in splits[name]}
+    split_of = {identity: name for name in (*SPLITS, UNUSED) for identity in splits.get(name, ())}
     images = (replace(i, split=split_of.get(i.id, "train")) if i.split in FREE_SPLITS else i for i in dataset.images)
     return replace(dataset, images=tuple(images))
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rsic.data.dataset import SPLITS, UNSPLIT, CaptionedImage, Dataset
-from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.errors import count, some
 from rsic.evaluation.caption_statistics import (
@@ -21,12 +20,13 @@ from rsic.evaluation.caption_statistics import (
 )
 from rsic.progress import Progress
 from rsic.spec.loading import checked_settings
-from rsic.store import StrPath, key_of, open_store
+from rsic.store import StrPath, key_of
+from rsic.vision.datasets import with_images
 from rsic.vision.duplicates import NO_FINGERPRINTS, Fingerprints
 from rsic.vision.groups import Grouping
 from rsic.vision.images import for_files, which_are_rgb
 from rsic.vision.readers import MISSING
-from rsic.vision.rendering import Rendering
+from rsic.vision.rendering import ON_NODATA, OUTSIDE, Rendering
 
 FORMAT = 1
 
@@ -40,6 +40,7 @@ _EXAMPLES = 3
 _HASHED_AT_ONCE = 1_000
 _AUDITED = attrgetter("id", "file", "split", "group", "captions", "wordless_captions", "raw_and_tokens")
 _LOSSY = (".jpg", ".jpeg", ".webp")  # their crops share no exact pixels, and they hold no footprint
+_MISPLACED = {"shapes_outside": OUTSIDE, "shapes_on_nodata": ON_NODATA}
 
 DUPLICATE_KINDS = {"identical": "identical_images", "near-identical": "near_identical_images"}
 DUPLICATE_KINDS |= {"overlapping": "overlapping_images"}
@@ -53,11 +54,13 @@ def audit(
     columns: Mapping[str, str | list[str]] | None = None,
     bands: Sequence[int] | str | None = None,
     split_by: str | None = None,
+    chip_size: str | int | None = None,
 ) -> dict[str, Any]:
-    """A dataset's statistics and problems. `images`, `columns`, `bands` and `split_by` are as in a spec."""
-    spec = checked_settings({"columns": columns or {}, "bands": bands, "split_by": split_by})
+    """A dataset's statistics and problems. The arguments are the spec's keys of the same names."""
+    given = {key: str(value) for key, value in {"images": images, "chip_size": chip_size}.items() if value is not None}
+    spec = checked_settings({"columns": columns or {}, "bands": bands, "split_by": split_by} | given)
     captions = read_dataset(str(dataset), text, columns=spec.columns, split_by=spec.split_by)
-    found = find_images(captions, None if images is None else open_store(images))
+    found = with_images(captions, spec)
     names, rendering = [image.file for image in found.images if image.file], Rendering.of(spec.bands)
     if rendering.spares_rgb:
         rendering = for_files(rendering, which_are_rgb(found.files, names))
@@ -122,6 +125,9 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count(len(missing), 'image')} missing: {some(missing, _EXAMPLES)}.{unchecked}"
     if unreadable := [f"{name} {problem}" for name, problem in audit["unreadable_images"].items()]:
         yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _EXAMPLES)}."
+    for field, problem in _MISPLACED.items():
+        if shapes := audit[field]:
+            yield f"{count(len(shapes), 'shape')} {problem.removeprefix('lies ')}: {some(shapes)}."
     if audit["unnamed_images"]:
         yield f"{count(audit['unnamed_images'], 'image')} not checked, because of a missing file name."
     if uncaptioned := audit["uncaptioned_images"]:
@@ -179,9 +185,9 @@ def audit_images(
 
 
 def broken_images(problems: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        "missing_images": [name for name, problem in problems.items() if problem == MISSING],
-        "unreadable_images": {name: problem for name, problem in problems.items() if problem != MISSING},
+    kinds = {"missing_images": MISSING, **_MISPLACED}
+    return {field: [name for name in problems if problems[name] == kind] for field, kind in kinds.items()} | {
+        "unreadable_images": {name: problem for name, problem in problems.items() if problem not in kinds.values()}
     }
 
 

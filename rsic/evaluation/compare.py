@@ -1,6 +1,7 @@
-"""`rsic compare`: a paired test of two files of predictions, two stored runs, or one of each."""
+"""`rsic compare`: a paired test of two files of predictions, two stored runs, one of each, or two saved models."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,10 @@ from rsic.data.dataset import SPLIT_NAMES
 from rsic.errors import InputError, Note, log_note, suggestion
 from rsic.evaluation.predictions import Source
 from rsic.evaluation.references import References
-from rsic.evaluation.score import Columns, measure, read_files, roles_of, select
+from rsic.evaluation.score import Columns, check_can_differ, measure, read_files, roles_of, select
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.significance import differences
+from rsic.progress import Notes, Progress
 from rsic.store import DEFAULT_STORE, StrPath
 from rsic.store.runs import locate_scores, open_run_store
 
@@ -28,27 +30,74 @@ def compare(
     meteor: bool = True,
     spice: bool = True,
     bertscore: str | None = None,
+    dataset: StrPath | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
     note: Note = log_note,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Test A minus B on each metric, paired by image. The overall verdict is that of CIDEr.
 
     Each side is a file of predictions, or `RUN[:LABEL]` in `store`. A run has its own references.
+    With `dataset`, each side is a saved model, and they are scored on the images that neither has seen.
     """
     sides = [predictions_a, predictions_b]
+    if dataset is not None:
+        for option in (name for name, given in {"references": references, "--subset": subset}.items() if given):
+            raise InputError(f"saved models are compared on --dataset. Leave out {option}.")
+        settings = {
+            "text": text,
+            "meteor": meteor,
+            "spice": spice,
+            "bertscore": bertscore,
+            "columns": roles_of(columns),
+        }
+        changes = settings | dict(overrides or {})
+        return _of_models(sides, dataset, changes, store, split, device, trust_code, progress or Notes(note))
+    _check_no_models(sides, bool(overrides) or trust_code or device != "auto")
     if any(runs := [_is_a_run(side, store) for side in sides]):
         options = {"references": references, "--subset": subset, "--text": text != "tokens", "--bertscore": bertscore}
         for option in (name for name, given in (options | {"--column": columns and all(runs)}).items() if given):
             raise InputError(f"a run is compared on the references and scores that it has stored. Leave out {option}.")
         return _of_runs(sides, runs, store, split, columns, meteor, spice, note)
     selection = select(*read_files(sides, references, text, columns), split, subset, note)
-    if len(selection.images) < 2:
-        raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
-    if selection.groups and not max(selection.groups):
-        raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
+    check_can_differ(len(selection.images), selection.groups)
     (a, b), selection = measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
     found = differences([a], [b])
     systems = {"a": selection.system(a, 0), "b": selection.system(b, 1)}
     return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **selection.about}
+
+
+def _check_no_models(sides: list[Any], has_their_options: bool) -> None:
+    paths = (os.fspath(side) for side in sides if isinstance(side, str | os.PathLike))
+    if any(
+        path.rstrip("/").endswith(("/best", "model.json")) or os.path.isfile(f"{path}/model.json") for path in paths
+    ):
+        raise InputError("a saved model does not hold its dataset. Name the images to compare on: --dataset DATA.")
+    if has_their_options:
+        raise InputError("--set, --device and --trust-code are for saved models. Add --dataset, or leave them out.")
+
+
+def _of_models(
+    sides: list[Any],
+    dataset: StrPath,
+    overrides: dict[str, Any],
+    store: StrPath,
+    split: str | None,
+    device: str,
+    trust_code: bool,
+    progress: Progress,
+) -> dict[str, Any]:
+    from rsic.evaluation.saved_models import compare_models, model_of_run, model_spec
+
+    if not all(
+        (isinstance(side, str | os.PathLike) and not os.path.isfile(side)) or str(side).endswith("model.json")
+        for side in sides
+    ):
+        raise InputError("--dataset is for two saved models. To compare predictions, give the references after them.")
+    models = [model_of_run(side, store) for side in sides]
+    return compare_models(models, model_spec(dataset, overrides), split, device, trust_code, progress)
 
 
 def _is_a_run(source: Source, store: StrPath) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from rsic.data.categories import categories_by_split
-from rsic.data.layout import find_images
 from rsic.data.loading import read_dataset
 from rsic.data.splits import roles_note, with_roles, with_splits_of_run
 from rsic.device import Hardware, check_device
@@ -16,9 +15,11 @@ from rsic.evaluation.repair import repairing
 from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
+from rsic.evaluation.saved_models import evaluate_model, model_spec
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
 from rsic.extras import need_faiss
+from rsic.inference.saved_model import is_a_model
 from rsic.jobs import Executor
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
@@ -31,10 +32,11 @@ from rsic.store.lease import at_work
 from rsic.store.runs import EVALUATIONS, RunFolder, locate_run
 from rsic.training.jobs import Captioning
 from rsic.training.records import Task, TrialRecord
+from rsic.vision.datasets import with_images
 
 T = TypeVar("T")
 
-_OF_THE_DATASET = ("images", "columns", "split_by", "group_by", "outside", "validate_on", "test_on")
+_OF_THE_DATASET = ("images", "chip_size", "columns", "split_by", "group_by", "outside", "validate_on", "test_on")
 _NOT_IN_NAME: tuple[str, ...] = (
     "dataset",
     *_OF_THE_DATASET,
@@ -56,13 +58,17 @@ def evaluate(
     *,
     dataset: StrPath | None = None,
     device: str = "auto",
+    trust_code: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Score a run with other decoding settings or on another dataset. Returns what it stores in `evaluations/`.
 
+    `run` may also be a saved model, which is scored on `dataset` as `rsic.score` scores. Nothing is then stored.
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`.
     """
     check_device(device)
+    if is_a_model(run) and str(run) not in open_store(store).folders("runs"):
+        return evaluate_model(run, model_spec(dataset, overrides), device, trust_code, progress or Progress())
     folder, executor = locate_run(run, store), Executor(progress or Progress(), Hardware(device), raises=True)
     return repairing(
         folder.store, executor.progress.note, lambda _: _evaluate(folder, overrides, dataset, executor), trains=False
@@ -83,7 +89,9 @@ def _evaluate(run: RunFolder, overrides: Overrides, dataset: StrPath | None, exe
     data = read_dataset(
         spec.dataset, spec.text, "Pass --dataset FOLDER.", spec.columns, spec.split_by, group_by=spec.group_by
     )
-    data = with_roles(find_images(data, open_store(spec.images) if spec.images else None), spec)
+    if data.has_shapes and not (spec.chip_size or "chip_size" in given):  # chips are cut as in training
+        spec = spec.model_copy(update={"chip_size": stored.results.spec.get("chip_size")})
+    data = with_roles(with_images(data, spec), spec)
     if stored.is_dataset(spec.dataset):
         data = with_splits_of_run(data, stored.folder)
     for note in filter(None, [*data.notes, roles_note(spec.validate_on, spec.test_on)]):

@@ -121,6 +121,13 @@ def select(files: list[Predictions], dataset: Dataset, split: str | None, subset
     return Selection(split, images, candidates, signed, _groups(captions, images, note), texts)
 
 
+def check_can_differ(images: int, groups: list[int] | None) -> None:
+    if images < 2:
+        raise InputError("one image cannot tell two systems apart. Give predictions for two or more.")
+    if groups and not max(groups):
+        raise InputError("these images form one group, which cannot tell two systems apart. Score on more places.")
+
+
 def candidates_of(
     file: Predictions, system: Captions, images: list[CaptionedImage], tokenizer: ScoringTokenizer, note: Note
 ) -> list[Words]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rsic.data.dataset import UNSPLIT, CaptionedImage, Dataset
-from rsic.data.loading import check_held_out, check_splits, load_dataset
+from rsic.data.loading import check_held_out, check_splits
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split
 from rsic.errors import InputError, count, some, suggestion
@@ -19,7 +19,7 @@ from rsic.jobs import Executor
 from rsic.metrics.scores import references_in, signature
 from rsic.pretrained.files import BaseModel
 from rsic.progress import Progress
-from rsic.retrieval.search import nearest_rows
+from rsic.retrieval.search import are_equal, nearest_rows
 from rsic.spec.loading import load_spec
 from rsic.spec.registry import Component
 from rsic.spec.schema import Spec
@@ -29,6 +29,7 @@ from rsic.store.lease import at_work
 from rsic.store.runs import RunFolder
 from rsic.vision.backbones import Backbone
 from rsic.vision.bad_images import Skipped, usable_images
+from rsic.vision.datasets import dataset_to_train
 from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extraction import FeatureSet, extractions
 from rsic.vision.features import Array, is_complete, open_features, rows_by_id, stored_digests
@@ -36,8 +37,6 @@ from rsic.vision.groups import Grouping, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
 from rsic.vision.inspection import read_fingerprints
 from rsic.vision.rendering import Rendering
-
-_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class StoredRun:
 def _extract_again(stored: StoredRun, executor: Executor) -> None:
     store, spec = stored.folder.store, load_spec(stored.results.spec)
     with suppress(InputError):
-        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        dataset = dataset_to_train(spec)
         files = ImageFiles.check(spec, dataset, dataset.images, store, stored.rendering)
         sets = {name: _feature_set(stored, name, files) for name in stored.features}
         if all(each.keys == stored.features[name] for name, each in sets.items()):
@@ -209,7 +208,7 @@ def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | 
         return pictures[stored.train.rows]
     spec = Spec.model_validate(stored.results.spec)
     with suppress(InputError):
-        dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images)
+        dataset = dataset_to_train(spec)
         files = ImageFiles.check(
             spec,
             dataset,
@@ -228,8 +227,7 @@ def _training_pictures(stored: StoredRun, progress: Progress) -> Fingerprints | 
 
 def _has_training_features(stored: StoredRun, features: Array, train_key: str) -> NDArray[np.bool_]:
     training, rows = open_features(stored.folder.store, train_key), np.array(stored.train.rows)
-    nearest = training[rows[nearest_rows(features, training, stored.train.rows)]]
-    return np.linalg.norm(features - nearest, axis=1) <= _ROUNDING * np.linalg.norm(features, axis=1)
+    return are_equal(features, training[rows[nearest_rows(features, training, stored.train.rows)]])
 
 
 def _without(

@@ -8,25 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from rsic.data.file_names import IMAGE_SUFFIXES
+from rsic.data.file_names import IMAGE_SUFFIXES, TIFF_SUFFIXES
 from rsic.data.ptb import as_text
-from rsic.data.tokenizer import words_of
+from rsic.data.tokenizer import Tokenizer, words_of
 from rsic.device import Hardware, check_device
 from rsic.errors import InputError, Note, log_note
-from rsic.extras import need_faiss
+from rsic.extras import need, need_faiss
+from rsic.inference.query import Query, check_top
 from rsic.inference.reader import ImageReader, ModelInput, Record
 from rsic.inference.saved_model import SavedModel, reporting_damage
-from rsic.inference.scale import TileSize
 from rsic.inference.screening import BLANK
-from rsic.inference.sources import Paths
-from rsic.retrieval.search import Index, Similarity
+from rsic.inference.sources import Paths, Source
+from rsic.retrieval.search import Index, Similarity, are_equal
 from rsic.store import StrPath
 from rsic.training.trial import ImageInputs, Trial
+from rsic.vision.extent import TileSize
 from rsic.vision.features import SHARD_IMAGES, Array, regions_and_their_mean
 
 if TYPE_CHECKING:
+    import geopandas
     import torch
+
+    from rsic.inference.scenes import Captioned, SceneCaptioner
 
 MOST_LISTED = 100
 UNLIKE = "unlike the training images"
@@ -59,18 +64,18 @@ class Captioner:
         return self.reader.saved
 
     def caption(self, images: Paths) -> list[str]:
-        """Return a caption for each file, PIL image or array, and for each image in a folder.
+        """Return a caption for each file, image in memory or open raster, and for each image in a folder.
 
         Each unfamiliar image gets a note, and a blank image gets an empty caption. `bottom-up` reads `.npz` files.
         """
         captions = []
-        for record in self.describe(images):
+        for record in self._records(self.reader.inputs(self._sources(images), None, cuts_scenes=False)):
             if "error" in record:
                 raise InputError(f"{record['image']} {record['error']}. Fix it, or leave it out.")
             if "scene" in record:
                 raise InputError(
                     f"{record['scene']} is much larger than a training image, so one caption cannot describe it. "
-                    f"Call describe({record['scene']!r}), which returns a record for each tile."
+                    f"Call describe or tiles, which caption each of its tiles."
                 )
             if reason := record["reason"]:
                 self._note_again(f"{record['image']} is unfamiliar: {reason}.")
@@ -85,6 +90,7 @@ class Captioner:
         words: int = 0,
         nearest: int = 0,
         tile: str | int | None = None,
+        query: str | None = None,
     ) -> Records:
         """Return the records that `rsic caption --json` prints. An unreadable image has an `error` and no `caption`.
 
@@ -102,21 +108,94 @@ class Captioner:
             )
         if size := None if tile is None else TileSize.of(tile):
             self.reader.check_reads_pixels()
-        suffixes = (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES
-        inputs = self.reader.inputs(sources := self.reader.sources(images, suffixes), size)
-        return Records(self._records(inputs, confidence, words, nearest), len(sources))
+        options = {"confidence": confidence, "words": words, "nearest": nearest, "query": self.query(query)}
+        inputs = self.reader.inputs(sources := self._sources(images), size)
+        return Records(self._records(inputs, **options), len(sources))
 
-    def describe_inputs(self, images: Sequence[ModelInput], confidence: bool, words: int, nearest: int) -> list[Record]:
+    def tiles(
+        self,
+        scenes: Paths,
+        *,
+        tile: str | int | None = None,
+        at: Any = None,
+        query: str | None = None,
+        top: int | None = None,
+    ) -> "geopandas.GeoDataFrame":
+        """Return a table with a row for each tile of georeferenced scenes, as `rsic caption` writes it to a map.
+
+        With `at`, which is a file of shapes or a GeoDataFrame, it has a row for each of those shapes instead.
+        """
+        import geopandas
+
+        from rsic.inference.layers import column_types
+        from rsic.inference.scenes import SceneCounts
+
+        check_top(top, query is not None)
+        work = self.for_scenes(tile, at, query)
+
+        def captioned(scene: Source) -> "Iterator[Captioned]":
+            yield from work.caption(scene, counts := SceneCounts(scene.label))
+            if counts.error:
+                raise InputError(f"{scene.label} {counts.error}. Fix it, or leave it out.")
+
+        found = (each for scene in self.reader.sources(scenes, TIFF_SUFFIXES) for each in captioned(scene))
+        features = list(work.features(found, top))
+        columns = None if features else ["geometry", *column_types(query is not None)]
+        return geopandas.GeoDataFrame.from_features(features, "EPSG:4326", columns)
+
+    def for_scenes(self, tile: str | int | None, at: Any, query: str | None) -> "SceneCaptioner":
+        from rsic.inference.scenes import SceneCaptioner  # imports GDAL
+
+        self.reader.check_reads_pixels()
+        work = SceneCaptioner(self, None if tile is None else TileSize.of(tile), self.query(query))
+        if at is None:
+            return work
+        from rsic.inference.shapes import Shapes
+
+        return replace(work, shapes=Shapes.read(at, query is not None, self.note))
+
+    def query(self, text: str | None) -> Query | None:
+        if text is None:
+            return None
         with reporting_damage(self.saved.store):
-            extract, trial, similarity = self._extract, self._trial, self._similarity
-        found = extract([image.values for image in images])
-        arrays = {role: found[kind] for role, kind in self.config.kinds.items()}
+            return Query.of(text, self._tokenizer)
+
+    def warm_up(self) -> None:
+        """Read the weights now, so that the first image does not wait for them."""
+        self.reader.check_reads_pixels()
+        self.describe_inputs([self.reader.prepare(Image.linear_gradient("L").convert("RGB"))], confidence=True)
+
+    def describe_whole(self, images: Paths) -> list[Record]:
+        """One record for each image, so the work is bounded. That of a scene has no caption."""
+        return list(self._records(self.reader.inputs(self._sources(images), None, cuts_scenes=False), confidence=True))
+
+    def are_training_images(self, images: Sequence[ModelInput]) -> NDArray[np.bool_]:
+        """By their features, for a model that lists no digests."""
+        features = self._arrays(images)["pooled"]
+        return are_equal(features, self.saved.memory.features[self._similarity.nearest(features, 1)[0][:, 0]])
+
+    def describe_inputs(
+        self,
+        images: Sequence[ModelInput],
+        confidence: bool = False,
+        words: int = 0,
+        nearest: int = 0,
+        query: Query | None = None,
+    ) -> list[Record]:
+        with reporting_damage(self.saved.store):
+            trial, similarity = self._trial, self._similarity
+        arrays = self._arrays(images)
         retrieved = self._index.nearest(arrays["pooled"], arrays.get("sketches")) if self.config.search else None
         inputs = ImageInputs(arrays, np.arange(len(images)), retrieved, [image.digest for image in images])
         captions = trial.caption(inputs, self.decoding)
         records: list[Record] = [
             {"caption": text if self.config.is_typed else as_text(words_of(text))} for text in captions
         ]
+        if query:  # a caption has all the words at most as often as it has the rarest
+            for record, score in zip(
+                records, trial.mentions(inputs, query.words, self.decoding).min(axis=1), strict=True
+            ):
+                record |= {"score": float(f"{score:.4g}"), "query": query.text}
         if confidence or words:
             explained = trial.explain(inputs, captions, self.decoding, words)
             for record, (value, steps) in zip(records, explained, strict=True):
@@ -126,19 +205,27 @@ class Captioner:
         for record, image, near, alike in zip(records, images, rows.tolist(), cosines.tolist(), strict=True):
             reason = image.reason or (UNLIKE if alike[0] < self.saved.least_familiar else None)
             if reason == BLANK:
-                nothing = {"caption": "", "confidence": 0.0, "steps": []}
+                nothing = {"caption": "", "score": 0.0, "confidence": 0.0, "steps": []}
                 record |= {key: value for key, value in nothing.items() if key in record}
             record |= {"similarity": round(alike[0], 4)} if confidence else {}
             record |= {"unfamiliar": bool(reason), "reason": reason}
             record |= {"nearest": list(map(self._training_image, near, alike))} if nearest else {}
+            record |= {"model": self.saved.name}
         return records
 
-    def _records(
-        self, inputs: Iterator[tuple[Record, ModelInput | None]], confidence: bool, words: int, nearest: int
-    ) -> Iterator[Record]:
+    def _sources(self, images: Paths) -> list[Source]:
+        return self.reader.sources(images, (".npz",) if self.saved.backbone.is_precomputed else IMAGE_SUFFIXES)
+
+    def _arrays(self, images: Sequence[ModelInput]) -> dict[str, Array]:
+        with reporting_damage(self.saved.store):
+            extract = self._extract
+        found = extract([image.values for image in images])
+        return {role: found[kind] for role, kind in self.config.kinds.items()}
+
+    def _records(self, inputs: Iterator[tuple[Record, ModelInput | None]], **options: Any) -> Iterator[Record]:
         while batch := list(islice(inputs, SHARD_IMAGES)):
             readable = [image for _, image in batch if image]
-            described = iter(self.describe_inputs(readable, confidence, words, nearest) if readable else ())
+            described = iter(self.describe_inputs(readable, **options) if readable else ())
             for start, image in batch:
                 yield start | (next(described) if image else {})
 
@@ -164,9 +251,12 @@ class Captioner:
         return lambda images: extractor(np.stack(images))
 
     @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Trial.class_of(self.config).load_tokenizer(self.config, self.saved.vocabulary, self.saved.base)
+
+    @cached_property
     def _trial(self) -> Trial:
-        saved, build = self.saved, Trial.class_of(self.config)
-        tokenizer = build.load_tokenizer(self.config, saved.vocabulary, saved.base)
+        saved, build, tokenizer = self.saved, Trial.class_of(self.config), self._tokenizer
         trial = build(
             self.config, saved.model, saved.widths, tokenizer, lambda: saved.memory, self._hardware, saved.base
         )
@@ -200,6 +290,7 @@ def load(
     """
     from rsic.spec.loading import checked_settings  # imports pydantic, which a bare GPU machine lacks
 
+    need("torch")
     check_device(device)
     given = {"beam_width": beam_width, "bands": bands, "stretch": stretch}
     asked = checked_settings({key: value for key, value in given.items() if value is not None})

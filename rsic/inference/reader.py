@@ -10,20 +10,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
+from rsic.data.file_names import is_tiff_name
 from rsic.errors import InputError, Note
 from rsic.inference.saved_model import SavedModel
-from rsic.inference.scale import UNKNOWN_TILE, Extent, TileSize
+from rsic.inference.scale import UNKNOWN_TILE
 from rsic.inference.screening import pixel_statistics, unfamiliar_reason
 from rsic.inference.sources import Paths, Source, find_sources
 from rsic.store.base import read_ahead
 from rsic.vision.bottom_up import regions_of_size
+from rsic.vision.extent import Extent, TileSize
 from rsic.vision.features import SHARD_IMAGES
-from rsic.vision.images import decode, digest_of, for_files, is_rgb, read_picture, resize
-from rsic.vision.metadata import turn_of_file
+from rsic.vision.images import check_pixels, decode, digest_of, for_files, is_rgb, read_picture, resize
+from rsic.vision.metadata import UPRIGHT, turn_of_file
 from rsic.vision.readers import computing_readers, inspect_file
 from rsic.vision.rendering import BadImage
 
-if TYPE_CHECKING:  # `rasters` and `tiles` import rasterio, which ordinary images do not need
+if TYPE_CHECKING:  # `rasters` and `scenes` import rasterio, which ordinary images do not need
     from rsic.vision.rasters import Tile
 
 Record = dict[str, Any]
@@ -51,19 +53,22 @@ class ImageReader:
             self.saved = replace(self.saved, rendering=for_files(rendering, [are_all_rgb]))
         return sources
 
-    def inputs(self, sources: list[Source], size: TileSize | None) -> Iterator[tuple[Record, ModelInput | None]]:
+    def inputs(
+        self, sources: list[Source], size: TileSize | None, cuts_scenes: bool = True
+    ) -> Iterator[tuple[Record, ModelInput | None]]:
         """Yield the first fields of each record, and the image or tile to caption. It is None after an `error`."""
+        has_datasets = any(source.dataset is not None for source in sources)
         with ThreadPoolExecutor(computing_readers(source.files for source in sources)) as pool:
-            read = [None] * len(sources) if size else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
-            for source, found in zip(sources, read, strict=True):
+            read = map(self._read, sources) if has_datasets else read_ahead(pool, self._read, sources, 2 * SHARD_IMAGES)
+            for source, found in zip(sources, [None] * len(sources) if size else read, strict=True):
                 try:
                     if isinstance(found, BadImage):
                         raise found
-                    if found:
-                        yield {"image": source.label}, found
-                    for tile in () if found else self._tiles(source, size):
+                    if found or not cuts_scenes:
+                        yield {"image": source.label} | ({} if found else {"scene": source.label}), found
+                    for tile, located in self._tiles(source, size) if cuts_scenes and not found else ():
                         name = f"{source.label}#xywh={','.join(map(str, tile.place.values()))}"
-                        yield {"image": name, "scene": source.label, **tile.place}, self.prepare(tile.image)
+                        yield {"image": name, "scene": source.label, **tile.place, **located}, self.prepare(tile.image)
                 except BadImage as error:
                     yield {"image": source.label, "error": str(error)}, None
 
@@ -95,20 +100,35 @@ class ImageReader:
 
     def _read(self, source: Source) -> ModelInput | BadImage | None:
         """Return None for a scene, which is read tile by tile."""
+        if source.dataset is not None:
+            return self._read_dataset(source)
         found = _inspected(source, self._input)
-        if isinstance(found, BadImage) and self.saved.scale and source.name.lower().endswith((".tif", ".tiff")):
-            from rsic.inference.tiles import extent_of, opened_scene
+        if isinstance(found, BadImage) and self.saved.scale and (source.data or is_tiff_name(source.name)):
+            from rsic.vision.scenes import extent_of
 
-            with suppress(BadImage), opened_scene(source) as scene:  # it may just be too large to read at once
-                return None if self._is_scene(extent_of(scene)) else found
+            with suppress(BadImage), source.opened() as scene:  # it may just be too large to read at once
+                return None if self.is_scene(extent_of(scene)) else found
         return found
+
+    def _read_dataset(self, source: Source) -> ModelInput | BadImage | None:
+        from rsic.vision.rasters import Window, window_as_geotiff
+        from rsic.vision.scenes import extent_of
+
+        try:
+            with source.opened() as raster:
+                if self.is_scene(extent_of(raster)):
+                    return None
+                check_pixels(raster.width * raster.height)
+                return self._input(window_as_geotiff(raster, Window(0, 0, raster.width, raster.height)))
+        except BadImage as error:
+            return error
 
     def _input(self, data: bytes) -> ModelInput | None:
         if (backbone := self.saved.backbone).is_precomputed:
             return ModelInput(regions_of_size(backbone.feature_size, data), self._sampling_digest(data))
         image, is_corrected, *_ = read_picture(data, self.saved.rendering, self.note)
         if scale := self.saved.scale:
-            if self._is_scene(extent := Extent.of(data, image)):
+            if self.is_scene(extent := Extent.of(data, image)):
                 return None
             if not self.saved.any_scale:
                 scale.check_untiled(extent)
@@ -119,21 +139,30 @@ class ImageReader:
                     )
         return self.prepare(image, data, is_corrected)
 
-    def _is_scene(self, extent: Extent) -> bool:
+    def is_scene(self, extent: Extent) -> bool:
         return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))
 
-    def _tiles(self, source: Source, size: TileSize | None) -> Iterator["Tile"]:
-        from rsic.inference.tiles import extent_of, is_tiff, opened_scene, tiles_of_image, tiles_of_scene
+    def _tiles(self, source: Source, size: TileSize | None) -> Iterator[tuple["Tile", Record]]:
+        """Each tile, with its `geometry` if it has a place on the Earth."""
+        from rsic.inference.footprints import footprints
+        from rsic.vision.scenes import extent_of, tiles_of_image, tiles_of_scene
 
-        rendering = self.saved.rendering
-        if source.data is None and is_tiff(source):
-            with opened_scene(source) as scene, source.files.open(source.name) as file:
-                pixels = self.tile_for(extent_of(scene), size)
-                yield from tiles_of_scene(scene, rendering, pixels, self.note, turn_of_file(file))
+        rendering, turn = self.saved.rendering, UPRIGHT
+        if source.is_raster:
+            if source.dataset is None:
+                with source.open() as file:
+                    turn = turn_of_file(file)
+            with source.opened() as scene:
+                pixels = self.tile_for(extent := extent_of(scene), size)
+                for tile in tiles_of_scene(scene, rendering, pixels, self.note, turn):
+                    located = {}
+                    with suppress(BadImage):
+                        located = {"geometry": footprints(scene, [tile.window])[0]} if extent.steps else {}
+                    yield tile, located
         elif isinstance(image := _inspected(source, partial(decode, rendering=rendering, note=self.note)), BadImage):
             raise image
         else:
-            yield from tiles_of_image(image, self.tile_for(Extent(*image.size), size))
+            yield from ((tile, {}) for tile in tiles_of_image(image, self.tile_for(Extent(*image.size), size)))
 
 
 def _inspected(source: Source, inspect: Callable[[bytes], T]) -> T | BadImage:
@@ -147,12 +176,11 @@ def _inspected(source: Source, inspect: Callable[[bytes], T]) -> T | BadImage:
 
 def _may_be_rgb(source: Source) -> bool:
     """An unreadable file counts as RGB, so that it does not affect the others. Captioning reports it later."""
-    from rsic.inference import tiles
     from rsic.vision import rasters
 
     with suppress(BadImage):
-        if source.data is None and tiles.is_tiff(source):  # a scene may be too large to read at once
-            with tiles.opened_scene(source) as scene:
+        if source.is_raster:  # a scene may be too large to read at once
+            with source.opened() as scene:
                 return rasters.is_rgb(scene)
         return _inspected(source, is_rgb) is not False
     return True

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -11,9 +11,11 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from rsic.errors import InputError, describe, some
-from rsic.inference.scale import Scale
+from rsic.errors import InputError, RsicError, describe, some
+from rsic.inference.model_card import completed, model_card
+from rsic.inference.scale import UNKNOWN_TILE, Scale
 from rsic.inference.screening import PixelStatistics
+from rsic.inference.seen import Seen
 from rsic.pretrained import adapter
 from rsic.pretrained.files import BaseModel, checked_path
 from rsic.retrieval.search import Memory, Similarity
@@ -21,10 +23,12 @@ from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
 from rsic.store import Damaged, Json, Store, StrPath, key_of, open_store
 from rsic.store.base import DAMAGE, check_sum
+from rsic.store.best_folder import MODEL_CARD
 from rsic.store.shapes import NUMBER, check_shape
 from rsic.store.tensors import read_tensors
 from rsic.training.records import Task, TrialRecord
 from rsic.vision.backbones import Backbone, check_weights
+from rsic.vision.extent import TileSize
 from rsic.vision.features import open_arrays, widths_of
 from rsic.vision.rendering import PREPROCESSING, Rendering
 
@@ -33,6 +37,8 @@ FORMAT = 2
 MODEL_JSON = "model.json"
 
 _INDEX = ("index.json", "index.safetensors")
+_SEEN = "seen.safetensors"
+_OUTSIDE_THE_KEY = {"keep_training_data", "checksum", "checksums", "about"}  # they change no caption
 _ADVICE = "Copy the model again, or run its spec again."
 _SHAPE: Json = {"config": dict, "model": dict, "backbone": {"component": dict}, "decoding": dict, "vocabulary": object}
 _SHAPE |= {"preprocessing": str, "rendering": {"bands": [int], "stretches": dict}, "least_familiar": NUMBER}
@@ -64,6 +70,10 @@ class SavedModel:
     """The pretrained model that it adapts. Its files are in the folder too."""
     earlier_images: Sequence[str] = ()
     """The digests of the images that the model of its `init_from` was trained on."""
+    about: Json | None = None
+    """Where it came from, and its scores. A model of rsic 0.1.0 has none."""
+    chips: Json | None = None
+    """If it was trained on shapes, the `chip_size` of its spec."""
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
@@ -102,13 +112,12 @@ class SavedModel:
     @classmethod
     def _described(cls, store: Store, saved: Json) -> "SavedModel":
         check_shape(saved, _SHAPE)
-        # The other fields change no caption, so the key omits them.
-        key = key_of({name: saved[name] for name in saved.keys() - {"keep_training_data", "checksum", "checksums"}})
+        check_shape(saved, {"about": {"run": str}} if saved.get("about") else {})
         config, component = TrialConfig.from_dict(saved["config"]), Component(**saved["backbone"]["component"])
         check_shape(saved, {"widths": dict.fromkeys(config.kinds, int)})
         return cls(
             store,
-            key,
+            _key(saved),
             config,
             Component(**saved["model"]),
             Backbone(**saved["backbone"] | {"component": component}),
@@ -124,13 +133,34 @@ class SavedModel:
             dict(saved.get("checksums", {})),
             BaseModel.of(saved["base_model"], store, "") if config.base_model else None,
             list(saved.get("earlier_images", ())),
+            saved.get("about"),
+            {"chip_size": saved["chips"]["chip_size"]} if saved.get("chips") else None,
         )
+
+    @property
+    def name(self) -> str:
+        """What outputs call it."""
+        return _name(self.about, self.key)
+
+    @property
+    def least_chip(self) -> TileSize | None:
+        """The least side of a shape's chip: as in training, or else the side of a training image."""
+        if self.chips:
+            return TileSize.of(self.chips["chip_size"]) if self.chips["chip_size"] else None
+        if self.scale and self.scale.footprint and not self.any_scale:
+            return TileSize(self.scale.footprint.usual, True)
+        return TileSize(self.scale.side.usual, False) if self.scale else UNKNOWN_TILE
+
+    @cached_property
+    def seen(self) -> Seen | None:
+        return Seen.from_bytes(self._read(_SEEN)) if _SEEN in self.checksums else None
 
     @property
     def files(self) -> list[str]:
         """Those besides `model.json`."""
         pretrained = [*(self.base.files if self.base else ()), *(adapter.FILES if self.config.lora_rank else ())]
-        return [*(f"{part}.safetensors" for part in ("model", *self.backbone.files)), *pretrained, *_INDEX]
+        weights = [f"{part}.safetensors" for part in ("model", *self.backbone.files)]
+        return [*weights, *pretrained, *[_SEEN] * (_SEEN in self.checksums), *_INDEX]
 
     def weights(self, part: str) -> bytes:
         return self._read(f"{part}.safetensors")
@@ -166,6 +196,21 @@ class SavedModel:
             if not self.checksums and file.endswith(".safetensors"):
                 check_weights(data, PurePosixPath(self.backbone.files.get(file.partition(".")[0], "")).stem)
         return data
+
+
+def _key(description: Json) -> str:
+    return key_of({name: description[name] for name in description.keys() - _OUTSIDE_THE_KEY})
+
+
+def _name(about: Json | None, key: str) -> str:
+    return f"{about['run'] if about else 'model'}@{key[:8]}"
+
+
+def is_a_model(address: StrPath) -> bool:
+    """Whether the folder is itself a saved model, and not a run that has one."""
+    with suppress(RsicError):
+        return open_store(os.fspath(address).removesuffix(MODEL_JSON)).exists(MODEL_JSON)
+    return False
 
 
 def first_damage(store: Store, folder: str) -> str | None:
@@ -208,6 +253,10 @@ def save_model(
     scale: Scale | None = None,
     limits: PixelStatistics | None = None,
     earlier_images: Sequence[str] = (),
+    *,
+    origin: Json | None = None,
+    seen: Seen | None = None,
+    chips: Json | None = None,
 ) -> None:
     """`model.json` is deleted first and written last, so it never describes other weights. All of `memory` is saved."""
     for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
@@ -218,6 +267,7 @@ def save_model(
         "model.safetensors": read_tensors(store, record.best_file),
         **dict(zip(_INDEX, memory.as_files(), strict=True)),
     }
+    files |= {_SEEN: seen.as_bytes()} if seen else {}
     if task.base:
         task.base.copied_to(store, f"{folder}/")
     if task.base and task.config.lora_rank:
@@ -244,4 +294,9 @@ def save_model(
     }
     description |= {"base_model": task.base.as_dict()} if task.base else {}
     description |= {"earlier_images": list(earlier_images)} if earlier_images else {}
+    description |= {"chips": chips} if chips else {}
+    if origin:
+        description = {"format": FORMAT, "about": (about := completed(origin, rendering, scale))} | description
+        card = model_card(_name(about, _key(description)), about, task.config, rendering, scale)
+        store.write(f"{folder}/{MODEL_CARD}", card.encode(errors="replace"))
     store.write_record(f"{folder}/{MODEL_JSON}", description)

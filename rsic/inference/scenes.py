@@ -1,25 +1,29 @@
-"""Captioning a georeferenced scene's tiles in batches, as GeoJSON features."""
+"""Captioning a georeferenced scene in batches: all its tiles, or the chips of given shapes."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rsic.inference.captioner import Captioner
 from rsic.inference.footprints import footprints
-from rsic.inference.reader import ImageReader, ModelInput, Record
-from rsic.inference.scale import Extent, TileSize
+from rsic.inference.query import Query, best
+from rsic.inference.reader import ModelInput, Record
 from rsic.inference.sources import Source
-from rsic.inference.tiles import opened_scene, pixel_metres, tile_count, tiles_of_scene
+from rsic.vision.extent import Extent, TileSize
 from rsic.vision.features import SHARD_IMAGES
-from rsic.vision.rasters import Tile
-from rsic.vision.rendering import BadImage
+from rsic.vision.rasters import Raster
+from rsic.vision.rendering import ON_NODATA, BadImage
+from rsic.vision.scenes import NotOnAMap, pixel_metres, tile_count, windows
 
-FORMAT = 1
-SUFFIXES = (".tif", ".tiff")
+if TYPE_CHECKING:
+    from rsic.inference.captioner import Captioner
+    from rsic.inference.shapes import Shapes
 
 Feature = dict[str, Any]
+Advance = Callable[[int, int], None]
+"""Receives the finished and the total number of a scene's tiles."""
+
+TOO_LARGE = "far larger than the training images"
 
 
 @dataclass
@@ -34,48 +38,96 @@ class SceneCounts:
     """The number of unfamiliar tiles for each reason."""
 
 
-def caption_scene(
-    captioner: Captioner,
-    scene: Source,
-    size: TileSize | None,
-    counts: SceneCounts,
-    advance: Callable[[int, int], None] = lambda *_: None,
-) -> Iterator[Feature]:
-    """A GeoJSON feature for each tile that is not empty. `advance` receives the finished and the total tile count."""
-    try:
-        with opened_scene(scene) as source:
-            pixels = captioner.reader.tile_for(Extent(source.width, source.height, pixel_metres(source)), size)
-            tiles = tiles_of_scene(source, captioner.saved.rendering, pixels, captioner.note)
-            inputs = _inputs(captioner.reader, tiles, counts)
-            while batch := list(islice(inputs, SHARD_IMAGES)):
-                windows, properties, images = zip(*batch, strict=True)
-                records = captioner.describe_inputs(images, confidence=True, words=0, nearest=0)
-                for record, where, footprint in zip(records, properties, footprints(source, windows), strict=True):
-                    counts.captioned += 1
-                    if reason := record["reason"]:
-                        counts.unfamiliar += 1
-                        counts.reasons[reason] = counts.reasons.get(reason, 0) + 1
-                    yield {"type": "Feature", "geometry": footprint, "properties": record | where}
-                advance(counts.captioned + counts.empty, tile_count(source, *pixels))
-    except BadImage as error:
-        counts.error = str(error)
+class Captioned(NamedTuple):
+    """A tile, or a shape in one scene."""
+
+    record: Record
+    footprint: dict[str, Any] | None = None
+    """A tile's GeoJSON geometry."""
+    shape: int | None = None
+    """A shape's position among the distinct shapes."""
+    outline: Any = None
+    """A shape in the scene's pixels."""
 
 
-def _inputs(
-    reader: ImageReader, tiles: Iterator[Tile], counts: SceneCounts
-) -> Iterator[tuple[Any, Record, ModelInput]]:
-    """Each tile's window, properties and model input. Its full-size pixels are not kept."""
-    for tile in tiles:
-        if tile.is_flat:
-            counts.empty += 1
-        else:
-            properties = {"coverage": round(tile.coverage, 4), "scene": counts.scene, **tile.place}
-            yield tile.window, properties, reader.prepare(tile.image)
+@dataclass(frozen=True)
+class SceneCaptioner:
+    captioner: "Captioner"
+    size: TileSize | None = None
+    query: Query | None = None
+    shapes: "Shapes | None" = None
 
+    def caption(self, scene: Source, counts: SceneCounts, advance: Advance = lambda *_: None) -> Iterator[Captioned]:
+        """Empty tiles are only counted. If the scene cannot be read, `counts` has the error."""
+        try:
+            with scene.opened() as source, Raster(source, self.captioner.saved.rendering) as raster:
+                extent = Extent(source.width, source.height, pixel_metres(source))
+                total, inputs = (self._chips if self.shapes else self._tiles)(raster, extent, counts)
+                while batch := list(islice(inputs, SHARD_IMAGES)):
+                    yield from self._captioned(source, batch, counts)
+                    advance(counts.captioned + counts.empty, total)
+                raster.check(self.captioner.note)
+        except BadImage as error:
+            is_hint_useful = isinstance(error, NotOnAMap) and not self.shapes
+            counts.error = str(error) + ", or ask only for a table, with --csv" * is_hint_useful
 
-def geojson_lines(features: Iterable[Feature], scenes: Sequence[SceneCounts]) -> Iterator[str]:
-    """`scenes` are read last, because iterating over `features` fills them in."""
-    yield '{"type": "FeatureCollection", "features": ['
-    for number, feature in enumerate(features):
-        yield f"{',' * bool(number)}\n{json.dumps(feature, allow_nan=False)}"
-    yield f'\n], "rsic": {json.dumps({"format": FORMAT, "scenes": list(map(asdict, scenes))})}}}\n'
+    def features(self, found: Iterable[Captioned], top: int | None = None) -> Iterable[Feature]:
+        """As GeoJSON. Given shapes keep their order and their columns, and are all kept unless there is a `top`."""
+        kept = best(found, top, lambda each: each.record["score"])
+        if self.shapes:
+            absent = {"model": self.captioner.saved.name} | ({"query": self.query.text} if self.query else {})
+            return self.shapes.features(list(kept), absent if top is None else None)
+        return ({"type": "Feature", "geometry": each.footprint, "properties": each.record} for each in kept)
+
+    def _captioned(
+        self, source: Any, batch: Sequence[tuple[Any, Captioned, ModelInput]], counts: SceneCounts
+    ) -> Iterator[Captioned]:
+        tiles, places, images = zip(*batch, strict=True)
+        records = self.captioner.describe_inputs(images, confidence=True, query=self.query)
+        outlines = [None] * len(batch) if self.shapes else footprints(source, tiles)
+        for record, place, footprint in zip(records, places, outlines, strict=True):
+            counts.captioned += 1
+            if reason := record["reason"]:
+                counts.unfamiliar += 1
+                counts.reasons[reason] = counts.reasons.get(reason, 0) + 1
+            yield place._replace(record=record | place.record, footprint=footprint)
+
+    def _tiles(self, raster: Raster, extent: Extent, counts: SceneCounts) -> tuple[int, Iterator[Any]]:
+        """Their number, and each one's window, place and model input. Its full-size pixels are not kept."""
+        reader = self.captioner.reader
+        pixels = reader.tile_for(extent, self.size)
+
+        def inputs() -> Iterator[tuple[Any, Captioned, ModelInput]]:
+            for tile in map(raster.read, windows(raster.source, *pixels, raster.storage.turn)):
+                counts.empty += tile.is_flat
+                if not tile.is_flat:
+                    place = {"coverage": round(tile.coverage, 4), "scene": counts.scene, **tile.place}
+                    yield tile.window, Captioned(place), reader.prepare(tile.image)
+
+        return tile_count(raster.source, *pixels), inputs()
+
+    def _chips(self, raster: Raster, extent: Extent, counts: SceneCounts) -> tuple[int, Iterator[Any]]:
+        """The same for the shapes in this scene. Their chips are cut as the model's training images were."""
+        from rsic.vision.chips import LEAST_COVERAGE, Header, coverage_of
+
+        shapes = self.shapes
+        assert shapes
+        reader, saved, header = self.captioner.reader, self.captioner.saved, Header.of(counts.scene, raster.source)
+        usual, cuts = TileSize(reader.tile_for(extent, self.size)[1], False), shapes.locator.cuts(header)
+
+        def inputs() -> Iterator[tuple[Any, Captioned, ModelInput]]:
+            for number, cut in sorted(cuts.items(), key=lambda each: each[1].outline.bounds[1]):  # top to bottom
+                try:
+                    window = header.window(cut.outline, self.size or saved.least_chip, usual)
+                    if (coverage := coverage_of(raster.source, cut, window)) < LEAST_COVERAGE:
+                        raise BadImage(ON_NODATA)
+                except BadImage as error:
+                    counts.empty, shapes.problems[number] = counts.empty + 1, str(error)
+                    continue
+                image = reader.prepare((tile := raster.read(window)).image)
+                if not saved.any_scale and reader.is_scene(Extent(window.width, window.height, extent.steps)):
+                    image = image._replace(reason=image.reason or TOO_LARGE)
+                place = {"coverage": round(coverage, 4), "scene": counts.scene, **tile.place}
+                yield window, Captioned(place, shape=number, outline=cut.outline), image
+
+        return len(cuts), inputs()

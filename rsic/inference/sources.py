@@ -3,10 +3,11 @@
 import io
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,11 @@ from rsic.errors import InputError, Note, count, some
 from rsic.store import Folder, Store, StrPath, open_store
 from rsic.vision.metadata import turn_of_image, turned
 
-InMemory = Image.Image | NDArray[Any]
+InMemory = Image.Image | NDArray[Any] | bytes
 Paths = Iterable[StrPath | InMemory] | StrPath | InMemory
+"""An open dataset of rasterio may stand for any image too."""
+
+_KINDS = "paths, the bytes of image files, PIL images, arrays and rasterio's datasets"
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,38 @@ class Source:
     name: str
     data: bytes | None = None
     """The encoded image, if it was passed in memory."""
+    dataset: Any = None
+    """The caller's open raster. Only one thread at a time may read it."""
+
+    def open(self) -> BinaryIO:
+        return self.files.open(self.name) if self.data is None else io.BytesIO(self.data)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """As a raster that is read by windows."""
+        from rsic.vision.rasters import gdal_errors  # imports GDAL, which ordinary images do not need
+        from rsic.vision.scenes import opened_scene
+
+        with gdal_errors(), opened_scene(self.open) if self.dataset is None else nullcontext(self.dataset) as source:
+            yield source
+
+    @property
+    def is_raster(self) -> bool:
+        from rsic.vision.scenes import is_tiff
+
+        return self.dataset is not None or is_tiff(self.open)
 
 
 def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Note) -> list[Source]:
     """The images in the order of `paths`, and by name within a folder. Missing files are an error only if all are."""
-    is_one = isinstance(paths, str | bytes) or (isinstance(paths, np.ndarray) and paths.ndim in (2, 3))
+    is_one = isinstance(paths, str | bytes | bytearray | memoryview) or (
+        isinstance(paths, np.ndarray) and paths.ndim in (2, 3)
+    )
     given: list[Any] = list(paths) if isinstance(paths, Iterable) and not is_one else [paths]
     sources, absent = [], list[str]()
     for position, path in enumerate(given):
         if not isinstance(path, str | os.PathLike):
-            sources.append(Source(f"images[{position}]", Folder(Path()), "", _as_file(path)))
+            sources.append(_in_memory(path, f"images[{position}]"))
             continue
         label = os.fspath(path)
         if (names := _names_in(label, suffixes)) is not None:
@@ -53,13 +79,43 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Note) -> list[So
     return sources
 
 
-def _as_file(image: object) -> bytes:
-    """Encode an image in memory, so that it is checked and decoded like a file."""
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
-        image = Image.fromarray(image) if image.ndim > 1 and image.size else image
-    if not isinstance(image, Image.Image):
-        kind = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise InputError(f"caption takes paths, PIL images and uint8 arrays of (height, width, 3), and not {kind}.")
+def _in_memory(image: Any, label: str) -> Source:
+    """Anything but an open raster is encoded, so that it is checked and decoded like a file."""
+    if hasattr(image, "colorinterp"):
+        if image.closed:
+            raise InputError(f"{label} is a closed dataset. Caption it within its `with` block, or pass its path.")
+        return Source(label, Folder(Path()), "", dataset=image)
+    if isinstance(image, np.ndarray):
+        image = _array_as_image(image, label)
+    if not isinstance(image, bytes | bytearray | memoryview | Image.Image):
+        raise InputError(f"caption takes {_KINDS}, and not {type(image).__name__}.")
+    return Source(label, Folder(Path()), "", _as_file(image) if isinstance(image, Image.Image) else bytes(image))
+
+
+def _array_as_image(values: NDArray[Any], label: str) -> Image.Image | bytes:
+    """The bands are the shorter of the first and the last axis. rasterio has them first, and PIL last."""
+    if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "uif":
+        raise InputError(
+            f"{label} is an array of {values.dtype} {values.shape}. Pass numbers as (bands, height, width), "
+            "(height, width, bands) or (height, width)."
+        )
+    is_picture = values.dtype == np.uint8 and values.shape[2:] in ((), (3,), (4,))
+    if is_picture and not np.ma.is_masked(values):
+        return Image.fromarray(np.asarray(values))
+    from rsic.vision.rasters import as_geotiff
+
+    are_last = values.ndim == 3 and (is_picture or values.shape[2] < values.shape[0])
+    bands = np.moveaxis(values, 2, 0) if are_last else values.reshape(-1, *values.shape[-2:])
+    bands = bands.astype(np.float32 if bands.dtype == np.float16 else bands.dtype.newbyteorder("="))
+
+    def add_mask(raster: Any) -> None:
+        if np.ma.is_masked(bands):
+            raster.write_mask(~np.ma.getmaskarray(bands).all(axis=0))
+
+    return as_geotiff(np.ma.getdata(bands), add_mask)
+
+
+def _as_file(image: Image.Image) -> bytes:
     image.load()  # which turns a TIFF by itself
     upright, buffer = turned(image, turn_of_image(image)).copy(), io.BytesIO()
     upright.info = {key: value for key, value in image.info.items() if key == "transparency"}

@@ -11,11 +11,12 @@ from typing import Any
 
 from rsic.device import Hardware
 from rsic.errors import InputError, RsicError, count, some
+from rsic.inference.archive import Archive, scene_table
 from rsic.inference.captioner import Captioner
-from rsic.inference.geoparquet import Archive, as_geoparquet
+from rsic.inference.query import Query
 from rsic.inference.saved_model import SavedModel
-from rsic.inference.scale import UNKNOWN_TILE, TileSize
-from rsic.inference.scenes import SceneCounts, caption_scene
+from rsic.inference.scale import UNKNOWN_TILE
+from rsic.inference.scenes import SceneCaptioner, SceneCounts
 from rsic.inference.sources import Source
 from rsic.pipeline.cluster import ray_cluster, refuse_a_store_in_the_job, worker_errors
 from rsic.pipeline.resources import Wording
@@ -24,6 +25,7 @@ from rsic.spec.loading import checked_settings
 from rsic.spec.schema import Spec
 from rsic.store import Store
 from rsic.store.base import read_ahead
+from rsic.vision.extent import TileSize
 from rsic.vision.readers import MISSING, READERS
 
 SCENE_RETRIES = 5
@@ -46,22 +48,23 @@ class RayOptions:
 
 
 def caption_archive(
-    captioner: Captioner,
+    work: SceneCaptioner,
     scenes: Sequence[Source],
-    size: TileSize | None,
     output: Store,
     ray: RayOptions,
     progress: Progress,
 ) -> Iterator[SceneCounts]:
     """Yield each scene's result, stored scenes first. A failed scene is not stored, so the next run tries it again."""
     refuse_a_store_in_the_job(output)
-    saved, archive = captioner.saved, Archive(output)
+    captioner, size, archive = work.captioner, work.size, Archive(output)
+    saved = captioner.saved
     archive.claim(
         {
             "model": saved.key,
             "tile size": "as in training" if saved.scale and not size else asdict(size or UNKNOWN_TILE),
             "beam": asdict(saved.decoding),
             "bands or stretch": saved.rendering.as_dict(),
+            "query": work.query and work.query.text,
         },
         captioner.note,
     )
@@ -84,7 +87,7 @@ def caption_archive(
         captioner.note(f"{len(done):,} of {len(scenes):,} scenes were captioned before, and are kept.")
     if todo:
         with ray_cluster(None, ray.verbose):
-            for number, tally, table in _on_ray(saved, todo, size, ray.spec, progress):
+            for number, tally, table in _on_ray(work, todo, ray.spec, progress):
                 if not tally.error:
                     archive.keep(todo[number][0], table)
                     done.append(todo[number][0])
@@ -97,13 +100,14 @@ def caption_archive(
 
 
 def _on_ray(
-    saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, spec: Spec, progress: Progress
+    work: SceneCaptioner, scenes: list[tuple[Source, str]], spec: Spec, progress: Progress
 ) -> Iterator[tuple[int, SceneCounts, bytes]]:
     from rsic.pipeline.nodes import Nodes
     from rsic.pipeline.ray_data import map_on_actors
 
     nodes = Nodes(spec, progress, wording=_WORDING)
-    rows = map_on_actors(nodes, len(scenes), _SceneWorker, saved, scenes, size, in_flight=1, retries=SCENE_RETRIES)
+    arguments = work.captioner.saved, scenes, work.size, work.query
+    rows = map_on_actors(nodes, len(scenes), _SceneWorker, *arguments, in_flight=1, retries=SCENE_RETRIES)
     with worker_errors("captioning", "Run the same command to resume."):
         for row in rows:
             summary = json.loads(row["summary"])
@@ -114,9 +118,14 @@ def _on_ray(
 
 class _SceneWorker:
     def __init__(
-        self, saved: SavedModel, scenes: list[tuple[Source, str]], size: TileSize | None, hardware: Hardware
+        self,
+        saved: SavedModel,
+        scenes: list[tuple[Source, str]],
+        size: TileSize | None,
+        query: Query | None,
+        hardware: Hardware,
     ) -> None:
-        self._saved, self._scenes, self._size, self._hardware = saved, scenes, size, hardware
+        self._saved, self._scenes, self._size, self._query, self._hardware = saved, scenes, size, query, hardware
         self._notes: list[str] = []
 
     @cached_property
@@ -132,9 +141,10 @@ class _SceneWorker:
         import pyarrow
 
         scene, revision = self._scenes[number := int(columns["item"][0])]
-        features = list(caption_scene(self._captioner, scene, self._size, tally := SceneCounts(scene.label)))
+        work = SceneCaptioner(self._captioner, self._size, self._query)
+        features = list(work.features(work.caption(scene, tally := SceneCounts(scene.label))))
         if tally.error and not scene.files.exists(scene.name):
             tally.error = "is not visible from every node; put it on S3 or in a shared folder"
         summary = json.dumps({"tally": asdict(tally), "notes": self._notes})
-        table = as_geoparquet(features, tally, revision)
+        table = scene_table(features, tally, revision, bool(self._query))
         return pyarrow.table({"item": [number], "summary": [summary], "table": [table]})

@@ -8,6 +8,7 @@ from rsic.errors import RsicError
 from rsic.evaluation.repair import repairing
 from rsic.evaluation.results import CombinedResults, Results
 from rsic.evaluation.results_file import checked_results, to_json
+from rsic.extras import need
 from rsic.jobs import Executor
 from rsic.metrics.external import ExternalMetrics
 from rsic.pipeline.cluster import (
@@ -48,6 +49,7 @@ def run(
 
     Bad input raises `InputError`. A failed trial raises nothing: the results' `status` is then "incomplete".
     """
+    need("ray")
     shown, specs = progress or Progress(), load_specs(spec, overrides)
     refuse_a_store_in_the_job(opened := open_run_store(store))
     declared_workers()  # refuses a bad RSIC_WORKERS before any work

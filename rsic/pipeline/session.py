@@ -9,7 +9,7 @@ from rsic.pipeline.cluster import outside_the_jobs_folder, ray_cluster, worker_e
 from rsic.pipeline.resources import FolderNotShared
 from rsic.progress import Progress
 from rsic.spec.schema import Spec
-from rsic.store import Bucket, Store
+from rsic.store import Store
 from rsic.store.lease import Lease
 from rsic.workers import HERE, Workers
 
@@ -68,7 +68,7 @@ class RayWorkers(Workers):
         return Workers, ()
 
     def for_images(self, files: Store, names: Sequence[str]) -> Workers:
-        if not names or not (len(names) >= LARGE_DATASET or isinstance(files, Bucket)):
+        if not names or not (len(names) >= LARGE_DATASET or files.is_remote):
             return HERE
         return replace(self, image=(files, names[0]))
 

@@ -38,12 +38,12 @@ def inert(cell: object) -> object:
     return "'" * cell.lstrip().startswith(_FORMULA_MARKS) + printable(cell)
 
 
-def csv_text(rows: Sequence[Json]) -> str:
-    """A column that is empty in every row is left out."""
+def csv_text(rows: Sequence[Json], keeps_empty: bool = False) -> str:
+    """By default, a column that is empty in every row is left out."""
     titles = dict.fromkeys(title for row in rows for title in row)
-    filled = [title for title in titles if any(row.get(title) is not None for row in rows)]
+    filled = [title for title in titles if keeps_empty or any(row.get(title) is not None for row in rows)]
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(map(inert, filled))
+    writer.writerows([map(inert, filled)] * bool(rows or not keeps_empty))
     writer.writerows([inert(row.get(title)) for title in filled] for row in rows)
     return text.getvalue()
 

@@ -61,6 +61,10 @@ class Consensus:
             scores += [row[[place[words] for words in each]] for row, each in zip(table, lists, strict=True)]
         return scores
 
+    def regressed(self, features: Vectors, values: Floats) -> Floats:
+        """[Q, V], from any values of the training images, [T, V]."""
+        return np.concatenate([weights @ values[images] for _, images, weights in self._weights(features)])
+
     def _weights(self, features: Vectors) -> Iterator[tuple[int, Ints, Floats]]:
         """For each batch of new images: its first row, the training images that it is regressed on, and the weights."""
         for start in range(0, len(features), _IMAGES_AT_ONCE):

@@ -39,6 +39,7 @@ MAX_WITHOUT_FAISS = 50_000
 UNFAMILIAR_SHARE, THRESHOLD_IMAGES = 0.002, 2_000
 
 _FIRST_HITS = 8
+_ROUNDING = 1e-4
 _SAME_DISTANCE, _SAME_COSINE = 1e-5, 1 - 1e-5
 _ROWS_AT_ONCE, _HITS_AT_ONCE, _COSINES_AT_ONCE = 2**12, 2**16, 2**23
 
@@ -112,6 +113,11 @@ def nearest_rows(queries: Vectors, features: Array, rows: Sequence[int]) -> Ints
     """For each query, the position in `rows` of the most similar of `features[rows]`, which are read block by block."""
     blocks = (features[list(rows[start : start + _ROWS_AT_ONCE])] for start in range(0, len(rows), _ROWS_AT_ONCE))
     return top_cosines(unit_length(queries), map(unit_length, blocks), 1)[0][:, 0]
+
+
+def are_equal(features: Vectors, others: Vectors) -> NDArray[np.bool_]:
+    """Whether each row equals that of `others`, up to rounding."""
+    return np.linalg.norm(features - others, axis=1) <= _ROUNDING * np.linalg.norm(features, axis=1)
 
 
 class Similarity:

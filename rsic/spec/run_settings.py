@@ -86,7 +86,9 @@ class RunSettings:
     dataset: str = setting(REQUIRED, PATH, PER_DATASET, EVALUATE)
     """A folder, a caption file or an `s3://` address (see [Data](data.md)), or [several](data.md#several-datasets)."""
     images: str | None = setting(None, PATH, PER_DATASET, EVALUATE, default_text="in the dataset")
-    """The [folder of the images](data.md#finding-the-images)."""
+    """The [folder of the images](data.md#finding-the-images), or of the [scenes](data.md#scenes-and-shapes)."""
+    chip_size: str | None = setting(None, PER_DATASET, EVALUATE, default_text="256 pixels for a point")
+    """The side of a [point's chip, and the least side of a polygon's](data.md#chips), such as `256` or `150m`."""
     skip_bad_images: bool = setting(False, PER_DATASET, EVALUATE)
     """`true` goes on without the [missing and unreadable images](data.md#finding-the-images), and counts them."""
     columns: dict[str, list[str]] = setting({}, PER_DATASET, EVALUATE, check=_check_columns, default_text="usual names")

@@ -97,6 +97,11 @@ class Store(ABC):
     opening: str
     """Differs each time that a store is opened. It travels to the workers, and so identifies a run on their node."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether a read mostly waits, so that many should run at once."""
+        return False
+
     @abstractmethod
     def address(self, name: str = "") -> str:
         """A file's path or URL, as a user would write it."""
@@ -178,6 +183,9 @@ class Store(ABC):
 
     def drop_if_empty(self, folder: str) -> None:  # noqa: B027
         """Remove a folder if it is empty. A bucket has no empty folders."""
+
+    def drop_empty_folders(self, folder: str) -> None:  # noqa: B027
+        """The same for a folder and all the folders below it."""
 
     def write_json(self, name: str, record: object) -> None:
         self.write(name, json.dumps(record, indent=1, allow_nan=False).encode())

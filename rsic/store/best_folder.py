@@ -21,6 +21,7 @@ INCOMPLETE = "incomplete/best"
 """Holds an incomplete run's model, while `BEST` has a complete run's."""
 ORIGINS = "best-origin.json"
 
+MODEL_CARD = "MODEL_CARD.md"
 _MODEL_JSON = "model.json"
 _OF_PRETRAINED = re.compile(r"base-[0-9a-f]{16}-.+|adapter_config\.json")
 _ORIGINS = {"models": {"*": {"model": str, "results": str, "is_complete": bool}}}
@@ -118,7 +119,7 @@ class BestFolder:
         self.store.drop_if_empty(self._at(path))
 
     def _is_model_file(self, file: str) -> bool:
-        if _OF_PRETRAINED.fullmatch(posixpath.basename(file)):
+        if _OF_PRETRAINED.fullmatch(name := posixpath.basename(file)) or name == MODEL_CARD:
             return True
         if not file.endswith(".json"):
             return file.endswith((".safetensors", ".npy", ".npz", ".partial"))

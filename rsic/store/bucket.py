@@ -60,6 +60,10 @@ class Bucket(Store):
     requester_pays: bool = False
     opening: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False, kw_only=True)
 
+    @property
+    def is_remote(self) -> bool:
+        return True
+
     def address(self, name: str = "") -> str:
         return f"s3://{self.bucket}/{self._key(name)}"
 

@@ -55,6 +55,14 @@ class Folder(Store):
         with suppress(OSError):
             (self.root / folder).rmdir()
 
+    def drop_empty_folders(self, folder: str) -> None:
+        """A link to a folder is removed, and what it leads to stays."""
+        for name in [] if (self.root / folder).is_symlink() else self.folders(folder):
+            self.drop_empty_folders(f"{folder}/{name}")
+        if (self.root / folder).is_symlink():
+            self.delete(folder)
+        self.drop_if_empty(folder)
+
     def size(self, name: str) -> int | None:
         path = self.root / name
         with self._translating_errors(name):

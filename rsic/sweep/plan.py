@@ -67,6 +67,7 @@ class Plan:
     outside: Sequence[OutsideCaptions] = ()
     categories: dict[str, list[str]] = field(default_factory=dict)
     """With `group_by`, the group of each image of each held-out split."""
+    has_shapes: bool = False
 
     @cached_property
     def tasks(self) -> list[Task]:

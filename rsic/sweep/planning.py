@@ -8,7 +8,7 @@ from pathlib import Path
 from rsic.data.categories import categories_by_split
 from rsic.data.dataset import SPLITS, CaptionedImage, Dataset
 from rsic.data.layout import is_caption_file
-from rsic.data.loading import check_held_out, load_dataset
+from rsic.data.loading import check_held_out
 from rsic.data.ptb import ScoringTokenizer
 from rsic.data.splits import Split, roles_note, with_roles, with_splits
 from rsic.errors import InputError, Note, count, suggestion
@@ -30,6 +30,7 @@ from rsic.sweep.init_from import Origin
 from rsic.sweep.plan import Plan, trials_of
 from rsic.sweep.splits import default_length, splits_for
 from rsic.vision.bad_images import usable_images
+from rsic.vision.datasets import dataset_to_train
 from rsic.vision.features import MOST_REGIONS
 from rsic.vision.groups import Grouping, notes_on_groups, with_groups
 from rsic.vision.image_files import ImageFiles
@@ -60,8 +61,7 @@ def make_plan(
         BaseModelRequest(spec.bertscore, "bertscore").check()
     names = dict.fromkeys(name for config in configs for name in (config.model, config.loss) if name)
     components = {name: Component.named(name) for name in names}
-    dataset = load_dataset(spec.dataset, spec.text, spec.columns, spec.images, spec.split_by, spec.group_by)
-    dataset = listed = with_roles(dataset, spec)
+    dataset = listed = with_roles(dataset_to_train(spec), spec)
     for note in filter(None, [*dataset.notes, roles_note(spec.validate_on, spec.test_on)]):
         progress.note(note)
     if not dry_run:
@@ -93,7 +93,7 @@ def make_plan(
         )
     usual_words, cut = _length_limit(spec, splits["train"], progress)
     configs = trials_of(spec, auto_precision, usual_words)
-    files = files.stretched_for(splits["train"].rows, store, dry_run)
+    files = files.stretched_for(splits["train"].rows, store, dry_run, salt)
     _note_rendering(spec, files.rows.rendering, progress)
 
     backbones = obtain_backbones(spec, requests, store, progress, dry_run, salt, fetches_again)
@@ -129,6 +129,7 @@ def make_plan(
         workers=inspector.workers,
         outside=outside,
         categories=categories,
+        has_shapes=dataset.has_shapes,
     )
     if leak := origin.warning(splits, files.rows.digests, progress.note) if origin else None:
         progress.note(leak)

@@ -1,9 +1,11 @@
 """Writing a sweep's outputs into its run's folder: the predictions, the best model and `results.json`."""
 
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import PurePosixPath
 
 from rsic.data.dataset import Known, known_dataset
 from rsic.data.splits import DRAWN_FILE
@@ -13,8 +15,9 @@ from rsic.evaluation.results import Best, Configuration, Results, Trial
 from rsic.evaluation.results_file import read_results, to_json
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.inference.saved_model import SavedModel, first_damage, save_model
-from rsic.inference.scale import Extent, Scale
+from rsic.inference.scale import Scale
 from rsic.inference.screening import PixelStatistics, limits_for, pixel_statistics
+from rsic.inference.seen import Seen
 from rsic.metrics.external import ExternalMetrics
 from rsic.store import Json
 from rsic.store.best_folder import BEST, INCOMPLETE
@@ -23,8 +26,10 @@ from rsic.sweep.schedule import Schedule, Status
 from rsic.sweep.stages import Sweep
 from rsic.training.records import Task, TrialRecord
 from rsic.training.trial import needs_training_captions
+from rsic.vision.extent import Extent
 from rsic.vision.features import ImageRows
 from rsic.vision.images import decode
+from rsic.vision.inspection import fingerprints_file, read_fingerprints
 from rsic.vision.readers import computing_readers, inspect_files
 from rsic.vision.rendering import PREPROCESSING, BadImage
 
@@ -82,20 +87,20 @@ class Publisher:
         if status == "running":
             results.best = None
         elif best := results.best:
-            self._save_model(best, board.kept.get(best.trial, best.trial), status)
+            self._save_model(best, board.kept.get(best.trial, best.trial), status, _origin(sweep.plan, results, best))
         self._folder.write_results(to_json(results))
         return results
 
-    def _save_model(self, best: Best, key: str, status: str) -> None:
+    def _save_model(self, best: Best, key: str, status: str, origin: Json) -> None:
         """The best model of an incomplete run does not replace that of a complete run."""
         models, plan, schedule = self._folder.models, self._sweep.plan, self._sweep.schedule
         models.settle(BEST)
         if status != "complete" and any(origin["is_complete"] for origin in models.origins().values()):
             best.path = INCOMPLETE
         is_saved = self._complete and self._complete.best == best
-        if not (is_saved and _has_current_model(plan, self._folder.file(best.path), self._sweep.progress.note)):
+        if not (is_saved and _has_current_model(plan, self._folder.file(best.path), origin, self._sweep.progress.note)):
             task, record = schedule.tasks[key], schedule.records[key]
-            models.replace(best.path, lambda folder: plan.workers.call(_save_best, plan, folder, task, record))
+            models.replace(best.path, lambda folder: plan.workers.call(_save_best, plan, folder, task, record, origin))
         if best.path == BEST:
             models.keep_only([BEST])
 
@@ -173,17 +178,32 @@ def _status(schedule: Schedule, key: str) -> str:
     return "pending" if status in (Status.WAITING, Status.RUNNING) else status.value
 
 
-def _has_current_model(plan: Plan, folder: str, note: Note) -> bool:
+def _origin(plan: Plan, results: Results, best: Best) -> Json:
+    """For the saved model. It has no path, as that may name a user or a machine."""
+    trial, known, path = results.trial_by_id[best.trial], known_dataset(plan.audit), PurePosixPath(plan.spec.dataset)
+    path = path if "://" in plan.spec.dataset else PurePosixPath(os.path.abspath(plan.spec.dataset))  # noqa: PTH100
+    splits = [name for name in ("val", "test") if trial.scores(name)]
+    return {
+        "run": results.name,
+        "dataset": known.title if known else path.name,
+        "images": results.images,
+        "scores": {name: {m: v for m, v in trial.scores(name).items() if isinstance(v, float)} for name in splits},
+        "intervals": {name: {m: v for m, v in trial.intervals[name].items() if v} for name in splits},
+        "signatures": {name: results.signatures[name].partition("|bertscore:")[0] for name in splits},
+    }
+
+
+def _has_current_model(plan: Plan, folder: str, origin: Json, note: Note) -> bool:
     """Whether saving the same trial again would change nothing."""
     if damage := first_damage(plan.store, folder):
         note(f"{damage}, so the model is saved again.")
         return False
     saved = SavedModel.open(plan.store.address(folder), trust_code=True, checks_files=False)
-    is_current = bool(saved.checksums) and saved.preprocessing == PREPROCESSING
+    is_current = origin.items() <= (saved.about or {}).items() and saved.preprocessing == PREPROCESSING
     return is_current and saved.keeps_training_data == plan.spec.keep_training_data
 
 
-def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None:
+def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord, origin: Json) -> None:
     backbone, decoding = plan.features[task.config.vision].backbone, plan.spec.decoding(task.config.max_words)
     rows, images = plan.splits["train"].rows, plan.images
     memory = replace(task.lookup(plan.store).memory(), digests=[images.digests[row] for row in rows])
@@ -193,6 +213,8 @@ def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None
         captions = memory.captions if needs_training_captions(task.config, decoding) else []
         memory = replace(memory, image_ids=[], captions=captions)
     scale, limits = (None, None) if backbone.is_precomputed else _surveyed(images, rows, known_dataset(plan.audit))
+    pictures = read_fingerprints(plan.store, fingerprints_file(images.digests, images.rendering))
+    seen = Seen.of(pictures, rows, plan.splits["val"].rows) if pictures and not backbone.is_precomputed else None
     save_model(
         plan.store,
         folder,
@@ -205,6 +227,9 @@ def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord) -> None
         scale,
         limits,
         plan.origin.seen if plan.origin else (),
+        origin=origin,
+        seen=seen and seen.after(plan.origin.saved.seen if plan.origin else None),
+        chips={"chip_size": plan.spec.chip_size} if plan.has_shapes else None,
     )
 
 

@@ -39,17 +39,28 @@ def status(run: StrPath, store: StrPath = DEFAULT_STORE) -> Json:
 
 
 def runs(store: StrPath = DEFAULT_STORE) -> list[Json]:
-    """The `status` of each run, without its trials. The most recent run comes last."""
-    opened = open_run_store(store)
+    """The `status` of each run, without its trials, and with its size. The most recent run comes last."""
+    opened, sizes = open_run_store(store), Counter[str]()
+    for top in ("runs", "trials"):
+        for name, entry in opened.entries(top).items():
+            sizes[f"{top}/{name.partition('/')[0]}"] += entry.size
+    found = statuses(opened)
+    for run in found:
+        trials = {f"trials/{trial['id']}" for trial in run.pop("trials")}
+        run |= {"bytes": sizes[f"runs/{run['name']}"], "trial_bytes": sum(sizes[trial] for trial in trials)}
+    return found
+
+
+def statuses(opened: Store) -> list[Json]:
+    """The most recent run comes last."""
     leases = live_runs(opened)
 
     def brief(name: str) -> Json:
         try:
-            run = _status_of(RunFolder(opened, name), leases)
+            return _status_of(RunFolder(opened, name), leases)
         except (InputError, *DAMAGE) as error:  # one damaged run must not hide the others
             nothing: Json = {"dataset": None, "signatures": {}, "updated": None, "counts": {}, "best": None}
-            return {"name": name, "status": "unreadable", **nothing, "error": explain(error)}
-        return {key: value for key, value in run.items() if key != "trials"}
+            return {"name": name, "status": "unreadable", **nothing, "error": explain(error), "trials": []}
 
     with ThreadPoolExecutor(8) as pool:
         found = pool.map(brief, run_names(opened))
@@ -89,14 +100,14 @@ def standings(trials: Sequence[Json]) -> list[Standing]:
     for trial in trials:
         if trial["status"] != "skipped":
             groups.setdefault(_SEED.sub("", trial["label"], count=1), []).append(trial)
-    statuses = {
+    status_of = {
         label: min((trial["status"] for trial in seeds), key=_PRECEDENCE.index) for label, seeds in groups.items()
     }
-    found, has_complete = [], "complete" in statuses.values()
+    found, has_complete = [], "complete" in status_of.values()
     for label, seeds in groups.items():
         bests = [trial["best"] for trial in seeds if trial["best"] is not None]
-        is_scored = bests and (statuses[label] == "complete" or not has_complete)
-        found.append(Standing(label, statuses[label], seeds, statistics.fmean(bests) if is_scored else None))
+        is_scored = bests and (status_of[label] == "complete" or not has_complete)
+        found.append(Standing(label, status_of[label], seeds, statistics.fmean(bests) if is_scored else None))
     return sorted(found, key=lambda each: (each.merit is None, -(each.merit or 0)))
 
 

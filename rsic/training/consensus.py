@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 import safetensors.numpy
 
+from rsic.data.dataset import Words
 from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
 from rsic.metrics.cider import Cider
+from rsic.metrics.ngrams import Floats
 from rsic.retrieval.consensus import Consensus, cross_validated_cider
 from rsic.spec.settings import Decoding, model_arguments
 from rsic.training.records import Task
@@ -38,6 +40,17 @@ class ConsensusTrial(Trial):
         expected = self._fit.expected(images.arrays["pooled"][images.rows], [[words_of(text)] for text in captions])
         return [(float(np.clip(score / _HIGHEST_CIDER, 0, 1)), []) for (score,) in expected]
 
+    def mentions(self, images: ImageInputs, words: Sequence[Sequence[str]], decoding: Decoding) -> Floats:
+        if (key := tuple(map(tuple, words))) not in self._shares:
+            self._shares.clear()
+            self._shares[key] = np.array([_shares_with(words, image) for image in self.memory.captions])
+        return self._fit.regressed(images.arrays["pooled"][images.rows], self._shares[key]).clip(0, 1)
+
+    @cached_property
+    def _shares(self) -> dict[object, Floats]:
+        """For the last words that were asked for."""
+        return {}
+
     def export(self) -> bytes:
         return safetensors.numpy.save({})
 
@@ -47,3 +60,8 @@ class ConsensusTrial(Trial):
     @cached_property
     def _fit(self) -> Consensus:
         return Consensus(self.memory, **model_arguments(self.config))
+
+
+def _shares_with(words: Sequence[Sequence[str]], captions: Sequence[Words]) -> list[float]:
+    """For each word, the share of an image's captions that have it."""
+    return [sum(not set(forms).isdisjoint(caption) for caption in captions) / len(captions) for forms in words]

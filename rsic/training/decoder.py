@@ -15,8 +15,10 @@ from rsic.data.ptb import PTB
 from rsic.data.splits import Split
 from rsic.data.tokenizer import words_of
 from rsic.decoding.captions import token_probabilities, write_candidates, write_captions
+from rsic.decoding.mentions import mention_probabilities, spellings_of
 from rsic.device import full_gpu_reported
 from rsic.errors import InputError
+from rsic.metrics.ngrams import Floats
 from rsic.models.attention import attention_maps
 from rsic.models.base import Model
 from rsic.spec.settings import Decoding, defaults
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 
 
 class DecoderTrial(Trial):
+    samples_for_search = 16
+    """On UCM's validation split, 8 captions rank worse, and 64 no better."""
+
     @cached_property
     def device(self) -> torch.device:
         return self.hardware.claim()
@@ -78,6 +83,12 @@ class DecoderTrial(Trial):
             for step, weights in zip(steps, maps, strict=False):
                 step["attention"] = [round(weight, 5) for weight in weights[image].tolist()]
         return explained
+
+    @full_gpu_reported()
+    def mentions(self, images: ImageInputs, words: Sequence[Sequence[str]], decoding: Decoding) -> Floats:
+        spellings, inputs = [spellings_of(forms, self.tokenizer) for forms in words], self._inputs(images)
+        samples = self.samples_for_search
+        return mention_probabilities(self.model, inputs, self.tokenizer, decoding.max_words, spellings, samples)
 
     def checkpoint(self) -> bytes:
         return save_checkpoint(self.model, self.trainer.optimizer)

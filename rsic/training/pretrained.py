@@ -32,6 +32,8 @@ from rsic.training.trial import ImageInputs
 
 
 class PretrainedTrial(DecoderTrial):
+    samples_for_search = 4  # decoding is costly here
+
     @classmethod
     def new_tokenizer(cls, task: Task, train: Split) -> Tokenizer:
         tokenizer = cls.load_tokenizer(task.config, {"tokens_per_word": 1.0}, task.base)

@@ -15,7 +15,7 @@ from rsic.data.subwords import SubwordTokenizer
 from rsic.data.tokenizer import Tokenizer, WordTokenizer
 from rsic.device import Hardware
 from rsic.errors import RsicError
-from rsic.metrics.ngrams import Ints
+from rsic.metrics.ngrams import Floats, Ints
 from rsic.pretrained.files import BaseModel
 from rsic.retrieval.search import Memory
 from rsic.spec.registry import Component, recipe_of
@@ -101,6 +101,10 @@ class Trial(ABC):
         self, images: ImageInputs, captions: Sequence[str], decoding: Decoding, top: int, attention: bool = False
     ) -> list[Explanation]:
         """Each step lists its `top` tokens and, on request, its attention weights if the model has any."""
+
+    @abstractmethod
+    def mentions(self, images: ImageInputs, words: Sequence[Sequence[str]], decoding: Decoding) -> Floats:
+        """[images, words]: the probability that a caption of the image has the word, in one of the given forms."""
 
     def checkpoint(self) -> bytes | None:
         """Everything that the next epoch needs. A model with only one epoch overrides neither this nor `restore`."""

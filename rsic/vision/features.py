@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from rsic.data.dataset import CaptionedImage
 from rsic.errors import InputError
-from rsic.store import Bucket, Json, Store, key_of
+from rsic.store import Json, Store, key_of
 from rsic.vision.backbones import Backbone
 from rsic.vision.images import PLAIN, decode, has_digest, resize
 from rsic.vision.readers import READERS, computing_readers, in_threads, inspect_file
@@ -57,7 +57,7 @@ def read_pixels(
         if isinstance(problem := inspect_file(files, partial(fill, position), names[position]), BadImage):
             raise InputError(f"{files.address(names[position])} {problem}. Restore it, or leave it out.")
 
-    in_threads(read, range(len(names)), READERS if isinstance(files, Bucket) else 1)
+    in_threads(read, range(len(names)), READERS if files.is_remote else 1)
     return pixels
 
 

@@ -1,28 +1,23 @@
 """The checked files that features come from: images, precomputed region features, or both."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from rsic.data.dataset import CaptionedImage, Dataset
 from rsic.spec.registry import BOTTOM_UP, Component
 from rsic.spec.schema import Spec
-from rsic.store import Bucket, Store, key_of, open_store
+from rsic.store import Store, key_of, open_store
 from rsic.store.base import Json
 from rsic.vision import bottom_up
 from rsic.vision.backbones import Backbone
 from rsic.vision.features import ImageRows
-from rsic.vision.images import Sample, checked_digests, deep_values, for_files
+from rsic.vision.images import checked_digests, for_files
 from rsic.vision.inspection import Inspector
-from rsic.vision.rendering import PREPROCESSING, Rendering, stretch_of
+from rsic.vision.rendering import PREPROCESSING, Rendering
+from rsic.vision.stretch import fitted_stretch
 
 FORMAT = 1
-STRETCH_IMAGES = 256
-STRETCH_SIDE = 64
-_STRETCHES = {"stretches": {"*": [float]}}
 
 
 @dataclass(frozen=True)
@@ -67,37 +62,15 @@ class ImageFiles:
         backbone = Backbone(Component(BOTTOM_UP), key_of(regions.region_digests), 0, [], [], size)
         return cls(digests, rows if has_pixels else regions, has_pixels, inspector, (backbone, regions))
 
-    def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool) -> "ImageFiles":
+    def stretched_for(self, train: Sequence[int], store: Store, dry_run: bool, salt: str = "") -> "ImageFiles":
         """A copy with a stretch fitted to the `train` rows for each data type, unless the user has set one."""
         rows, rendering = self.rows, self.rows.rendering
         if rendering.stretches or not self.has_pixels:
             return self
-        sample = sorted(set(train))[:STRETCH_IMAGES]  # rows are sorted by hash, so this is a random sample
-        key = key_of(FORMAT, [rows.digests[row] for row in sample], rendering.bands, *rendering.key)
-
-        def fit() -> Json:
-            deep = rows.some([row for row in sample if self.inspector.may_be_deep(rows.names[row])])
-            return self.inspector.workers.call(_fitted, deep) if deep.names else _fitted(deep)
-
-        fitted = Rendering.from_dict(
-            store.cached_record(f"audits/stretch-{key}.json", FORMAT, fit, _STRETCHES, dry_run)
-        )
+        fitted = fitted_stretch(rows, train, self.inspector, store, dry_run, salt)
         return replace(
             self, rows=replace(rows, rendering=replace(rendering, stretches=fitted.stretches, scales=fitted.scales))
         )
-
-
-def _fitted(rows: ImageRows) -> Json:
-    """For each number type, one stretch. Images with other scale tags are converted to the commonest one."""
-    found = rows.inspect(range(len(rows.names)), lambda data: deep_values(data, rows.rendering, STRETCH_SIDE))
-    samples, stretches, scales = [each for each in found if isinstance(each, Sample)], {}, {}
-    for kind in {sample.number_type for sample in samples}:
-        alike = [sample for sample in samples if sample.number_type == kind]
-        if steps := [sample.step for sample in alike if sample.step]:
-            scales[kind] = statistics.mode(steps)
-        values = [each.values * (each.step / scales[kind]) if each.step else each.values for each in alike]
-        stretches[kind] = stretch_of(np.concatenate(values))
-    return {"stretches": stretches, "scales": scales}
 
 
 def _with_rgb_rule(
@@ -122,7 +95,7 @@ def _cached_digests(
 ) -> list[str]:
     """A bucket's listing shows whether any image has changed, so a resume need not download them all."""
     check = partial(checked_digests, dataset.files, names, rendering, dataset.unfound, inspector.digests)
-    if not isinstance(dataset.files, Bucket):
+    if not dataset.files.is_remote:
         return check()
     listed = dataset.files.entries("")
     entries = [listed.get(name) for name in names]

@@ -123,6 +123,11 @@ def deep_values(data: bytes, rendering: Rendering, side: int) -> Sample | None:
         return Sample(raster.number_type, raster.step, raster.sample(side)) if raster.is_deep else None
 
 
+def check_pixels(pixels: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise BadImage(_TOO_LARGE)
+
+
 def resize(image: Image.Image, side: int) -> NDArray[np.uint8]:
     """Pixels, [side, side, 3]."""
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
@@ -165,7 +170,7 @@ class UnusableImages(InputError):
             lines += [summary] if len(names) > 20 else [f"{name} {problem}" for name in names]
         self.problems, self.listing = problems, listing(lines)
         super().__init__(
-            f"{files.address()}: {count(len(problems), 'image')} cannot be used. Repair these files, remove them "
+            f"{files.address()}: {count(len(problems), 'image')} cannot be used. Repair them, remove them "
             f"from the caption file, or pass --set skip_bad_images=true.{self.listing}"
         )
 
@@ -214,8 +219,7 @@ def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
     from rsic.vision.rasters import Raster, opened_source
 
     with opened_source(data) as source:
-        if (pixels := source.width * source.height) > MOST_PIXELS:
-            raise BadImage(_TOO_LARGE)
+        check_pixels(pixels := source.width * source.height)
         bands = min(source.count if not source.subdatasets else 3, 3)
         reserve_pixels(pixels * (_BYTES_OF_A_PIXEL + bands * (1 if source.dtypes[0] == "uint8" else 8)))
         with Raster(source, rendering, turn_of_file(io.BytesIO(data))) as raster:
@@ -255,8 +259,7 @@ def _open(data: bytes, rendering: Rendering) -> Image.Image | None:
         with _decoding_errors():
             image, is_plain = Image.open(io.BytesIO(without_metadata(data)), formats=_FORMATS), True
         image.info["is_bare"] = True
-    if image.width * image.height > MOST_PIXELS:
-        raise BadImage(_TOO_LARGE)
+    check_pixels(image.width * image.height)
     return image if is_plain and not (image.format == "PNG" and data[_PNG_DEPTH] > 8) else None
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from rsic.store import Bucket, Store, StoreError, key_of
+from rsic.store import Store, StoreError, key_of
 from rsic.store.tensors import read_tensors, write_tensors
 from rsic.vision.duplicates import NO_FINGERPRINTS, Fingerprints
 from rsic.vision.features import ImageRows
@@ -91,7 +91,7 @@ class Inspector(ExitStack):
     def digests(self, files: Store, names: Sequence[str], rendering: Rendering) -> list[str | BadImage]:
         """A local file is read again for its fingerprints, because a rerun finds them stored and only hashes it."""
         unknown = [name for name in dict.fromkeys(names) if name not in self._found]
-        guess = _likeliest(rendering) if isinstance(files, Bucket) else None
+        guess = _likeliest(rendering) if files.is_remote else None
         read = partial(_first_read, files, rendering, guess, self._outbox)
         for found, part in self.workers.map("Checking the images", read, unknown):
             self._found |= found

@@ -115,6 +115,19 @@ class Raster(ExitStack):
         """[H, W, bands], upright but otherwise as stored."""
         return self.storage.turn(self._stored(masked=False).transpose(1, 2, 0))
 
+    def has_data(self, window: Window) -> NDArray[np.bool_]:
+        """[H, W], in stored pixels. An 8-bit scene's black border counts as nodata, although no tag says so."""
+        values = self._read(window=window)
+        return (values.filled(0) if values.dtype == np.uint8 else ~np.ma.getmaskarray(values)).any(axis=0)
+
+    def overview(self, side: int) -> Image.Image:
+        """The whole raster, upright, with at most `side` pixels a side."""
+        factor = min(side / max(self.source.shape), 1)
+        values = self._read(out_shape=tuple(max(round(length * factor), 1) for length in self.source.shape))
+        has_data = ~np.logical_and.reduce(np.ma.getmaskarray(values))
+        bands = self._eight_bits(values.data, has_data) * has_data
+        return Image.fromarray(self.storage.turn(np.dstack([bands[colour % len(bands)] for colour in range(3)])))
+
     def read(self, window: Window | None = None) -> Tile:
         """`window` is in stored pixels. It is read in strips, because each step of rendering makes a copy."""
         window = window or Window(0, 0, self.source.width, self.source.height)
@@ -203,6 +216,43 @@ class Raster(ExitStack):
             self._clipped += int(np.count_nonzero(((bands == 0) | (bands == 255)) & has_data))
             self._stretched += int(np.count_nonzero(has_data)) * len(bands)
         return bands
+
+
+def window_as_geotiff(source: Any, window: Window) -> bytes:
+    """A file with the window's values and place, and with every tag that affects how they are shown."""
+    storage, flags = Storage.of(source), source.mask_flag_enums[0]
+    with ExitStack() as stack:
+        pages = [stack.enter_context(rasterio.open(n, driver="GTiff", GEOREF_SOURCES="NONE")) for n in storage.pages]
+        values = np.concatenate([each.read(window=window) for each in pages or [source]])
+    depth = source.get_tag_item("NBITS", "IMAGE_STRUCTURE", 1)
+    options = {"photometric": "MINISWHITE" if storage.is_inverted else "MINISBLACK"} | (
+        {"nbits": depth} if depth else {}
+    )
+    options |= {"crs": source.crs, "transform": source.transform @ rasterio.Affine.translation(*window.flatten()[:2])}
+    nodata = storage.fill if source.nodata is None else source.nodata
+
+    def add_tags(chip: Any) -> None:
+        if source.colorinterp[0].name == "palette":
+            chip.write_colormap(1, source.colormap(1))
+        elif not (pages or storage.is_inverted):
+            chip.colorinterp = source.colorinterp
+        if storage.units:
+            chip.scales, chip.offsets = zip(*storage.units * (len(pages) or 1), strict=True)
+        if MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
+            chip.write_mask(source.read_masks(1, window=window))
+
+    return as_geotiff(values, add_tags, nodata=nodata, **options)
+
+
+def as_geotiff(values: NDArray[Any], add_tags: Callable[[Any], None], **options: Any) -> bytes:
+    """From [bands, H, W]. It is not compressed, so equal values give equal bytes."""
+    shape = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    offline = rasterio.Env(session=DummySession(), GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False)
+    with gdal_errors(), offline, rasterio.MemoryFile() as file:
+        with file.open(driver="GTiff", dtype=values.dtype, **shape, **options) as raster:
+            add_tags(raster)
+            raster.write(values)
+        return file.read()
 
 
 def is_rgb(source: Any, with_pages: bool = True) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rsic.device import return_freed_memory
-from rsic.store import Bucket, Store, StoreAway, StoreError
+from rsic.store import Store, StoreAway, StoreError
 from rsic.store.base import read_ahead
 from rsic.vision.rendering import BadImage
 
@@ -55,7 +55,7 @@ def reserve_pixels(amount: int) -> None:
 
 def computing_readers(stores: Iterable[Store]) -> int:
     """The number of decoding threads. With a bucket they mostly wait. With a disk, more than the cores is slower."""
-    return READERS if any(isinstance(files, Bucket) for files in stores) else min(os.cpu_count() or 1, READERS)
+    return READERS if any(files.is_remote for files in stores) else min(os.cpu_count() or 1, READERS)
 
 
 def inspect_files(

@@ -22,6 +22,10 @@ Stretch = tuple[float, float]
 """The values that become black and white. All three bands share one stretch, so colours keep their balance."""
 
 
+OUTSIDE, ON_NODATA = "lies outside every scene", "lies mostly on nodata"
+"""Why a shape has no chip."""
+
+
 class BadImage(Exception):
     """The message completes the sentence that begins with the file's name."""
 

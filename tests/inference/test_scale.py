@@ -9,7 +9,8 @@ from PIL import Image
 
 import rsic
 from rsic.data import dataset
-from rsic.inference.scale import Extent, Scale, TileSize
+from rsic.inference.scale import Scale
+from rsic.vision.extent import Extent, TileSize
 from rsic.vision.rendering import BadImage
 from tests.helpers import call_rsic, draw_dataset, edit_images, finished_run, read_json, run_rsic, tiny_spec
 from tests.rasters import from_origin, geotiff

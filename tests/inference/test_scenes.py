@@ -13,13 +13,13 @@ from PIL import Image
 from rasterio import Affine, MemoryFile
 
 import rsic
+from rsic.inference.archive import Archive, scene_table
 from rsic.inference.footprints import footprints
-from rsic.inference.geoparquet import Archive, as_geoparquet
-from rsic.inference.scale import TileSize
 from rsic.inference.scenes import SceneCounts
 from rsic.inference.sources import Source
-from rsic.inference.tiles import extent_of, windows
 from rsic.store import open_store
+from rsic.vision.extent import TileSize
+from rsic.vision.scenes import extent_of, windows
 from tests.helpers import call_rsic, real_data, run_rsic
 from tests.rasters import from_origin, geotiff, mosaic
 
@@ -123,7 +123,7 @@ def test_a_map_and_an_archive_say_why_a_tile_is_flagged(model, scenes, tmp_path)
     done = call_rsic("caption", model, tmp_path / "scene.tif", "--tile", 128)
     assert "Unfamiliar: 1 cloud, 1 nearly empty, 1 noise." in done.stderr
     features = json.loads(done.stdout)["features"]
-    (tmp_path / "tiles.parquet").write_bytes(as_geoparquet(features, SceneCounts("scene.tif"), ""))
+    (tmp_path / "tiles.parquet").write_bytes(scene_table(features, SceneCounts("scene.tif"), ""))
     for table in (geopandas.GeoDataFrame.from_features(features), geopandas.read_parquet(tmp_path / "tiles.parquet")):
         assert table.unfamiliar.tolist() == [False, True, True, True]
         assert table.reason.tolist()[1:] == ["cloud", "nearly empty", "noise"]
@@ -136,7 +136,7 @@ def test_an_archive_replaces_no_file_of_the_users(model, scene, tmp_path):
         assert done.exit_code == 2 and message in done.stderr and mine.read_text() == "mine"
 
     archive, source = Archive(open_store(tmp_path / "tiles")), Source("scene.tif", open_store(scene.parent), scene.name)
-    archive.keep(source, as_geoparquet([], SceneCounts("scene.tif"), "1"))
+    archive.keep(source, scene_table([], SceneCounts("scene.tif"), "1"))
     (file,) = tmp_path.glob("tiles/*")
     geopandas.read_parquet(file).assign(checked=True).to_parquet(file)
     with pytest.raises(rsic.InputError, match="was saved by another program"):

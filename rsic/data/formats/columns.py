@@ -52,13 +52,13 @@ def names_in(rows: Iterable[Row]) -> list[str]:
 
 def columns_of(file: CaptionFile, names: Collection[str], sample: Sequence[Row]) -> Columns:
     """Find the column for each role, by the spec's `columns` and `split_by`, or else by the usual names."""
-    file.column_names = [name for name in names if name]
+    file.column_names = [name for name in names if name and name not in file.hidden]
     images, captions = find(file, names, "image", (*FILES, *IDS, *VAGUE_IDS)), caption_columns(file, names, sample)
     if lacking := [role for role, found in {"image": images, "caption": captions}.items() if not found]:
         raise InputError(
-            f"{file.address}: no column {', and none '.join(_ROLES[role] for role in lacking)}. {_listed(names)} "
-            "If the file has no header, add one. "
-            f"Otherwise rename them, or name them in the spec: "
+            f"{file.address}: no column {', and none '.join(_ROLES[role] for role in lacking)}. "
+            f"{_listed(file.column_names)} {'Rename' if file.hidden else 'If the file has no header, add one. Otherwise rename'}"
+            " them, or name them in the spec: "
             f"columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
             f"For `rsic audit` and `rsic score`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
         )
@@ -72,8 +72,9 @@ def find(file: CaptionFile, names: Collection[str], role: str, usual: Iterable[s
     wanted = [key for key in given if key not in file.optional or named(names, key)]
     found = {key: named(names, key) for key in wanted or usual}
     if absent := [key for key in wanted if not found[key]]:
+        shown = [name for name in names if name not in file.hidden]
         raise InputError(
-            f'{file.address}: no column is named "{absent[0]}". {_listed(names)}{suggestion(absent[0], names)}'
+            f'{file.address}: no column is named "{absent[0]}". {_listed(shown)}{suggestion(absent[0], shown)}'
         )
     if role != "caption" and (twice := next((same for same in found.values() if len(same) > 1), None)):
         raise InputError(f'{file.address}: the column "{twice[0]}" appears twice. Remove one.')

@@ -1,7 +1,7 @@
-"""Cutting a scene into tiles. A TIFF is read one window at a time, so it need not fit in memory."""
+"""Opening a scene, and cutting it into tiles. A TIFF is read one window at a time, so it need not fit in memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import rasterio
 from PIL import Image
+from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from rsic.errors import Note
-from rsic.inference.scale import Extent
-from rsic.inference.sources import Source
+from rsic.vision.extent import Extent
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS
 from rsic.vision.metadata import UPRIGHT, Turn
 from rsic.vision.overlap import earth_centred
@@ -24,20 +24,25 @@ from rsic.vision.rendering import BadImage, Rendering
 MOST_TILES = 1_000_000
 
 _FILE = "scene.tif"
-_USE_CSV = "or pass --csv for a table instead of a map"
+
+Open = Callable[[], BinaryIO]
+
+
+class NotOnAMap(BadImage):
+    """The image can be cut into tiles, but they have no place."""
 
 
 @contextmanager
-def opened_scene(scene: Source) -> Iterator[Any]:
+def opened_scene(open_file: Open) -> Iterator[Any]:
     def opener(name: str, mode: str = "rb") -> BinaryIO:
         """GDAL may open only this file, because a sidecar file could refer to others on any server."""
         if name != _FILE:
             raise FileNotFoundError(name)
-        return scene.files.open(scene.name)
+        return open_file()
 
-    if not is_tiff(scene):
-        raise BadImage(f"is not a GeoTIFF; convert it with gdal_translate, {_USE_CSV}")
-    settings = rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
+    if not is_tiff(open_file):
+        raise NotOnAMap("is not a GeoTIFF; convert it with gdal_translate")
+    settings = rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
     with (
         gdal_errors(),
         settings,
@@ -48,8 +53,8 @@ def opened_scene(scene: Source) -> Iterator[Any]:
         yield source
 
 
-def is_tiff(scene: Source) -> bool:
-    with store_errors(), scene.files.open(scene.name) as file:
+def is_tiff(open_file: Open) -> bool:
+    with store_errors(), open_file() as file:
         return file.read(4).startswith(TIFF_MARKS)
 
 
@@ -58,7 +63,7 @@ def pixel_metres(source: Any) -> tuple[float, float]:
     if source.gcps[0] or (source.rpcs and not source.crs):
         raise BadImage("is georeferenced only by control points; warp it with gdalwarp first")
     if not source.crs or source.transform.is_identity:
-        raise BadImage(f"has no georeferencing inside it; add it with gdal_translate, {_USE_CSV}")
+        raise NotOnAMap("has no georeferencing inside it; add it with gdal_translate")
     x, y = source.width / 2, source.height / 2
     centre, *others = earth_centred(source, [(x, y), (x + 1, y), (x, y + 1)]).tolist()
     across, down = (math.dist(centre, other) for other in others)

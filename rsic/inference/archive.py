@@ -1,9 +1,7 @@
 """An archive's tiles as a folder of GeoParquet files, one for each scene. Each file is written atomically."""
 
-import io
 import json
 import re
-import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from rsic.errors import InputError, Note
+from rsic.inference.layers import as_geoparquet, column_types
 from rsic.inference.scenes import Feature, SceneCounts
 from rsic.inference.sources import Source
 from rsic.store import Store, key_of
@@ -19,18 +18,6 @@ from rsic.store import Store, key_of
 FORMAT = 1
 SETTINGS = "_rsic.json"
 """Parquet readers ignore a file name that starts with an underscore."""
-
-_COLUMNS = {"caption": pa.string(), "confidence": pa.float64(), "similarity": pa.float64(), "unfamiliar": pa.bool_()}
-_COLUMNS |= {
-    "reason": pa.string(),
-    "coverage": pa.float64(),
-    "scene": pa.string(),
-    **dict.fromkeys(("left", "top", "width", "height"), pa.int64()),
-}
-# With no "crs", coordinates are WGS84 with longitude first.
-_GEOMETRY = {"encoding": "WKB", "geometry_types": ["Polygon", "MultiPolygon"], "orientation": "counterclockwise"}
-_GEO = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": _GEOMETRY}}
-_POLYGON, _MULTIPOLYGON = 3, 6
 
 
 @dataclass(frozen=True)
@@ -81,24 +68,10 @@ class Archive:
         return {name for name in self.store.files("") if name.endswith(".parquet")}
 
 
-def as_geoparquet(features: Sequence[Feature], counts: SceneCounts, revision: str) -> bytes:
-    record = {"format": FORMAT, "revision": revision, "tally": asdict(counts)}
-    schema = pa.schema(_COLUMNS | {"geometry": pa.binary()}, {"geo": json.dumps(_GEO), "rsic": json.dumps(record)})
-    rows = [feature["properties"] | {"geometry": _well_known_binary(feature["geometry"])} for feature in features]
-    pyarrow.parquet.write_table(pa.Table.from_pylist(rows, schema), buffer := io.BytesIO())
-    return buffer.getvalue()
+def scene_table(features: Sequence[Feature], counts: SceneCounts, revision: str, has_query: bool = False) -> bytes:
+    return as_geoparquet(features, column_types(has_query), {"revision": revision, "tally": asdict(counts)})
 
 
 def _file_of(scene: Source) -> str:
     stem = re.sub(r"[^A-Za-z0-9]+", "-", scene.name.rpartition("/")[2].rpartition(".")[0]).strip("-")[:100]
     return f"{stem or 'scene'}-{key_of(scene.files.address(scene.name))}.parquet"
-
-
-def _well_known_binary(geometry: dict[str, Any]) -> bytes:
-    def polygon(ring: list[list[float]]) -> bytes:
-        return struct.pack(f"<BIII{2 * len(ring)}d", 1, _POLYGON, 1, len(ring), *(v for point in ring for v in point))
-
-    parts = geometry["coordinates"]
-    if geometry["type"] == "Polygon":
-        return polygon(parts[0])
-    return struct.pack("<BII", 1, _MULTIPOLYGON, len(parts)) + b"".join(polygon(rings[0]) for rings in parts)
