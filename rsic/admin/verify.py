@@ -13,7 +13,7 @@ from rsic.errors import InputError, Note, log_note
 from rsic.evaluation.repair import SET_ASIDE, remove_damaged
 from rsic.evaluation.results_file import check_results
 from rsic.evaluation.scoreboard import predictions_file
-from rsic.inference.saved_model import MODEL_JSON, SavedModel, folder_of_model
+from rsic.inference.saved_model import SavedModel, folder_of_model
 from rsic.pretrained.files import STORED_NAME, BaseModel, checked_path
 from rsic.progress import Progress
 from rsic.reporting.reports import check_report
@@ -21,6 +21,7 @@ from rsic.retrieval.lookup import read_array
 from rsic.spec.registry import Component
 from rsic.store import DEFAULT_STORE, Damaged, Json, Store, StrPath, open_store
 from rsic.store.base import is_recomputable, read_ahead
+from rsic.store.best_folder import MODEL_JSON
 from rsic.store.lease import at_work
 from rsic.store.runs import DATASETS, RunFolder, is_a_store
 from rsic.store.shapes import check_shape

@@ -76,7 +76,7 @@ class SceneOutput:
         else:
             features, columns = (
                 list(work.features(found, top)),
-                layers.column_types(bool(work.query), shapes and shapes.columns),
+                layers.column_types(bool(work.query), shapes.columns if shapes else None),
             )
             about = {"model": self._model, "scenes": list(map(asdict, self._tallies))}
             yield (layers.as_geopackage if form == "geopackage" else layers.as_geoparquet)(features, columns, about)

@@ -25,11 +25,7 @@ from rsic.store import DEFAULT_STORE, Json
 
 PredictionsArgument = Annotated[str, Argument(help="Name a file of predictions: JSON, JSON lines, CSV, TSV or text.")]
 SystemArgument = Annotated[
-    str,
-    Argument(
-        help="Name a file of predictions, a run for its best configuration, RUN:LABEL for another one, "
-        "or a saved model."
-    ),
+    str, Argument(help="Name a file of predictions, a run, RUN:LABEL for one of its configurations, or a saved model.")
 ]
 ReferencesArgument = Annotated[
     list[str] | None,

@@ -7,6 +7,7 @@ Shapes: I images, S samples of each, B running captions, W words, K tokens in th
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -88,7 +89,7 @@ def _summed(
 def _probability(model: Model, state: State, following: Tensor, tokens: Spelling, tokenizer: Tokenizer) -> Tensor:
     """[B]: that these tokens come next. `following` has the probabilities of the next token."""
     found = following[:, tokens[0]]
-    for previous, token in zip(tokens, tokens[1:], strict=False):
+    for previous, token in pairwise(tokens):
         following, state = _step(model, state, torch.full_like(found, previous, dtype=torch.int64), tokenizer)
         found = found * following[:, token]
     return found

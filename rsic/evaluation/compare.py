@@ -14,6 +14,7 @@ from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.significance import differences
 from rsic.progress import Notes, Progress
 from rsic.store import DEFAULT_STORE, StrPath
+from rsic.store.best_folder import is_a_model
 from rsic.store.runs import locate_scores, open_run_store
 
 
@@ -70,10 +71,7 @@ def compare(
 
 
 def _check_no_models(sides: list[Any], has_their_options: bool) -> None:
-    paths = (os.fspath(side) for side in sides if isinstance(side, str | os.PathLike))
-    if any(
-        path.rstrip("/").endswith(("/best", "model.json")) or os.path.isfile(f"{path}/model.json") for path in paths
-    ):
+    if any(isinstance(side, str | os.PathLike) and is_a_model(side) for side in sides):
         raise InputError("a saved model does not hold its dataset. Name the images to compare on: --dataset DATA.")
     if has_their_options:
         raise InputError("--set, --device and --trust-code are for saved models. Add --dataset, or leave them out.")
@@ -91,20 +89,21 @@ def _of_models(
 ) -> dict[str, Any]:
     from rsic.evaluation.saved_models import compare_models, model_of_run, model_spec
 
-    if not all(
-        (isinstance(side, str | os.PathLike) and not os.path.isfile(side)) or str(side).endswith("model.json")
-        for side in sides
-    ):
+    if any(not isinstance(side, str | os.PathLike) or (_is_a_file(side) and not is_a_model(side)) for side in sides):
         raise InputError("--dataset is for two saved models. To compare predictions, give the references after them.")
     models = [model_of_run(side, store) for side in sides]
     return compare_models(models, model_spec(dataset, overrides), split, device, trust_code, progress)
+
+
+def _is_a_file(source: StrPath) -> bool:
+    return os.path.isfile(source)  # noqa: PTH113  # it accepts any text
 
 
 def _is_a_run(source: Source, store: StrPath) -> bool:
     """A file goes before a run of the same name."""
     if not isinstance(source, str | os.PathLike):
         return False
-    if os.path.isfile(source) and not str(source).endswith("/results.json"):  # noqa: PTH113  # it accepts any text
+    if _is_a_file(source) and not str(source).endswith("/results.json"):
         return False
     try:
         run = locate_scores(source, store)[0]

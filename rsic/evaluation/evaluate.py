@@ -19,7 +19,6 @@ from rsic.evaluation.saved_models import evaluate_model, model_spec
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
 from rsic.extras import need_faiss
-from rsic.inference.saved_model import is_a_model
 from rsic.jobs import Executor
 from rsic.metrics.external import ExternalMetrics
 from rsic.progress import Progress
@@ -28,6 +27,7 @@ from rsic.spec.registry import BOTTOM_UP
 from rsic.spec.schema import EVALUATE_KEYS, Spec
 from rsic.spec.settings import TrialConfig
 from rsic.store import DEFAULT_STORE, StrPath, key_of, open_store
+from rsic.store.best_folder import is_a_model
 from rsic.store.lease import at_work
 from rsic.store.runs import EVALUATIONS, RunFolder, locate_run
 from rsic.training.jobs import Captioning

@@ -18,7 +18,6 @@ from rsic.errors import InputError, count, some
 from rsic.evaluation.score import FEW_IMAGES, Selection, check_can_differ, measure
 from rsic.inference.captioner import Captioner, load
 from rsic.inference.reader import ModelInput
-from rsic.inference.saved_model import MODEL_JSON
 from rsic.metrics.by_group import scores_by_group
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.scores import Measurement, signature
@@ -27,6 +26,7 @@ from rsic.progress import Progress
 from rsic.spec.loading import Overrides, load_spec, plain_keys
 from rsic.spec.schema import Spec
 from rsic.store import Json, Store, StrPath
+from rsic.store.best_folder import is_a_model
 from rsic.store.runs import locate_run
 from rsic.vision.datasets import with_images
 from rsic.vision.duplicates import Fingerprints, firsts, groups_of
@@ -71,9 +71,8 @@ def model_spec(dataset: StrPath | None, overrides: Overrides) -> Spec:
 def model_of_run(address: StrPath, store: StrPath) -> StrPath:
     """A run's name stands for its best model."""
     with suppress(InputError):
-        if not os.path.isfile(os.path.join(address, MODEL_JSON)):  # noqa: PTH113, PTH118  # they accept any text
-            run = locate_run(address, store)
-            return run.address() if run.name in run.store.folders("runs") else address
+        if not is_a_model(address) and (run := locate_run(address, store)).name in run.store.folders("runs"):
+            return run.address()
     return address
 
 

@@ -64,7 +64,7 @@ def _scores(about: Json) -> Iterator[str]:
             ranges = (" ({:.3f} to {:.3f})".format(*each) if each else "" for each in bounds)
             cells = (f"{scores[name]:.3f}{text}" for scores, text in zip(splits.values(), ranges, strict=True))
             yield f"| {metric.title} | {' | '.join(cells)} |"
-    yield "\nThe ranges are 95% confidence intervals. The model was selected on `val`, so those scores are biased upward.\n"
+    yield "\nThe ranges are 95% confidence intervals. The scores on `val` are biased upward by selection.\n"
     yield from (f"- Signature of `{split}`: {_code(signature)}" for split, signature in about["signatures"].items())
 
 

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -11,7 +11,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from rsic.errors import InputError, RsicError, describe, some
+from rsic.errors import InputError, describe, some
 from rsic.inference.model_card import completed, model_card
 from rsic.inference.scale import UNKNOWN_TILE, Scale
 from rsic.inference.screening import PixelStatistics
@@ -23,7 +23,7 @@ from rsic.spec.registry import Component
 from rsic.spec.settings import Decoding, TrialConfig
 from rsic.store import Damaged, Json, Store, StrPath, key_of, open_store
 from rsic.store.base import DAMAGE, check_sum
-from rsic.store.best_folder import MODEL_CARD
+from rsic.store.best_folder import MODEL_CARD, MODEL_JSON
 from rsic.store.shapes import NUMBER, check_shape
 from rsic.store.tensors import read_tensors
 from rsic.training.records import Task, TrialRecord
@@ -34,7 +34,6 @@ from rsic.vision.rendering import PREPROCESSING, Rendering
 
 FORMAT = 2
 """rsic 0.1.0 wrote format 1, which always keeps the training data, and has no `scale`, `limits` or checksums."""
-MODEL_JSON = "model.json"
 
 _INDEX = ("index.json", "index.safetensors")
 _SEEN = "seen.safetensors"
@@ -204,13 +203,6 @@ def _key(description: Json) -> str:
 
 def _name(about: Json | None, key: str) -> str:
     return f"{about['run'] if about else 'model'}@{key[:8]}"
-
-
-def is_a_model(address: StrPath) -> bool:
-    """Whether the folder is itself a saved model, and not a run that has one."""
-    with suppress(RsicError):
-        return open_store(os.fspath(address).removesuffix(MODEL_JSON)).exists(MODEL_JSON)
-    return False
 
 
 def first_damage(store: Store, folder: str) -> str | None:

@@ -8,23 +8,32 @@ A changed run leaves the last model in place until it has its own. Until then, `
 
 import hashlib
 import json
+import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
-from rsic.store import Json, Store
+from rsic.errors import RsicError
+from rsic.store import Json, Store, StrPath, open_store
 
 FORMAT = 1
 BEST = "best"
 INCOMPLETE = "incomplete/best"
 """Holds an incomplete run's model, while `BEST` has a complete run's."""
 ORIGINS = "best-origin.json"
+MODEL_JSON, MODEL_CARD = "model.json", "MODEL_CARD.md"
 
-MODEL_CARD = "MODEL_CARD.md"
-_MODEL_JSON = "model.json"
 _OF_PRETRAINED = re.compile(r"base-[0-9a-f]{16}-.+|adapter_config\.json")
 _ORIGINS = {"models": {"*": {"model": str, "results": str, "is_complete": bool}}}
+
+
+def is_a_model(address: StrPath) -> bool:
+    """Whether the folder is itself a saved model, and not a run that has one."""
+    with suppress(RsicError, OSError, ValueError):  # it may be any text
+        return open_store(os.fspath(address).removesuffix(MODEL_JSON)).exists(MODEL_JSON)
+    return False
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,14 @@ class BestFolder:
 
     def paths(self, top: str = BEST) -> list[str]:
         files = (posixpath.split(f"{top}/{name}") for name in self.store.names(self._at(top)))
-        return [path for path, name in files if name == _MODEL_JSON]
+        return [path for path, name in files if name == MODEL_JSON]
 
     def replace(self, path: str, write: Callable[[str], None]) -> None:
         """`write` saves a model in the folder of the store that it is given."""
         self.settle(path)
         try:
             write(self._at(path, BEST))
-            self.store.delete(self._at(path, _MODEL_JSON))
+            self.store.delete(self._at(path, MODEL_JSON))
         finally:
             self.settle(path)
 
@@ -52,7 +61,7 @@ class BestFolder:
         staged = f"{path}/{BEST}"
         if not (names := self._files(staged)):
             return
-        if _MODEL_JSON in names and not self.store.exists(self._at(path, _MODEL_JSON)):
+        if MODEL_JSON in names and not self.store.exists(self._at(path, MODEL_JSON)):
             self._delete(path)
             for name in names:
                 self.store.link(self._at(path, name), self._at(staged, name))
@@ -70,7 +79,7 @@ class BestFolder:
     def digest(self, path: str) -> str | None:
         """A hash that identifies the model, or None if there is no model."""
         try:
-            return hashlib.sha256(self.store.read(self._at(path, _MODEL_JSON))).hexdigest()
+            return hashlib.sha256(self.store.read(self._at(path, MODEL_JSON))).hexdigest()
         except FileNotFoundError:
             return None
 
@@ -109,12 +118,12 @@ class BestFolder:
 
     def _files(self, path: str) -> list[str]:
         """The model's files, with `model.json` last."""
-        return sorted(self.store.files(self._at(path)), key=lambda name: name == _MODEL_JSON)
+        return sorted(self.store.files(self._at(path)), key=lambda name: name == MODEL_JSON)
 
     def _delete(self, path: str) -> None:
         """A file that a user has put beside the model stays."""
         for name in reversed(self._files(path)):
-            if name == _MODEL_JSON or self._is_model_file(self._at(path, name)):
+            if name == MODEL_JSON or self._is_model_file(self._at(path, name)):
                 self.store.delete(self._at(path, name))
         self.store.drop_if_empty(self._at(path))
 

@@ -118,7 +118,7 @@ class Raster(ExitStack):
     def has_data(self, window: Window) -> NDArray[np.bool_]:
         """[H, W], in stored pixels. An 8-bit scene's black border counts as nodata, although no tag says so."""
         values = self._read(window=window)
-        return (values.filled(0) if values.dtype == np.uint8 else ~np.ma.getmaskarray(values)).any(axis=0)
+        return np.logical_or.reduce(values.filled(0) if values.dtype == np.uint8 else ~np.ma.getmaskarray(values))
 
     def overview(self, side: int) -> Image.Image:
         """The whole raster, upright, with at most `side` pixels a side."""

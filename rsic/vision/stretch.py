@@ -18,7 +18,7 @@ FORMAT = 1
 STRETCH_IMAGES = 256
 STRETCH_SIDE = 64
 KEPT_IMAGES = 0.5
-"""A dataset continues an earlier one if it has more than this share of the images that the earlier stretch came from."""
+"""A dataset continues an earlier one if it has over this share of the images that its stretch was fitted to."""
 MOST_DRIFT = 0.5
 """An earlier stretch no longer suits the images if one of its ends would move by this share of its range."""
 

@@ -55,10 +55,10 @@ def columns_of(file: CaptionFile, names: Collection[str], sample: Sequence[Row])
     file.column_names = [name for name in names if name and name not in file.hidden]
     images, captions = find(file, names, "image", (*FILES, *IDS, *VAGUE_IDS)), caption_columns(file, names, sample)
     if lacking := [role for role, found in {"image": images, "caption": captions}.items() if not found]:
+        advice = "Rename" if file.hidden else "If the file has no header, add one. Otherwise rename"
         raise InputError(
             f"{file.address}: no column {', and none '.join(_ROLES[role] for role in lacking)}. "
-            f"{_listed(file.column_names)} {'Rename' if file.hidden else 'If the file has no header, add one. Otherwise rename'}"
-            " them, or name them in the spec: "
+            f"{_listed(file.column_names)} {advice} them, or name them in the spec: "
             f"columns: {{{', '.join(f'{role}: NAME' for role in lacking)}}}. "
             f"For `rsic audit` and `rsic score`: {' '.join(f'--column {role}=NAME' for role in lacking)}."
         )
