@@ -16,7 +16,7 @@ VALIDATORS := .tools/deploy
 OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm bench-fusion bench-driver bench-duplicates constraints
+.PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm bench-fusion bench-driver bench-duplicates bench-search constraints
 
 install: $(INSTALLED)
 
@@ -99,6 +99,9 @@ bench-driver: $(DEV)
 
 bench-duplicates: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.duplicates $(DATASET)/images
+
+bench-search: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.search $(DATASET) $(STORE) $(ARGS)
 
 bench-cluster: tools
 	$(WITH_TOOLS) $(BIN)/python -m tests.benchmarks.cluster $(DATASET) $(ARGS)

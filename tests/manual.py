@@ -55,7 +55,7 @@ def commands_of(script):
     with tempfile.NamedTemporaryFile() as heard:
         done = subprocess.run(
             [BASH, "--norc", "-c", f"{_LISTENER}{script}\nwait"],
-            env={"PATH": "/nowhere", "HEARD": heard.name},
+            env={"PATH": "/nowhere", "HEARD": heard.name, "PWD": str(Path.cwd())},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

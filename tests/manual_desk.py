@@ -70,6 +70,12 @@ def lay_out(desk):
         (desk / name).write_text(text)
 
 
+def with_tennis_courts(ucm):
+    """Enough images for 21 scenes, and the words that a search asks for."""
+    draw_dataset(ucm, 168)
+    (file := ucm / "dataset.json").write_text(file.read_text().replace("storage", "tennis").replace("tanks", "courts"))
+
+
 @contextmanager
 def at_desk(desk):
     with ExitStack() as stack:

@@ -37,7 +37,9 @@ def test_the_page_lists_every_command():
 def test_the_page_has_every_python_name_with_its_signature():
     public = {name: getattr(rsic, name) for name in rsic.__all__}
     assert rows_of("rsic") == {name: "" if inspect.isclass(it) else signature_of(it) for name, it in public.items()}
-    assert rows_of("captioner") == {name: signature_of(getattr(Captioner, name)) for name in ("caption", "describe")}
+    assert rows_of("captioner") == {
+        name: signature_of(getattr(Captioner, name)) for name in ("caption", "describe", "tiles")
+    }
 
 
 def test_type_checkers_see_the_same_names_from_the_same_modules():

@@ -3,12 +3,18 @@
 A command runs unless NOT_RUN lists it, and YAML gets a dry run. A block that begins with `# FILE` is saved as that.
 """
 
+import random
 import re
+import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
+import geopandas
+import numpy as np
 import pytest
 import typer.main
 import yaml
@@ -17,16 +23,17 @@ from ray.scripts.scripts import cli as ray_cli
 import rsic.models
 from rsic.cli.main import app
 from rsic.spec import registry
-from tests.helpers import ROOT, call_rsic, read_json
-from tests.manual import PAGES, Block, Command, blocks_of, broken_links, commands_of
-from tests.manual_desk import at_desk, lay_out
+from tests.helpers import ROOT, call_rsic, read_json, real_data
+from tests.manual import BASH, PAGES, Block, Command, blocks_of, broken_links, commands_of
+from tests.manual_desk import at_desk, lay_out, with_tennis_courts
 
 # By how a command begins. Those of rsic, ray and make are still parsed, and a spec gets a dry run.
 NOT_RUN = {
     r"make (test|soak|nightly|bench\S*)": "these tests themselves, or many minutes on real data",
     r"make cluster": "tests/cluster starts and stops that cluster",
-    r"pip install": ".ci/wheel-check installs the wheel",
+    r"pip install": ".ci/wheel-check and tests/deployment/test_installs.py install it",
     r"(ray job submit|sbatch) ": "it needs a cluster; the job's own command runs here",
+    r"(serve run|curl) ": "tests/cluster/test_serving.py starts the deployment, and posts to it",
     r"rsic doctor": "it examines a cluster, as in tests/cluster",
     r"rsic fetch": "it downloads weights",
     r"rsic .*s3://": "it needs the reader's bucket",
@@ -68,6 +75,11 @@ def obey(command):
         check(*words)
         if job := job_in(words):
             obey(Command(job, command.store))
+    elif words[:2] == ["cp", "-r"]:
+        shutil.copytree(*words[2:])
+    elif words[0] == "python":
+        with patch.object(sys, "argv", words[1:]):
+            runpy.run_path(words[1], run_name="__main__")
     else:
         assert words[0] == "rsic", f"{shlex.join(words)} is neither run nor listed in NOT_RUN"
         succeed(*words[1:], store=command.store)
@@ -119,12 +131,39 @@ def desk(after_the_demo, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
 def test_a_reader_can_follow(page, desk):
+    if page.name == "production.md":
+        with_tennis_courts(Path("data/ucm"))
     for block in blocks_of(page):
         try:
             follow(block)
         except Exception as error:
             error.add_note(f"in the block at {block.place}")
             raise
+
+
+@pytest.mark.soak
+def test_the_page_on_production_does_what_it_says_on_real_images(tmp_path):
+    (tmp_path / "data").mkdir()
+    for name, target in {"data/ucm": real_data("ucm"), "examples": ROOT / "examples", ".venv": sys.prefix}.items():
+        (tmp_path / name).symlink_to(target)
+    printed = ""
+    for block in blocks_of(ROOT / "docs/production.md"):
+        if block.file:
+            (tmp_path / block.file).write_text(block.text)
+            continue
+        command = [BASH, "-ec", f"source .venv/bin/activate\n{block.text}"]
+        command = [sys.executable, "-c", block.text] if block.language == "python" else command
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        printed += done.stdout
+    assert "Verdict, by CIDEr: B is better" in printed
+    assert read_json(tmp_path / "rsic-store/runs/february/results.json")["work"]["extracted_images"] <= 1_700
+
+    images = read_json(tmp_path / "data/ucm/dataset.json")["images"]
+    random.Random(0).shuffle(images)  # as the example lays them out
+    is_a_court = np.array([int(Path(image["filename"]).stem) > 2_000 for image in images[20::21]])
+    tiles = geopandas.read_file(tmp_path / "tiles.gpkg")
+    assert is_a_court[tiles.score.nlargest(5).index].sum() == is_a_court.sum() > 0
 
 
 def test_each_reason_not_to_run_is_still_needed():

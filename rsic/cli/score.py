@@ -119,7 +119,7 @@ def compare(
 ) -> None:
     """Test whether two systems' scores differ significantly.
 
-    Each is a file of predictions, a stored run or a saved model. The test is paired over images, and over the seeds of runs.
+    Each is a file of predictions, a run or a saved model. The test is paired over images, and over the seeds of runs.
     """
     files, roles = (predictions_a, predictions_b), _roles(columns, "caption" if dataset else "prediction")
     with Display() as display:
@@ -187,7 +187,7 @@ def print_scores(result: Json) -> None:
 
 def about_model(system: Json) -> str:
     about = system["about"]
-    return system["model"] + (f", trained on {about['dataset']} and saved on {about['date'][:10]}" if about else "")
+    return system["model"] + (f", trained on {about['dataset']} and saved on {about['date']}" if about else "")
 
 
 def _print_csv(result: Json) -> None:

@@ -75,11 +75,9 @@ def _print_status(run: Json) -> None:
 
 
 def _print_runs(runs: list[Json]) -> None:
-    table = new_table(
-        "run", "dataset", "size", "status", "last update (UTC)", "trials", "best val CIDEr", "its test CIDEr"
-    )
-    for column in table.columns:  # a narrow terminal wraps the cells, and cuts off none
-        column.no_wrap, column.overflow = False, "fold"
+    headers = "dataset", "size", "status", "updated (UTC)", "trials", "best val\nCIDEr", "its test\nCIDEr"
+    table = new_table("run", *headers)
+    table.columns[1].no_wrap, table.columns[1].overflow = False, "fold"
     for run in runs:
         total, best = sum(run["counts"].values()), run["best"] or {}
         scores = (number(best.get(key)) for key in ("val_cider", "test_cider"))
@@ -90,7 +88,7 @@ def _print_runs(runs: list[Json]) -> None:
             decimal(run["bytes"] + run["trial_bytes"]),
             run["status"],
         )
-        add_row(table, *about, utc_time(run["updated"]), f"{ended:,}/{total:,}", *scores)
+        add_row(table, *about, utc_time(run["updated"])[:16], f"{ended:,}/{total:,}", *scores)
     out.print(table)
     for run in runs:
         if "error" in run:

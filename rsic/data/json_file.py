@@ -28,10 +28,10 @@ class JsonLines(list[Any]):
         self.lines = [line for line, _ in by_line]
 
 
-def parse_json(text: str, where: str) -> Any:
-    """One value, or `JsonLines`. The keys of objects are lower-cased."""
+def parse_json(text: str, where: str, keeps_case: bool = False) -> Any:
+    """One value, or `JsonLines`. By default, the keys of objects are lower-cased."""
     values, line, counted, start = list[tuple[int, Any]](), 1, 0, _after_gap(text, 0)
-    decoder = json.JSONDecoder(object_pairs_hook=partial(_object, {}), strict=False)
+    decoder = json.JSONDecoder(object_pairs_hook=None if keeps_case else partial(_object, {}), strict=False)
     try:
         while start < len(text) or not values:
             line, counted = line + text.count("\n", counted, start), start

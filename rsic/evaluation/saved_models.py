@@ -65,7 +65,8 @@ def model_spec(dataset: StrPath | None, overrides: Overrides) -> Spec:
         raise InputError("a saved model does not hold its dataset. Name the images to score it on: --dataset DATA.")
     if fixed := sorted(given & {*Spec.model_fields} - {"dataset", *KEYS}):
         raise InputError(f"{some(fixed)} cannot be set for a saved model. It takes {some(KEYS)}.")
-    return load_spec({"name": "model", "dataset": os.fspath(dataset or "")}, overrides, "--set")
+    settings = {"name": "model", "dataset": os.fspath(dataset or ""), "validate_on": "train"}  # so test_on is free
+    return load_spec(settings, overrides, "--set")
 
 
 def model_of_run(address: StrPath, store: StrPath) -> StrPath:

@@ -13,7 +13,7 @@ from rsic.vision.rendering import Rendering
 
 def completed(origin: Json, rendering: Rendering, scale: Scale | None) -> Json:
     """`origin` has the `run`, `dataset`, `images`, `scores`, `intervals` and `signatures`."""
-    made = {"date": datetime.now(UTC).isoformat(timespec="seconds"), "rsic": version("rsic")}
+    made = {"date": datetime.now(UTC).date().isoformat(), "rsic": version("rsic")}
     resolution = scale.resolution.usual if scale and scale.resolution else None
     return origin | made | {"bands": list(rendering.bands) or None, "ground_resolution": resolution}
 

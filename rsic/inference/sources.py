@@ -81,7 +81,7 @@ def find_sources(paths: Paths, suffixes: tuple[str, ...], note: Note) -> list[So
 
 def _in_memory(image: Any, label: str) -> Source:
     """Anything but an open raster is encoded, so that it is checked and decoded like a file."""
-    if hasattr(image, "colorinterp"):
+    if hasattr(type(image), "colorinterp"):
         if image.closed:
             raise InputError(f"{label} is a closed dataset. Caption it within its `with` block, or pass its path.")
         return Source(label, Folder(Path()), "", dataset=image)

@@ -26,7 +26,7 @@ LISTED = 10
 """How many of the best matches are numbered without --top."""
 
 # From 0 to 1: red, green, blue and opacity. Low scores leave the ground visible.
-_SCALE = np.array([(255, 255, 255, 0), (255, 214, 10, 0.4), (255, 122, 0, 0.55), (230, 0, 90, 0.65)])
+_SCALE = np.array([(255, 255, 255, 0), (255, 214, 10, 0.35), (255, 122, 0, 0.45), (230, 0, 90, 0.55)])
 
 
 @dataclass(frozen=True)

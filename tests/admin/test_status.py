@@ -13,7 +13,7 @@ def test_the_commands_show_a_run_with_neither_ray_nor_torch(store):
     shown = call_rsic("status", "tiny", "--store", store).stdout
     assert shown.startswith("tiny: complete") and "Trials: 2 complete" in shown and "scst=beam" in shown
     assert "The run is complete. Best: retrieval" in call_rsic("status", store / "runs/tiny", "--log").stdout
-    assert call_rsic("runs", "--store", store).stdout.splitlines()[-1].split()[:2] == ["tiny", "complete"]
+    assert call_rsic("runs", "--store", store).stdout.splitlines()[-1].split()[:5:4] == ["tiny", "complete"]
     done = run_rsic("runs", "--json", "--store", store, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert json.loads(done.stdout) == rsic.runs(store) and "typer" in imported and not imported & {"ray", "torch"}

@@ -47,7 +47,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_captioned(model, scenes, 
     names = [f"{folder}/{name}" for name in ("2.png", "10.PNG", "more/1.png")]
     assert (clean.exit_code, clean.stderr) == (0, "")
     assert json.loads(clean.stdout) == [
-        {"image": name, "caption": caption, "unfamiliar": False, "reason": None}
+        {"image": name, "caption": caption, "unfamiliar": False, "reason": None, "model": rsic.load(model).saved.name}
         for name, caption in zip(names, captions, strict=True)
     ]
 
@@ -102,7 +102,7 @@ def test_only_overwrite_replaces_a_file_even_one_that_came_during_the_work(model
         Target(str(output := tmp_path / "out.csv"), overwrite=False).write(pieces(), lambda: True)
     assert output.read_text() == "my labels"
     assert call_rsic("caption", model, folder, "-o", output, "--overwrite").exit_code == 0
-    assert output.read_text().startswith("image,caption,unfamiliar,reason\n")
+    assert output.read_text().startswith("image,caption,unfamiliar,reason,model\n")
 
 
 def test_every_form_flags_what_shows_no_ground_and_a_blank_image_has_no_caption(model, scenes, tmp_path):

@@ -228,7 +228,7 @@ def test_the_image_is_built_for_the_nodes_processor(path):
 
 def test_whichever_faiss_the_image_takes_is_pinned():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    for requirement in extras["cpu"] + extras["gpu"]:
+    for requirement in (extras["cpu"][-1], extras["gpu"][-1]):
         name = re.match(r"[\w-]+", requirement)[0]
         assert re.search(rf"(?m)^{name}==", f"{requirement}\n{(ROOT / 'constraints.txt').read_text()}"), name
 

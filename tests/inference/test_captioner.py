@@ -81,8 +81,8 @@ def test_images_in_memory_are_read_as_their_files_are(model, scenes):
     pictures, expected = list(map(Image.open, files)), told(files)
     assert told(pictures) == told(np.stack(pictures)) == told([pictures[0].convert("CMYK"), files[1]]) == expected
     assert told(pictures[0]) == told(np.asarray(pictures[0])) == told(files[0])
-    for bad in (np.zeros((3, 9, 9), "uint8"), np.zeros((9, 9, 3)), None):
-        with pytest.raises(rsic.InputError, match="takes paths, PIL images and uint8 arrays"):
+    for bad in (np.zeros((0, 9), "uint8"), np.zeros((9, 9, 3), bool), None):
+        with pytest.raises(rsic.InputError, match=r"takes paths, the bytes of|Pass numbers as"):
             captioner.caption(bad)
 
 

@@ -65,13 +65,14 @@ def test_a_scene_is_tiled_as_the_training_images_were_in_every_form(request, chi
     assert ("which are 64 m here" in text.stderr) == (which == "model")
     chip = placed(tmp_path / "chip.tif", chips[0], 0.5)
     rows = list(csv.reader(io.StringIO(call_rsic("caption", model, chip, scene, "--csv").stdout)))
-    assert [row[:2] for row in rows[2:]] == expected and set(map(len, rows)) == {4}
+    assert [row[:2] for row in rows[2:]] == expected and set(map(len, rows)) == {8}
+    assert [row[-1][:7] for row in rows[:3]] == ["WKT", "", "POLYGON"]
     assert call_rsic("caption", model, scene, "-o", tmp_path / "map.geojson").exit_code == 0
     tiles = [feature["properties"] for feature in read_json(tmp_path / "map.geojson")["features"]]
     for records in (tiles, list(captioner.describe(scene))):
         assert [(r["left"], r["top"], r["width"], r["height"]) for r in records] == places
         assert [record["caption"] for record in records] == captions
-    with pytest.raises(rsic.InputError, match=r"Call describe\("):
+    with pytest.raises(rsic.InputError, match="Call describe or tiles"):
         captioner.caption(scene)
 
 

@@ -41,8 +41,8 @@ READERS: dict[str, Callable[[CaptionFile], Iterable[Row]]] = {
 }
 
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-_OTHER_VECTORS = (".kml", ".kmz", ".gml", ".fgb", ".dbf", ".shx", ".zip")
-_AS_VECTORS = "Name a GeoJSON, GeoPackage, GeoParquet or .shp file. Unpack a zip file, and convert others with ogr2ogr."
+_OTHER_VECTORS = (".kml", ".kmz", ".gml", ".fgb", ".dbf", ".shx")
+_AS_VECTORS = "Name a GeoJSON, GeoPackage, GeoParquet or .shp file. Convert others with ogr2ogr."
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\["])')
 
 
@@ -63,9 +63,11 @@ def read_images(file: CaptionFile) -> list[CaptionedImage]:
 
 
 def read_layer(file: CaptionFile) -> Layer:
-    """Any vector file, with or without captions."""
-    if is_json(file) and features_in(document := read_document(file)) is not None:
-        return geojson_layer(document, file)
+    """Any vector file, with or without captions. Its columns keep their names exactly."""
+    if is_json(file):
+        document = parse_json(read_text(file.files, file.name), file.address, keeps_case=True)
+        if features_in(document) is not None:
+            return geojson_layer(document, file)
     if file.name.lower().endswith(GDAL_FILES):
         return gdal_layer(file)
     if _is_geoparquet(file):
@@ -93,6 +95,8 @@ def document_rows(document: Any, file: CaptionFile, is_wanted: Callable[[str], b
 def is_json(file: CaptionFile) -> bool:
     if (suffix := PurePosixPath(file.name).suffix.lower()) in _SPREADSHEETS:
         raise InputError(f"{file.address} is a spreadsheet. Save it as CSV, in UTF-8.")
+    if suffix == ".zip":
+        raise InputError(f"{file.address} is a zip archive. Unpack it, and name the file or folder inside.")
     if suffix in _OTHER_VECTORS:
         raise InputError(f"{file.address} is in a format that rsic does not read. {_AS_VECTORS}")
     if not file.name or file.name.lower().endswith((*PARQUET, *GDAL_FILES, *TARS)):
