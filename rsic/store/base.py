@@ -113,6 +113,10 @@ class Store(ABC):
     def open(self, name: str) -> BinaryIO:
         """Open a large file to read parts of it."""
 
+    def open_for_seeking(self, name: str) -> BinaryIO:
+        """The same for small parts that lie far apart, so that little is read ahead."""
+        return self.open(name)
+
     @abstractmethod
     def upload(self, name: str, source: BinaryIO) -> None: ...
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 ONE_PART_BYTES = 8 * 1024**2
 
-_READ_AHEAD_BYTES = 1024**2
+_READ_AHEAD_BYTES, _SHORT_READ_BYTES = 1024**2, 128 * 1024
 _REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "NoSuchBucket"}
 _REFUSALS |= {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
 _ADVICE = (
@@ -82,10 +82,13 @@ class Bucket(Store):
                 return body.read()
             return s3.get_object(Bucket=self.bucket, Key=self._key(name), **part)["Body"].read()
 
-    def open(self, name: str) -> BinaryIO:
+    def open_for_seeking(self, name: str) -> BinaryIO:
+        return self.open(name, _SHORT_READ_BYTES)
+
+    def open(self, name: str, ahead: int = _READ_AHEAD_BYTES) -> BinaryIO:
         if (size := self.size(name)) is None:
             raise FileNotFoundError(self.address(name))
-        return io.BufferedReader(_RangeReader(self, name, size), _READ_AHEAD_BYTES)
+        return io.BufferedReader(_RangeReader(self, name, size), ahead)
 
     def write(self, name: str, data: bytes) -> None:
         if len(data) > ONE_PART_BYTES:

@@ -53,11 +53,19 @@ class Header:
     crs: str
     transform: Affine
     pixel_bytes: int
+    is_tiled: bool = False
 
     @classmethod
     def of(cls, name: str, source: Any) -> "Header":
         extent, size = Extent(source.width, source.height, pixel_metres(source)), np.dtype(source.dtypes[0]).itemsize
-        return cls(name, extent, source.crs.to_wkt(), source.transform, source.count * size)
+        return cls(
+            name,
+            extent,
+            source.crs.to_wkt(),
+            source.transform,
+            source.count * size,
+            source.block_shapes[0][1] < source.width,
+        )
 
     def window(self, outline: Any, least: TileSize | None, of_point: TileSize = POINT_CHIP) -> Window:
         """A square on the ground, so that resizing does not distort it. At the scene's edge, it is moved inside."""
@@ -138,9 +146,10 @@ class Chips(Folder):
         """From the first scene that has data for all of the shape, or else from the one that has the most."""
         best, chip = 0.0, b""
         for cut in self._cuts_of(name):
-            window = self.headers[cut.scene].window(cut.outline, self.least)
+            window = (header := self.headers[cut.scene]).window(cut.outline, self.least)
+            open_file = self.scenes.open_for_seeking if header.is_tiled else self.scenes.open
             try:
-                with opened_scene(partial(self.scenes.open, cut.scene)) as source:
+                with opened_scene(partial(open_file, cut.scene)) as source:
                     if (coverage := coverage_of(source, cut, window)) > best:
                         best, chip = coverage, window_as_geotiff(source, window)
             except BadImage as error:
@@ -228,7 +237,7 @@ def _scenes_in(dataset: Dataset, images: str | None) -> tuple[Store, dict[str, H
 
     def header(name: str) -> Header | str:
         try:
-            with opened_scene(partial(scenes.open, name)) as source:
+            with opened_scene(partial(scenes.open_for_seeking, name)) as source:
                 return Header.of(name, source)
         except BadImage as error:
             return f"{name} {error}"

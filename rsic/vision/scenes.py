@@ -1,8 +1,9 @@
 """Opening a scene, and cutting it into tiles. A TIFF is read one window at a time, so it need not fit in memory."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import product
 from typing import Any, BinaryIO
@@ -32,25 +33,55 @@ class NotOnAMap(BadImage):
     """The image can be cut into tiles, but they have no place."""
 
 
+class _Watched(io.BufferedIOBase):
+    """GDAL takes any failed read for damage. So the error is kept, and an outage of S3 is not blamed on the scene."""
+
+    def __init__(self, file: BinaryIO, failures: list[BaseException]) -> None:
+        self._file, self._failures = file, failures
+
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            return b"" if self._failures else self._file.read(-1 if size is None else size)
+        except BaseException as error:
+            self._failures.append(error)
+            return b""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def close(self) -> None:
+        self._file.close()
+
+
 @contextmanager
 def opened_scene(open_file: Open) -> Iterator[Any]:
-    def opener(name: str, mode: str = "rb") -> BinaryIO:
+    def opener(name: str, mode: str = "rb") -> _Watched:
         """GDAL may open only this file, because a sidecar file could refer to others on any server."""
         if name != _FILE:
             raise FileNotFoundError(name)
-        return open_file()
+        return _Watched(unused.pop() if unused else open_file(), failures)
 
-    if not is_tiff(open_file):
-        raise NotOnAMap("is not a GeoTIFF; convert it with gdal_translate")
-    settings = rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
-    with (
-        gdal_errors(),
-        settings,
-        open_despite_its_place(partial(rasterio.open, _FILE, opener=opener), "GTiff") as source,
-    ):
+    failures: list[BaseException] = []
+    with ExitStack() as stack:
+        with store_errors():
+            unused = [first := stack.enter_context(open_file())]  # GDAL takes it over, which saves requests on S3
+            if not first.read(4).startswith(TIFF_MARKS):
+                raise NotOnAMap("is not a GeoTIFF; convert it with gdal_translate")
+        first.seek(0)
+        stack.callback(_raise_first, failures)
+        stack.enter_context(gdal_errors())
+        options = {"GDAL_CACHEMAX": CACHE_BYTES, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
+        stack.enter_context(rasterio.Env(session=DummySession(), **options))
+        source = stack.enter_context(open_despite_its_place(partial(rasterio.open, _FILE, opener=opener), "GTiff"))
         if math.prod(source.block_shapes[0]) > MOST_PIXELS:
             raise BadImage("is stored in blocks too large to read by windows; convert it with gdal_translate -of COG")
         yield source
+
+
+def _raise_first(failures: list[BaseException]) -> None:
+    if failures:
+        with store_errors():
+            raise failures[0]
 
 
 def is_tiff(open_file: Open) -> bool:

@@ -1,5 +1,7 @@
 """Chips are what a GIS shows around each shape, and a run on them is a run on those images."""
 
+import io
+
 import numpy as np
 import pyproj
 import pytest
@@ -12,13 +14,14 @@ from rasterio.windows import Window
 
 import rsic
 from rsic.spec.loading import load_spec
-from rsic.store import open_store
+from rsic.store import StoreAway, open_store
 from rsic.vision.chips import Header
 from rsic.vision.datasets import dataset_to_train
 from rsic.vision.extent import Extent, TileSize
 from rsic.vision.images import decode
 from rsic.vision.rasters import Raster, opened_source, window_as_geotiff
 from rsic.vision.rendering import Rendering
+from rsic.vision.scenes import opened_scene
 from tests.helpers import call_rsic, finished_run, read_json, tiny_spec
 from tests.mosaics import CRS, NORTH, WEST, layer, polygons, save, square, write_scenes
 from tests.places import ground
@@ -162,6 +165,18 @@ def test_a_run_on_scenes_in_a_bucket_equals_that_on_the_images_and_copies_no_chi
     assert read_json(store / "runs/tiny" / results["trials"][0]["predictions"]) == plain["predictions"]
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and team not in path.parents and is_tiff(path)]
     assert rsic.evaluate("tiny", store, {"beam_width": 2})["images"]["test"] == 5
+
+
+def test_an_outage_is_not_blamed_on_the_scene(capfd):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell() + size > 10_000:
+                raise StoreAway("away")
+            return super().read(size)
+
+    with pytest.raises(StoreAway), opened_scene(lambda: Failing(geotiff(ground(0, 128)))) as source:
+        source.read()
+    assert capfd.readouterr().err == ""
 
 
 def is_tiff(path):

@@ -87,8 +87,10 @@ def geojson_layer(document: Any, file: CaptionFile) -> Layer:
             raise ValueError('this is not a feature. Write {"type": "Feature", "geometry": ..., "properties": {...}}.')
         try:
             return shapely.from_geojson(json.dumps(feature["geometry"])) if feature.get("geometry") else None
-        except shapely.errors.ShapelyError as error:
-            raise ValueError(f"the geometry is broken ({str(error)[:100].strip()}). Draw it again.") from None
+        except shapely.errors.ShapelyError:
+            raise ValueError(
+                "the geometry is not valid. Write its coordinates as numbers, and close each ring."
+            ) from None
 
     rows = geojson_rows(features := features_in(document) or [])
     pairs = zip(rows, features, strict=True)
