@@ -1,6 +1,7 @@
 """A saved model as a Ray Serve deployment: `serve run rsic.serve:app model=FOLDER`. See docs/serving.md."""
 
 import asyncio
+from contextlib import ExitStack
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,7 @@ from starlette.responses import JSONResponse
 
 import rsic
 from rsic.inference.saved_model import SavedModel
+from rsic.pipeline.patches import replica_on_its_nodes_address
 
 _NO_IMAGE = "Send the bytes of one image with POST, as in curl --data-binary @image.tif."
 
@@ -28,6 +30,8 @@ class Arguments(BaseModel):
 
 class Captioning:
     def __init__(self, arguments: Arguments) -> None:
+        self._guards = ExitStack()  # Serve opens the port after this method, so the guard stays in place
+        self._guards.enter_context(replica_on_its_nodes_address())
         device = "cuda" if arguments.gpus else "cpu"
         self._captioner = rsic.load(arguments.model, arguments.trust_code, device=device)
         self._captioner.warm_up()

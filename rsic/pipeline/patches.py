@@ -60,6 +60,16 @@ def loopback_only() -> Iterator[None]:
         yield
 
 
+def replica_on_its_nodes_address() -> AbstractContextManager[None]:
+    """Guard. A replica of Ray Serve opens an internal gRPC port on every interface, even if its node is on loopback."""
+    host = import_module("ray.util").get_node_ip_address()
+    return _guard(
+        "ray.serve._private.replica:add_port_to_grpc_server",
+        lambda add_port: lambda server, _: add_port(server, f"[{host}]:0" if ":" in host else f"{host}:0"),
+        "keep a replica's internal port on the address of its node",
+    )
+
+
 @contextmanager
 def no_cloud_metadata_queries() -> Iterator[dict[str, str]]:
     """Guard. Ray's API server queries cloud metadata addresses even with `include_dashboard=False`, so it is skipped.

@@ -44,7 +44,8 @@ def site(model, tmp_path_factory):
 def metric(site, name):
     """Summed over the nodes."""
     nodes = site.get("/nodes?view=summary")["data"]["summary"]
-    pages = (requests.get(f"http://127.0.0.1:{n['raylet']['metricsExportPort']}", timeout=30).text for n in nodes)
+    options = {"headers": {"Authorization": f"Bearer {site.token}"}, "timeout": 30}
+    pages = (requests.get(f"http://127.0.0.1:{n['raylet']['metricsExportPort']}", **options).text for n in nodes)
     return sum(float(value) for page in pages for value in re.findall(rf"^ray_serve_{name}{{.*}} (\S+)", page, re.M))
 
 
@@ -81,7 +82,7 @@ def test_it_listens_only_on_loopback(site):
         with suppress(psutil.Error):
             addresses |= {each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
     assert any(site.service.endswith(f":{port}") for _, port in addresses)
-    assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip, _ in addresses), addresses
+    assert [ip for ip, _ in addresses if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback] == []
 
 
 def test_a_wrong_model_is_refused_at_once(site):

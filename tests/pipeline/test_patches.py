@@ -36,6 +36,16 @@ def test_a_ray_that_is_already_imported_picks_the_loopback_address(monkeypatch):
     assert services.get_node_ip_address() == "the network's address"
 
 
+def test_a_replica_of_serve_opens_its_port_on_the_address_of_its_node(monkeypatch):
+    replica = pytest.importorskip("ray.serve._private.replica")
+    if ray.__version__ < "2.61":
+        pytest.skip("the deployment needs Ray 2.61")
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "127.0.0.1")
+    with patches.replica_on_its_nodes_address():
+        assert replica.add_port_to_grpc_server(SimpleNamespace(add_insecure_port=str), "[::]:0") == "127.0.0.1:0"
+    assert 'add_port_to_grpc_server(self._server, "[::]:0")' in Path(replica.__file__).read_text()
+
+
 def test_the_api_server_is_skipped_and_the_private_home_stops_its_metadata_queries(monkeypatch):
     usage = import_module("ray._common.usage.usage_lib")
     monkeypatch.setattr(usage, "get_cloud_from_metadata_requests", lambda: "queried")
