@@ -26,10 +26,14 @@ DeviceOption = Annotated[
 ]
 TextOption = Annotated[str, Option(metavar="tokens|raw", help="Read this field of a Karpathy file's captions.")]
 TrustCodeOption = Annotated[bool, Option("--trust-code", help="Run any Python code in the saved model.")]
+ImagesOption = Annotated[str | None, Option(metavar="DIR", help="Read the images or scenes from this folder.")]
+KeepOverlapsOption = Annotated[
+    bool, Option("--keep-overlaps", help="Also score later dates of the ground that a saved model was trained on.")
+]
 JsonOption = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
 
 
-def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
+def overrides_of(assignments: list[str] | None, images: str | None = None) -> dict[str, Any]:
     from rsic.spec.yaml_text import parse_overrides
 
-    return parse_overrides(assignments or [])
+    return parse_overrides(assignments or []) | ({"images": images} if images else {})

@@ -1,6 +1,6 @@
 """`rsic caption` and `rsic export`, and which options can be combined. `caption_output.py` writes them."""
 
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -67,6 +67,8 @@ def caption(
         form = _form(output, as_json, as_csv, bool(tile or at), distributed, bool(map_file))
         is_located = form.startswith("geo") or bool(at or map_file)
         check_top(top, query is not None)
+        if query and (loose := [path for path in paths if path.isalpha() and not Path(path).exists()]):
+            raise InputError(f'"{loose[0]}" is not a file. Put a query in quotes: --query "{query} {" ".join(loose)}".')
         if is_located and (words or nearest):
             raise InputError("--words and --nearest cannot be written to a map. Remove them, or use only --csv.")
         if distributed and (at or top or map_file):

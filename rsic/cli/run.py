@@ -7,7 +7,9 @@ from typer import Argument, Exit, Option
 import rsic
 from rsic.cli import (
     DeviceOption,
+    ImagesOption,
     JsonOption,
+    KeepOverlapsOption,
     SetOption,
     SpecArgument,
     StoreOption,
@@ -79,6 +81,8 @@ def evaluate(
     assignments: SetOption = None,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
+    images: ImagesOption = None,
+    keep_overlaps: KeepOverlapsOption = False,
     trust_code: TrustCodeOption = False,
 ) -> None:
     """Score a run or a saved model, without training.
@@ -88,9 +92,16 @@ def evaluate(
     from rsic.cli.results import print_results
 
     with Display() as display:
-        overrides = overrides_of(assignments)
+        overrides = overrides_of(assignments, images)
         results = rsic.evaluate(
-            run, store, overrides, dataset=dataset, device=device, trust_code=trust_code, progress=display
+            run,
+            store,
+            overrides,
+            dataset=dataset,
+            device=device,
+            trust_code=trust_code,
+            keep_overlaps=keep_overlaps,
+            progress=display,
         )
     if as_json:
         print_json(results)

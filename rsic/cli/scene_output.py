@@ -51,7 +51,7 @@ class SceneOutput:
             for each in found:
                 by_scene[each.record["scene"]][1].append(each)
             page.write([map_page(self._work, list(by_scene.values()), top)], self._has_results)
-        return self._summed_up([target.address, page.address])
+        return self._summed_up([target.address, page.address], top)
 
     def _captioned(self, has_map: bool) -> Iterator[Captioned]:
         def advance(done: int, total: int) -> None:
@@ -118,16 +118,17 @@ class SceneOutput:
         if len(self._scenes) > 1:
             self._display.counted("Captioning", "scenes", len(self._tallies), len(self._scenes))
 
-    def _summed_up(self, outputs: list[str | None]) -> int:
+    def _summed_up(self, outputs: list[str | None], top: int | None = None) -> int:
         finished = [tally for tally in self._tallies if not tally.error]
         # A tally that rsic 0.1.0 stored has no reasons.
         reasons = sum((Counter(tally.reasons or {UNLIKE: tally.unfamiliar}) for tally in finished), Counter[str]())
         captioned = sum(tally.captioned for tally in finished) - reasons[BLANK]
         where = f" into {' and '.join(filter(None, outputs))}" if any(outputs) and finished else ""
         skipped = "" if self._work.shapes else f", and skipped {sum(tally.empty for tally in finished):,} empty"
+        kept = f" Kept the best {min(top, captioned):,}." if top else ""
         self._display.stage(
             f"Captioned {count(captioned, self._unit)} of {count(len(finished), 'scene')}{where}{skipped}."
-            f"{unfamiliar_sentence(reasons)} The model is {self._model}."
+            f"{unfamiliar_sentence(reasons)}{kept} The model is {self._model}."
         )
         return len(self._tallies) - len(finished)
 

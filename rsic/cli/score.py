@@ -10,7 +10,9 @@ import rsic
 from rsic.cli import (
     BandsOption,
     DeviceOption,
+    ImagesOption,
     JsonOption,
+    KeepOverlapsOption,
     SetOption,
     StoreOption,
     TextOption,
@@ -112,6 +114,8 @@ def compare(
     dataset: Annotated[
         str | None, Option(metavar="DATASET", help="Compare two saved models on the images that neither has seen.")
     ] = None,
+    images: ImagesOption = None,
+    keep_overlaps: KeepOverlapsOption = False,
     assignments: SetOption = None,
     device: DeviceOption = "auto",
     trust_code: TrustCodeOption = False,
@@ -135,9 +139,10 @@ def compare(
             spice=spice,
             bertscore=bertscore,
             dataset=dataset,
-            overrides=overrides_of(assignments) if assignments else None,
+            overrides=overrides_of(assignments, images) if assignments or images else None,
             device=device,
             trust_code=trust_code,
+            keep_overlaps=keep_overlaps,
             note=note,
             progress=display,
         )
@@ -251,7 +256,7 @@ def _images(result: Json) -> str:
 @reported()
 def audit(
     dataset: Annotated[str, Argument(help="Name a dataset's folder or caption file, on disk or on S3.")],
-    images: Annotated[str | None, Option(metavar="DIR", help="Read the images or scenes from this folder.")] = None,
+    images: ImagesOption = None,
     text: TextOption = "tokens",
     columns: Annotated[
         list[str] | None,
@@ -286,7 +291,7 @@ def _print_audit(audit: Json) -> None:
     missing, unreadable = len(audit["missing_images"]), len(audit["unreadable_images"])
     misplaced = len(audit["shapes_outside"]) + len(audit["shapes_on_nodata"])
     compared = audit["images"] - audit["unnamed_images"] - missing - unreadable - misplaced
-    uncovered = f"{misplaced:,} not covered by a scene, " * bool(misplaced)
+    uncovered = f"{misplaced:,} outside the scenes or on nodata, " * bool(misplaced)
     say(f"Images: {missing:,} missing, {unreadable:,} unreadable, {uncovered}{compared:,} compared.")
     if compared:
         identical, near = len(audit["identical_images"]), len(audit["near_identical_images"])

@@ -123,8 +123,10 @@ def findings(audit: Mapping[str, Any]) -> Iterator[str]:
     if missing := audit["missing_images"]:
         unchecked = " No image was compared." if len(missing) == audit["images"] else ""
         yield f"{count(len(missing), 'image')} missing: {some(missing, _EXAMPLES)}.{unchecked}"
-    if unreadable := [f"{name} {problem}" for name, problem in audit["unreadable_images"].items()]:
-        yield f"{count(len(unreadable), 'image')} unreadable: {some(unreadable, _EXAMPLES)}."
+    if unreadable := audit["unreadable_images"]:
+        first = {problem: name for name, problem in reversed(unreadable.items())}
+        examples = some([f"{name} {problem}" for problem, name in reversed(first.items())], _EXAMPLES)
+        yield f"{count(len(unreadable), 'image')} unreadable{', such as' * (len(first) < len(unreadable))}: {examples}."
     for field, problem in _MISPLACED.items():
         if shapes := audit[field]:
             yield f"{count(len(shapes), 'shape')} {problem.removeprefix('lies ')}: {some(shapes)}."

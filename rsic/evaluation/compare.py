@@ -35,6 +35,7 @@ def compare(
     overrides: Mapping[str, Any] | None = None,
     device: str = "auto",
     trust_code: bool = False,
+    keep_overlaps: bool = False,
     note: Note = log_note,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
@@ -54,12 +55,13 @@ def compare(
             "bertscore": bertscore,
             "columns": roles_of(columns),
         }
+        options = {"device": device, "trust_code": trust_code, "keep_overlaps": keep_overlaps}
         changes = settings | dict(overrides or {})
-        return _of_models(sides, dataset, changes, store, split, device, trust_code, progress or Notes(note))
-    _check_no_models(sides, bool(overrides) or trust_code or device != "auto")
+        return _of_models(sides, dataset, changes, store, split, options, progress or Notes(note))
+    _check_no_models(sides, bool(overrides) or trust_code or keep_overlaps or device != "auto")
     if any(runs := [_is_a_run(side, store) for side in sides]):
-        options = {"references": references, "--subset": subset, "--text": text != "tokens", "--bertscore": bertscore}
-        for option in (name for name, given in (options | {"--column": columns and all(runs)}).items() if given):
+        stored = {"references": references, "--subset": subset, "--text": text != "tokens", "--bertscore": bertscore}
+        for option in (name for name, given in (stored | {"--column": columns and all(runs)}).items() if given):
             raise InputError(f"a run is compared on the references and scores that it has stored. Leave out {option}.")
         return _of_runs(sides, runs, store, split, columns, meteor, spice, note)
     selection = select(*read_files(sides, references, text, columns), split, subset, note)
@@ -74,7 +76,9 @@ def _check_no_models(sides: list[Any], has_their_options: bool) -> None:
     if any(isinstance(side, str | os.PathLike) and is_a_model(side) for side in sides):
         raise InputError("a saved model does not hold its dataset. Name the images to compare on: --dataset DATA.")
     if has_their_options:
-        raise InputError("--set, --device and --trust-code are for saved models. Add --dataset, or leave them out.")
+        raise InputError(
+            "--images, --set, --device, --trust-code and --keep-overlaps are for saved models. Add --dataset."
+        )
 
 
 def _of_models(
@@ -83,16 +87,15 @@ def _of_models(
     overrides: dict[str, Any],
     store: StrPath,
     split: str | None,
-    device: str,
-    trust_code: bool,
+    options: dict[str, Any],
     progress: Progress,
 ) -> dict[str, Any]:
-    from rsic.evaluation.saved_models import compare_models, model_of_run, model_spec
+    from rsic.evaluation.saved_models import Options, compare_models, model_of_run, model_spec
 
     if any(not isinstance(side, str | os.PathLike) or (_is_a_file(side) and not is_a_model(side)) for side in sides):
         raise InputError("--dataset is for two saved models. To compare predictions, give the references after them.")
     models = [model_of_run(side, store) for side in sides]
-    return compare_models(models, model_spec(dataset, overrides), split, device, trust_code, progress)
+    return compare_models(models, model_spec(dataset, overrides), split, Options(**options), progress)
 
 
 def _is_a_file(source: StrPath) -> bool:

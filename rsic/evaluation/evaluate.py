@@ -15,7 +15,7 @@ from rsic.evaluation.repair import repairing
 from rsic.evaluation.rerun import command_line, seeds_command
 from rsic.evaluation.results import Evaluation, Trial
 from rsic.evaluation.results_file import to_json
-from rsic.evaluation.saved_models import evaluate_model, model_spec
+from rsic.evaluation.saved_models import Options, evaluate_model, model_spec
 from rsic.evaluation.scoreboard import Scoreboard
 from rsic.evaluation.stored_run import StoredRun, held_out_of, images_to_score, splits_to_score
 from rsic.extras import need_faiss
@@ -59,6 +59,7 @@ def evaluate(
     dataset: StrPath | None = None,
     device: str = "auto",
     trust_code: bool = False,
+    keep_overlaps: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Score a run with other decoding settings or on another dataset. Returns what it stores in `evaluations/`.
@@ -68,7 +69,10 @@ def evaluate(
     """
     check_device(device)
     if is_a_model(run) and str(run) not in open_store(store).folders("runs"):
-        return evaluate_model(run, model_spec(dataset, overrides), device, trust_code, progress or Progress())
+        options = Options(device, trust_code, keep_overlaps)
+        return evaluate_model(run, model_spec(dataset, overrides), options, progress or Progress())
+    if keep_overlaps:
+        raise InputError("--keep-overlaps is for a saved model. Name the run's best/ folder, or leave the flag out.")
     folder, executor = locate_run(run, store), Executor(progress or Progress(), Hardware(device), raises=True)
     return repairing(
         folder.store, executor.progress.note, lambda _: _evaluate(folder, overrides, dataset, executor), trains=False

@@ -1,6 +1,7 @@
 """`rsic evaluate MODEL` and `rsic compare MODEL MODEL`: scoring saved models on images that none of them has seen."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -30,6 +31,7 @@ from rsic.store.best_folder import is_a_model
 from rsic.store.runs import locate_run
 from rsic.vision.datasets import with_images
 from rsic.vision.duplicates import Fingerprints, firsts, groups_of
+from rsic.vision.extent import Extent
 from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.images import UnusableImages, digest_of, for_files, read_picture, which_are_rgb
 from rsic.vision.readers import computing_readers, inspect_files
@@ -39,8 +41,16 @@ KEYS = ["images", "columns", "chip_size", "split_by", "group_by", "skip_bad_imag
 KEYS += ["stretch", "beam_width", "meteor", "spice", "bertscore"]
 
 
-def evaluate_model(model: StrPath, spec: Spec, device: str, trust_code: bool, progress: Progress) -> Json:
-    (run,), selection, about, dataset = _scored([model], spec, None, device, trust_code, progress)
+@dataclass(frozen=True)
+class Options:
+    device: str = "auto"
+    trust_code: bool = False
+    keep_overlaps: bool = False
+    """Whether to score other images of the ground that a model was trained on, such as later dates."""
+
+
+def evaluate_model(model: StrPath, spec: Spec, options: Options, progress: Progress) -> Json:
+    (run,), selection, about, dataset = _scored([model], spec, None, options, progress)
     result = about.pop("models")[0] | selection.system(run, 0) | selection.about | about
     if spec.group_by:
         categories = categories_of(dataset, selection.images, spec.group_by, progress.note)
@@ -50,9 +60,9 @@ def evaluate_model(model: StrPath, spec: Spec, device: str, trust_code: bool, pr
 
 
 def compare_models(
-    models: Sequence[StrPath], spec: Spec, split: str | None, device: str, trust_code: bool, progress: Progress
+    models: Sequence[StrPath], spec: Spec, split: str | None, options: Options, progress: Progress
 ) -> Json:
-    (a, b), selection, about, _ = _scored(models, spec, split, device, trust_code, progress)
+    (a, b), selection, about, _ = _scored(models, spec, split, options, progress)
     found, (first, second) = differences([a], [b]), about.pop("models")
     systems = {"a": first | selection.system(a, 0), "b": second | selection.system(b, 1)}
     return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **selection.about, **about}
@@ -94,7 +104,8 @@ class _Side:
     def inputs(self, images: Sequence[CaptionedImage]) -> list[ModelInput]:
         def prepared(data: bytes) -> ModelInput:
             image, is_corrected, *_ = read_picture(data, self.captioner.saved.rendering, self.captioner.note)
-            return self.captioner.reader.prepare(image, data, is_corrected)
+            reader = self.captioner.reader
+            return reader.with_scale(reader.prepare(image, data, is_corrected), Extent.of(data, image))
 
         found = self.inspect(images, prepared)
         if problems := {i.file: str(each) for i, each in zip(images, found, strict=True) if isinstance(each, BadImage)}:
@@ -103,11 +114,11 @@ class _Side:
 
 
 def _scored(
-    models: Sequence[StrPath], spec: Spec, split: str | None, device: str, trust_code: bool, progress: Progress
+    models: Sequence[StrPath], spec: Spec, split: str | None, options: Options, progress: Progress
 ) -> tuple[list[Measurement], Selection, Json, Dataset]:
     beam_width = spec.beam_width if "beam_width" in spec.model_fields_set else None
-    options: Json = {"beam_width": beam_width, "bands": spec.bands, "stretch": spec.stretch, "device": device}
-    captioners = [load(model, trust_code, **options, note=progress.note) for model in models]
+    given: Json = {"beam_width": beam_width, "bands": spec.bands, "stretch": spec.stretch, "device": options.device}
+    captioners = [load(model, options.trust_code, **given, note=progress.note) for model in models]
     if any(each.saved.backbone.is_precomputed for each in captioners):
         raise InputError("a model that reads precomputed regions cannot be scored alone. Evaluate its run.")
     dataset = read_dataset(spec.dataset, spec.text, "Check --dataset.", spec.columns, spec.split_by, (), spec.group_by)
@@ -118,9 +129,18 @@ def _scored(
         categories_of(dataset, listed, spec.group_by, lambda _: None)
     sides = [_side(each, dataset, listed, spec) for each in captioners]
 
+    if (
+        dataset.has_shapes
+        and not spec.chip_size
+        and len(least := {str(c.saved.chip_sizes.least) for c in captioners}) > 1
+    ):
+        progress.note(
+            f"each model gets chips that are no smaller than in its training: {' and '.join(sorted(least))}. "
+            "--set chip_size=SIZE gives both the same."
+        )
     progress.stage("Looking for the images that were trained on")
     readable, found = _readable(sides, dataset, listed, spec, progress)
-    is_seen, groups = _seen(sides, readable, found, split, progress)
+    is_seen, groups = _seen(sides, readable, found, split, options.keep_overlaps, progress)
     images = [image for image, seen in zip(readable, is_seen, strict=True) if not seen]
     _note_left_out([image for image, seen in zip(readable, is_seen, strict=True) if seen], images, split, progress)
     numbers = np.unique(groups[~is_seen], return_inverse=True)[1].tolist()
@@ -152,7 +172,7 @@ def _candidates(dataset: Dataset, spec: Spec, asked: str | None) -> tuple[str, l
 def _side(captioner: Captioner, dataset: Dataset, images: Sequence[CaptionedImage], spec: Spec) -> _Side:
     files: Any = dataset.files
     if dataset.has_shapes and not spec.chip_size:
-        files = replace(files, least=captioner.saved.least_chip)
+        files = replace(files, sizes=captioner.saved.chip_sizes)
     if spec.bands and len(spec.bands) == 3:
         rendering = for_files(captioner.saved.rendering, which_are_rgb(files, [image.file for image in images]))
         captioner.reader.saved = replace(captioner.saved, rendering=rendering)
@@ -184,7 +204,12 @@ def _readable(
 
 
 def _seen(
-    sides: Sequence[_Side], images: list[CaptionedImage], found: list[list[Any]], split: str, progress: Progress
+    sides: Sequence[_Side],
+    images: list[CaptionedImage],
+    found: list[list[Any]],
+    split: str,
+    keep_overlaps: bool,
+    progress: Progress,
 ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
     """Whether some model has seen each image, and each image's group."""
     is_seen = np.zeros(len(images), bool)
@@ -201,9 +226,8 @@ def _seen(
             )
         if not trained_on:
             is_own |= np.concatenate([side.captioner.are_training_images(side.inputs(b)) for b in _batches(images)])
-        # Another date of the same ground shares no pixels, but it overlaps its earlier date in this dataset.
-        others = np.flatnonzero(~is_own)
-        is_own[others] = [copy is not None for copy in pictures[others].duplicates_among(pictures[is_own])]
+        if saved.seen and not keep_overlaps:
+            is_own |= saved.seen.overlaps(pictures, with_validation=split != "val")
         is_seen |= is_own
     values, kept = np.array([image.group for image in images]), np.flatnonzero(~is_seen)
     named, groups = np.flatnonzero(values[kept] != ""), np.zeros(len(images), np.int64)
@@ -218,7 +242,8 @@ def _note_left_out(seen: list[CaptionedImage], kept: list[CaptionedImage], split
     if len(kept) < 2:
         raise InputError(
             f"only {count(len(kept), 'image')} of {len(seen) + len(kept):,} can be scored. A model was {used} the "
-            "others, or on images that they copy or overlap. Give --dataset new images."
+            "others, or on images that they copy or overlap. Give --dataset new images or, for later dates of the "
+            "same ground, add --keep-overlaps."
         )
     if seen:
         progress.note(
@@ -230,13 +255,16 @@ def _note_left_out(seen: list[CaptionedImage], kept: list[CaptionedImage], split
 
 
 def _captions(side: _Side, images: list[CaptionedImage], progress: Progress) -> list[str]:
-    captions: list[str] = []
+    records: list[Json] = []
     progress.stage(f"Captioning {count(len(images), 'image')} with {side.captioner.saved.name}")
     advance = partial(progress.counted, "Captioning", "images")
     for batch in _batches(images):
-        captions += (record["caption"] for record in side.captioner.describe_inputs(side.inputs(batch)))
-        advance(len(captions), len(images))
-    return captions
+        records += side.captioner.describe_inputs(side.inputs(batch))
+        advance(len(records), len(images))
+    if (reasons := Counter(record["reason"] for record in records if record["reason"])).total() > len(records) / 10:
+        each = some([f"{number:,} {reason}" for reason, number in reasons.most_common()])
+        progress.note(f"many images are unfamiliar to {side.captioner.saved.name}: {each}.")
+    return [record["caption"] for record in records]
 
 
 def _batches(images: list[CaptionedImage]) -> list[list[CaptionedImage]]:

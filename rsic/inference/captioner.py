@@ -124,6 +124,7 @@ class Captioner:
         """Return a table with a row for each tile of georeferenced scenes, as `rsic caption` writes it to a map.
 
         With `at`, which is a file of shapes or a GeoDataFrame, it has a row for each of those shapes instead.
+        The rows of a GeoDataFrame keep their index.
         """
         import geopandas
 
@@ -141,7 +142,9 @@ class Captioner:
         found = (each for scene in self.reader.sources(scenes, TIFF_SUFFIXES) for each in captioned(scene))
         features = list(work.features(found, top))
         columns = None if features else ["geometry", *column_types(query is not None)]
-        return geopandas.GeoDataFrame.from_features(features, "EPSG:4326", columns)
+        table = geopandas.GeoDataFrame.from_features(features, "EPSG:4326", columns)
+        index = work.shapes.index if work.shapes else None
+        return table if index is None else table.set_axis(index[[feature["row"] for feature in features]])
 
     def for_scenes(self, tile: str | int | None, at: Any, query: str | None) -> "SceneCaptioner":
         from rsic.inference.scenes import SceneCaptioner  # imports GDAL
@@ -157,6 +160,8 @@ class Captioner:
     def query(self, text: str | None) -> Query | None:
         if text is None:
             return None
+        if not isinstance(text, str):
+            raise InputError(f'the query must be one string, such as "tennis court", and not {type(text).__name__}.')
         with reporting_damage(self.saved.store):
             return Query.of(text, self._tokenizer)
 

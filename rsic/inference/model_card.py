@@ -18,7 +18,9 @@ def completed(origin: Json, rendering: Rendering, scale: Scale | None) -> Json:
     return origin | made | {"bands": list(rendering.bands) or None, "ground_resolution": resolution}
 
 
-def model_card(name: str, about: Json, config: TrialConfig, rendering: Rendering, scale: Scale | None) -> str:
+def model_card(
+    name: str, about: Json, config: TrialConfig, rendering: Rendering, scale: Scale | None, chips: Json | None
+) -> str:
     """Markdown. It has no path and no caption, because models are shared."""
     images = ", ".join(f"{number:,} {split}" for split, number in about["images"].items())
     facts = {"Run": _code(about["run"]), "Dataset": f"{_code(about['dataset'])} ({images} images)"}
@@ -27,6 +29,7 @@ def model_card(name: str, about: Json, config: TrialConfig, rendering: Rendering
     bands = ", ".join(map(str, rendering.bands)) or "each file's own red, green and blue"
     stretches = "; ".join(f"{low:g} to {high:g} for {kind} values" for kind, (low, high) in rendering.stretches.items())
     inputs = {"Bands": bands, "Stretch": stretches or "none, as it was trained on 8-bit images", **_sizes(scale)}
+    inputs |= {"Least side of a shape's chip": chips["least"] + " pixels" * chips["least"].isdecimal()} if chips else {}
     return "\n".join(
         [
             f"# {name}\n",

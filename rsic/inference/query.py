@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypeVar
 
 from rsic.data.cleaning import is_unspaced
@@ -56,8 +57,8 @@ def _may_be_singular(stem: str, word: str) -> bool:
 def check_top(top: int | None, has_query: bool) -> None:
     if top is not None and not has_query:
         raise InputError('--top keeps the best matches of a query. Add one, such as --query "tennis court".')
-    if top is not None and top < 1:
-        raise InputError(f"--top is {top}. It must be 1 or more.")
+    if top is not None and not (isinstance(top, Integral) and top >= 1):
+        raise InputError(f"--top is {top!r}. It must be a whole number, 1 or more.")
 
 
 def best(items: Iterable[T], top: int | None, score: Callable[[T], float | None]) -> Iterable[T]:

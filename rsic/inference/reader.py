@@ -14,7 +14,7 @@ from rsic.data.file_names import is_tiff_name
 from rsic.errors import InputError, Note
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE
-from rsic.inference.screening import pixel_statistics, unfamiliar_reason
+from rsic.inference.screening import BLANK, pixel_statistics, unfamiliar_reason
 from rsic.inference.sources import Paths, Source, find_sources
 from rsic.store.base import read_ahead
 from rsic.vision.bottom_up import regions_of_size
@@ -77,6 +77,11 @@ class ImageReader:
         pixels = resize(image, self.saved.backbone.side)
         reason = unfamiliar_reason(pixel_statistics(image), self.saved.limits)
         return ModelInput(pixels, self._sampling_digest(data or pixels, is_corrected), reason)
+
+    def with_scale(self, image: ModelInput, extent: Extent) -> ModelInput:
+        """Flag an image that is not refused for its scale, such as the chip of a given shape."""
+        mismatch = self.saved.scale.mismatch(extent) if self.saved.scale and not self.saved.any_scale else None
+        return image._replace(reason=image.reason if image.reason == BLANK else mismatch or image.reason)
 
     def tile_for(self, extent: Extent, size: TileSize | None) -> tuple[int, int]:
         """The width and height of a scene's tiles, in pixels."""

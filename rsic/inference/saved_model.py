@@ -28,7 +28,7 @@ from rsic.store.shapes import NUMBER, check_shape
 from rsic.store.tensors import read_tensors
 from rsic.training.records import Task, TrialRecord
 from rsic.vision.backbones import Backbone, check_weights
-from rsic.vision.extent import TileSize
+from rsic.vision.extent import ChipSizes, TileSize
 from rsic.vision.features import open_arrays, widths_of
 from rsic.vision.rendering import PREPROCESSING, Rendering
 
@@ -72,7 +72,7 @@ class SavedModel:
     about: Json | None = None
     """Where it came from, and its scores. A model of rsic 0.1.0 has none."""
     chips: Json | None = None
-    """If it was trained on shapes, the `chip_size` of its spec."""
+    """If it was trained on shapes, the `least` side of their chips, and that of a `point`'s."""
     any_scale: bool = False
     """Whether to accept images whose scale is far from `scale`."""
     are_bands_given: bool = False
@@ -133,7 +133,7 @@ class SavedModel:
             BaseModel.of(saved["base_model"], store, "") if config.base_model else None,
             list(saved.get("earlier_images", ())),
             saved.get("about"),
-            {"chip_size": saved["chips"]["chip_size"]} if saved.get("chips") else None,
+            dict(saved["chips"]) if saved.get("chips") else None,
         )
 
     @property
@@ -142,13 +142,13 @@ class SavedModel:
         return _name(self.about, self.key)
 
     @property
-    def least_chip(self) -> TileSize | None:
-        """The least side of a shape's chip: as in training, or else the side of a training image."""
-        if self.chips:
-            return TileSize.of(self.chips["chip_size"]) if self.chips["chip_size"] else None
+    def chip_sizes(self) -> ChipSizes:
+        """No smaller than in training. Without shapes or points in training, they are as large as a usual image."""
+        usual = TileSize(self.scale.side.usual, False) if self.scale else UNKNOWN_TILE
         if self.scale and self.scale.footprint and not self.any_scale:
-            return TileSize(self.scale.footprint.usual, True)
-        return TileSize(self.scale.side.usual, False) if self.scale else UNKNOWN_TILE
+            usual = TileSize(self.scale.footprint.usual, True)
+        given = [(self.chips or {}).get(name) for name in ChipSizes._fields]
+        return ChipSizes(*(TileSize.of(size) if size else usual for size in given))
 
     @cached_property
     def seen(self) -> Seen | None:
@@ -289,6 +289,6 @@ def save_model(
     description |= {"chips": chips} if chips else {}
     if origin:
         description = {"format": FORMAT, "about": (about := completed(origin, rendering, scale))} | description
-        card = model_card(_name(about, _key(description)), about, task.config, rendering, scale)
+        card = model_card(_name(about, _key(description)), about, task.config, rendering, scale, chips)
         store.write(f"{folder}/{MODEL_CARD}", card.encode(errors="replace"))
     store.write_record(f"{folder}/{MODEL_JSON}", description)

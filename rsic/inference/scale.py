@@ -57,6 +57,16 @@ class Scale:
         size, training, _ = self._compared(extent)
         return _is_far(size, training.most)
 
+    def mismatch(self, extent: Extent) -> str | None:
+        """Why an image that is captioned in one piece, whatever its scale, is unfamiliar."""
+        size, training, _ = self._compared(extent)
+        ways = {
+            "coarser": self._is_coarse(extent),
+            "larger": self.is_scene(extent),
+            "smaller": _is_far(training.least, size),
+        }
+        return next((f"far {way} than the training images" for way, is_far in ways.items() if is_far), None)
+
     def check_untiled(self, extent: Extent) -> None:
         """Raise BadImage if the image cannot be captioned in one piece."""
         self._check_resolution(extent)

@@ -9,7 +9,7 @@ from rsic.inference.footprints import footprints
 from rsic.inference.query import Query, best
 from rsic.inference.reader import ModelInput, Record
 from rsic.inference.sources import Source
-from rsic.vision.extent import Extent, TileSize
+from rsic.vision.extent import ChipSizes, Extent, TileSize
 from rsic.vision.features import SHARD_IMAGES
 from rsic.vision.rasters import Raster
 from rsic.vision.rendering import ON_NODATA, BadImage
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 Feature = dict[str, Any]
 Advance = Callable[[int, int], None]
 """Receives the finished and the total number of a scene's tiles."""
-
-TOO_LARGE = "far larger than the training images"
 
 
 @dataclass
@@ -108,25 +106,27 @@ class SceneCaptioner:
 
     def _chips(self, raster: Raster, extent: Extent, counts: SceneCounts) -> tuple[int, Iterator[Any]]:
         """The same for the shapes in this scene. Their chips are cut as the model's training images were."""
-        from rsic.vision.chips import LEAST_COVERAGE, Header, coverage_of
+        from rsic.vision.chips import HALF, Header, coverage_of
 
         shapes = self.shapes
         assert shapes
         reader, saved, header = self.captioner.reader, self.captioner.saved, Header.of(counts.scene, raster.source)
-        usual, cuts = TileSize(reader.tile_for(extent, self.size)[1], False), shapes.locator.cuts(header)
+        reader.tile_for(extent, self.size)  # it refuses a scene or a size that is far from the training scale
+        sizes, touched = ChipSizes(self.size, self.size) if self.size else saved.chip_sizes, shapes.locator.cuts(header)
+        shapes.shares.update({number: cut.inside for number, cut in touched.items()})
+        cuts = {number: cut for number, cut in touched.items() if cut.inside >= HALF}
 
         def inputs() -> Iterator[tuple[Any, Captioned, ModelInput]]:
             for number, cut in sorted(cuts.items(), key=lambda each: each[1].outline.bounds[1]):  # top to bottom
                 try:
-                    window = header.window(cut.outline, self.size or saved.least_chip, usual)
-                    if (coverage := coverage_of(raster.source, cut, window)) < LEAST_COVERAGE:
+                    window = header.window(cut.outline, sizes)
+                    if not (coverage := coverage_of(raster.source, cut, window)):
                         raise BadImage(ON_NODATA)
                 except BadImage as error:
                     counts.empty, shapes.problems[number] = counts.empty + 1, str(error)
                     continue
-                image = reader.prepare((tile := raster.read(window)).image)
-                if not saved.any_scale and reader.is_scene(Extent(window.width, window.height, extent.steps)):
-                    image = image._replace(reason=image.reason or TOO_LARGE)
+                tile = raster.read(window)
+                image = reader.with_scale(reader.prepare(tile.image), Extent(window.width, window.height, extent.steps))
                 place = {"coverage": round(coverage, 4), "scene": counts.scene, **tile.place}
                 yield window, Captioned(place, shape=number, outline=cut.outline), image
 

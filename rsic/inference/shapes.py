@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,7 @@ from rsic.inference.layers import COLUMNS, LOCATION
 from rsic.inference.reader import Record
 from rsic.inference.scenes import Captioned, Feature
 from rsic.store import Folder
-from rsic.vision.chips import Locator
-from rsic.vision.rendering import OUTSIDE
+from rsic.vision.chips import Locator, why_not_within
 
 NO_GEOMETRY = "has no geometry"
 
@@ -39,6 +39,10 @@ class Shapes:
         self.locator = Locator([layer.geometries[rows[0]] for rows in self._rows.values()])
         self.problems: dict[int, str] = {}
         """Why a shape within a scene's bounds has no chip there, by its position."""
+        self.shares = Counter[int]()
+        """How much of each shape lies within scenes, summed over them."""
+        self.index: Any = None
+        """That of a GeoDataFrame. Each feature then has its `row` in it."""
 
         taken = {name.casefold() for name in names_in(layer.rows)}
         added = [name for name in COLUMNS if has_query or name not in ("score", "query")]
@@ -56,18 +60,23 @@ class Shapes:
             return cls(read_layer(file), file.address, has_query, note)
         if not (hasattr(source, "geometry") and hasattr(source, "crs")):
             raise InputError(f"at takes a file of shapes or a GeoDataFrame, and not {type(source).__name__}.")
+        if source.crs is None:
+            raise InputError("the shapes have no coordinate reference system. Call set_crs first.")
         table = source.to_frame("geometry") if source.ndim == 1 else source
         cells = table.drop(columns=table.geometry.name).astype(object).rename(columns=str)
         rows = cells.where(cells.notna(), None).to_dict("records") or [{} for _ in table.index]
         numbered = [(f"row {number}", row) for number, row in enumerate(rows, 1)]
         layer = Layer.of(CaptionFile(Folder(Path()), "the table"), numbered, list(table.geometry), table.crs)
-        return cls(layer, "the table", has_query, note)
+        (shapes := cls(layer, "the table", has_query, note)).index = table.index
+        return shapes
 
     def uncaptioned(self, found: Sequence[Captioned]) -> dict[int, str]:
         """Why each shape has no caption, by its position."""
         done, geometries = {each.shape for each in found}, self._layer.geometries
         return {
-            number: self.problems.get(number, OUTSIDE if geometries[rows[0]] else NO_GEOMETRY)
+            number: self.problems.get(
+                number, why_not_within(self.shares[number]) if geometries[rows[0]] else NO_GEOMETRY
+            )
             for number, rows in enumerate(self._rows.values())
             if number not in done
         }
@@ -83,7 +92,9 @@ class Shapes:
             properties = self._layer.rows[row][1] | {self.columns[name]: value for name, value in added.items()}
             geometry = self._layer.geometries[row]
             as_json = json.loads(shapely.to_geojson(shapely.orient_polygons(geometry))) if geometry else None
-            yield {"type": "Feature", "geometry": as_json, "properties": properties}
+            yield {"type": "Feature", "geometry": as_json, "properties": properties} | (
+                {} if self.index is None else {"row": row}
+            )
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -67,7 +67,8 @@ class Plan:
     outside: Sequence[OutsideCaptions] = ()
     categories: dict[str, list[str]] = field(default_factory=dict)
     """With `group_by`, the group of each image of each held-out split."""
-    has_shapes: bool = False
+    chips: Json | None = None
+    """If the dataset has shapes, how large their chips are."""
 
     @cached_property
     def tasks(self) -> list[Task]:

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 from rsic.data.categories import categories_by_split
 from rsic.data.dataset import SPLITS, CaptionedImage, Dataset
@@ -129,7 +130,7 @@ def make_plan(
         workers=inspector.workers,
         outside=outside,
         categories=categories,
-        has_shapes=dataset.has_shapes,
+        chips=cast(Any, dataset.files).as_cut() if dataset.has_shapes else None,
     )
     if leak := origin.warning(splits, files.rows.digests, progress.note) if origin else None:
         progress.note(leak)

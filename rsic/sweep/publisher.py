@@ -229,7 +229,7 @@ def _save_best(plan: Plan, folder: str, task: Task, record: TrialRecord, origin:
         plan.origin.seen if plan.origin else (),
         origin=origin,
         seen=seen and seen.after(plan.origin.saved.seen if plan.origin else None),
-        chips={"chip_size": plan.spec.chip_size} if plan.has_shapes else None,
+        chips=plan.chips,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,16 +23,17 @@ from rsic.data.formats.vectors import WGS84
 from rsic.data.text_file import locate
 from rsic.errors import InputError, count, some
 from rsic.store import Entry, Folder, Store, key_of, open_store
-from rsic.vision.extent import SIDES, Extent, TileSize
+from rsic.vision.extent import SIDES, ChipSizes, Extent, TileSize
 from rsic.vision.rasters import Raster, is_rgb, window_as_geotiff
 from rsic.vision.readers import READERS, in_threads
 from rsic.vision.rendering import ON_NODATA, OUTSIDE, BadImage, Rendering
 from rsic.vision.scenes import opened_scene, pixel_metres
 
-POINT_CHIP = TileSize(256, False)
-LEAST_COVERAGE = 0.5
-"""The share of a shape that must lie on a scene's data."""
+HALF = 0.49
+"""This share of a shape must lie within one scene, and this share of that part on data. A seam may halve a shape."""
+ON_A_SEAM = "lies across the edges of scenes, with less than half in each; join them with gdalwarp"
 _WHOLE = 0.99
+_NAME_THE_SCENES = "Name the folder of the scenes with --images, or images in a spec. gdal_translate converts others."
 # Shapes are often drawn on the edges or the centres of pixels. Rounding between the two is stable in any CRS.
 _ROUNDS_UP = 0.75
 
@@ -54,25 +56,25 @@ class Header:
     transform: Affine
     pixel_bytes: int
     is_tiled: bool = False
+    kind: str = ""
+    """Its bands and their type."""
 
     @classmethod
     def of(cls, name: str, source: Any) -> "Header":
-        extent, size = Extent(source.width, source.height, pixel_metres(source)), np.dtype(source.dtypes[0]).itemsize
-        return cls(
-            name,
-            extent,
-            source.crs.to_wkt(),
-            source.transform,
-            source.count * size,
-            source.block_shapes[0][1] < source.width,
-        )
+        extent, number_type = Extent(source.width, source.height, pixel_metres(source)), source.dtypes[0]
+        if "complex" in number_type:
+            raise BadImage("holds complex numbers; save their amplitude")
+        kind = f"{'RGB' if is_rgb(source) else count(source.count, 'band')} of {number_type}"
+        size, is_tiled = source.count * np.dtype(number_type).itemsize, source.block_shapes[0][1] < source.width
+        return cls(name, extent, source.crs.to_wkt(), source.transform, size, is_tiled, kind)
 
-    def window(self, outline: Any, least: TileSize | None, of_point: TileSize = POINT_CHIP) -> Window:
+    def window(self, outline: Any, sizes: ChipSizes) -> Window:
         """A square on the ground, so that resizing does not distort it. At the scene's edge, it is moved inside."""
         (left, top, right, bottom), (width, height, steps) = outline.bounds, self.extent
         aspect = steps[1] / steps[0] if steps and abs(steps[1] / steps[0] - 1) > 0.01 else 1
         side = max(right - left, (bottom - top) * aspect)
-        smallest = (least or of_point).in_pixels(self.extent) if least or not side else (SIDES[0], SIDES[0])
+        least = sizes.least if side else sizes.point
+        smallest = least.in_pixels(self.extent) if least else (SIDES[0], SIDES[0])
         across, down = min(max(round(side), smallest[0]), width), min(max(round(side / aspect), smallest[1]), height)
         if max(across, down) > SIDES[-1]:
             raise BadImage(f"is {max(across, down):,} pixels wide, and a chip may have {SIDES[-1]:,}; split the shape")
@@ -87,7 +89,7 @@ class Locator:
         self._shapes, self._trees = geopandas.GeoSeries(geometries, crs=WGS84), dict[str, tuple[Any, bool]]()
 
     def cuts(self, scene: Header) -> dict[int, Cut]:
-        """For each shape that lies mostly within the scene, by its position."""
+        """For each shape that lies at least partly within the scene, by its position."""
         if scene.crs not in self._trees:
             projected = self._shapes.to_crs(scene.crs)
             is_finite = np.isfinite(projected.bounds).all(axis=1)
@@ -98,7 +100,7 @@ class Locator:
             near = tree.query(_moved(frame, to_map))
             outlines = shapely.make_valid(_moved(tree.geometries[near], ~to_map))
             for position, outline in zip(near.tolist(), outlines, strict=True):
-                if (inside := _share_within(outline, frame)) >= LEAST_COVERAGE:
+                if (inside := _share_within(outline, frame)) > 0:
                     found[position] = Cut(scene.name, outline, inside)
         return dict(sorted(found.items()))
 
@@ -115,13 +117,13 @@ def _share_within(outline: Any, frame: Any) -> float:
 
 
 def coverage_of(source: Any, cut: Cut, window: Window) -> float:
-    """The share of the shape that lies on data. For a point or a line, it is the share of its chip."""
+    """The share of the shape that lies on data. For a point or a line, its chip counts. It is 0 if mostly nodata."""
     with Raster(source, Rendering(() if is_rgb(source) else (1,))) as raster:
         has_data = raster.has_data(window)
     if cut.outline.area and not has_data.all():
         corner = Affine.translation(window.col_off, window.row_off)
         has_data = has_data[geometry_mask([cut.outline], has_data.shape, corner, all_touched=True, invert=True)]
-    return cut.inside * float(has_data.mean()) if has_data.size else 0.0
+    return cut.inside * float(has_data.mean()) if has_data.size and has_data.mean() >= HALF else 0.0
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Chips(Folder):
     headers: Mapping[str, Header] = field(repr=False, hash=False)
     cuts: Mapping[str, Sequence[Cut] | str] = field(repr=False, hash=False)
     """For each shape, its scenes in order of preference, or why it has none."""
-    least: TileSize | None
+    sizes: ChipSizes
     dataset: str
 
     @property
@@ -146,7 +148,7 @@ class Chips(Folder):
         """From the first scene that has data for all of the shape, or else from the one that has the most."""
         best, chip = 0.0, b""
         for cut in self._cuts_of(name):
-            window = (header := self.headers[cut.scene]).window(cut.outline, self.least)
+            window = (header := self.headers[cut.scene]).window(cut.outline, self.sizes)
             open_file = self.scenes.open_for_seeking if header.is_tiled else self.scenes.open
             try:
                 with opened_scene(partial(open_file, cut.scene)) as source:
@@ -156,13 +158,13 @@ class Chips(Folder):
                 raise BadImage(f"lies in {cut.scene}, which {error}") from None
             if best >= _WHOLE:
                 break
-        if best < LEAST_COVERAGE:
+        if not best:
             raise BadImage(ON_NODATA)
         return chip
 
     def read_if(self, name: str, admit: Callable[[int], None]) -> bytes:
         header = self.headers[(first := self._cuts_of(name)[0]).scene]
-        window = header.window(first.outline, self.least)
+        window = header.window(first.outline, self.sizes)
         admit(window.width * window.height * header.pixel_bytes)
         return self.read(name)
 
@@ -174,10 +176,21 @@ class Chips(Folder):
         """A tag changes with the shape, the size of chips and the scenes' files."""
         scenes = {name: (entry.size, entry.tag) for name, entry in self.scenes.entries("").items()}
         return {
-            name: Entry(0, key_of(repr(self.least), [(scenes.get(c.scene), c.outline.wkb_hex) for c in cuts]))
+            name: Entry(0, key_of(repr(self.sizes), [(scenes.get(c.scene), c.outline.wkb_hex) for c in cuts]))
             for name, cuts in self.cuts.items()
             if not isinstance(cuts, str)
         }
+
+    def as_cut(self) -> dict[str, str | None]:
+        """The `least` side that a chip has here, and the side of a `point`'s chip, with which a model cuts new ones."""
+        firsts, sides = [cuts[0] for cuts in self.cuts.values() if not isinstance(cuts, str)], []
+        for cut in (cut for cut in firsts if cut.outline.envelope.length):
+            with suppress(BadImage):
+                window = (header := self.headers[cut.scene]).window(cut.outline, self.sizes)
+                sides.append(Extent(window.width, window.height, header.extent.steps).footprint or 0)
+        has_points = any(not cut.outline.envelope.length for cut in firsts)
+        least = self.sizes.least or (TileSize(round(min(sides), 2), True) if sides else self.sizes.point)
+        return {"least": str(least), "point": str(self.sizes.point) if has_points or self.sizes.least else None}
 
     def _cuts_of(self, name: str) -> Sequence[Cut]:
         if isinstance(cuts := self.cuts[name], str):
@@ -187,7 +200,7 @@ class Chips(Folder):
 
 def with_chips(dataset: Dataset, images: str | None, chip_size: str | None, split_by: str | None) -> Dataset:
     """Find each shape's scenes: in `images`, which is a folder or one scene, or else in the dataset's folder."""
-    least = TileSize.of(chip_size, "chip_size") if chip_size else None
+    sizes = ChipSizes(*[TileSize.of(chip_size, "chip_size")] * 2) if chip_size else ChipSizes()
     scenes, headers, notes = _scenes_in(dataset, images)
     shapes = [image.shape for image in dataset.images if image.shape]
     locator, found = Locator([shape.geometry for shape in shapes]), defaultdict[int, list[Cut]](list)
@@ -205,14 +218,16 @@ def with_chips(dataset: Dataset, images: str | None, chip_size: str | None, spli
     cuts: dict[str, Sequence[Cut] | str] = {}
     for position, (image, shape) in enumerate(zip(dataset.images, shapes, strict=True)):
         own = [cut for cut in found[position] if cut.scene in wanted.get(shape.scene, [cut.scene])]
-        cuts[image.file] = sorted(own, key=lambda cut: -min(cut.inside, _WHOLE)) or OUTSIDE
+        cuts[image.file] = _preferred(own, headers)
         if not own and shape.scene in wanted:
             problem = "does not cover it" if wanted[shape.scene] else "is not among the scenes"
             cuts[image.file] = f"names the scene {shape.scene}, which {problem}"
     if several := [name for name, each in cuts.items() if not isinstance(each, str) and each[1:]]:
+        found_first = next(each[0].scene for each in cuts.values() if not isinstance(each, str) and each[1:])
         notes.append(
             f"found {count(len(several), 'shape')} in several scenes: {some(several, 3)}. Each is cut from the first "
-            "by name that has data for all of it. To choose a date, name the scene's file in a column called scene."
+            f"by name that has data for all of it, such as {found_first}. To choose a date, name the scene's file in a "
+            "column called scene."
         )
 
     def by_scene(image: CaptionedImage) -> CaptionedImage:
@@ -220,8 +235,26 @@ def with_chips(dataset: Dataset, images: str | None, chip_size: str | None, spli
         return image if image.group or isinstance(own, str) else replace(image, group=own[0].scene)
 
     grouped = tuple(map(by_scene, dataset.images)) if plain_name(split_by or "") == SCENE else dataset.images
-    files = Chips(Path(), scenes, headers, cuts, least, dataset.address)
+    files = Chips(Path(), scenes, headers, cuts, sizes, dataset.address)
     return replace(dataset, files=files, images=grouped, notes=(*dataset.notes, *notes))
+
+
+def _preferred(cuts: list[Cut], headers: Mapping[str, Header]) -> list[Cut] | str:
+    """A shape's scenes in order, or why it has none. An elevation model or a mask must not pass for its imagery."""
+    if not (usable := sorted((cut for cut in cuts if cut.inside >= HALF), key=lambda cut: -min(cut.inside, _WHOLE))):
+        return why_not_within(sum(cut.inside for cut in cuts))
+    first, *others = (headers[cut.scene] for cut in usable)
+    for other in others:
+        finer, coarser = sorted(each.extent.resolution or 1 for each in (first, other))
+        if other.kind != first.kind or coarser > 1.5 * finer:
+            both = " and ".join(f"{h.name} ({h.kind}, {h.extent.resolution:.2g} m)" for h in (first, other))
+            return f"lies in {both}; keep one kind of scene in the folder, or name the file in a column called scene"
+    return usable
+
+
+def why_not_within(share: float) -> str:
+    """For a shape that no scene holds half of. `share` is the sum over all scenes."""
+    return ON_A_SEAM if share >= HALF else OUTSIDE
 
 
 def _scenes_in(dataset: Dataset, images: str | None) -> tuple[Store, dict[str, Header], list[str]]:
@@ -233,7 +266,7 @@ def _scenes_in(dataset: Dataset, images: str | None) -> tuple[Store, dict[str, H
         scenes = open_store(images) if images else dataset.files
         names = sorted((n for n in all_names(scenes) if is_tiff_name(n) and not is_hidden(n)), key=natural_order)
     if images and not names:
-        raise InputError(f"{images} is missing, or holds no GeoTIFF. Name the folder of the scenes.")
+        raise InputError(f"{images} is missing, or holds no GeoTIFF. {_NAME_THE_SCENES}")
 
     def header(name: str) -> Header | str:
         try:
@@ -243,7 +276,7 @@ def _scenes_in(dataset: Dataset, images: str | None) -> tuple[Store, dict[str, H
             return f"{name} {error}"
 
     found = in_threads(header, names, READERS if scenes.is_remote else 1)
-    notes = [f"{scenes.address()} holds no GeoTIFF. Name the folder of the scenes in images."] * (not names)
+    notes = [f"{scenes.address()} holds no GeoTIFF. {_NAME_THE_SCENES}"] * (not names)
     if unusable := [each for each in found if isinstance(each, str)]:
         notes.append(f"left out {count(len(unusable), 'scene')}: {some(unusable, 3)}.")
     return scenes, {each.name: each for each in found if isinstance(each, Header)}, notes

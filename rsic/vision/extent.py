@@ -64,6 +64,9 @@ class TileSize:
             f'{name} is "{given}". Write {SIDES[0]} to {SIDES[-1]:,} pixels, such as 256, or metres, such as 150m.'
         )
 
+    def __str__(self) -> str:
+        return f"{self.side:.2f}".rstrip("0").rstrip(".") + "m" * self.is_in_metres
+
     def in_pixels(self, extent: Extent) -> tuple[int, int]:
         if not self.is_in_metres:
             return int(self.side), int(self.side)
@@ -76,3 +79,9 @@ class TileSize:
                 f"choose a tile of {math.ceil(SIDES[0] * max(steps)):,}m to {int(SIDES[-1] * min(steps)):,}m"
             )
         return across, down
+
+
+class ChipSizes(NamedTuple):
+    least: TileSize | None = None
+    """The least side of the chip of a polygon or a line."""
+    point: TileSize = TileSize(256, False)

@@ -11,12 +11,14 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
+import yaml
 
 import rsic
 from cluster.seaweed import free_ports
 from rsic.store import open_store
 from tests.cluster.sites import local_site
-from tests.helpers import wait_for
+from tests.helpers import ROOT, wait_for
+from tests.manual import blocks_of
 from tests.mosaics import write_scenes
 
 pytestmark = pytest.mark.soak
@@ -57,8 +59,8 @@ def test_concurrent_requests_are_batched_and_each_gets_its_own_answer(site, mode
     assert [answer.json()["caption"] for answer in answers] == rsic.load(model).caption(files)
     assert answers[0].json()["model"] == rsic.load(model).saved.name and 0 < answers[0].json()["confidence"] <= 1
     assert broken.status_code == 422 and "truncated" in broken.json()["error"]
-    wait_for(lambda: metric(site, "actual_batch_size_sum") >= 49, 90)
-    assert 49 / 8 <= metric(site, "actual_batch_size_count") < 49 / 2
+    wait_for(lambda: metric(site, "deployment_request_counter_total") >= 49, 90)
+    assert 49 / 8 <= metric(site, "batches_processed_total") < 49 / 2
 
 
 def test_a_large_upload_a_scene_and_a_form_are_refused_and_the_service_goes_on(site, scenes, tmp_path):
@@ -83,6 +85,16 @@ def test_it_listens_only_on_loopback(site):
             addresses |= {each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
     assert any(site.service.endswith(f":{port}") for _, port in addresses)
     assert [ip for ip, _ in addresses if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback] == []
+
+
+def test_the_manuals_config_file_is_valid():
+    from ray.serve.schema import ServeDeploySchema
+
+    from rsic.serve import Arguments
+
+    (text,) = [block.text for block in blocks_of(ROOT / "docs/serving.md") if block.language == "text"]
+    config = ServeDeploySchema.model_validate(yaml.safe_load(text))
+    assert config.http_options.host == "127.0.0.1" and Arguments(**config.applications[0].args).replicas == 2
 
 
 def test_a_wrong_model_is_refused_at_once(site):

@@ -160,3 +160,8 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, case):
 def test_heights_and_empty_rows_change_nothing(tmp_path):
     table = layer([*shapely.force_3d(TABLE.geometry, 12), None], caption=[*CAPTIONS, None])
     assert read(save(table, tmp_path / "a.gpkg")) == EXPECTED
+
+
+def test_shapes_that_have_no_caption_yet_are_left_out_with_a_note(tmp_path):
+    dataset = read_dataset(str(save(TABLE.assign(caption=[None, "", "Trees.", "A river."]), tmp_path / "a.gpkg")))
+    assert [image.id for image in dataset.images] == [1, 4] and "1 shape with no caption: feature 2" in dataset.notes[0]

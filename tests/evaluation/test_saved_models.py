@@ -7,8 +7,12 @@ from importlib.metadata import version
 
 import numpy as np
 import pytest
+import rasterio
+import rasterio.shutil
 import shapely
 from PIL import Image
+from rasterio.enums import Resampling
+from rasterio.vrt import WarpedVRT
 
 import rsic
 from tests.helpers import call_rsic, finished_run, read_json, tiny_model_spec
@@ -110,12 +114,41 @@ def test_shapes_that_were_drawn_again_are_still_recognised(team, tmp_path):
     assert scored(team, moved, images=str(team / "scenes")) == splits_of(team, "new")["test"]
 
 
-def test_a_later_date_of_the_same_ground_is_left_out_beside_the_earlier_one(team, tmp_path):
-    numbers = [*range(PLACES)] * 2
-    names = [f"{name}{number // 10}.tif" for name in ("scenes", "later") for number in range(PLACES)]
-    both = save(shapes(numbers, scene=names).assign(id=range(2 * PLACES)), tmp_path / "both.gpkg")
-    test = splits_of(team, "new")["test"]
-    assert scored(team, both, images=str(team)) == test | {number + PLACES for number in test}
+def test_a_later_date_of_the_same_ground_is_left_out_unless_it_is_asked_for(team):
+    assert scored(team, team / "new.gpkg", images=str(team / "later")) == splits_of(team, "new")["test"]
+    flags = ["--dataset", team / "new.gpkg", "--images", team / "later", "--keep-overlaps", "--set=meteor=false"]
+    assert "100 images\n" in call_rsic("evaluate", team / "new", *flags).stdout
+
+
+def test_a_reprojected_scene_is_recognised_although_the_model_holds_no_whole_degrees(team, tmp_path):
+    for path in (team / "scenes").iterdir():
+        with rasterio.open(path) as scene, WarpedVRT(scene, crs="EPSG:32634", resampling=Resampling.cubic) as warped:
+            rasterio.shutil.copy(warped, tmp_path / path.name, driver="GTiff")
+    assert scored(team, team / "new.gpkg", images=str(tmp_path)) == splits_of(team, "new")["test"]
+    places = rsic.load(team / "new").saved.seen.places
+    assert places.shape == (90, 4, 2) and np.abs(places).max() < 1.01
+
+
+def test_small_shapes_get_chips_as_large_as_those_of_training(team, tmp_path):
+    table = shapes(range(PLACES))
+    small = save(table.set_geometry(table.buffer(-10)), tmp_path / "small.gpkg")
+    settings = QUICK | {"images": str(team / "scenes")}
+    found, usual = (
+        rsic.evaluate(team / "new", dataset=data, overrides=settings) for data in (small, team / "new.gpkg")
+    )
+    assert found["predictions"] == usual["predictions"]
+    assert set(rsic.load(team / "new").tiles(team / "scenes/scenes0.tif", at=small).width.dropna()) == {48}
+    done = call_rsic(
+        "evaluate",
+        team / "new",
+        "--dataset",
+        small,
+        "--images",
+        team / "scenes",
+        "--set=chip_size=8",
+        "--set=meteor=false",
+    )
+    assert "far smaller than the training images" in done.stderr
 
 
 def test_copies_in_another_size_orientation_and_format_are_left_out(team, tmp_path):

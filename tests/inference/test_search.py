@@ -168,6 +168,7 @@ def test_the_map_shows_each_caption_on_its_own_ground(consensus, scenes, page, t
     [
         (["--query", "rivver"], 'has "rivver", which is not in the vocabulary .* Did you mean "river"'),
         (["--query", " ?"], "needs 1 to 20 words"),
+        (["--query", "storage", "tank"], 'in quotes: --query "storage tank"'),
         (["--top", "3"], "Add one, such as --query"),
         (["--query", "river", "--top", "0"], "--top is 0"),
         (["--map", "a.png"], "end the name in .html"),

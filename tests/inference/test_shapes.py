@@ -125,3 +125,12 @@ def test_a_scene_in_memory_or_open_has_the_tiles_of_its_file(model, scenes, mosa
         with pytest.raises(rsic.InputError, match="Call describe or tiles"):
             captioner.caption(raster)
         assert not raster.closed
+
+
+def test_the_rows_of_a_table_keep_their_index(model, scenes, mosaics):
+    table = layer(list(map(square, range(8)))).iloc[[6, 2, 3]].drop(columns="caption")
+    table["found"] = rsic.load(model).tiles(mosaics, at=table).caption
+    assert table.found.tolist() == captions_of(model, scenes, [6, 2, 3])
+    for options in ({"query": ["grass", "sand"]}, {"query": "grass", "top": "1"}):
+        with pytest.raises(rsic.InputError, match="must be"):
+            rsic.load(model).tiles(mosaics, **options)

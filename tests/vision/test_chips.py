@@ -17,7 +17,7 @@ from rsic.spec.loading import load_spec
 from rsic.store import StoreAway, open_store
 from rsic.vision.chips import Header
 from rsic.vision.datasets import dataset_to_train
-from rsic.vision.extent import Extent, TileSize
+from rsic.vision.extent import ChipSizes, Extent, TileSize
 from rsic.vision.images import decode
 from rsic.vision.rasters import Raster, opened_source, window_as_geotiff
 from rsic.vision.rendering import Rendering
@@ -69,7 +69,10 @@ def test_a_chip_shows_what_the_same_window_of_its_scene_shows(kind):
 @given(*[st.floats(0, 300)] * 4, st.sampled_from([None, "16", "40m"]), st.sampled_from([1, 2]))
 def test_a_chip_is_a_square_on_the_ground_within_the_scene_that_holds_the_shape(x, y, other_x, other_y, least, tall):
     header = Header("", Extent(700, 700, (0.5, 0.5 * tall)), CRS, rasterio.Affine.identity(), 3)
-    window = header.window(line := shapely.LineString([(x, y), (other_x, other_y)]), least and TileSize.of(least))
+    window = header.window(
+        line := shapely.LineString([(x, y), (other_x, other_y)]),
+        ChipSizes(*[TileSize.of(least)] * 2) if least else ChipSizes(),
+    )
     (top, bottom), (left, right) = window.toranges()
     assert min(left, top) >= 0 and max(right, bottom) <= 700
     assert shapely.box(left, top, right, bottom).buffer(1.5, join_style="mitre").covers(line.envelope.centroid)
@@ -104,6 +107,19 @@ def test_a_shape_is_cut_from_the_scene_that_it_names_or_else_from_the_first_with
     assert any("found 1 shape in several scenes: feature 2" in line for line in rsic.audit(path)["findings"])
     found = rsic.audit(save(table.assign(scene=["july.tif", "may.tif"]), tmp_path / "b.gpkg"))["unreadable_images"]
     assert found == {"feature 1": "names the scene july.tif, which is not among the scenes"}
+
+
+def test_an_elevation_model_and_a_seam_are_named_as_the_cause(tmp_path):
+    for number, (east, south) in enumerate([(0, 0), (32, 0), (0, 32), (32, 32)]):
+        place = from_origin(WEST + east, NORTH - south, 0.5, 0.5)
+        (tmp_path / f"part{number}.tif").write_bytes(geotiff(ground(number), transform=place))
+    (tmp_path / "dem.tif").write_bytes(geotiff(np.ones((32, 32), "f4")))
+    squares = [
+        shapely.Point(WEST + x, NORTH - y).buffer(6, cap_style="square") for x, y in [(8, 8), (32, 32), (32, 50)]
+    ]
+    found = rsic.audit(save(layer(squares), tmp_path / "a.gpkg"))["unreadable_images"]
+    assert list(found) == ["feature 1", "feature 2"] and "across the edges of scenes" in found["feature 2"]
+    assert "dem.tif (1 band of float32, 0.5 m) and part0.tif (RGB of uint8, 0.5 m)" in found["feature 1"]
 
 
 @pytest.fixture

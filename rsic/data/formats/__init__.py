@@ -50,13 +50,13 @@ def read_images(file: CaptionFile) -> list[CaptionedImage]:
     if is_json(file):
         features = features_in(document := read_document(file)) or []
         has_shapes = any(isinstance(feature, dict) and feature.get("geometry") for feature in features)
-        if has_shapes and not names_whole_images(geojson_rows(features)):
+        if has_shapes and not names_whole_images(geojson_rows(features), file):
             return read_shapes(geojson_layer(document, file), file)
         return images_in(document, file)
     if file.name.lower().endswith(GDAL_FILES):
         layer = gdal_layer(file)
-        return read_rows(layer.rows, file) if names_whole_images(layer.rows) else read_shapes(layer, file)
-    if _is_geoparquet(file) and not names_whole_images(list(islice(parquet_rows(file), 1))):
+        return read_rows(layer.rows, file) if names_whole_images(layer.rows, file) else read_shapes(layer, file)
+    if _is_geoparquet(file) and not names_whole_images(list(islice(parquet_rows(file), 1)), file):
         return read_shapes(geoparquet_layer(file), file)
     rows = read_table(file)
     return read_rows(with_listed_names(rows, file) if file.is_lines else rows, file)

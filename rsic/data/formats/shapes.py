@@ -10,6 +10,7 @@ from rsic.data.file_names import image_file, is_image, is_tiff_name
 from rsic.data.formats.columns import FILES, IDS, SAMPLE_ROWS, find, named, names_in
 from rsic.data.formats.table import image_named, read_rows
 from rsic.data.formats.vectors import Layer
+from rsic.errors import count, some
 
 _NAME, _ID = "name of the shape", "id of the shape"
 _WINDOW = {SCENE, "left", "top", "width", "height"}
@@ -17,11 +18,17 @@ _CUT_DESCRIPTION = "descriptio"  # a shapefile keeps ten letters of a column's n
 _LONGEST_DBF_TEXT = 254
 
 
-def names_whole_images(rows: Sequence[Row]) -> bool:
+def names_whole_images(rows: Sequence[Row], file: CaptionFile) -> bool:
     """Whether the rows hold images, or name images that cannot be scenes. Their geometry then only locates them."""
+    given = [plain_name(name) for name in file.columns.get("image", ())] or FILES
     records = (cells for _, cells in rows[:SAMPLE_ROWS] if isinstance(cells, dict))
-    found = (cell for cells in records for key, cell in cells.items() if plain_name(key) in FILES)
-    return any(isinstance(c, dict | bytes) or (is_image(str(c)) and not is_tiff_name(str(c))) for c in found)
+    for key, cell in ((key, cells[key]) for cells in records for key in cells if plain_name(key) in given):
+        if isinstance(cell, dict | bytes):
+            return True
+        if is_image(str(cell)) and not is_tiff_name(str(cell)):
+            file.note(f'"{key}" names image files, so the geometry is not used. To cut chips from scenes, rename it.')
+            return True
+    return False
 
 
 def read_shapes(layer: Layer, file: CaptionFile) -> list[CaptionedImage]:
@@ -45,7 +52,9 @@ def read_shapes(layer: Layer, file: CaptionFile) -> list[CaptionedImage]:
     if plain_name(file.split_by or "") == SCENE and not named(columns, SCENE):
         file.split_by = None  # `with_chips` takes it from the scene that each shape lies in
     images = read_rows([row for row, geometry in zip(rows, layer.geometries, strict=True) if geometry], file)
-    return [replace(image, shape=shapes[image.file]) for image in images]
+    if unlabelled := [image.file for image in images if not image.captions]:  # a layer is captioned bit by bit
+        file.note(f"left out {count(len(unlabelled), 'shape')} with no caption: {some(unlabelled, 3)}.")
+    return [replace(image, shape=shapes[image.file]) for image in images if image.captions]
 
 
 def shape_names(layer: Layer, scenes: Sequence[str] = (), given: Sequence[str] = ()) -> list[tuple[str, Any]]:
