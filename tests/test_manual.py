@@ -163,7 +163,7 @@ def test_the_page_on_production_does_what_it_says_on_real_images(tmp_path):
     random.Random(0).shuffle(images)  # as the example lays them out
     is_a_court = np.array([int(Path(image["filename"]).stem) > 2_000 for image in images[20::21]])
     tiles = geopandas.read_file(tmp_path / "tiles.gpkg")
-    assert is_a_court[tiles.score.nlargest(5).index].sum() == is_a_court.sum() > 0
+    assert is_a_court.sum() == 3 and is_a_court[tiles.score.nlargest(2).index].all()
 
 
 def test_each_reason_not_to_run_is_still_needed():

@@ -1,7 +1,6 @@
 """The mean average precision of `--query` over UCM's 21 classes, beside a filter on the captions."""
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -30,20 +29,17 @@ def average_precision(scores, is_wanted):
 
 
 def measure(model, dataset, split):
-    """Each class's average precision, by the score and by the filter, and the seconds without and with a query."""
+    """Each class's average precision, by the score and by the filter."""
     captioner, images = rsic.load(model), load_dataset(str(dataset)).split(split)
     classes = np.array([(int(Path(image.file).stem) - 1) // 100 for image in images])
-    files, precisions, seconds = [dataset / image.file for image in images], [], []
-    for number, query in [(None, None), (None, None), *enumerate(QUERIES)]:  # the first reads the weights
-        started = time.perf_counter()
-        records = list(captioner.describe(files, query=query))
-        seconds.append(time.perf_counter() - started)
-        if query:
-            words = captioner.query(query).words
-            passes = [all(set(forms) & set(r["caption"].lower().split()) for forms in words) for r in records]
-            rankings = [record["score"] for record in records], passes
-            precisions.append([average_precision(np.array(each, float), classes == number) for each in rankings])
-    return np.array(precisions), seconds[1], np.median(seconds[2:])
+    precisions = []
+    for number, query in enumerate(QUERIES):
+        records = list(captioner.describe([dataset / image.file for image in images], query=query))
+        words = captioner.query(query).words
+        passes = [all(set(forms) & set(r["caption"].lower().split()) for forms in words) for r in records]
+        rankings = [record["score"] for record in records], passes
+        precisions.append([average_precision(np.array(each, float), classes == number) for each in rankings])
+    return np.array(precisions)
 
 
 def main():
@@ -56,12 +52,11 @@ def main():
     for name in args.only:
         spec = {"name": f"search-{name}", "dataset": str(args.dataset), "meteor": False, "spice": False, "test": False}
         rsic.run(spec | MODELS[name], args.store)
-        found, plain, searched = measure(f"{args.store}/runs/search-{name}", args.dataset, args.split)
+        found = measure(f"{args.store}/runs/search-{name}", args.dataset, args.split)
         worst = int(found[:, 0].argmin())
         print(
             f"{name}: --query {found[:, 0].mean():.3f}, the filter {found[:, 1].mean():.3f}; tennis court "
-            f"{found[-1, 0]:.2f} and {found[-1, 1]:.2f}; the worst is {QUERIES[worst]}, {found[worst, 0]:.2f}; "
-            f"{searched / plain:.2f}x the time of captioning",
+            f"{found[-1, 0]:.2f} and {found[-1, 1]:.2f}; the worst is {QUERIES[worst]}, {found[worst, 0]:.2f}",
             flush=True,
         )
 

@@ -146,12 +146,28 @@ def test_an_archive_replaces_no_file_of_the_users(model, scene, tmp_path):
 @pytest.mark.soak
 def test_only_new_and_changed_scenes_are_captioned_on_a_resume(model, scene, tmp_path):
     changed = shutil.copy(scene, scene.with_name("changed.tif"))
-    command = ["caption", model, scene.parent, "--tile", 128, "--distributed", "-o", tmp_path / "tiles"]
+    command = [
+        "caption",
+        model,
+        scene.parent,
+        "--tile",
+        128,
+        "--query",
+        "grass",
+        "--distributed",
+        "-o",
+        tmp_path / "tiles",
+    ]
     assert run_rsic(*command).returncode == 0
     shutil.copy(scene, scene.with_name("new.tif"))
     changed.write_bytes(geotiff(np.zeros((128, 128), "uint8")))
     done = run_rsic(*command)
     assert done.returncode == 0 and "1 of 3 scenes were captioned before" in done.stderr
+    found, here = geopandas.read_parquet(tmp_path / "tiles"), rsic.load(model).tiles(scene, query="grass")
+    assert found.score[:4].tolist() == pytest.approx(here.score.tolist(), rel=0.01) and set(found.model) == {
+        *here.model
+    }
+    assert "different query" in run_rsic(*command, "--query", "sand").stderr
     assert dict(geopandas.read_parquet(tmp_path / "tiles").scene.value_counts()) == dict.fromkeys(
         (str(scene), str(scene.with_name("new.tif"))), 4
     )

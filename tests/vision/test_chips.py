@@ -22,7 +22,7 @@ from rsic.vision.images import decode
 from rsic.vision.rasters import Raster, opened_source, window_as_geotiff
 from rsic.vision.rendering import Rendering
 from rsic.vision.scenes import opened_scene
-from tests.helpers import call_rsic, finished_run, read_json, tiny_spec
+from tests.helpers import call_rsic, finished_run, read_json, run_rsic, tiny_spec, write_spec
 from tests.mosaics import CRS, NORTH, WEST, layer, polygons, save, square, write_scenes
 from tests.places import ground
 from tests.rasters import from_origin, geotiff
@@ -181,6 +181,17 @@ def test_a_run_on_scenes_in_a_bucket_equals_that_on_the_images_and_copies_no_chi
     assert read_json(store / "runs/tiny" / results["trials"][0]["predictions"]) == plain["predictions"]
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and team not in path.parents and is_tiff(path)]
     assert rsic.evaluate("tiny", store, {"beam_width": 2})["images"]["test"] == 5
+
+
+@pytest.mark.soak
+def test_rays_workers_read_the_chips_of_scenes_on_s3(scenes, s3, tmp_path):
+    rsic.upload(write_scenes(scenes, tmp_path / "scenes", 50), f"{s3}/scenes")
+    spec = tiny_spec(save(polygons(scenes, 50), tmp_path / "a.gpkg"), images=f"{s3}/scenes")
+    done = run_rsic("run", write_spec(tmp_path, spec), "--store", tmp_path / "store")
+    assert done.returncode == 0 and "Checking the images: 50/50" in done.stderr, done.stderr
+    here = finished_run(spec | {"images": str(tmp_path / "scenes")}, tmp_path / "here")
+    assert read_json(tmp_path / "store/runs/tiny/results.json")["trials"][0]["id"] == here["trials"][0]["id"]
+    assert "Checking the images" not in run_rsic("run", "tiny", "--store", tmp_path / "store").stderr
 
 
 def test_an_outage_is_not_blamed_on_the_scene(capfd):
