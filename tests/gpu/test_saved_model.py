@@ -30,9 +30,9 @@ def test_a_model_that_a_gpu_trained_and_saved_captions_alike_on_both(gpu, model,
 
     def described(device):
         captioner = Captioner(SavedModel.open(tmp_path / "best", trust_code=True), device=device)
-        records = list(captioner.describe(tmp_path / "images", confidence=True))
+        records = list(captioner.describe(tmp_path / "images", confidence=True, query=TRAIN.captions[0][0][0]))
         assert len(records) == 6 and next(captioner._trial.model.parameters()).device.type == device.type
-        numbers = np.array([(record["confidence"], record["similarity"]) for record in records])
+        numbers = np.array([(record["confidence"], record["similarity"], record["score"]) for record in records])
         return {"captions": [record["caption"] for record in records], "confidences and similarities": numbers}
 
     assert differences(described, gpu) == []
