@@ -13,7 +13,7 @@ DEV := .venv/installed-dev
 TOOLS := .tools/test
 MLFLOW := .tools/mlflow
 VALIDATORS := .tools/deploy
-OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+OLDEST_RAY := .tools/ray-$(shell sed -n 's/.*"ray\[data.*>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 WITH_TOOLS := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH"
 
 .PHONY: install demo cluster cluster-stop test test-fast test-gpu test-oldest-ray soak tools lint wheel-check bench nightly bench-gpu bench-scoring bench-captioning bench-scale bench-checksums bench-calibration bench-stopping bench-cluster bench-nightly bench-vlm bench-fusion bench-driver bench-duplicates bench-search constraints

@@ -142,7 +142,8 @@ class Nodes:
                 time.sleep(POLL_SECONDS / 4)
                 self.poll(request)
         finally:
-            ray.cancel(demand)
+            # A gentle cancel can interrupt the worker's import of NumPy, and that broken worker would be reused.
+            ray.cancel(demand, force=True)
 
     def wait_for_checks(self) -> None:
         """Wait until each running node has passed its check, except the driver's node."""

@@ -136,7 +136,7 @@ def test_the_best_model_gives_the_stored_captions(swept, scenes):
     captions = captioner.caption([scenes / f"images/{row['image_id']}.png" for row in predictions])
     assert captions == [row["caption"] for row in predictions]
     kinds = {path.name.removesuffix(".rsic").rpartition(".")[2] for path in swept.store.rglob("*") if path.is_file()}
-    assert kinds == {"json", "npy", "safetensors", "log", "tfevents", "html"}
+    assert kinds == {"json", "md", "npy", "safetensors", "log", "tfevents", "html"}
 
 
 def test_a_second_run_gives_the_same_results_without_ray_or_timm(swept, store_copy):
