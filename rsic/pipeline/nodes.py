@@ -142,7 +142,7 @@ class Nodes:
                 time.sleep(POLL_SECONDS / 4)
                 self.poll(request)
         finally:
-            # A gentle cancel can interrupt the worker's import of NumPy, and that broken worker would be reused.
+            # Without force, Ray interrupts the worker anywhere, even within an import, and then reuses it.
             ray.cancel(demand, force=True)
 
     def wait_for_checks(self) -> None:
