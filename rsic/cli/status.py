@@ -77,7 +77,11 @@ def _print_status(run: Json) -> None:
 def _print_runs(runs: list[Json]) -> None:
     headers = "dataset", "size", "status", "updated (UTC)", "trials", "best val\nCIDEr", "its test\nCIDEr"
     table = new_table("run", *headers)
-    table.columns[1].no_wrap, table.columns[1].overflow = False, "fold"
+    name, dataset, _, _, updated, *_ = table.columns
+    name.min_width = min(max(len(run["name"]) for run in runs), 30)  # people copy it, so the dataset folds first
+    dataset.no_wrap, dataset.overflow = False, "fold"
+    updated.width = len("2026-12-31") if out.width < 100 else None
+    updated.no_wrap = False
     for run in runs:
         total, best = sum(run["counts"].values()), run["best"] or {}
         scores = (number(best.get(key)) for key in ("val_cider", "test_cider"))
