@@ -29,10 +29,12 @@ from rsic.spec.schema import Spec
 from rsic.store import Json, Store, StrPath
 from rsic.store.best_folder import is_a_model
 from rsic.store.runs import locate_run
+from rsic.vision.bad_images import skipped_note
 from rsic.vision.datasets import with_images
-from rsic.vision.duplicates import Fingerprints, firsts, groups_of
+from rsic.vision.duplicates import Fingerprints
 from rsic.vision.extent import Extent
 from rsic.vision.features import SHARD_IMAGES
+from rsic.vision.groups import linked_groups
 from rsic.vision.images import UnusableImages, digest_of, for_files, read_picture, which_are_rgb
 from rsic.vision.readers import computing_readers, inspect_files
 from rsic.vision.rendering import BadImage
@@ -197,8 +199,7 @@ def _readable(
     if problems and (not spec.skip_bad_images or 2 * len(problems) > len(images)):
         raise UnusableImages(dataset.files, problems)
     if problems:
-        shown = some([f"{name} {why}" for name, why in problems.items()], 3)
-        progress.note(f"skipped {len(problems):,} of {count(len(images), 'image')}: {shown}.")
+        progress.note(skipped_note(problems, len(images)))
     rows = [row for row, image in enumerate(present) if image.file not in problems]
     return [present[row] for row in rows], [[each[row] for row in rows] for each in found]
 
@@ -229,11 +230,9 @@ def _seen(
         if saved.seen and not keep_overlaps:
             is_own |= saved.seen.overlaps(pictures, with_validation=split != "val")
         is_seen |= is_own
-    values, kept = np.array([image.group for image in images]), np.flatnonzero(~is_seen)
-    named, groups = np.flatnonzero(values[kept] != ""), np.zeros(len(images), np.int64)
-    if len(kept):
-        links = [(named, named[firsts(values[kept][named])]), *pictures[kept].links(values[kept] != "")]
-        groups[kept] = groups_of(len(kept), links)
+    groups = np.zeros(len(images), np.int64)
+    if members := [(row, image.group) for row, image in enumerate(images) if not is_seen[row]]:
+        groups[~is_seen] = linked_groups(members, lambda: pictures)
     return is_seen, groups
 
 

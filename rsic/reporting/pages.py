@@ -1,13 +1,11 @@
 """The HTML pages. Each is one file that fetches nothing and runs only rsic's own script."""
 
 import base64
-import hashlib
 import io
 import math
 from functools import cache
 
 import jinja2
-from markupsafe import Markup
 from PIL import Image
 
 from rsic.data.splits import roles_note
@@ -30,6 +28,7 @@ from rsic.reporting.formatting import (
 from rsic.reporting.groups import group_table
 from rsic.reporting.summary import summary_of
 from rsic.reporting.table import table_of, tests_of
+from rsic.reporting.templating import environment_with
 from rsic.store import Json
 
 DARKEST_MASK = 0.85
@@ -46,13 +45,9 @@ def render(template: str, **values: object) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    loader = jinja2.PackageLoader(__package__)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    script = loader.get_source(environment, "page.js")[0]
+    environment = environment_with("page.js")
     functions = summary_of, repeat_command, needed_files, table_of, tests_of, group_table, styles_of, roles_note
     environment.globals |= {
-        "script": Markup(script),
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **{"charts": charts, "figures": figures, "wording": wording},
         **{"AUDIT_ROWS": AUDIT_ROWS, "METRICS": METRICS, "DARKEST_MASK": DARKEST_MASK},
         **{each.__name__: each for each in functions},

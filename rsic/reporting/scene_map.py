@@ -1,15 +1,12 @@
 """`rsic caption --map`: one offline page with each scene, and its tiles coloured by their score."""
 
 import base64
-import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
 from rsic.errors import InputError
 from rsic.inference.query import best
@@ -17,6 +14,7 @@ from rsic.inference.reader import Record
 from rsic.inference.scenes import Captioned, SceneCaptioner
 from rsic.inference.sources import Source
 from rsic.reporting.formatting import printable
+from rsic.reporting.templating import environment_with
 from rsic.vision.rasters import Raster
 from rsic.vision.scenes import pixel_metres
 
@@ -63,12 +61,8 @@ def map_page(work: SceneCaptioner, scenes: Sequence[tuple[Source, list[Captioned
     leaders = best(every, top or LISTED, lambda each: each.record["score"]) if work.query else ()
     ranks = {id(each): rank for rank, each in enumerate(leaders, 1)}
     panels = [_panel(work, scene, found, ranks) for scene, found in scenes if found]
-    loader = jinja2.PackageLoader(__package__)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    script = loader.get_source(environment, "map.js")[0]
-    page = environment.get_template("map.html").render(
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    template = environment_with("map.js").get_template("map.html")
+    page = template.render(
         model=work.captioner.saved.name,
         query=work.query,
         measure="score" if work.query else "confidence",

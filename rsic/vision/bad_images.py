@@ -51,6 +51,10 @@ def usable_images(
         except UnusableImages as found:
             error = found
     if problems:
-        shown = some([f"{name} {why}" for name, why in problems.items()], 3)
-        note(f"skipped {len(problems):,} of {count(len(images), 'image')}: {shown}.")
+        note(skipped_note(problems, len(images)))
     return grouping, Skipped([image for image in images if image.file in problems], problems)
+
+
+def skipped_note(problems: dict[str, str], images: int) -> str:
+    shown = some([f"{name} {why}" for name, why in problems.items()], 3)
+    return f"skipped {len(problems):,} of {count(images, 'image')}: {shown}."

@@ -69,10 +69,11 @@ class Grouping:
         return [numbers.setdefault(group_of[member], len(numbers)) for member in members]
 
     def _linked(self, members: list[tuple[int, str]]) -> list[int]:
-        return self.workers.call(_linked, members, self.pictures if self.files.has_pixels else None)
+        return self.workers.call(linked_groups, members, self.pictures if self.files.has_pixels else None)
 
 
-def _linked(members: list[tuple[int, str]], pictures: Callable[[], Fingerprints] | None) -> list[int]:
+def linked_groups(members: list[tuple[int, str]], pictures: Callable[[], Fingerprints] | None) -> list[int]:
+    """Each member's group. A member is a row of the fingerprints, and its value of `split_by`."""
     rows, values = np.array([row for row, _ in members]), np.array([value for _, value in members])
     named = np.flatnonzero(is_named := values != "")
     alike = pictures()[rows].links(is_named) if pictures else [(np.arange(len(rows)), firsts(rows))]

@@ -15,8 +15,8 @@ _ROWS_AT_ONCE = 64
 
 
 def parquet_rows(file: CaptionFile) -> Iterator[Row]:
-    shapes = geo_metadata(file).get("columns", {})  # they are binary, but no images
     with _opened(file) as table:
+        shapes = _geo(table).get("columns", {})  # they are binary, but no images
         batches = table.iter_batches(_ROWS_AT_ONCE, columns=[n for n in table.schema_arrow.names if n not in shapes])
         for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
             yield f"row {number}", cells
@@ -25,7 +25,11 @@ def parquet_rows(file: CaptionFile) -> Iterator[Row]:
 def geo_metadata(file: CaptionFile) -> dict[str, Any]:
     """Empty unless the file is GeoParquet."""
     with _opened(file) as table:
-        return dict(json.loads((table.schema_arrow.metadata or {}).get(b"geo", "{}")))
+        return _geo(table)
+
+
+def _geo(table: Any) -> dict[str, Any]:
+    return dict(json.loads((table.schema_arrow.metadata or {}).get(b"geo", "{}")))
 
 
 @contextmanager
