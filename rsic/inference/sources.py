@@ -43,7 +43,7 @@ class Source:
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """As a raster that is read by windows."""
-        from rsic.vision.rasters import gdal_errors  # imports GDAL, which ordinary images do not need
+        from rsic.vision.gdal_files import gdal_errors  # imports GDAL, which ordinary images do not need
         from rsic.vision.scenes import opened_scene
 
         with gdal_errors(), opened_scene(self.open) if self.dataset is None else nullcontext(self.dataset) as source:

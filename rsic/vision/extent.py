@@ -27,7 +27,7 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, data: bytes, image: Image.Image) -> "Extent":
         if data.startswith(TIFF_MARKS):
-            from rsic.vision.rasters import opened_source  # imports GDAL
+            from rsic.vision.gdal_files import opened_source  # imports GDAL
             from rsic.vision.scenes import extent_of
 
             with suppress(BadImage), opened_source(data) as source:

@@ -99,9 +99,9 @@ def is_rgb(data: bytes) -> bool:
         return True
     if (image := _loaded(data, PLAIN)) is not None:
         return _is_ordinary(image)
-    from rsic.vision import rasters
+    from rsic.vision import gdal_files, rasters
 
-    with rasters.opened_source(data) as source:
+    with gdal_files.opened_source(data) as source:
         return rasters.is_rgb(source)
 
 
@@ -216,7 +216,8 @@ def _rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
 
 @contextmanager
 def _raster(data: bytes, rendering: Rendering) -> Iterator["Raster"]:
-    from rsic.vision.rasters import Raster, opened_source
+    from rsic.vision.gdal_files import opened_source
+    from rsic.vision.rasters import Raster
 
     with opened_source(data) as source:
         check_pixels(pixels := source.width * source.height)

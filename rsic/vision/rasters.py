@@ -1,8 +1,7 @@
 """Reading with GDAL what Pillow would misread: GeoTIFF, multispectral images, and more than 8 bits per band."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,53 +9,20 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 from PIL import Image
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import MaskFlags
-from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
-from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from rsic.errors import Note
+from rsic.vision.gdal_files import gdal_errors, offline
 from rsic.vision.metadata import UPRIGHT, Turn
 from rsic.vision.raster_storage import AS_STORED, Storage, is_usual_fill, pages_of
 from rsic.vision.rendering import ANY_TYPE, BadImage, Rendering, is_transparency, stretch_of, stretched
 
 SAMPLE_SIDE = 1024
-CACHE_BYTES = 256 * 1024**2
-"""For all the open rasters together. GDAL's default is 5% of the machine's memory."""
 _ALPHA_SIDE = 64
 _PIXELS_AT_ONCE = 2**21
 # No one stretches over so few stored values, so such a stretch is in the physical unit, such as reflectance.
 _FEWEST_STEPS = 16
-
-
-@contextmanager
-def gdal_errors() -> Iterator[None]:
-    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-    warnings.filterwarnings("ignore", "The dataset's nodata attribute is shadowing")
-    try:
-        yield
-    except (RasterioError, CPLE_BaseError) as error:
-        reason = str(error.__cause__ or error).rpartition(": ")[2].rstrip(".")
-        raise BadImage(f"is truncated or damaged ({reason})") from error
-
-
-@contextmanager
-def opened_source(data: bytes) -> Iterator[Any]:
-    # Another driver, such as VRT, would follow addresses within the file.
-    driver = "PNG" if data.startswith(b"\x89PNG") else "GTiff"
-    # With AWS keys in its environment, rasterio would otherwise make a boto3 session for each file.
-    offline = rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES)
-    with gdal_errors(), offline, rasterio.MemoryFile(data) as file, open_despite_its_place(file.open, driver) as source:
-        yield source
-
-
-def open_despite_its_place(open_file: Callable[..., Any], driver: str) -> Any:
-    """rasterio fails on a coordinate system whose name is not UTF-8. The file is then read as if it had none."""
-    try:
-        return open_file(driver=driver)
-    except (UnicodeDecodeError, CRSError):
-        return open_file(driver=driver, GEOREF_SOURCES="NONE")
 
 
 class Tile(NamedTuple):
@@ -247,8 +213,7 @@ def window_as_geotiff(source: Any, window: Window) -> bytes:
 def as_geotiff(values: NDArray[Any], add_tags: Callable[[Any], None], **options: Any) -> bytes:
     """From [bands, H, W]. It is not compressed, so equal values give equal bytes."""
     shape = dict(zip(("count", "height", "width"), values.shape, strict=True))
-    offline = rasterio.Env(session=DummySession(), GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False)
-    with gdal_errors(), offline, rasterio.MemoryFile() as file:
+    with gdal_errors(), offline(GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False), rasterio.MemoryFile() as file:
         with file.open(driver="GTiff", dtype=values.dtype, **shape, **options) as raster:
             add_tags(raster)
             raster.write(values)

@@ -4,27 +4,23 @@ import io
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from itertools import product
 from typing import Any, BinaryIO
 
-import rasterio
 from PIL import Image
-from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from rsic.errors import Note
 from rsic.vision.extent import Extent
+from rsic.vision.gdal_files import opened_tiff
 from rsic.vision.images import MOST_PIXELS, TIFF_MARKS
 from rsic.vision.metadata import UPRIGHT, Turn
 from rsic.vision.overlap import earth_centred
-from rsic.vision.rasters import CACHE_BYTES, Raster, Tile, gdal_errors, open_despite_its_place
+from rsic.vision.rasters import Raster, Tile
 from rsic.vision.readers import store_errors
 from rsic.vision.rendering import BadImage, Rendering
 
 MOST_TILES = 1_000_000
-
-_FILE = "scene.tif"
 
 Open = Callable[[], BinaryIO]
 
@@ -55,12 +51,6 @@ class _Watched(io.BufferedIOBase):
 
 @contextmanager
 def opened_scene(open_file: Open) -> Iterator[Any]:
-    def opener(name: str, mode: str = "rb") -> _Watched:
-        """GDAL may open only this file, because a sidecar file could refer to others on any server."""
-        if name != _FILE:
-            raise FileNotFoundError(name)
-        return _Watched(unused.pop() if unused else open_file(), failures)
-
     failures: list[BaseException] = []
     with ExitStack() as stack:
         with store_errors():
@@ -69,10 +59,7 @@ def opened_scene(open_file: Open) -> Iterator[Any]:
                 raise NotOnAMap("is not a GeoTIFF; convert it with gdal_translate")
         first.seek(0)
         stack.callback(_raise_first, failures)
-        stack.enter_context(gdal_errors())
-        options = {"GDAL_CACHEMAX": CACHE_BYTES, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
-        stack.enter_context(rasterio.Env(session=DummySession(), **options))
-        source = stack.enter_context(open_despite_its_place(partial(rasterio.open, _FILE, opener=opener), "GTiff"))
+        source = stack.enter_context(opened_tiff(lambda: _Watched(unused.pop() if unused else open_file(), failures)))
         if math.prod(source.block_shapes[0]) > MOST_PIXELS:
             raise BadImage("is stored in blocks too large to read by windows; convert it with gdal_translate -of COG")
         yield source

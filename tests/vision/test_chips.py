@@ -18,8 +18,9 @@ from rsic.store import StoreAway, open_store
 from rsic.vision.chips import Header
 from rsic.vision.datasets import dataset_to_train
 from rsic.vision.extent import ChipSizes, Extent, TileSize
+from rsic.vision.gdal_files import opened_source
 from rsic.vision.images import decode
-from rsic.vision.rasters import Raster, opened_source, window_as_geotiff
+from rsic.vision.rasters import Raster, window_as_geotiff
 from rsic.vision.rendering import Rendering
 from rsic.vision.scenes import opened_scene
 from tests.helpers import call_rsic, finished_run, read_json, run_rsic, tiny_spec, write_spec
