@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rsic.cli.caption_output import Target, text_lines, unfamiliar_sentence
 from rsic.cli.console import Display, print_error
-from rsic.data.file_names import TIFF_SUFFIXES
+from rsic.data.file_names import TIFF_SUFFIXES, tile_name
 from rsic.errors import InputError, count, some
 from rsic.inference import layers
 from rsic.inference.captioner import UNLIKE
@@ -83,7 +83,7 @@ class SceneOutput:
 
     def _named(self, each: Captioned) -> Record:
         shapes, record = self._work.shapes, each.record
-        name = f"{shapes.names[each.shape or 0]} in {record['scene']}" if shapes else _tile_name(record)
+        name = f"{shapes.names[each.shape or 0]} in {record['scene']}" if shapes else tile_name(record)
         return {key: value for key, value in record.items() if key != "confidence"} | {"image": name}
 
     def _row(self, feature: Feature) -> Record:
@@ -91,7 +91,7 @@ class SceneOutput:
         cells = {k: layers.as_text(v) if isinstance(v, list | dict | bytes) else v for k, v in cells.items()}
         names = [shapes.columns[name] for name in layers.LOCATION] if shapes else layers.LOCATION
         place = dict(zip(names, layers.location_cells(feature["geometry"]), strict=True))
-        return ({} if shapes else {"image": _tile_name(cells)}) | cells | place
+        return ({} if shapes else {"image": tile_name(cells)}) | cells | place
 
     def _check_shapes(self, found: list[Captioned]) -> None:
         if not (shapes := self._work.shapes) or not self._has_results():
@@ -131,7 +131,3 @@ class SceneOutput:
             f"{unfamiliar_sentence(reasons)}{kept} The model is {self._model}."
         )
         return len(self._tallies) - len(finished)
-
-
-def _tile_name(record: Record) -> str:
-    return "{scene}#xywh={left},{top},{width},{height}".format(**record)

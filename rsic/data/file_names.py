@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,12 +12,18 @@ from rsic.store import Store
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", *TIFF_SUFFIXES, ".bmp", ".webp", ".gif")
+TILE_COLUMNS = frozenset({"scene", "left", "top", "width", "height"})
 
 _MAX_DEPTH = 16
 _MAX_MATCHES = 100
 _HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|(?i:thumbs\.db|desktop\.ini)$)")
 
 T = TypeVar("T", bound=Hashable)
+
+
+def tile_name(record: Mapping[str, Any]) -> str:
+    """From the `TILE_COLUMNS`. The window is a media fragment, as the W3C defines it."""
+    return "{scene}#xywh={left},{top},{width},{height}".format_map(record)
 
 
 def image_file(name: str, folder: Any = None) -> str:

@@ -11,7 +11,6 @@ from rsic.evaluation.predictions import Source
 from rsic.evaluation.references import References
 from rsic.evaluation.score import Columns, check_can_differ, measure, read_files, roles_of, select
 from rsic.metrics.external import ExternalMetrics
-from rsic.metrics.significance import differences
 from rsic.progress import Notes, Progress
 from rsic.store import DEFAULT_STORE, StrPath
 from rsic.store.best_folder import is_a_model
@@ -67,9 +66,7 @@ def compare(
     selection = select(*read_files(sides, references, text, columns), split, subset, note)
     check_can_differ(len(selection.images), selection.groups)
     (a, b), selection = measure(selection, ExternalMetrics(meteor, spice, None, note, bertscore), note)
-    found = differences([a], [b])
-    systems = {"a": selection.system(a, 0), "b": selection.system(b, 1)}
-    return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **selection.about}
+    return selection.comparison(a, b)
 
 
 def _check_no_models(sides: list[Any], has_their_options: bool) -> None:

@@ -22,7 +22,6 @@ from rsic.inference.reader import ModelInput
 from rsic.metrics.by_group import scores_by_group
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.scores import Measurement, signature
-from rsic.metrics.significance import differences
 from rsic.progress import Progress
 from rsic.spec.loading import Overrides, load_spec, plain_keys
 from rsic.spec.schema import Spec
@@ -65,9 +64,8 @@ def compare_models(
     models: Sequence[StrPath], spec: Spec, split: str | None, options: Options, progress: Progress
 ) -> Json:
     (a, b), selection, about, _ = _scored(models, spec, split, options, progress)
-    found, (first, second) = differences([a], [b]), about.pop("models")
-    systems = {"a": first | selection.system(a, 0), "b": second | selection.system(b, 1)}
-    return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **selection.about, **about}
+    result, (first, second) = selection.comparison(a, b), about.pop("models")
+    return result | {"a": first | result["a"], "b": second | result["b"]} | about
 
 
 def model_spec(dataset: StrPath | None, overrides: Overrides) -> Spec:

@@ -18,7 +18,7 @@ from rsic.metrics.by_group import scores_by_group
 from rsic.metrics.external import ExternalMetrics
 from rsic.metrics.registry import METRICS
 from rsic.metrics.scores import Measurement, Scorer, mean_scores, signature
-from rsic.metrics.significance import intervals
+from rsic.metrics.significance import differences, intervals
 
 FEW_IMAGES = 20
 ROLES = ("prediction", "reference", "caption", "image", "id", "split")
@@ -47,6 +47,10 @@ class Selection:
     def system(self, run: Measurement, number: int) -> dict[str, Any]:
         empty = self.candidates[number].count(())
         return {"scores": mean_scores([run]), "intervals": intervals([run]), "empty_captions": empty}
+
+    def comparison(self, a: Measurement, b: Measurement) -> dict[str, Any]:
+        found, systems = differences([a], [b]), {"a": self.system(a, 0), "b": self.system(b, 1)}
+        return {"verdict": found["cider"]["verdict"], "differences": found, **systems, **self.about}
 
 
 def roles_of(columns: Columns) -> dict[str, list[str]]:

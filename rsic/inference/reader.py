@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
-from rsic.data.file_names import is_tiff_name
+from rsic.data.file_names import is_tiff_name, tile_name
 from rsic.errors import InputError, Note
 from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE
@@ -67,8 +67,8 @@ class ImageReader:
                     if found or not cuts_scenes:
                         yield {"image": source.label} | ({} if found else {"scene": source.label}), found
                     for tile, located in self._tiles(source, size) if cuts_scenes and not found else ():
-                        name = f"{source.label}#xywh={','.join(map(str, tile.place.values()))}"
-                        yield {"image": name, "scene": source.label, **tile.place, **located}, self.prepare(tile.image)
+                        place = {"scene": source.label, **tile.place}
+                        yield {"image": tile_name(place), **place, **located}, self.prepare(tile.image)
                 except BadImage as error:
                     yield {"image": source.label, "error": str(error)}, None
 

@@ -6,14 +6,13 @@ from typing import Any
 
 from rsic.data.caption_file import CaptionFile, Row, plain_name, value_in
 from rsic.data.dataset import SCENE, CaptionedImage, Shape
-from rsic.data.file_names import image_file, is_image, is_tiff_name
+from rsic.data.file_names import TILE_COLUMNS, image_file, is_image, is_tiff_name
 from rsic.data.formats.columns import FILES, IDS, SAMPLE_ROWS, find, named, names_in
 from rsic.data.formats.table import image_named, read_rows
 from rsic.data.formats.vectors import Layer
 from rsic.errors import count, some
 
 _NAME, _ID = "name of the shape", "id of the shape"
-_WINDOW = {SCENE, "left", "top", "width", "height"}
 _CUT_DESCRIPTION = "descriptio"  # a shapefile keeps ten letters of a column's name
 _LONGEST_DBF_TEXT = 254
 
@@ -64,7 +63,7 @@ def shape_names(layer: Layer, scenes: Sequence[str] = (), given: Sequence[str] =
     outlines = shapely.to_wkb(shapely.normalize(layer.geometries)).tolist() if layer.rows else []
     keys = [(each or row, scenes[row] if scenes else "") for row, each in enumerate(outlines)]
     columns, distinct = names_in(layer.rows), len(set(keys))
-    tiles = [SCENE] * (set(columns) >= _WINDOW)
+    tiles = [SCENE] * (set(columns) >= TILE_COLUMNS)
     for column in [c for each in (*given, *IDS, *FILES, "id", "name") for c in named(columns, each)] + tiles:
         values = [_name_in(cells, column) for _, cells in layer.rows]
         if all(values) and len(set(values)) == distinct == len(set(zip(values, keys, strict=True))):

@@ -8,12 +8,10 @@ from typing import Any
 
 from rsic.data.caption_file import Caption, CaptionFile, Row, captioned, group_in, image_id, split_name, value_in
 from rsic.data.dataset import SPLIT_NAMES, UNSPLIT, CaptionedImage
-from rsic.data.file_names import image_file
+from rsic.data.file_names import TILE_COLUMNS, image_file, tile_name
 from rsic.data.formats.cells import Reader, reader_of
 from rsic.data.formats.columns import SAMPLE_ROWS, Columns, columns_of, find, is_usual, names_in
 from rsic.data.formats.conversations import conversation_in, has_prompts, only_captions, with_turns
-
-_WINDOW = ("left", "top", "width", "height")
 
 
 @dataclass
@@ -106,8 +104,8 @@ def image_named(cells: dict[str, Any], column: str) -> int | str:
     cell = cell[0] if isinstance(cell, list) and cell else cell
     if (cell := cell.get("path") if isinstance(cell, dict) else cell) in (None, "", []):
         raise ValueError(f'"{column}" is empty. Name the image in each row, or remove the row.')
-    if column == "scene" and all(key in cells for key in _WINDOW):
-        return f"{cell}#xywh={','.join(str(cells[key]) for key in _WINDOW)}"
+    if column == "scene" and cells.keys() >= TILE_COLUMNS:
+        return tile_name(cells | {"scene": cell})
     return image_id(cell)
 
 
