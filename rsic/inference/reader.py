@@ -1,6 +1,6 @@
 """Reading what a saved model is asked to caption: files, images in memory and the tiles of scenes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from rsic.inference.saved_model import SavedModel
 from rsic.inference.scale import UNKNOWN_TILE
 from rsic.inference.screening import BLANK, pixel_statistics, unfamiliar_reason
 from rsic.inference.sources import Paths, Source, find_sources
+from rsic.inference.threads import in_own_thread
 from rsic.store.base import read_ahead
 from rsic.vision.bottom_up import regions_of_size
 from rsic.vision.extent import Extent, TileSize
@@ -66,7 +67,9 @@ class ImageReader:
                         raise found
                     if found or not cuts_scenes:
                         yield {"image": source.label} | ({} if found else {"scene": source.label}), found
-                    for tile, located in self._tiles(source, size) if cuts_scenes and not found else ():
+                        continue
+                    tiles = self._tiles(source, size)
+                    for tile, located in tiles if source.dataset else in_own_thread(tiles):
                         place = {"scene": source.label, **tile.place}
                         yield {"image": tile_name(place), **place, **located}, self.prepare(tile.image)
                 except BadImage as error:
@@ -147,7 +150,7 @@ class ImageReader:
     def is_scene(self, extent: Extent) -> bool:
         return bool(extent.steps and self.saved.scale and self.saved.scale.is_scene(extent))
 
-    def _tiles(self, source: Source, size: TileSize | None) -> Iterator[tuple["Tile", Record]]:
+    def _tiles(self, source: Source, size: TileSize | None) -> Generator[tuple["Tile", Record], None, None]:
         """Each tile, with its `geometry` if it has a place on the Earth."""
         from rsic.inference.footprints import footprints
         from rsic.vision.scenes import extent_of, tiles_of_image, tiles_of_scene

@@ -16,6 +16,7 @@ from PIL import Image
 from rsic.data.file_names import all_names, is_hidden, natural_order
 from rsic.data.text_file import locate
 from rsic.errors import InputError, Note, count, some
+from rsic.inference.threads import CLOSED, LockedDataset
 from rsic.store import Folder, Store, StrPath, open_store
 from rsic.vision.metadata import turn_of_image, turned
 
@@ -34,8 +35,8 @@ class Source:
     name: str
     data: bytes | None = None
     """The encoded image, if it was passed in memory."""
-    dataset: Any = None
-    """The caller's open raster. Only one thread at a time may read it."""
+    dataset: LockedDataset | None = None
+    """The caller's open raster. It is read in the caller's thread, which has its settings and credentials."""
 
     def open(self) -> BinaryIO:
         return self.files.open(self.name) if self.data is None else io.BytesIO(self.data)
@@ -83,8 +84,10 @@ def _in_memory(image: Any, label: str) -> Source:
     """Anything but an open raster is encoded, so that it is checked and decoded like a file."""
     if hasattr(type(image), "colorinterp"):
         if image.closed:
-            raise InputError(f"{label} is a closed dataset. Caption it within its `with` block, or pass its path.")
-        return Source(label, Folder(Path()), "", dataset=image)
+            raise InputError(f"{label} {CLOSED}. Caption it within its `with` block, or pass its path.")
+        if image.mode == "w":
+            raise InputError(f"{label} is open only for writing. Close it, and pass its path.")
+        return Source(label, Folder(Path()), "", dataset=LockedDataset(image))
     if isinstance(image, np.ndarray):
         image = _array_as_image(image, label)
     if not isinstance(image, bytes | bytearray | memoryview | Image.Image):

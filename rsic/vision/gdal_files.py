@@ -1,10 +1,10 @@
 """Opening rasters with GDAL from bytes or from Python's files: offline, with clear errors, and from many threads."""
 
-import atexit
+import ctypes
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import Context
 from functools import partial
 from itertools import count
@@ -47,11 +47,12 @@ class _FileSystem:
 
     def __init__(self) -> None:
         self._files, self._numbers = dict[str, Callable[[], io.IOBase]](), count()
-        context, stack = Context(), ExitStack()
+        context, registration = Context(), _opener_registration("", self._open)
         with offline():  # the first environment adds to the table too
-            self._root = context.run(stack.enter_context, _opener_registration("", self._open))
+            self._root = context.run(registration.__enter__)
         self._registry = context[_OPENER_REGISTRY]
-        atexit.register(context.run, stack.close)
+        # Python must not free it at exit, since a scene that is still open is closed through it.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(registration))
 
     def _open(self, name: str, mode: str = "rb") -> io.IOBase:
         """GDAL may open no other file, because a sidecar file could refer to others on any server."""

@@ -1,7 +1,7 @@
 """Reading with GDAL what Pillow would misread: GeoTIFF, multispectral images, and more than 8 bits per band."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -147,7 +147,8 @@ class Raster(ExitStack):
     @cached_property
     def _pages(self) -> list[Any]:
         names = (self.storage.pages[band - 1] for band in self._bands)
-        return [self.enter_context(rasterio.open(name, driver="GTiff", GEOREF_SOURCES="NONE")) for name in names]
+        # A page's own `with` could only end in the thread that began it.
+        return [self.enter_context(closing(rasterio.open(n, driver="GTiff", GEOREF_SOURCES="NONE"))) for n in names]
 
     def _stored(self, **part: Any) -> NDArray[Any]:
         """[bands, H, W]"""
