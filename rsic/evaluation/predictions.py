@@ -1,6 +1,7 @@
 """Reading a file of predictions in any format: which field holds them, and which image each one describes."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -160,7 +161,11 @@ class Predictions:
             index.check_ids_are_not_stems(names, self.where, dataset.address)
         captions = self._captions(self.field(lambda column: self._repeats(column, matches, words)))
         unknown, ambiguous, uncaptioned = list[int | str](), list[int | str](), list[int | str]()
+        if without_chip := captions.count(None):
+            self.file.note(f"found no prediction in {count(without_chip, 'row')} whose shape had no chip in any scene.")
         for name, found, caption, (_, cells) in zip(names, matches, captions, self.rows, strict=False):
+            if caption is None:
+                continue
             if len(found) != 1:
                 (ambiguous if found else unknown).append(name)
             elif not found[0].captions:
@@ -215,10 +220,18 @@ class Predictions:
         self.file.note(f'the images are found by "{self.naming[1]}", as the references lack some "{self.naming[0]}".')
         return files
 
-    def _captions(self, column: str) -> list[str]:
-        read = reader_of(column, self.rows, self.file, holds_several=False)
+    def _added_by_rsic(self, name: str) -> str:
+        """`rsic caption --at` puts prefixes before its column's name until it is free."""
+        return max((each for each in self.columns if re.fullmatch(f"(rsic_)*{name}", each)), key=len, default="")
 
-        def caption(cells: dict[str, Any]) -> str:
+    def _captions(self, column: str) -> list[str | None]:
+        """None for a shape that `rsic caption --at` could not caption, which is not the model's fault."""
+        read = reader_of(column, self.rows, self.file, holds_several=False)
+        scene, reason = map(self._added_by_rsic, ("scene", "reason"))
+
+        def caption(cells: dict[str, Any]) -> str | None:
+            if scene and reason and cells.get(reason) and not (cells.get(scene) or cells.get(column)):
+                return None
             if column not in cells:
                 raise ValueError(f'no "{column}". Give each row a prediction, or "" for none.')
             if len(texts := read(cell) if (cell := cells[column]) is not None else [caption_text(cell)]) > 1:

@@ -7,6 +7,7 @@ import json
 
 import geopandas
 import numpy as np
+import pandas
 import pytest
 import rasterio
 import shapely
@@ -134,3 +135,24 @@ def test_the_rows_of_a_table_keep_their_index(model, scenes, mosaics):
     for options in ({"query": ["grass", "sand"]}, {"query": "grass", "top": "1"}):
         with pytest.raises(rsic.InputError, match="must be"):
             rsic.load(model).tiles(mosaics, **options)
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "gpkg", "parquet", "csv"])
+def test_a_shape_without_a_chip_is_a_missing_prediction_and_not_an_empty_one(model, scenes, mosaics, tmp_path, suffix):
+    table, found = polygons(scenes, 10).assign(reason="a visit"), []
+    stray = table[:1].set_geometry([square(90)], crs=table.crs)
+    for name, shapes in {"clean": table, "stray": pandas.concat([table, stray], ignore_index=True)}.items():
+        flags = ["--at", save(shapes, tmp_path / f"{name}.gpkg"), "-o", output := tmp_path / f"{name}-out.{suffix}"]
+        assert call_rsic("caption", model, mosaics, *flags).exit_code == 0
+        found.append(rsic.score(output, subset=True, meteor=False, spice=False))
+    assert found[1]["scores"] == found[0]["scores"] and found[1]["images"] == 10
+    done = call_rsic("score", output, "--no-meteor", "--no-spice")
+    assert done.exit_code == 2 and "1 row whose shape had no chip" in done.stderr and "--subset" in done.stderr
+
+
+def test_a_dataset_that_cannot_be_read_is_not_called_damaged(model, mosaics, tmp_path):
+    with rasterio.open(mosaics / "s1.tif") as raster:
+        records, profile = rsic.load(model).describe(raster), raster.profile
+    assert [record["error"].partition(";")[0] for record in records] == ["is a closed dataset"]
+    with rasterio.open(tmp_path / "new.tif", "w", **profile) as new, pytest.raises(rsic.InputError, match="writing"):
+        rsic.load(model).describe(new)
