@@ -225,7 +225,7 @@ def reporting_damage(store: Store) -> Iterator[None]:
 def folder_of_model(address: str) -> Store:
     given = open_store(address)
     for store in (given, open_store(given.address("best"))):
-        if store.exists("model.json"):
+        if store.exists(MODEL_JSON):
             return store
         names = [name for name in store.folders("")[:100] if name != "best"]
         if datasets := [store.address(name) for name in names if store.exists(f"{name}/model.json")]:
@@ -251,7 +251,7 @@ def save_model(
     chips: Json | None = None,
 ) -> None:
     """`model.json` is deleted first and written last, so it never describes other weights. All of `memory` is saved."""
-    for name in ("model.json", "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
+    for name in (MODEL_JSON, "backbone.safetensors", "classifier.safetensors", "index.json", "index.safetensors"):
         store.delete(f"{folder}/{name}")
     backbone = backbone if "classes" in task.features else backbone.without_classifier()
     files = {f"{part}.safetensors": backbone.read(store, part) for part in backbone.files}

@@ -25,6 +25,7 @@ from rsic.spec.loading import checked_settings
 from rsic.spec.schema import Spec
 from rsic.store import Store
 from rsic.store.base import read_ahead
+from rsic.store.best_folder import MODEL_JSON
 from rsic.vision.extent import TileSize
 from rsic.vision.readers import MISSING, READERS
 
@@ -131,7 +132,7 @@ class _SceneWorker:
     @cached_property
     def _captioner(self) -> Captioner:
         device = self._hardware.claim()
-        if not self._saved.store.exists("model.json"):
+        if not self._saved.store.exists(MODEL_JSON):
             raise RsicError(
                 f"a node cannot see {self._saved.store.address()}. Put the model on S3 or in a shared folder."
             )

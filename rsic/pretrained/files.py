@@ -15,6 +15,7 @@ from typing import Any
 from rsic.errors import InputError, describe
 from rsic.spec.registry import repository_and_revision
 from rsic.store import Json, Store, key_of
+from rsic.store.best_folder import MODEL_JSON
 
 FORMAT = 1
 LARGE_PARAMETERS = 10**9
@@ -200,7 +201,7 @@ class BaseModelRequest:
             config = json.loads((folder / "config.json").read_bytes())
             kind = config["model_type"]
         except (OSError, ValueError, LookupError, TypeError):
-            advice = "set init_from to continue a saved model" if (folder / "model.json").exists() else "check the name"
+            advice = "set init_from to continue a saved model" if (folder / MODEL_JSON).exists() else "check the name"
             raise InputError(f"{about} has no config.json that names a model_type, so {advice}.") from None
         what, known = {
             "model": ("an image-to-text model", auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES),

@@ -24,7 +24,7 @@ from rsic.data.text_file import locate
 from rsic.errors import InputError, count, some
 from rsic.store import Entry, Folder, Store, key_of, open_store
 from rsic.vision.extent import SIDES, ChipSizes, Extent, TileSize
-from rsic.vision.rasters import Raster, is_rgb, window_as_geotiff
+from rsic.vision.rasters import Raster, is_rgb, number_type_of, window_as_geotiff
 from rsic.vision.readers import READERS, in_threads
 from rsic.vision.rendering import ON_NODATA, OUTSIDE, BadImage, Rendering
 from rsic.vision.scenes import opened_scene, pixel_metres
@@ -61,9 +61,7 @@ class Header:
 
     @classmethod
     def of(cls, name: str, source: Any) -> "Header":
-        extent, number_type = Extent(source.width, source.height, pixel_metres(source)), source.dtypes[0]
-        if "complex" in number_type:
-            raise BadImage("holds complex numbers; save their amplitude")
+        extent, number_type = Extent(source.width, source.height, pixel_metres(source)), number_type_of(source)
         kind = f"{'RGB' if is_rgb(source) else count(source.count, 'band')} of {number_type}"
         size, is_tiled = source.count * np.dtype(number_type).itemsize, source.block_shapes[0][1] < source.width
         return cls(name, extent, source.crs.to_wkt(), source.transform, size, is_tiled, kind)
@@ -222,12 +220,11 @@ def with_chips(dataset: Dataset, images: str | None, chip_size: str | None, spli
         if not own and shape.scene in wanted:
             problem = "does not cover it" if wanted[shape.scene] else "is not among the scenes"
             cuts[image.file] = f"names the scene {shape.scene}, which {problem}"
-    if several := [name for name, each in cuts.items() if not isinstance(each, str) and each[1:]]:
-        found_first = next(each[0].scene for each in cuts.values() if not isinstance(each, str) and each[1:])
+    if several := {name: each[0].scene for name, each in cuts.items() if not isinstance(each, str) and each[1:]}:
         notes.append(
-            f"found {count(len(several), 'shape')} in several scenes: {some(several, 3)}. Each is cut from the first "
-            f"by name that has data for all of it, such as {found_first}. To choose a date, name the scene's file in a "
-            "column called scene."
+            f"found {count(len(several), 'shape')} in several scenes: {some(list(several), 3)}. Each is cut from the "
+            f"first by name that has data for all of it, such as {next(iter(several.values()))}. To choose a date, "
+            "name the scene's file in a column called scene."
         )
 
     def by_scene(image: CaptionedImage) -> CaptionedImage:

@@ -45,9 +45,7 @@ class Raster(ExitStack):
     def __init__(self, source: Any, rendering: Rendering, turn: Turn = UPRIGHT) -> None:
         """`turn` is what the file's orientation tag asks for."""
         super().__init__()
-        self.source, self.number_type = source, source.dtypes[0]
-        if "complex" in self.number_type:
-            raise BadImage("holds complex numbers; save their amplitude")
+        self.source, self.number_type = source, number_type_of(source)
         self._is_current = not rendering.reads_as_stored(self.number_type)
         found = Storage.of(source, turn)
         self.storage, self._is_unusual = found if self._is_current else AS_STORED, found != AS_STORED
@@ -148,7 +146,7 @@ class Raster(ExitStack):
     def _pages(self) -> list[Any]:
         names = (self.storage.pages[band - 1] for band in self._bands)
         # A page's own `with` could only end in the thread that began it.
-        return [self.enter_context(closing(rasterio.open(n, driver="GTiff", GEOREF_SOURCES="NONE"))) for n in names]
+        return [self.enter_context(closing(_open_page(name))) for name in names]
 
     def _stored(self, **part: Any) -> NDArray[Any]:
         """[bands, H, W]"""
@@ -189,7 +187,7 @@ def window_as_geotiff(source: Any, window: Window) -> bytes:
     """A file with the window's values and place, and with every tag that affects how they are shown."""
     storage, flags = Storage.of(source), source.mask_flag_enums[0]
     with ExitStack() as stack:
-        pages = [stack.enter_context(rasterio.open(n, driver="GTiff", GEOREF_SOURCES="NONE")) for n in storage.pages]
+        pages = [stack.enter_context(_open_page(name)) for name in storage.pages]
         values = np.concatenate([each.read(window=window) for each in pages or [source]])
     depth = source.get_tag_item("NBITS", "IMAGE_STRUCTURE", 1)
     options = {"photometric": "MINISWHITE" if storage.is_inverted else "MINISBLACK"} | (
@@ -221,6 +219,12 @@ def as_geotiff(values: NDArray[Any], add_tags: Callable[[Any], None], **options:
         return file.read()
 
 
+def number_type_of(source: Any) -> str:
+    if "complex" in (number_type := source.dtypes[0]):
+        raise BadImage("holds complex numbers; save their amplitude")
+    return str(number_type)
+
+
 def is_rgb(source: Any, with_pages: bool = True) -> bool:
     """Whether a raster has three colour bands, and no other band except transparency."""
     if with_pages and (pages := pages_of(source)):
@@ -229,6 +233,10 @@ def is_rgb(source: Any, with_pages: bool = True) -> bool:
     if meanings[3:] == ["alpha"]:
         return is_transparency(source.read(4, out_shape=tuple(min(side, _ALPHA_SIDE) for side in source.shape)))
     return source.count == 3 or meanings == ["palette"]
+
+
+def _open_page(name: str) -> Any:
+    return rasterio.open(name, driver="GTiff", GEOREF_SOURCES="NONE")
 
 
 def _visible_bands(meanings: list[str]) -> list[int]:
